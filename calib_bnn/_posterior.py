@@ -1,0 +1,114 @@
+"""What every calibrator with a posterior offers: draws, intervals and uncertainty."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.special import entr
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from calib_bnn._base import Calibrator
+from calib_bnn._blocks import row_blocks
+from calib_bnn._params import check_count, check_number
+from calib_bnn._typing import Floats
+
+# Takes a block of rows and returns its probabilities, with the draws along a new first axis.
+Sampler: TypeAlias = Callable[[Floats], Floats]
+
+# Enough to put ten draws beyond each end of a 90% interval.
+INTERVAL_DRAWS = 200
+_DRAW_ELEMENTS = 1 << 21
+
+
+class Uncertainty(NamedTuple):
+    """Entropies in nats, one for each row: ``total = aleatoric + epistemic``."""
+
+    total: Floats
+    """The entropy of the mean prediction."""
+    aleatoric: Floats
+    """The mean entropy of the draws: noise that more calibration rows would not remove."""
+    epistemic: Floats
+    """The mutual information between the label and the map: doubt about the map itself."""
+
+
+def draw_stream(seed: int, *indices: int) -> np.random.RandomState:
+    """The noise of one draw. NumPy has frozen this generator, so saved models keep their draws."""
+    return np.random.RandomState([seed, *indices])
+
+
+def split_uncertainty(draws: Floats) -> Uncertainty:
+    total = entr(draws.mean(axis=0)).sum(axis=-1)
+    aleatoric = np.minimum(entr(draws).sum(axis=-1).mean(axis=0), total)
+    return Uncertainty(total, aleatoric, total - aleatoric)
+
+
+def central_interval(draws: Floats, level: float) -> Floats:
+    """The lower and upper ends, stacked along the first axis."""
+    tail = (1 - check_number("level", level, 0, 1, strict=True)) / 2
+    return np.quantile(draws, [tail, 1 - tail], axis=0)
+
+
+def _has_posterior(calibrator: "PosteriorCalibrator") -> bool:
+    return calibrator._has_posterior()
+
+
+class PosteriorCalibrator(Calibrator):
+    """A calibrator that can draw maps from a posterior. A subclass implements ``_sampler``."""
+
+    @abstractmethod
+    def _sampler(self, n_draws: int) -> Sampler:
+        """Draw the maps, from a seed fixed in ``fit``; the result applies them to logits."""
+
+    def _has_posterior(self) -> bool:
+        """Override this where a parameter turns the posterior on."""
+        return True
+
+    def _default_draws(self) -> int:
+        return INTERVAL_DRAWS
+
+    @available_if(_has_posterior)
+    def sample_proba(self, X: ArrayLike, n_draws: int | None = None) -> Floats:
+        """Probabilities under maps drawn from the posterior, of shape (draws, n, K).
+
+        The draws are fixed by ``fit``: every call and every row sees the same maps.
+        """
+        scores, n_draws = self._start_sampling(X, n_draws)
+        draws = np.empty((n_draws, len(scores), len(self.classes_)))
+        for rows, block in self._draw_blocks(scores, n_draws):
+            draws[:, rows] = block
+        return draws
+
+    @available_if(_has_posterior)
+    def predict_interval(
+        self, X: ArrayLike, level: float = 0.9, n_draws: int = INTERVAL_DRAWS
+    ) -> tuple[Floats, Floats]:
+        """A central credible interval for each probability: ``(lower, upper)``, each (n, K)."""
+        scores, n_draws = self._start_sampling(X, n_draws)
+        ends = np.empty((2, len(scores), len(self.classes_)))
+        for rows, block in self._draw_blocks(scores, n_draws):
+            ends[:, rows] = central_interval(block, level)
+        return ends[0], ends[1]
+
+    @available_if(_has_posterior)
+    def predict_uncertainty(self, X: ArrayLike, n_draws: int | None = None) -> Uncertainty:
+        """Each row's entropy in nats, with the fields ``total``, ``aleatoric``, ``epistemic``."""
+        scores, n_draws = self._start_sampling(X, n_draws)
+        parts = np.empty((3, len(scores)))
+        for rows, block in self._draw_blocks(scores, n_draws):
+            parts[:, rows] = split_uncertainty(block)
+        return Uncertainty(*parts)
+
+    def _start_sampling(self, X: ArrayLike, n_draws: int | None) -> tuple[NDArray[Any], int]:
+        check_is_fitted(self)
+        n_draws = self._default_draws() if n_draws is None else check_count("n_draws", n_draws)
+        return self._read_scores(X, reset=False), n_draws
+
+    def _draw_blocks(self, scores: NDArray[Any], n_draws: int) -> Iterator[tuple[slice, Floats]]:
+        sampler = self._sampler(n_draws)
+        for outer, logits in self._logit_blocks(scores):
+            for inner in row_blocks(len(logits), n_draws * logits.shape[1], _DRAW_ELEMENTS):
+                rows = slice(outer.start + inner.start, outer.start + inner.stop)
+                yield rows, self._smooth(sampler(logits[inner]))

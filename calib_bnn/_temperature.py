@@ -1,0 +1,105 @@
+"""The best scale for a set of logits. Most calibrators start from it."""
+
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from calib_bnn._base import CalibrationSet
+from calib_bnn._blocks import row_blocks
+from calib_bnn._typing import Floats
+
+# Beyond this many scores float32 pays for itself; its error is far below the sampling error.
+_FLOAT32_FROM = 1 << 18
+# NumPy reduces short rows slowly, so narrow blocks are stored by column.
+_BY_COLUMN_BELOW = 48
+# A scale this far below the natural one gives uniform output, and still keeps the order.
+_LEAST_SCALE = 1e-6
+# exp of anything lower is negligible, and would be a slow denormal in float32.
+_LEAST_EXPONENT = -60.0
+_WARM_START_ROWS = 1000
+
+
+class TemperatureFit(NamedTuple):
+    inverse_temperature: float
+    curvature: float  # second derivative of the summed loss in the inverse temperature
+    n_iter: int
+
+
+class _ScaleLoss:
+    """The log loss of ``softmax(scale * logits)``, on logits in units of a typical margin."""
+
+    def __init__(self, data: CalibrationSet, smoothing: bool) -> None:
+        n_rows, n_classes = data.logits.shape
+        dtype = np.float32 if data.logits.size > _FLOAT32_FROM else np.float64
+        self.tolerance = 1e-4 if dtype == np.float32 else 1e-9
+        self.blocks: list[tuple[Floats, Floats]] = []
+        own, rival = np.empty(n_rows), np.empty(n_rows)
+        for rows in row_blocks(n_rows, n_classes):
+            logits = data.logits[rows]
+            if n_classes < _BY_COLUMN_BELOW:
+                logits = np.asfortranarray(logits)
+            gaps: Floats = np.empty_like(logits, dtype=dtype)
+            top = logits.max(axis=1, keepdims=True)
+            np.subtract(logits, top, out=gaps, dtype=np.result_type(logits, dtype))
+            at_label = np.arange(len(gaps)), data.labels[rows]
+            own[rows] = gaps[at_label]
+            gaps[at_label] = -np.inf
+            rival[rows] = gaps.max(axis=1)
+            gaps[at_label] = own[rows]
+            self.blocks.append((gaps, data.weights[rows]))
+        # Half a row of doubt goes to the nearest wrong class. That bounds the scale on separated
+        # rows, and unlike a uniform target it is not swayed by hugely negative logits.
+        doubt = 0.5 / (data.total_weight + 1) if smoothing else 0.0
+        self.target = float(data.weights @ (own + doubt * (rival - own)))
+        self.unit = float(np.average(np.abs(own - rival), weights=data.weights))
+
+    def derivatives(self, scale: float) -> tuple[float, float]:
+        slope, curvature = -self.target * scale, 0.0
+        for gaps, weights in self.blocks:
+            scaled = gaps * scale
+            np.maximum(scaled, _LEAST_EXPONENT, out=scaled)
+            terms = np.exp(scaled)
+            total = np.einsum("ij->i", terms)
+            terms *= scaled
+            mean = np.einsum("ij->i", terms) / total
+            slope += float(weights @ mean)
+            curvature += float(weights @ (np.einsum("ij,ij->i", terms, scaled) / total - mean**2))
+        return slope / scale, curvature / scale**2
+
+
+def fit_temperature(
+    data: CalibrationSet, *, smoothing: bool = True, max_iter: int = 100
+) -> TemperatureFit:
+    """Minimise the log loss over one positive scale, by Newton steps kept inside a bracket."""
+    loss = _ScaleLoss(data, smoothing)
+    if loss.unit == 0:  # Every label ties with its best rival, so no scale is better than 1.
+        return TemperatureFit(1.0, 0.0, 0)
+    scale, least = 2.0 / loss.unit, _LEAST_SCALE / loss.unit
+    if data.logits.size > _FLOAT32_FROM and len(data.labels) >= 4 * _WARM_START_ROWS:
+        sample = data.take(slice(None, None, len(data.labels) // _WARM_START_ROWS))
+        scale = max(fit_temperature(sample).inverse_temperature, least)
+
+    low, high, curvature = 0.0, np.inf, 0.0
+    for n_iter in range(1, max_iter + 1):
+        slope, curvature = loss.derivatives(scale)
+        if loss.target == 0 and -slope * scale < 1e-12 * data.total_weight:
+            _warn(
+                "every row's top class is right, so the best temperature is 0; keep smoothing=True"
+            )
+            return TemperatureFit(scale, curvature, n_iter)
+        low, high = (low, scale) if slope > 0 else (scale, high)
+        step = -slope / curvature if curvature > 0 else -np.copysign(np.inf, slope)
+        if abs(step) <= loss.tolerance * scale:
+            return TemperatureFit(scale + step, curvature, n_iter)
+        if high <= least or high - low <= loss.tolerance * low:
+            return TemperatureFit(scale, curvature, n_iter)
+        proposal = float(np.clip(scale + step, scale / 8, scale * 8))
+        scale = proposal if low < proposal < high else float(np.sqrt(low * high))
+    _warn(f"it reached max_iter={max_iter}; raise max_iter")
+    return TemperatureFit(scale, curvature, max_iter)
+
+
+def _warn(reason: str) -> None:
+    warnings.warn(f"The temperature fit stopped early: {reason}.", ConvergenceWarning, stacklevel=4)

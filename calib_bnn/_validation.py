@@ -1,0 +1,216 @@
+"""Rules for arrays, labels and weights, shared by calibrators and metrics."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.utils import check_array, column_or_1d
+
+from calib_bnn._typing import Floats, Ints
+from calib_bnn.exceptions import SmallWeightsWarning
+
+# Below this mean weight, the priors would count for ten times what the user expects.
+_SMALL_MEAN_WEIGHT = 0.1
+
+
+def first_row(bad: ArrayLike) -> int:
+    """The first row in which ``bad`` holds anywhere."""
+    return int(np.unravel_index(np.argmax(bad), np.shape(bad))[0])
+
+
+def preview(values: ArrayLike, limit: int = 8) -> str:
+    """The start of a list of values, for an error message."""
+    items = np.asarray(values).tolist()
+    return f"[{', '.join(map(repr, items[:limit]))}{', ...' if len(items) > limit else ''}]"
+
+
+def _unwrap(data: Any, name: str) -> Any:
+    if hasattr(data, "detach"):  # A torch tensor, which may track gradients or be bfloat16.
+        data = data.detach().cpu()
+        return (data.float() if "bfloat16" in str(data.dtype) else data).numpy()
+    if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
+        raise ValueError(
+            f"{name} has a masked value in row {first_row(np.ma.getmaskarray(data))}. "
+            "Drop or fill the masked rows."
+        )
+    return data
+
+
+def as_numbers(data: Any, name: str) -> NDArray[Any]:
+    """Read any container as a numeric array with at least one row, copying only if it must.
+
+    The values are not looked at, and the dtype is kept, so a memory map stays on disk.
+    """
+    data = _unwrap(data, name)
+    if not (isinstance(data, np.ndarray) and data.dtype.kind in "fiu"):
+        data = check_array(
+            data,
+            dtype=[np.float64, np.float32],
+            ensure_2d=False,
+            allow_nd=True,
+            ensure_all_finite=False,
+            ensure_min_samples=0,
+            input_name=name,
+        )
+    array = np.asarray(data)
+    if array.ndim not in (1, 2):
+        raise ValueError(
+            f"{name} has shape {array.shape}; expected (rows,) or (rows, columns). "
+            "Reshape your data so that each row is one example."
+        )
+    if len(array) == 0:
+        raise ValueError(f"{name} has no rows (shape {array.shape}). Pass at least one example.")
+    if array.size == 0:
+        raise ValueError(
+            f"{name} has 0 feature(s) (shape={array.shape}) while a minimum of 1 is required."
+        )
+    return array
+
+
+def check_length(name: str, length: int, n_rows: int) -> None:
+    if length != n_rows:
+        raise ValueError(
+            f"{name} has {length} rows but there are {n_rows} rows of scores: inconsistent numbers "
+            "of samples. Pass one entry for each row, in the same order."
+        )
+
+
+def read_labels(y: Any, n_rows: int | None = None, name: str = "y") -> NDArray[Any]:
+    """Read one class label a row, of any type."""
+    if y is None:
+        raise ValueError(f"This requires {name} to be passed, but the target y is None.")
+    given = _unwrap(y, name)
+    labels = np.asarray(given)
+    if labels.ndim == 0 or labels.shape[1:] not in ((), (1,)):
+        raise ValueError(
+            f"{name} has shape {labels.shape}, but y should be a 1d array with one label a row. "
+            f"For one-hot rows pass {name}.argmax(axis=1); calibrate multilabel targets one "
+            "column at a time."
+        )
+    if labels.ndim == 2:
+        labels = column_or_1d(labels, warn=True)
+    if n_rows is not None:
+        check_length(name, len(labels), n_rows)
+    if labels.dtype.kind == "U" and isinstance(given, list | tuple):
+        # NumPy would turn a NaN or a number among strings into text.
+        _check_objects(np.array(given, dtype=object).ravel(), name)
+    if labels.dtype.kind == "O":
+        _check_objects(labels, name)
+        if len(labels) and not isinstance(labels[0], str):
+            labels = np.array(labels.tolist())
+    if labels.dtype.kind in "fc":
+        _check_whole_numbers(labels, name)
+    return labels
+
+
+def _check_objects(labels: NDArray[Any], name: str) -> None:
+    if all(issubclass(kind, str) for kind in set(map(type, labels))):
+        return
+    for row, label in enumerate(labels):
+        if label is None or str(label) in ("nan", "<NA>", "NaT"):
+            raise ValueError(
+                f"{name} has a missing label ({label!r}) in row {row}. Drop unlabelled rows."
+            )
+        if isinstance(label, str) != isinstance(labels[0], str):
+            raise ValueError(
+                f"{name} mixes types of label: {labels[0]!r} in row 0 and {label!r} in row {row}. "
+                "Convert the labels to one type."
+            )
+
+
+def _check_whole_numbers(labels: NDArray[Any], name: str) -> None:
+    if labels.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: {name} must hold class labels.")
+    if (missing := ~np.isfinite(labels)).any():
+        raise ValueError(
+            f"{name} contains NaN or infinity in row {first_row(missing)}. Drop unlabelled rows."
+        )
+    if (fractional := labels != np.rint(labels)).any():
+        row = first_row(fractional)
+        raise ValueError(
+            f"Unknown label type: continuous. {name} has {labels[row]} in row {row}, but must hold "
+            "class labels. Check the order of the arguments; for numeric targets see "
+            "calib_bnn.regression."
+        )
+
+
+def name_columns(
+    labels: NDArray[Any], n_classes: int, names: ArrayLike | None, argument: str = "classes"
+) -> NDArray[Any]:
+    """The class of each score column, in column order. ``argument`` is how users give ``names``."""
+    if names is not None:
+        given = read_labels(names, name=argument)
+        if len(given) != n_classes or len(np.unique(given)) != n_classes:
+            raise ValueError(
+                f"{argument} is {preview(given)}, but the scores are for {n_classes} classes. "
+                "Name each score column once, in column order."
+            )
+        return given.copy()
+    present = np.unique(labels)
+    if len(present) == n_classes:
+        return present
+    if len(present) > n_classes:
+        raise ValueError(
+            f"The scores are for {n_classes} classes but the labels have {len(present)}: "
+            f"{preview(present)}. Pass the classifier's scores, one column per class, not its "
+            "features."
+        )
+    if present.dtype.kind == "b" and n_classes == 2:
+        return np.array([False, True])
+    if present.dtype.kind in "iuf" and present[0] >= 0 and present[-1] < n_classes:
+        return np.arange(n_classes, dtype=float if present.dtype.kind == "f" else np.int64)
+    raise ValueError(
+        f"The scores are for {n_classes} classes but the labels have only {len(present)} "
+        f"class{'es' if len(present) > 1 else ''}, {preview(present)}, so the columns cannot be "
+        f"matched. Name every column with {argument}=[...], and pass scores, not features."
+    )
+
+
+def encode_labels(labels: NDArray[Any], classes: NDArray[Any], name: str = "y") -> Ints:
+    """The position of each label in ``classes``, which need not be sorted."""
+    if (labels.dtype.kind in "OUS") == (classes.dtype.kind in "OUS"):
+        order = np.argsort(classes)
+        codes = order[np.searchsorted(classes, labels, sorter=order).clip(max=len(classes) - 1)]
+        unknown = classes[codes] != labels
+        if not unknown.any():
+            return codes
+        row = first_row(unknown)
+    else:
+        row = 0
+    raise ValueError(
+        f"{name} has the label {labels[row : row + 1].tolist()[0]!r} in row {row}, which is not "
+        f"one of the classes {preview(classes)}. Check its spelling and type."
+    )
+
+
+def read_weights(sample_weight: ArrayLike | None, n_rows: int) -> Floats:
+    """Read non-negative float64 weights, which are all 1 by default."""
+    if sample_weight is None:
+        return np.ones(n_rows)
+    weights = as_numbers(sample_weight, "sample_weight").astype(np.float64)
+    if weights.ndim != 1:
+        raise ValueError(f"sample_weight has shape {weights.shape}; pass one weight a row.")
+    check_length("sample_weight", len(weights), n_rows)
+    if (bad := ~np.isfinite(weights) | (weights < 0)).any():
+        row = first_row(bad)
+        raise ValueError(
+            f"sample_weight is {weights[row]} in row {row}. Weights are counts: they must be "
+            "finite and not negative."
+        )
+    if not weights.any():
+        raise ValueError("Every sample_weight is zero. Give at least one row a positive weight.")
+    return weights
+
+
+def warn_if_weights_are_small(weights: Floats) -> None:
+    """For uses in which the sum of the weights is the amount of evidence."""
+    n_rows, total = np.count_nonzero(weights), weights.sum()
+    if total < _SMALL_MEAN_WEIGHT * n_rows:
+        warnings.warn(
+            f"sample_weight sums to {total:.3g} over {n_rows} rows. Weights are counts, so this is "
+            f"read as {total:.3g} rows of evidence. Rescale them to a mean of 1: "
+            "sample_weight / sample_weight.mean().",
+            SmallWeightsWarning,
+            stacklevel=4,
+        )

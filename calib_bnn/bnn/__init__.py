@@ -1,0 +1,3 @@
+"""The Bayesian neural network calibrator."""
+
+__all__: list[str] = []

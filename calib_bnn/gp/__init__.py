@@ -1,0 +1,3 @@
+"""Gaussian-process calibrators."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Calibrators built from classifiers and other calibrators."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Measures of calibration."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Non-parametric calibration maps."""
+
+__all__: list[str] = []

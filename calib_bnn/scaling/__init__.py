@@ -1,0 +1,5 @@
+"""Parametric calibration maps."""
+
+from calib_bnn.scaling._identity import IdentityCalibrator
+
+__all__ = ["IdentityCalibrator"]
