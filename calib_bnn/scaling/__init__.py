@@ -1,5 +1,6 @@
 """Parametric calibration maps."""
 
 from calib_bnn.scaling._identity import IdentityCalibrator
+from calib_bnn.scaling._temperature import TemperatureScaling
 
-__all__ = ["IdentityCalibrator"]
+__all__ = ["IdentityCalibrator", "TemperatureScaling"]

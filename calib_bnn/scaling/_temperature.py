@@ -1,0 +1,93 @@
+"""Temperature scaling."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import ndtr, ndtri, softmax
+
+from calib_bnn._base import CalibrationSet
+from calib_bnn._params import check_count
+from calib_bnn._posterior import Sampler, draw_stream
+from calib_bnn._temperature import fit_temperature
+from calib_bnn._typing import Floats, Seed
+from calib_bnn.scaling._bayes import LaplaceOption
+
+
+class TemperatureScaling(LaplaceOption):
+    """Divide the logits by one positive number: ``softmax(z / T)`` (Guo et al. 2017).
+
+    It needs few rows, and never changes the predicted class.
+
+    Parameters
+    ----------
+    posterior : {None, "laplace"}, default=None
+        ``"laplace"`` fits a Gaussian posterior on ``1 / T``, cut off at 0. ``predict_proba`` then
+        averages over it, and ``sample_proba``, ``predict_interval`` and ``predict_uncertainty``
+        become available.
+    max_iter : int, default=100
+        The most Newton steps.
+    smoothing : bool, default=True
+        Keep the temperature positive when every row is right, and mix the output with the uniform
+        distribution by ``1 / (n + 1)``. ``False`` gives the plain maximum-likelihood fit.
+    input_type : {"auto", "logits", "probabilities"}, default="auto"
+        How to read the scores; see :doc:`/inputs`.
+    classes : array-like, optional
+        The class of each score column, where ``y`` lacks some.
+    random_state : int, RandomState or None, default=None
+        Fixes the posterior draws. The fit itself is not random.
+
+    Attributes
+    ----------
+    temperature_ : float
+        Above 1 where the scores were overconfident.
+    n_iter_ : int
+        The Newton steps taken.
+
+    Examples
+    --------
+    A margin of 3 that is right 80 times in 100 needs ``3 / T = log(80 / 20)``:
+
+    >>> from calib_bnn import TemperatureScaling
+    >>> model = TemperatureScaling(smoothing=False)
+    >>> model = model.fit([3.0, 3.0], [1, 0], sample_weight=[80, 20])
+    >>> round(model.temperature_, 3)
+    2.164
+    """
+
+    def __init__(
+        self,
+        *,
+        posterior: str | None = None,
+        max_iter: int = 100,
+        smoothing: bool = True,
+        input_type: str = "auto",
+        classes: ArrayLike | None = None,
+        random_state: Seed = None,
+    ) -> None:
+        self.posterior = posterior
+        self.max_iter = max_iter
+        self.smoothing = smoothing
+        self.input_type = input_type
+        self.classes = classes
+        self.random_state = random_state
+
+    def _fit(self, data: CalibrationSet) -> None:
+        self._start_posterior()
+        max_iter = check_count("max_iter", self.max_iter)
+        best = fit_temperature(data, smoothing=self.smoothing, max_iter=max_iter)
+        self.temperature_ = float(1 / best.inverse_temperature)
+        self.n_iter_ = max(best.n_iter, 1)
+        # Tied scores say nothing about the scale, so it is then as uncertain as it is large.
+        self._deviation = float(
+            best.curvature**-0.5 if best.curvature > 0 else best.inverse_temperature
+        )
+
+    def _calibrate(self, logits: Floats) -> Floats:
+        return softmax(logits / self.temperature_, axis=1)
+
+    def _sampler(self, n_draws: int) -> Sampler:
+        # One draw from each of n equally likely slices: far less noise than independent draws.
+        rng = draw_stream(self._seed)
+        levels = (rng.permutation(n_draws) + rng.uniform(size=n_draws)) / n_draws
+        mode = 1 / self.temperature_
+        scales = mode - self._deviation * ndtri(levels * ndtr(mode / self._deviation))
+        return lambda logits: softmax(scales[:, None, None] * logits, axis=2)
