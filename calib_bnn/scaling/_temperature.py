@@ -1,6 +1,5 @@
 """Temperature scaling."""
 
-import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri, softmax
 
