@@ -1,0 +1,73 @@
+"""Bins of scores, shared by the binning calibrators and the binned metrics.
+
+Edges include both ends. A bin is closed on the right, and the first also holds its left edge.
+"""
+
+import numpy as np
+
+from calib_bnn._params import check_choice, check_count
+from calib_bnn._typing import Floats, Ints
+
+BIN_STRATEGIES = ("uniform", "quantile")
+
+# Keeps a mass that falls exactly on a cut on one side of it, however the weights were summed.
+_ROUNDING = 1e-9
+
+
+def bin_edges(
+    scores: Floats,
+    weights: Floats,
+    n_bins: int,
+    strategy: str,
+    bounds: tuple[float, float] | None = None,
+) -> Floats:
+    """Edges by strategy name. Equal widths span ``bounds``, or else the range of the scores."""
+    n_bins = check_count("n_bins", n_bins)
+    check_choice("strategy", strategy, BIN_STRATEGIES)
+    if strategy == "quantile":
+        return equal_mass_edges(scores, weights, n_bins)
+    present = scores[weights > 0]
+    return equal_width_edges(n_bins, *(bounds or (float(present.min()), float(present.max()))))
+
+
+def equal_width_edges(n_bins: int, low: float = 0.0, high: float = 1.0) -> Floats:
+    # Unlike linspace, a division gives the very float that a user means by 0.3 or 0.7.
+    edges = low + (high - low) * (np.arange(n_bins + 1) / n_bins)
+    edges[-1] = high
+    return edges
+
+
+def equal_mass_edges(scores: Floats, weights: Floats, n_bins: int) -> Floats:
+    """Edges of at most ``n_bins`` bins of about equal weight. Ties share a bin; none is empty."""
+    values, masses = pool_ties(scores, weights)
+    return edges_between_groups(values, values, masses, n_bins)
+
+
+def edges_between_groups(lows: Floats, highs: Floats, masses: Floats, n_bins: int) -> Floats:
+    """Equal-mass edges that split none of the sorted groups of scores, which span lows to highs.
+
+    A group goes to the bin that holds the middle of its mass. Edges lie midway between groups.
+    """
+    cumulative = np.cumsum(masses)
+    bins = ((cumulative - masses / 2) * (n_bins / cumulative[-1]) - _ROUNDING).astype(np.intp)
+    last_of_bin = np.flatnonzero(np.diff(bins))
+    below, above = highs[last_of_bin], lows[last_of_bin + 1]
+    middle = below + (above - below) / 2
+    # Between neighbouring floats the middle can round up, onto the score it should exclude.
+    return np.concatenate([lows[:1], np.where(middle < above, middle, below), highs[-1:]])
+
+
+def assign_bins(scores: Floats, edges: Floats) -> Ints:
+    """The bin of each score. Scores beyond the outer edges join the first or the last bin."""
+    return np.searchsorted(edges[1:-1], scores, side="left")
+
+
+def pool_ties(scores: Floats, weights: Floats, *values: Floats) -> tuple[Floats, ...]:
+    """The sorted distinct scores, the weight of each, and its weighted sum of each of ``values``.
+
+    Scores with no weight are left out.
+    """
+    distinct, groups = np.unique(scores, return_inverse=True)
+    masses = np.bincount(groups, weights)
+    sums = (np.bincount(groups, weights * value) for value in values)
+    return tuple(part[masses > 0].astype(np.float64) for part in (distinct, masses, *sums))
