@@ -1,0 +1,56 @@
+"""Every calibrator in the package, and scores to try them on."""
+
+import numpy as np
+import pytest
+from scipy.special import softmax
+
+import calib_bnn
+from calib_bnn._base import Calibrator
+
+CALIBRATORS = [
+    value
+    for value in vars(calib_bnn).values()
+    if isinstance(value, type) and issubclass(value, Calibrator)
+]
+
+# Smaller searches and shorter training, where the defaults would make the suite slow.
+QUICK_SETTINGS = {
+    "BNNCalibrator": {"max_iter": 150},
+    "BNNCalibratorCV": {
+        "max_iter": 150,
+        "betas": (0.5, 1.0),
+        "widths": (64,),
+        "cv": 2,
+    },
+    "AutoCalibrator": {
+        "candidates": [calib_bnn.IdentityCalibrator()],
+        "cv": 3,
+    },
+}
+
+
+def make(calibrator_type, **params):
+    calibrator = calibrator_type(**QUICK_SETTINGS.get(calibrator_type.__name__, {}) | params)
+    if "random_state" in calibrator.get_params() and "random_state" not in params:
+        calibrator.set_params(random_state=0)
+    return calibrator
+
+
+def for_each_calibrator(*, but=()):
+    chosen = [kind for kind in CALIBRATORS if kind.__name__ not in but]
+    return pytest.mark.parametrize("kind", chosen, ids=lambda kind: kind.__name__)
+
+
+def overconfident(n_rows=300, n_classes=3, seed=0, temperature=2.0):
+    """Logits that are calibrated once divided by ``temperature``, their labels and the truth."""
+    rng = np.random.default_rng(seed)
+    true_logits = rng.normal(0, 2, (n_rows, n_classes))
+    labels = (true_logits + rng.gumbel(size=true_logits.shape)).argmax(axis=1)
+    return true_logits * temperature, labels, softmax(true_logits, axis=1)
+
+
+def assert_is_distribution(proba, shape):
+    assert proba.shape == shape
+    assert proba.dtype == np.float64
+    assert np.all(proba >= 0)
+    np.testing.assert_allclose(proba.sum(axis=-1), 1, atol=1e-12)
