@@ -1,0 +1,131 @@
+"""The expected calibration error and its binned relatives."""
+
+import operator
+from functools import partial
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from calib_bnn._binning import BIN_STRATEGIES, assign_bins, equal_mass_edges, equal_width_edges
+from calib_bnn._params import check_choice, check_count, check_flag
+from calib_bnn._typing import Floats
+from calib_bnn.metrics._chunks import ChunkedPredictions, needs_chunks
+from calib_bnn.metrics._predictions import KINDS, Events, Predictions, read_predictions
+from calib_bnn.metrics._streamed_edges import streamed_equal_mass_edges
+
+
+def expected_calibration_error(
+    y_true: ArrayLike,
+    y_proba: ArrayLike,
+    *,
+    n_bins: int = 15,
+    strategy: str = "uniform",
+    kind: str = "top_label",
+    norm: str = "l1",
+    debias: bool = False,
+    labels: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
+) -> float:
+    """The gap between predicted probability and observed frequency, averaged over bins (ECE).
+
+    Even a perfect model shows some error on finite data: see :func:`noise_floor`. Dask arrays
+    and memory maps are read a block at a time, in bounded memory.
+
+    Parameters
+    ----------
+    y_true : array-like of shape (n,)
+        The true labels, of any type.
+    y_proba : array-like of shape (n, K), or (n,) for two classes
+        Probabilities. A single column is the probability of the second class.
+    n_bins : int, default=15
+        The number of bins. Each is closed on the right, and the first also holds 0.
+    strategy : {"uniform", "quantile"}, default="uniform"
+        Bins of equal width or of equal mass. Tied probabilities share a bin.
+    kind : {"top_label", "classwise", "positive"}, default="top_label"
+        Judge the probability of the predicted class, of each class in turn (averaged), or of
+        the second of two classes.
+    norm : {"l1", "l2", "max"}, default="l1"
+        The mean gap, the root mean square gap, or the largest gap (MCE).
+    debias : bool, default=False
+        Subtract the sampling variance from each squared gap (Kumar et al. 2019). It needs
+        ``norm="l2"``.
+    labels : array-like of shape (K,), optional
+        The class of each column. By default the sorted labels of ``y_true``; if some are absent,
+        integers within 0..K-1 mean the column index.
+    sample_weight : array-like of shape (n,), optional
+        Counts: 2 repeats a row and 0 removes it.
+
+    Returns
+    -------
+    float
+        The error, between 0 and 1. Lower is better.
+
+    Examples
+    --------
+    >>> from calib_bnn.metrics import expected_calibration_error
+    >>> round(expected_calibration_error([1, 1, 1, 0], [0.9, 0.9, 0.9, 0.9]), 3)
+    0.15
+    """
+    n_bins = check_count("n_bins", n_bins)
+    check_choice("strategy", strategy, BIN_STRATEGIES)
+    check_choice("kind", kind, KINDS)
+    check_choice("norm", norm, ("l1", "l2", "max"))
+    if check_flag("debias", debias) and norm != "l2":
+        raise ValueError(f"debias=True corrects squared gaps, but norm={norm!r}. Set norm='l2'.")
+
+    if needs_chunks(y_proba):
+        chunks = ChunkedPredictions(y_true, y_proba, labels, sample_weight)
+        edges = streamed_equal_mass_edges(chunks, kind, n_bins) if strategy == "quantile" else None
+        totals = chunks.summarise(partial(_chunk_totals, kind, n_bins, edges), operator.add)
+    else:
+        problems = read_predictions(y_true, y_proba, labels, sample_weight).events(kind)
+        totals = np.array(
+            [bin_totals(each, event_edges(each, n_bins, strategy), n_bins) for each in problems]
+        )
+    return _error(totals, norm, debias)
+
+
+def event_edges(events: Events, n_bins: int, strategy: str) -> Floats:
+    if strategy == "uniform":
+        return equal_width_edges(n_bins)
+    return equal_mass_edges(events.forecasts, events.weights, n_bins)
+
+
+def bin_totals(events: Events, edges: Floats, n_bins: int) -> Floats:
+    """Each bin's weight, and its weighted sums of forecasts and of outcomes: shape (3, n_bins)."""
+    forecasts, outcomes, weights = events
+    bins = assign_bins(forecasts, edges)
+    terms = weights, weights * forecasts, weights * outcomes
+    return np.array([np.bincount(bins, term, minlength=n_bins) for term in terms])
+
+
+def _chunk_totals(kind: str, n_bins: int, edges: list[Floats] | None, chunk: Predictions) -> Floats:
+    uniform = equal_width_edges(n_bins)
+    return np.array(
+        [
+            bin_totals(events, uniform if edges is None else edges[index], n_bins)
+            for index, events in enumerate(chunk.events(kind))
+        ]
+    )
+
+
+def _error(totals: Floats, norm: str, debias: bool) -> float:
+    """Every problem has the same total weight, so averaging over all bins averages problems."""
+    masses, forecasts, outcomes = totals.swapaxes(0, 1)[:, totals[:, 0] > 0]
+    gaps = np.abs(outcomes - forecasts) / masses
+    if norm == "max":
+        return float(gaps.max())
+    if norm == "l1":
+        return float(np.average(gaps, weights=masses))
+    squares = gaps**2
+    if debias:
+        several = masses > 1
+        if not several.any():
+            raise ValueError(
+                "debias=True needs a bin with more than one row. Use fewer bins; and as weights "
+                "are counts, rescale any sample_weight to a mean of 1."
+            )
+        frequencies = outcomes[several] / masses[several]
+        squares[several] -= frequencies * (1 - frequencies) / (masses[several] - 1)
+        squares[~several] = 0.0
+    return float(np.sqrt(max(np.average(squares, weights=masses), 0.0)))

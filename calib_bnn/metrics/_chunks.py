@@ -1,0 +1,128 @@
+"""Summaries of predictions that are too many for memory: Dask arrays and memory maps."""
+
+import re
+from collections.abc import Callable
+from functools import partial, reduce
+from itertools import pairwise
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from calib_bnn._blocks import is_dask_array, row_blocks
+from calib_bnn._validation import as_numbers, check_length, name_columns, read_labels, read_weights
+from calib_bnn.metrics._predictions import Predictions, read_predictions
+
+_Summary = TypeVar("_Summary")
+
+CHUNK_ROWS = 1 << 17
+_MERGED_AT_ONCE = 8
+
+
+def needs_chunks(y_proba: Any) -> bool:
+    is_plain_array = type(y_proba) in (np.ndarray, np.memmap) and y_proba.ndim > 0
+    return is_dask_array(y_proba) or (is_plain_array and len(y_proba) > CHUNK_ROWS)
+
+
+class ChunkedPredictions:
+    """Labels, probabilities and weights that are read, and checked, a chunk of rows at a time."""
+
+    def __init__(
+        self, y_true: Any, y_proba: Any, labels: ArrayLike | None, sample_weight: Any
+    ) -> None:
+        proba = _with_known_length(y_proba)
+        if proba.ndim not in (1, 2) or proba.size == 0:
+            as_numbers(np.broadcast_to(0.0, proba.shape), "y_proba")  # Raises the usual error.
+        truth = _with_known_length(y_true)
+        if not _can_be_sliced(truth):
+            truth = read_labels(truth, name="y_true")
+        check_length("y_true", len(truth), len(proba))
+        weights = _with_known_length(sample_weight)
+        if weights is None:
+            weights = np.broadcast_to(1.0, len(proba))
+        elif not _can_be_sliced(weights):
+            weights = read_weights(weights, len(proba))
+        check_length("sample_weight", len(weights), len(proba))
+
+        self._is_lazy = is_dask_array(proba)
+        if self._is_lazy:
+            ends = np.cumsum([0, *proba.chunks[0]]).tolist()
+            self._chunks = [slice(start, stop) for start, stop in pairwise(ends) if stop > start]
+        else:
+            self._chunks = list(row_blocks(len(proba), 1, CHUNK_ROWS))
+        self._arrays = truth, proba, weights
+        present = self._reduce(_distinct_labels, np.union1d, (truth,))
+        n_classes = max(2, proba.size // len(proba))
+        self._classes = name_columns(present, n_classes, labels, "labels")
+
+    def summarise(
+        self,
+        summary: Callable[[Predictions], _Summary],
+        merge: Callable[[_Summary, _Summary], _Summary],
+    ) -> _Summary:
+        """Merge the summaries of all chunks. For a Dask array, its workers make them."""
+        total = self._reduce(partial(_check_and_apply, summary, self._classes), merge, self._arrays)
+        if total is None:
+            read_weights([0.0], 1)  # Raises the usual error.
+        return total
+
+    def _reduce(self, task: Callable, merge: Callable, arrays: tuple[Any, ...]) -> Any:
+        if not self._is_lazy:
+            parts = (
+                _run_chunk(task, merge, rows.start, *(array[rows] for array in arrays))
+                for rows in self._chunks
+            )
+            return reduce(partial(_merge_present, merge), parts)
+        from dask import delayed
+
+        tasks = [
+            delayed(_run_chunk)(task, merge, rows.start, *(array[rows] for array in arrays))
+            for rows in self._chunks
+        ]
+        while len(tasks) > 1:
+            groups = row_blocks(len(tasks), 1, _MERGED_AT_ONCE)
+            tasks = [delayed(_merge_present)(merge, *tasks[group]) for group in groups]
+        return tasks[0].compute()
+
+
+def _can_be_sliced(data: Any) -> bool:
+    return (is_dask_array(data) or isinstance(data, np.ndarray)) and data.ndim > 0
+
+
+def _with_known_length(data: Any) -> Any:
+    if is_dask_array(data) and np.isnan(data.shape).any():
+        return data.copy().compute_chunk_sizes()
+    return data
+
+
+def _run_chunk(task: Callable, merge: Callable, first_index: int, *arrays: Any) -> Any:
+    total = None
+    for rows in row_blocks(len(arrays[0]), 1, CHUNK_ROWS):
+        try:
+            part = task(*(np.asanyarray(array[rows]) for array in arrays))
+        except ValueError as error:
+            raise ValueError(_renumber_rows(str(error), first_index + rows.start)) from None
+        total = _merge_present(merge, total, part)
+    return total
+
+
+def _renumber_rows(message: str, first_index: int) -> str:
+    return re.sub(r"(?<=\brow )\d+", lambda row: str(int(row[0]) + first_index), message)
+
+
+def _merge_present(merge: Callable, *parts: Any) -> Any:
+    present = [part for part in parts if part is not None]
+    return reduce(merge, present) if present else None
+
+
+def _distinct_labels(truth: NDArray[Any]) -> NDArray[Any]:
+    return np.unique(read_labels(truth, name="y_true"))
+
+
+def _check_and_apply(
+    summary: Callable, classes: NDArray[Any], truth: Any, proba: Any, weights: Any
+) -> Any:
+    """None for a chunk whose weights are all 0, which is no error while others have weight."""
+    has_weight = np.ma.is_masked(weights) or weights.any()
+    predictions = read_predictions(truth, proba, classes, weights if has_weight else None)
+    return summary(predictions) if has_weight else None

@@ -1,0 +1,161 @@
+"""Bootstrap intervals for a metric, and for the difference between two models."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from calib_bnn._params import check_number
+from calib_bnn._posterior import central_interval
+from calib_bnn._typing import Floats, Seed
+from calib_bnn.metrics._names import Metric
+from calib_bnn.metrics._predictions import Predictions, are_counts, read_predictions
+from calib_bnn.metrics._resampling import as_statistic, bootstrap_weights
+
+
+class BootstrapResult(NamedTuple):
+    """A metric with its sampling error."""
+
+    estimate: float
+    """The metric on the rows given."""
+    low: float
+    """The lower end of the confidence interval."""
+    high: float
+    """The upper end."""
+    standard_error: float
+    """The standard deviation over the resamples."""
+
+
+class ComparisonResult(NamedTuple):
+    """The difference in a metric between two sets of predictions for the same rows."""
+
+    difference: float
+    """``first - second``. For a loss, a negative value favours the first."""
+    low: float
+    """The lower end of the confidence interval of the difference."""
+    high: float
+    """The upper end."""
+    pvalue: float
+    """The two-sided p-value for no difference."""
+    first: float
+    """The metric of the first predictions."""
+    second: float
+    """The metric of the second."""
+
+
+def bootstrap_interval(
+    y_true: ArrayLike,
+    y_proba: ArrayLike,
+    *,
+    metric: str | Metric = "ece",
+    level: float = 0.95,
+    n_resamples: int = 999,
+    labels: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
+    random_state: Seed = None,
+) -> BootstrapResult:
+    """A confidence interval for a metric, from resampling the rows.
+
+    Resampling inflates a calibration error, so the percentile interval is shifted until the
+    median resample lies on the estimate. The estimate's own bias remains: to ask whether an
+    error is above 0, use :func:`consistency_test`.
+
+    Parameters
+    ----------
+    y_true, y_proba, labels
+        As in :func:`expected_calibration_error`.
+    metric : str or callable, default="ece"
+        One of :func:`get_scorer_names`, or a function ``metric(y_true, y_proba)``. It is also
+        given ``labels`` and ``sample_weight`` if it has such arguments.
+    level : float, default=0.95
+        The confidence level.
+    n_resamples : int, default=999
+        The number of resamples.
+    sample_weight : array-like of shape (n,), optional
+        Whole numbers are counts of independent observations. With fractional weights, each row
+        is one observation that carries its weight.
+    random_state : int, RandomState or None
+        Seeds the resampling.
+
+    Examples
+    --------
+    >>> from calib_bnn.metrics import bootstrap_interval
+    >>> result = bootstrap_interval([1] * 70 + [0] * 30, [0.9] * 100, random_state=0)
+    >>> print(f"{result.estimate:.1f} ({result.low:.1f} to {result.high:.1f})")
+    0.2 (0.1 to 0.3)
+    """
+    check_number("level", level, 0, 1, strict=True)
+    predictions = read_predictions(y_true, y_proba, labels, sample_weight)
+    (estimate,), (draws,) = _bootstrap([predictions], metric, n_resamples, random_state)
+    low, high = central_interval(_recentre(draws, estimate), level)
+    if min(estimate, draws.min()) >= 0:
+        low = max(low, 0.0)
+    return BootstrapResult(estimate, float(low), float(high), float(draws.std(ddof=1)))
+
+
+def compare_predictions(
+    y_true: ArrayLike,
+    first_proba: ArrayLike,
+    second_proba: ArrayLike,
+    *,
+    metric: str | Metric = "log_loss",
+    level: float = 0.95,
+    n_resamples: int = 999,
+    labels: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
+    random_state: Seed = None,
+) -> ComparisonResult:
+    """A paired bootstrap of ``metric(first) - metric(second)``.
+
+    Both are judged on the same resamples, so the interval is far narrower than two separate
+    intervals suggest.
+
+    Parameters
+    ----------
+    first_proba, second_proba : array-like of shape (n, K), or (n,) for two classes
+        Two sets of probabilities for the same rows, such as after and before calibration.
+    y_true, metric, level, n_resamples, labels, sample_weight, random_state
+        As in :func:`bootstrap_interval`.
+
+    Examples
+    --------
+    >>> from calib_bnn.metrics import compare_predictions
+    >>> y = [1] * 70 + [0] * 30
+    >>> result = compare_predictions(y, [0.7] * 100, [0.99] * 100, random_state=0)
+    >>> round(result.difference, 2), result.high < 0
+    (-0.78, True)
+    """
+    check_number("level", level, 0, 1, strict=True)
+    first = read_predictions(y_true, first_proba, labels, sample_weight, "first_proba")
+    second = read_predictions(y_true, second_proba, labels, sample_weight, "second_proba")
+    if len(first.classes) != len(second.classes):
+        raise ValueError(
+            f"first_proba is for {len(first.classes)} classes and second_proba for "
+            f"{len(second.classes)}. Pass predictions of the same classes."
+        )
+    estimates, draws = _bootstrap([first, second], metric, n_resamples, random_state)
+    difference = estimates[0] - estimates[1]
+    differences = _recentre(draws[0] - draws[1], difference)
+    low, high = central_interval(differences, level)
+    n_beyond = min(np.count_nonzero(differences <= 0), np.count_nonzero(differences >= 0))
+    pvalue = min(2 * (int(n_beyond) + 1) / (len(differences) + 1), 1.0)
+    return ComparisonResult(difference, float(low), float(high), pvalue, *estimates)
+
+
+def _bootstrap(
+    models: list[Predictions], metric: str | Metric, n_resamples: int, random_state: Seed
+) -> tuple[list[float], Floats]:
+    """Each model's metric, and its values on shared resamples, of shape (models, resamples)."""
+    weights = models[0].weights
+    if (weights.sum() if are_counts(weights) else np.count_nonzero(weights)) < 2:
+        raise ValueError("One row says nothing about sampling error. Pass at least two rows.")
+    statistic = as_statistic(metric, models[0])
+    draws = [
+        [statistic(model._replace(weights=resampled)) for model in models]
+        for resampled in bootstrap_weights(weights, n_resamples, random_state)
+    ]
+    return [float(statistic(model)) for model in models], np.array(draws).T
+
+
+def _recentre(draws: Floats, estimate: float) -> Floats:
+    return draws - np.median(draws) + estimate

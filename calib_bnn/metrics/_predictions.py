@@ -1,0 +1,191 @@
+"""The input rules for anything that judges or uses predicted probabilities."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from calib_bnn._blocks import row_blocks
+from calib_bnn._params import check_choice
+from calib_bnn._scores import sum_tolerance
+from calib_bnn._typing import Floats, Ints
+from calib_bnn._validation import (
+    as_numbers,
+    encode_labels,
+    first_row,
+    name_columns,
+    read_labels,
+    read_weights,
+)
+
+KINDS = ("top_label", "classwise", "positive")
+
+# How far arithmetic in a low precision can carry a probability outside [0, 1].
+_LEAST, _GREATEST = -1e-6, 1 + 1e-3
+
+
+class Probabilities:
+    """Rows of probabilities that have passed the checks. The user's array is not copied.
+
+    Resampling hands this to a metric in place of ``y_proba``, so that checks run only once.
+    """
+
+    def __init__(self, values: NDArray[Any]) -> None:
+        self.values = values  # (n, K), or (n, 1) for the second of two classes
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @property
+    def n_classes(self) -> int:
+        return max(2, self.values.shape[1])
+
+    def rows(self, rows: slice | Ints = slice(None)) -> Floats:
+        """A new float64 array within [0, 1], with a column for every class."""
+        proba = np.clip(self.values[rows], 0.0, 1.0, dtype=np.float64)
+        return np.concatenate([1 - proba, proba], axis=-1) if proba.shape[-1] == 1 else proba
+
+    def blocks(self) -> Iterator[tuple[slice, Floats]]:
+        for rows in row_blocks(len(self), self.n_classes):
+            yield rows, self.rows(rows)
+
+    def column(self, index: int) -> Floats:
+        if self.values.shape[1] == 1:
+            return self.rows()[:, index]
+        return np.clip(self.values[:, index], 0.0, 1.0, dtype=np.float64)
+
+    def of(self, columns: Ints) -> Floats:
+        """Each row's probability of its own entry of ``columns``."""
+        values = self.rows() if self.values.shape[1] == 1 else self.values
+        return np.clip(values[np.arange(len(values)), columns], 0.0, 1.0, dtype=np.float64)
+
+    @cached_property
+    def predicted(self) -> Ints:
+        """The most probable column of each row; the first, where several tie."""
+        if self.values.shape[1] == 1:
+            return (self.values[:, 0] > 0.5).astype(np.intp)
+        # argmax copies an array that is read-only or stored by column, so give it little.
+        blocks = row_blocks(*self.values.shape)
+        return np.concatenate([self.values[rows].argmax(axis=1) for rows in blocks])
+
+    @cached_property
+    def confidence(self) -> Floats:
+        return self.of(self.predicted)
+
+    @cached_property
+    def squared_norms(self) -> Floats:
+        return np.concatenate([np.einsum("ij,ij->i", proba, proba) for _, proba in self.blocks()])
+
+
+class Events(NamedTuple):
+    """Forecasts of a yes-or-no event, whether it happened, and the weight of each row."""
+
+    forecasts: Floats
+    outcomes: NDArray[Any]
+    weights: Floats
+
+
+class Predictions(NamedTuple):
+    """Checked labels, probabilities and weights. A weight may be 0."""
+
+    codes: Ints  # the column of each row's true class
+    proba: Probabilities
+    weights: Floats
+    classes: NDArray[Any]  # in column order
+
+    def class_events(self, column: int) -> Events:
+        return Events(self.proba.column(column), self.codes == column, self.weights)
+
+    def events(self, kind: str) -> Iterator[Events]:
+        """The yes-or-no problems whose calibration ``kind`` asks about."""
+        check_choice("kind", kind, KINDS)
+        n_classes = self.proba.n_classes
+        if kind == "classwise":
+            yield from map(self.class_events, range(n_classes))
+        elif kind == "top_label":
+            yield Events(self.proba.confidence, self.codes == self.proba.predicted, self.weights)
+        elif n_classes == 2:
+            yield self.class_events(1)
+        else:
+            raise ValueError(
+                f"kind='positive' needs two classes, but y_proba has {n_classes} columns. Use "
+                "kind='classwise', or pass one class's column with y_true == that class."
+            )
+
+    def take(self, rows: Ints) -> "Predictions":
+        proba = Probabilities(self.proba.values[rows])
+        return Predictions(self.codes[rows], proba, self.weights[rows], self.classes)
+
+
+def read_predictions(
+    y_true: ArrayLike,
+    y_proba: ArrayLike | Probabilities,
+    labels: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
+    name: str = "y_proba",
+) -> Predictions:
+    """Apply the input rules. Beside checked probabilities, ``y_true`` holds column indices."""
+    if isinstance(y_proba, Probabilities):
+        weights = np.asarray(sample_weight, dtype=np.float64)
+        return Predictions(np.asarray(y_true), y_proba, weights, np.arange(y_proba.n_classes))
+    truth = read_labels(y_true, len(values := as_numbers(y_proba, name)), "y_true")
+    proba = read_probabilities(values, name)
+    if labels is None:
+        labels = classes_in_headers(y_proba, truth)
+    classes = name_columns(truth, proba.n_classes, labels, "labels")
+    codes = encode_labels(truth, classes, "y_true")
+    return Predictions(codes, proba, read_weights(sample_weight, len(proba)), classes)
+
+
+def are_counts(weights: Floats) -> bool:
+    """Whether a row stands for that many observations. A fraction cannot: it only weighs one."""
+    return bool(np.all(weights == np.rint(weights)))
+
+
+def classes_in_headers(y_proba: Any, truth: NDArray[Any]) -> NDArray[Any] | None:
+    """The headers of a data frame, if its columns are named as the classes."""
+    headers = list(getattr(y_proba, "columns", ()))
+    if len(headers) < 2:
+        return None
+    label_of = {str(label): label for label in np.unique(truth)}
+    if label_of.keys() == set(map(str, headers)):
+        return np.array([label_of[str(header)] for header in headers], dtype=truth.dtype)
+    return np.array(headers) if truth.dtype.kind in "OU" and set(label_of) < set(headers) else None
+
+
+def read_probabilities(y_proba: ArrayLike, name: str = "y_proba") -> Probabilities:
+    values = as_numbers(y_proba, name)
+    values = values.reshape(len(values), -1)
+    tolerance = sum_tolerance(values.shape[1])
+    # BLAS sums rows several times faster than NumPy does.
+    ones = np.ones(values.shape[1], dtype=np.result_type(values.dtype, np.float32))
+    for rows in row_blocks(*values.shape):
+        block = values[rows].astype(ones.dtype, copy=False)
+        if not (block.min() >= _LEAST and block.max() <= _GREATEST):
+            raise ValueError(_describe_bad_value(block, rows.start, name))
+        if len(ones) > 1 and (off := np.abs(block @ ones - 1) > tolerance).any():
+            row = first_row(off)
+            raise ValueError(
+                f"{name} must hold probabilities, but row {rows.start + row} sums to "
+                f"{block[row].sum():.4g}, not 1. If these are logits, apply softmax; if they are "
+                "one-vs-rest probabilities, divide each row by its sum."
+            )
+    return Probabilities(values)
+
+
+def _describe_bad_value(block: Floats, first_index: int, name: str) -> str:
+    if (missing := np.isnan(block)).any():
+        return (
+            f"{name} contains NaN, first in row {first_index + first_row(missing)}. Drop those "
+            "rows or predict them again."
+        )
+    outside = (block < _LEAST) | (block > _GREATEST)
+    row = first_row(outside)
+    return (
+        f"{name} must hold probabilities, but row {first_index + row} has the value "
+        f"{block[row][outside[row]][0]:g}, outside [0, 1]. If these are logits, apply softmax "
+        "(scipy.special.softmax(logits, axis=1), or the sigmoid expit for one column); if they "
+        "are percentages, divide by 100."
+    )

@@ -1,0 +1,90 @@
+"""Log loss and the Brier score, and their split into calibration and discrimination."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.optimize import isotonic_regression
+from scipy.special import xlogy
+
+from calib_bnn._binning import pool_ties
+from calib_bnn._params import check_choice
+from calib_bnn._typing import Floats
+from calib_bnn.metrics._predictions import Events, Predictions, read_predictions
+
+
+class ScoreDecomposition(NamedTuple):
+    """``score = miscalibration - discrimination + uncertainty``."""
+
+    score: float
+    """The log loss or the Brier score."""
+    miscalibration: float
+    """What the best monotone recalibration of these rows would remove."""
+    discrimination: float
+    """How far the recalibrated predictions beat the class frequencies."""
+    uncertainty: float
+    """The score of always predicting the class frequencies."""
+
+
+def decompose_score(
+    y_true: ArrayLike,
+    y_proba: ArrayLike,
+    *,
+    metric: str = "log_loss",
+    labels: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
+) -> ScoreDecomposition:
+    """Split a proper score with isotonic regression (Dimitriadis et al. 2021).
+
+    Both scores are sums over the classes, so each class's column is recalibrated on its own, and
+    no part is negative. The fit is in-sample: like ECE, miscalibration has a noise floor.
+
+    Parameters
+    ----------
+    y_true, y_proba, labels, sample_weight
+        As in :func:`expected_calibration_error`.
+    metric : {"log_loss", "brier"}, default="log_loss"
+        The Brier score is summed over the classes, for two classes too.
+
+    Examples
+    --------
+    >>> from calib_bnn.metrics import decompose_score
+    >>> decompose_score([0, 1], [0.25, 0.75], metric="brier")
+    ScoreDecomposition(score=0.125, miscalibration=0.125, discrimination=0.5, uncertainty=0.5)
+    """
+    check_choice("metric", metric, ROW_LOSSES)
+    predictions = read_predictions(y_true, y_proba, labels, sample_weight)
+    score = float(np.average(ROW_LOSSES[metric](predictions), weights=predictions.weights))
+    recalibrated = uncertainty = 0.0
+    for events in predictions.events("classwise"):
+        _, masses, frequencies = isotonic_fit(events)
+        shares = masses / masses.sum()
+        recalibrated += float(shares @ _least_loss(frequencies, metric))
+        uncertainty += float(_least_loss(shares @ frequencies, metric))
+    return ScoreDecomposition(score, score - recalibrated, uncertainty - recalibrated, uncertainty)
+
+
+def isotonic_fit(events: Events) -> tuple[Floats, Floats, Floats]:
+    """The sorted distinct forecasts, their weights and their monotone observed frequencies."""
+    forecasts, masses, hits = pool_ties(events.forecasts, events.weights, events.outcomes)
+    return forecasts, masses, isotonic_regression(hits / masses, weights=masses).x
+
+
+def _least_loss(frequencies: Floats, metric: str) -> Floats:
+    """One class's term of the expected score, where it is predicted at its true frequency."""
+    if metric == "brier":
+        return frequencies * (1 - frequencies)
+    return -xlogy(frequencies, frequencies)
+
+
+def _row_log_losses(predictions: Predictions) -> Floats:
+    tiny = np.finfo(np.float64).eps  # Where scikit-learn clips.
+    return -np.log(np.clip(predictions.proba.of(predictions.codes), tiny, 1 - tiny))
+
+
+def _row_brier_scores(predictions: Predictions) -> Floats:
+    return predictions.proba.squared_norms - 2 * predictions.proba.of(predictions.codes) + 1
+
+
+# scikit-learn's scores row by row: its functions spend too long on checks to be resampled.
+ROW_LOSSES = {"log_loss": _row_log_losses, "brier": _row_brier_scores}

@@ -1,0 +1,115 @@
+"""Other data that could have been seen: resampled rows, and labels drawn from the predictions."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from inspect import signature
+from typing import Any, TypeAlias
+
+import numpy as np
+from sklearn.metrics import log_loss
+
+from calib_bnn._params import check_count, draw_seed
+from calib_bnn._typing import Floats, Seed
+from calib_bnn.metrics._names import METRICS, Metric, metric_name
+from calib_bnn.metrics._predictions import Predictions, are_counts
+
+Statistic: TypeAlias = Callable[[Predictions], float]
+
+
+def make_generator(random_state: Seed) -> np.random.Generator:
+    return np.random.default_rng(draw_seed(random_state))
+
+
+def bootstrap_weights(weights: Floats, n_resamples: int, random_state: Seed) -> Iterator[Floats]:
+    """The weights of the rows in each resample of the observations, drawn with replacement."""
+    generator = make_generator(random_state)
+    is_grouped = _is_grouped(weights)
+    present = np.flatnonzero(weights)
+    for _ in range(check_count("n_resamples", n_resamples, minimum=2)):
+        if is_grouped:
+            counts = np.zeros(len(weights))
+            total = weights.sum()
+            counts[present] = generator.multinomial(int(total), weights[present] / total)
+            yield counts
+        else:
+            drawn = present[generator.integers(len(present), size=len(present))]
+            yield weights * np.bincount(drawn, minlength=len(weights))
+
+
+def consistent_samples(
+    predictions: Predictions, n_resamples: int, random_state: Seed
+) -> Iterator[Predictions]:
+    """The same probabilities with labels drawn from them, which makes them calibrated."""
+    n_resamples = check_count("n_resamples", n_resamples, minimum=2)
+    generator = make_generator(random_state)
+    proba = predictions.proba.rows()
+    proba /= proba.sum(axis=1, keepdims=True)
+    if _is_grouped(predictions.weights):
+        for _ in range(n_resamples):
+            counts = generator.multinomial(predictions.weights.astype(np.int64), proba)
+            rows, codes = np.nonzero(counts)
+            weights = counts[rows, codes].astype(np.float64)
+            yield predictions.take(rows)._replace(codes=codes, weights=weights)
+        return
+    # With row i's cumulative probabilities laid over [i, i + 1], one search draws every label.
+    rows, last = np.arange(len(proba)), proba.shape[1] - 1
+    ladder = np.minimum(np.cumsum(proba, axis=1, out=proba), 1.0, out=proba)
+    ladder += rows[:, None]
+    for _ in range(n_resamples):
+        found = np.searchsorted(ladder.ravel(), rows + generator.random(len(rows)), side="right")
+        yield predictions._replace(codes=np.minimum(found - rows * (last + 1), last))
+
+
+def _is_grouped(weights: Floats) -> bool:
+    """Whether some row stands for several observations."""
+    return weights.max() > 1 and are_counts(weights)
+
+
+def as_statistic(metric: str | Metric, original: Predictions) -> Statistic:
+    """A metric, given by name or as a function, that takes resamples of ``original``."""
+    if metric is log_loss:
+        metric = "log_loss"
+    function = metric if callable(metric) else METRICS[metric_name(metric)]
+    if _unwrap(function) in map(_unwrap, METRICS.values()):
+        return lambda sample: function(sample.codes, sample.proba, sample_weight=sample.weights)
+    return partial(_call_foreign, function, _parameters(function), original.weights)
+
+
+def _unwrap(function: Any) -> Any:
+    return function.func if isinstance(function, partial) else function
+
+
+def _parameters(function: Metric) -> set[str]:
+    try:
+        return set(signature(function).parameters)
+    except ValueError:  # Some compiled functions have no signature.
+        return set()
+
+
+def _call_foreign(
+    function: Metric, parameters: set[str], original_weights: Floats, sample: Predictions
+) -> float:
+    """Call a user's function as scikit-learn would: ``function(y_true, y_proba)``."""
+    options: dict[str, Any] = {}
+    if np.isin(original_weights, (0, 1)).all() or (
+        "sample_weight" not in parameters and are_counts(original_weights)
+    ):
+        sample = sample.take(np.repeat(np.arange(len(sample.codes)), sample.weights.astype(int)))
+    elif "sample_weight" in parameters:
+        options["sample_weight"] = sample.weights
+    else:
+        raise ValueError(
+            f"The metric {function!r} has no sample_weight argument, so it would ignore the "
+            "weights. Add one, or pass whole-number weights."
+        )
+    if "labels" in parameters:
+        options["labels"] = sample.classes
+    proba = sample.proba.rows()
+    given = proba[:, 1] if sample.proba.values.shape[1] == 1 else proba
+    value = float(function(sample.classes[sample.codes], given, **options))
+    if not np.isfinite(value):
+        raise ValueError(
+            f"The metric {function!r} returned {value}. It must be finite on every resample, "
+            "including those that lack a rare class."
+        )
+    return value

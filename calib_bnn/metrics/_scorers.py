@@ -1,0 +1,89 @@
+"""Scorers for searches and cross-validation."""
+
+from typing import Any, Self
+
+from numpy.typing import ArrayLike
+from sklearn.utils.metadata_routing import MetadataRequest
+
+from calib_bnn.metrics._names import METRICS, metric_name
+
+
+class Scorer:
+    """A negated metric of ``predict_proba``, whose columns are named by ``estimator.classes_``."""
+
+    def __init__(self, name: str, options: dict[str, Any]) -> None:
+        self._name = name
+        self._options = options
+        self._weight_request: bool | str | None = True
+
+    def __call__(
+        self, estimator: Any, X: Any, y_true: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> float:
+        return -METRICS[self._name](
+            y_true,
+            estimator.predict_proba(X),
+            labels=estimator.classes_,
+            sample_weight=sample_weight,
+            **self._options,
+        )
+
+    def __repr__(self) -> str:
+        options = "".join(f", {name}={value!r}" for name, value in self._options.items())
+        return f"get_scorer({self._name!r}{options})"
+
+    def set_score_request(self, *, sample_weight: bool | str | None) -> Self:
+        """Under metadata routing, decline the weights (False) or take them by another name."""
+        self._weight_request = sample_weight
+        return self
+
+    def get_metadata_routing(self) -> MetadataRequest:
+        request: Any = MetadataRequest(owner=repr(self))
+        request.score.add_request(param="sample_weight", alias=self._weight_request)
+        return request
+
+    def _accept_sample_weight(self) -> bool:
+        # With routing off, a weighted search calls this on every scorer of a dict.
+        return True
+
+
+def get_scorer(name: str, **options: Any) -> Scorer:
+    """A scorer for ``scoring=``. It negates the metric, so that greater is better.
+
+    It reads ``estimator.classes_``, so a test fold that lacks a class gets its true score, and
+    it requests ``sample_weight`` when metadata routing is on.
+
+    Parameters
+    ----------
+    name : str
+        One of :func:`get_scorer_names`, with or without scikit-learn's prefix ``"neg_"``.
+    **options
+        Arguments of the metric, such as ``n_bins``.
+
+    Examples
+    --------
+    >>> from sklearn.dummy import DummyClassifier
+    >>> from calib_bnn.metrics import get_scorer
+    >>> model = DummyClassifier().fit([[0]] * 4, ["a", "a", "a", "b"])
+    >>> get_scorer("ece", n_bins=10)(model, [[0], [0]], ["a", "a"])
+    -0.25
+    """
+    key = metric_name(name)
+    if options:  # A search would turn a bad option into a NaN score for every candidate.
+        METRICS[key]([0, 1], [0.5, 0.5], labels=None, sample_weight=None, **options)
+    return Scorer(key, options)
+
+
+def get_scorer_names() -> list[str]:
+    """The names that :func:`get_scorer` and every ``metric`` argument accept.
+
+    Examples
+    --------
+    >>> from calib_bnn.metrics import get_scorer_names
+    >>> get_scorer_names()[:3]
+    ['brier', 'brier_miscalibration', 'classwise_ece']
+    """
+    return sorted(METRICS)
+
+
+ece_scorer = get_scorer("ece")
+"""The negated :func:`expected_calibration_error`, for ``scoring=``."""

@@ -1,0 +1,148 @@
+"""The squared kernel calibration error, which judges whole probability vectors."""
+
+from collections.abc import Iterator
+from itertools import combinations_with_replacement
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from calib_bnn._blocks import row_blocks
+from calib_bnn._params import check_choice, check_count, check_number
+from calib_bnn._typing import Floats, Ints
+from calib_bnn.metrics._predictions import Predictions, are_counts, read_predictions
+from calib_bnn.metrics._proper import ROW_LOSSES
+
+_TILE_ROWS = 256
+# Squared distances come from inner products, whose rounding must not separate equal rows.
+_ROUNDING = 4 * np.finfo(np.float64).eps
+
+
+def squared_kernel_calibration_error(
+    y_true: ArrayLike,
+    y_proba: ArrayLike,
+    *,
+    estimator: str = "unbiased",
+    bandwidth: float = 0.4,
+    block_size: int = 256,
+    labels: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
+) -> float:
+    """SKCE (Widmann et al. 2019), which is 0 only if all K probabilities are right together.
+
+    It is the mean over pairs of rows of ``k(p, p') * (onehot(y) - p) @ (onehot(y') - p')``.
+    No n × n array is made.
+
+    Parameters
+    ----------
+    y_true, y_proba, labels, sample_weight
+        As in :func:`expected_calibration_error`.
+    estimator : {"unbiased", "biased", "block", "linear"}, default="unbiased"
+        "unbiased" takes all pairs of different rows, and can be negative. "biased" also pairs
+        each row with itself. Both take O(n²) time. "block" takes the pairs within blocks of
+        rows, in O(n) time, and "linear" is that with blocks of two. Rows are dealt to the blocks
+        by a fixed shuffle, since files are often sorted by label.
+    bandwidth : float, default=0.4
+        The scale of the kernel ``exp(-d / bandwidth)``. The distance ``d`` is Euclidean over √2,
+        which is ``abs(p - p')`` for two classes.
+    block_size : int, default=256
+        The rows in a block, for ``estimator="block"``.
+
+    Examples
+    --------
+    >>> from calib_bnn.metrics import squared_kernel_calibration_error
+    >>> round(squared_kernel_calibration_error([0, 0], [0.5, 0.5]), 3)
+    0.5
+    """
+    check_choice("estimator", estimator, ("unbiased", "biased", "block", "linear"))
+    bandwidth = check_number("bandwidth", bandwidth, strict=True)
+    predictions = read_predictions(y_true, y_proba, labels, sample_weight)
+    if estimator in ("block", "linear"):
+        return block_estimate(predictions, bandwidth, 2 if estimator == "linear" else block_size)[0]
+    weights = predictions.weights
+    total = float(quadratic_forms(predictions, bandwidth, weights[:, None])[0])
+    if estimator == "biased":
+        return max(total, 0.0) / float(weights.sum()) ** 2
+    return (total - float(own_weights(weights) @ own_terms(predictions))) / pair_weight(weights)
+
+
+def own_terms(predictions: Predictions) -> Floats:
+    """The term of each row paired with itself, which is its Brier score."""
+    return ROW_LOSSES["brier"](predictions)
+
+
+def own_weights(weights: Floats) -> Floats:
+    """The weight of pairing an observation with itself: a count stands for several of them."""
+    return weights if are_counts(weights) else weights**2
+
+
+def pair_weight(weights: Floats) -> float:
+    """The total weight of the ordered pairs of different observations."""
+    total = float(weights.sum() ** 2 - own_weights(weights).sum())
+    if total <= 0:
+        raise ValueError("SKCE compares pairs of rows, but there is only one. Pass more rows.")
+    return total
+
+
+def quadratic_forms(predictions: Predictions, bandwidth: float, vectors: Any) -> Floats:
+    """``v @ H @ v`` for each column ``v`` of ``vectors``, with H the matrix of pair terms."""
+    totals = np.zeros(vectors.shape[1])
+    tiles = row_blocks(len(predictions.codes), 1, _TILE_ROWS)
+    for rows, columns in combinations_with_replacement(tiles, 2):
+        terms = _pair_terms(predictions, rows, columns, bandwidth)
+        products = np.einsum("ij,ij->j", terms @ vectors[columns], vectors[rows])
+        totals += products if rows == columns else 2 * products
+    return totals
+
+
+def block_estimate(predictions: Predictions, bandwidth: float, size: int) -> tuple[float, float]:
+    """The mean term over pairs within blocks, and its standard error for a calibrated model."""
+    size = check_count("block_size", size, minimum=2)
+    weights = predictions.weights
+    pair_weight(weights)
+    if are_counts(weights):
+        order = np.repeat(np.arange(len(weights)), weights.astype(np.intp))
+        weights = np.ones(len(weights))
+    else:
+        order = np.flatnonzero(weights)
+    np.random.RandomState(0).shuffle(order)
+
+    total = squares = mass = 0.0
+    for blocks in _stack_blocks(order, size, predictions.proba.n_classes):
+        products = np.triu(weights[blocks][:, :, None] * weights[blocks][:, None, :], k=1)
+        terms = _pair_terms(predictions, blocks, blocks, bandwidth) * products
+        total, squares, mass = (
+            total + terms.sum(),
+            squares + (terms**2).sum(),
+            mass + products.sum(),
+        )
+    # Under calibration the terms have mean 0 and are uncorrelated.
+    return float(total / mass), float(np.sqrt(squares) / mass)
+
+
+def _stack_blocks(order: Ints, size: int, n_classes: int) -> Iterator[Ints]:
+    """Arrays of shape (blocks, rows); the last holds the rows that are left over."""
+    n_whole = len(order) // size
+    whole = order[: n_whole * size].reshape(n_whole, size)
+    yield from (whole[part] for part in row_blocks(n_whole, size * max(size, n_classes)))
+    if len(order) > whole.size:
+        yield order[None, whole.size :]
+
+
+def _pair_terms(
+    predictions: Predictions, rows: slice | Ints, columns: slice | Ints, bandwidth: float
+) -> Floats:
+    """The terms of ``rows`` against ``columns``, which may each be a stack of blocks."""
+    proba = predictions.proba
+    left, right = proba.rows(rows), proba.rows(columns)
+    terms = left @ -right.swapaxes(-1, -2)
+    terms += (proba.squared_norms[rows] / 2 - _ROUNDING)[..., :, None]
+    terms += proba.squared_norms[columns][..., None, :] / 2
+    np.sqrt(np.maximum(terms, 0.0, out=terms), out=terms)
+    terms /= -bandwidth
+    np.exp(terms, out=terms)
+    indices = np.arange(proba.n_classes)
+    left -= predictions.codes[rows][..., None] == indices
+    right -= predictions.codes[columns][..., None] == indices
+    terms *= left @ right.swapaxes(-1, -2)
+    return terms
