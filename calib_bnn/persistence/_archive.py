@@ -1,0 +1,106 @@
+"""The container: a ZIP file of one JSON manifest and numbered ``.npy`` arrays."""
+
+import hashlib
+import io
+import json
+import zipfile
+from collections.abc import Sequence
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from calib_bnn._version import __version__
+from calib_bnn.persistence._errors import StorageError
+
+FORMAT = "calib-bnn"
+FORMAT_VERSION = 1
+MANIFEST = "calibrator.json"
+
+_ZIP_START = b"PK\x03\x04"
+_PICKLE_START = b"\x80"
+# We store without compression; this allows for a repacked file, and bounds what a bomb unpacks to.
+_MOST_GROWTH = 100
+
+
+def write_archive(file: BinaryIO, tree: Any, arrays: Sequence[NDArray[Any]]) -> None:
+    blobs = [_to_npy(array) for array in arrays]
+    manifest = {
+        "format": FORMAT,
+        "format_version": FORMAT_VERSION,
+        "written_by": __version__,
+        "n_arrays": len(blobs),
+        "sha256": _digest(tree, blobs),
+        "calibrator": tree,
+    }
+    with zipfile.ZipFile(file, "w") as archive:
+        # A bare ZipInfo has a fixed date, so the same calibrator always gives the same bytes.
+        archive.writestr(zipfile.ZipInfo(MANIFEST), json.dumps(manifest, allow_nan=False))
+        for index, blob in enumerate(blobs):
+            archive.writestr(zipfile.ZipInfo(f"{index}.npy"), blob)
+
+
+def read_archive(file: BinaryIO) -> tuple[Any, list[NDArray[Any]]]:
+    """The tree and its arrays. The message of a ``StorageError`` follows the file's name."""
+    _check_start(file.read(len(_ZIP_START)))
+    size = file.seek(0, io.SEEK_END)
+    with zipfile.ZipFile(file) as archive:
+        if MANIFEST not in archive.namelist():
+            raise _foreign(f"a ZIP or .npz archive without {MANIFEST}")
+        if sum(member.file_size for member in archive.infolist()) > _MOST_GROWTH * size:
+            raise ValueError("it claims far more content than its size allows")
+        manifest = json.loads(_read_member(archive, MANIFEST))
+        _check_format(manifest)
+        blobs = [_read_member(archive, f"{index}.npy") for index in range(manifest["n_arrays"])]
+    if _digest(manifest["calibrator"], blobs) != manifest["sha256"]:
+        raise ValueError("its content does not match its checksum")
+    arrays = [np.lib.format.read_array(io.BytesIO(blob), allow_pickle=False) for blob in blobs]
+    return manifest["calibrator"], arrays
+
+
+def _to_npy(array: NDArray[Any]) -> bytes:
+    buffer = io.BytesIO()
+    np.lib.format.write_array(buffer, array, allow_pickle=False)
+    return buffer.getvalue()
+
+
+def _digest(tree: Any, blobs: Sequence[bytes]) -> str:
+    digest = hashlib.sha256(json.dumps(tree, sort_keys=True, separators=(",", ":")).encode())
+    for blob in blobs:
+        digest.update(blob)
+    return digest.hexdigest()
+
+
+def _read_member(archive: zipfile.ZipFile, name: str) -> bytes:
+    with archive.open(name) as member:
+        return member.read(archive.getinfo(name).file_size)
+
+
+def _check_start(start: bytes) -> None:
+    if not start:
+        raise _foreign("empty")
+    if start.startswith(_PICKLE_START):
+        raise _foreign("a pickle or joblib file, which could run code and is never opened here")
+    if not _ZIP_START.startswith(start):
+        raise _foreign(f"a file of another kind, starting with {start!r}")
+
+
+def _check_format(manifest: dict[str, Any]) -> None:
+    if manifest["format"] != FORMAT:
+        raise _foreign(f"in the format {manifest['format']!r}")
+    version = manifest["format_version"]
+    if version > FORMAT_VERSION:
+        raise StorageError(
+            f"has format version {version}, which is newer than this release reads (calib-bnn "
+            f"{__version__}, format version {FORMAT_VERSION}). Upgrade: pip install --upgrade "
+            "calib-bnn"
+        )
+    if version != FORMAT_VERSION:
+        raise ValueError(f"there is no format version {version}")
+
+
+def _foreign(what: str) -> StorageError:
+    return StorageError(
+        f"is not a saved calibrator: it is {what}. Pass a file written by calib_bnn.save or by "
+        "calib-bnn fit."
+    )

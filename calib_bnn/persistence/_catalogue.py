@@ -1,0 +1,66 @@
+"""The closed lists of what a file may name. Nothing else is ever built from one."""
+
+import importlib
+import inspect
+from collections.abc import Iterator
+from importlib.util import find_spec
+from typing import Any
+
+from sklearn import metrics, model_selection
+from sklearn.base import BaseEstimator
+
+_SUBPACKAGES = ("scaling", "nonparametric", "bnn", "gp", "meta", "regression")
+
+SPLITTERS: dict[str, type] = {
+    name: getattr(model_selection, name)
+    for name in (
+        "GroupKFold",
+        "KFold",
+        "LeaveOneOut",
+        "RepeatedKFold",
+        "RepeatedStratifiedKFold",
+        "ShuffleSplit",
+        "StratifiedKFold",
+        "StratifiedShuffleSplit",
+        "TimeSeriesSplit",
+    )
+}
+
+
+def calibrator_classes() -> Iterator[type[BaseEstimator]]:
+    """Every public estimator but those that wrap a user's model."""
+    for subpackage in _SUBPACKAGES:
+        if find_spec(f"calib_bnn.{subpackage}") is None:
+            continue
+        module = importlib.import_module(f"calib_bnn.{subpackage}")
+        for name in module.__all__:
+            exported = getattr(module, name)
+            is_estimator = isinstance(exported, type) and issubclass(exported, BaseEstimator)
+            if is_estimator and "estimator" not in parameter_names(exported):
+                yield exported
+
+
+def parameter_names(cls: type) -> list[str]:
+    return list(inspect.signature(cls).parameters)
+
+
+def splitter_parameters(splitter: Any) -> dict[str, Any]:
+    # Repeated splitters keep the arguments of the inner one apart.
+    stored = getattr(splitter, "cvargs", {}) | vars(splitter)
+    return {name: stored[name] for name in parameter_names(type(splitter))}
+
+
+def named_scorers() -> dict[str, Any]:
+    return {name: metrics.get_scorer(name) for name in metrics.get_scorer_names()}
+
+
+def scorer_name(scorer: Any) -> str | None:
+    """The name that gives a scorer of the same type and settings, if there is one."""
+    for name, known in named_scorers().items():
+        if type(known) is type(scorer) and _settings(known) == _settings(scorer):
+            return name
+    return None
+
+
+def _settings(scorer: Any) -> dict[str, str]:
+    return {name: repr(value) for name, value in vars(scorer).items()}

@@ -1,0 +1,98 @@
+"""Saving and loading."""
+
+import os
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from calib_bnn._base import Calibrator
+from calib_bnn.persistence._archive import read_archive, write_archive
+from calib_bnn.persistence._atomic import FilePath, atomic_write
+from calib_bnn.persistence._errors import StorageError
+from calib_bnn.persistence._tree import Decoder, Encoder
+
+
+def save(calibrator: BaseEstimator, path: FilePath) -> None:
+    """Write a fitted calibrator to one file of arrays and JSON; see :doc:`/saving`.
+
+    The write is atomic: if it fails or is killed, an earlier file at ``path`` stays as it was.
+
+    Parameters
+    ----------
+    calibrator : estimator
+        Any fitted calibrator of this package.
+    path : str or path-like
+        Where to write. The usual suffix is ``.calib``; none is added.
+
+    Raises
+    ------
+    StorageError
+        If the object holds code, such as your classifier or a scoring function of your own.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> from calib_bnn import IdentityCalibrator
+    >>> from calib_bnn.persistence import load, save
+    >>> calibrator = IdentityCalibrator().fit([0.2, 0.9], ["no", "yes"])
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     save(calibrator, f"{folder}/model.calib")
+    ...     load(f"{folder}/model.calib").predict_proba([0.25])
+    array([[0.75, 0.25]])
+    """
+    if not isinstance(calibrator, BaseEstimator):
+        raise StorageError(
+            f"Cannot save an object of type {type(calibrator).__name__}: it is not one of "
+            "calib_bnn's calibrators. The call is save(calibrator, path)."
+        )
+    encoder = Encoder()
+    tree = encoder.encode(calibrator, type(calibrator).__name__)
+    check_is_fitted(calibrator)
+    with atomic_write(path) as file:
+        write_archive(file, tree, encoder.arrays)
+
+
+def load(path: FilePath) -> Any:
+    """Read a calibrator that :func:`save` wrote. No code from the file is run.
+
+    Parameters
+    ----------
+    path : str or path-like
+        The file.
+
+    Returns
+    -------
+    estimator
+        The fitted calibrator, which predicts as it did when it was saved.
+
+    Raises
+    ------
+    StorageError
+        If the file is truncated, altered, of another kind, or from a newer release.
+    """
+    name = repr(os.fspath(path))
+    with open(path, "rb") as file:
+        try:
+            tree, arrays = read_archive(file)
+            calibrator = Decoder(arrays).decode(tree)
+            check_is_fitted(calibrator)
+            if isinstance(calibrator, Calibrator):
+                _try_predicting(calibrator)
+        except StorageError as error:
+            raise StorageError(f"{name} {error}") from None
+        except Exception as error:  # Damage can surface as any error of zipfile, json or NumPy.
+            raise StorageError(
+                f"{name} is truncated or damaged ({type(error).__name__}: {error}). Copy it again "
+                "from its source in binary mode, or save the calibrator again."
+            ) from error
+    return calibrator
+
+
+def _try_predicting(calibrator: Calibrator) -> None:
+    """State that is intact but makes no sense should fail now, and not on the first request."""
+    _, logits = next(calibrator._logit_blocks(np.full((1, calibrator.n_features_in_), 0.5)))
+    proba = calibrator._smooth(calibrator._block_calibrator()(logits))
+    if proba.shape != (1, len(calibrator.classes_)) or not np.isclose(proba.sum(), 1, atol=1e-4):
+        raise ValueError("its parameters give no probabilities")

@@ -1,0 +1,191 @@
+"""A calibrator as a tree of JSON values beside a list of arrays, and back.
+
+``null``, booleans, integers, finite floats, strings and lists stand for themselves. Anything else
+is an object whose ``type`` says what it is.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator
+
+from calib_bnn._storable import RECORD_TYPES
+from calib_bnn.persistence._catalogue import (
+    SPLITTERS,
+    calibrator_classes,
+    named_scorers,
+    parameter_names,
+    scorer_name,
+    splitter_parameters,
+)
+from calib_bnn.persistence._errors import StorageError
+
+_Known = TypeVar("_Known")
+
+# What set_fit_request stores is an arrangement with one pipeline, and no part of the map.
+_NOT_SAVED = ("_metadata_request",)
+
+
+class Encoder:
+    """Turns values into JSON, and gathers their arrays in ``arrays``."""
+
+    def __init__(self) -> None:
+        self.arrays: list[NDArray[Any]] = []
+        self._calibrators = set(calibrator_classes())
+
+    def encode(self, value: Any, where: str) -> Any:
+        """``where`` is the path to the value, for an error message."""
+        kind = type(value)
+        if value is None or kind in (bool, int, str) or (kind is float and math.isfinite(value)):
+            return value
+        if kind is float:
+            return {"type": "float", "value": repr(value)}
+        if kind is list:
+            return self._items(value, where)
+        if kind is tuple:
+            return {"type": "tuple", "items": self._items(value, where)}
+        if kind is range:
+            return {"type": "range", "items": [value.start, value.stop, value.step]}
+        if kind is dict:
+            keys, values = self._items(value, where), self._items(value.values(), where)
+            return {"type": "dict", "keys": keys, "values": values}
+        if isinstance(value, np.generic):
+            return {"type": "scalar", "array": self._array(np.asarray(value), where)}
+        if kind is np.random.RandomState and value.get_state(False)["bit_generator"] == "MT19937":
+            return {"type": "random_state", "state": self.encode(value.get_state(), where)}
+        if RECORD_TYPES.get(kind.__name__) is kind:
+            return self._instance("record", kind, value._asdict(), where)
+        if kind in SPLITTERS.values():
+            return self._instance("splitter", kind, splitter_parameters(value), where)
+        if kind in self._calibrators:
+            return self._calibrator(value, where)
+        if hasattr(value, "__array__") and not np.ma.is_masked(value):
+            return self._array(np.asarray(value), where)
+        if callable(value) and (name := scorer_name(value)):
+            return {"type": "scorer", "name": name}
+        raise _refusal(value, where)
+
+    def _items(self, values: Any, where: str) -> list[Any]:
+        return [self.encode(value, f"{where}[{index}]") for index, value in enumerate(values)]
+
+    def _fields(self, fields: Mapping[str, Any], where: str) -> dict[str, Any]:
+        return {name: self.encode(value, f"{where}.{name}") for name, value in fields.items()}
+
+    def _array(self, array: NDArray[Any], where: str) -> dict[str, Any]:
+        if array.dtype.hasobject:
+            items = self._items(array.ravel().tolist(), where)
+            return {"type": "objects", "shape": list(array.shape), "items": items}
+        self.arrays.append(array)
+        return {"type": "array", "index": len(self.arrays) - 1}
+
+    def _instance(
+        self, tag: str, kind: type, arguments: Mapping[str, Any], where: str
+    ) -> dict[str, Any]:
+        return {"type": tag, "class": kind.__name__, "arguments": self._fields(arguments, where)}
+
+    def _calibrator(self, calibrator: BaseEstimator, where: str) -> dict[str, Any]:
+        parameters = calibrator.get_params(deep=False)
+        state = {
+            name: value
+            for name, value in vars(calibrator).items()
+            if name not in parameters and name not in _NOT_SAVED
+        }
+        node = self._instance("calibrator", type(calibrator), parameters, where)
+        return node | {"state": self._fields(state, where)}
+
+
+def _refusal(value: Any, where: str) -> StorageError:
+    name = type(value).__name__
+    if isinstance(value, BaseEstimator) or hasattr(value, "predict"):
+        return StorageError(
+            f"Cannot save {where}: {name} is not one of calib_bnn's own calibrators, and a file "
+            "that runs no code cannot hold your classifier or subclass. Save a calibrator that was "
+            "fitted on the classifier's scores, and store the classifier with its own tools; or "
+            "use joblib.dump for the whole object, if you trust where it will be read."
+        )
+    return StorageError(
+        f"Cannot save {where}: an object of type {name} is not plain data, and a saved file holds "
+        "no code. If it is a parameter that only fit uses, such as a scorer of your own, replace "
+        "it with set_params before saving: the fitted map stays as it is."
+    )
+
+
+class Decoder:
+    """The inverse of :class:`Encoder`. A malformed tree raises whatever it runs into."""
+
+    def __init__(self, arrays: Sequence[NDArray[Any]]) -> None:
+        self._arrays = arrays
+        self._calibrators = {cls.__name__: cls for cls in calibrator_classes()}
+
+    def decode(self, node: Any) -> Any:
+        if isinstance(node, list):
+            return [self.decode(item) for item in node]
+        if not isinstance(node, dict):
+            return node
+        match node["type"]:
+            case "float":
+                return float(node["value"])
+            case "tuple":
+                return tuple(self.decode(node["items"]))
+            case "range":
+                return range(*node["items"])
+            case "dict":
+                keys, values = self.decode(node["keys"]), self.decode(node["values"])
+                return dict(zip(keys, values, strict=True))
+            case "array":
+                return self._arrays[node["index"]]
+            case "scalar":
+                return self.decode(node["array"])[()]
+            case "objects":
+                return np.fromiter(self.decode(node["items"]), object).reshape(node["shape"])
+            case "random_state":
+                return _random_state(self.decode(node["state"]))
+            case "scorer":
+                return _look_up("scorer", node["name"], named_scorers())
+            case "record":
+                return self._instance(node, RECORD_TYPES)
+            case "splitter":
+                return self._instance(node, SPLITTERS)
+            case "calibrator":
+                return self._calibrator(node)
+        raise _unknown("kind of value", node["type"])
+
+    def _instance(self, node: dict[str, Any], classes: Mapping[str, type]) -> Any:
+        cls = _look_up(node["type"], node["class"], classes)
+        if unknown := node["arguments"].keys() - parameter_names(cls):
+            raise _unknown(f"argument of {cls.__name__}", min(unknown))
+        return cls(**{name: self.decode(value) for name, value in node["arguments"].items()})
+
+    def _calibrator(self, node: dict[str, Any]) -> BaseEstimator:
+        calibrator = self._instance(node, self._calibrators)
+        for name, value in node["state"].items():
+            # State must not take the place of a method.
+            if name.startswith("__") or callable(getattr(type(calibrator), name, None)):
+                raise _unknown(f"attribute of {node['class']}", name)
+            vars(calibrator)[name] = self.decode(value)
+        return calibrator
+
+
+def _random_state(state: tuple[Any, ...]) -> np.random.RandomState:
+    # NumPy trusts the position in the key, and would read memory beyond it.
+    if not (isinstance(state, tuple) and 0 <= state[2] <= len(state[1]) == 624):
+        raise ValueError("a random state is malformed")
+    generator = np.random.RandomState()
+    generator.set_state(state)
+    return generator
+
+
+def _look_up(what: str, name: str, known: Mapping[str, _Known]) -> _Known:
+    if name not in known:
+        raise _unknown(what, name)
+    return known[name]
+
+
+def _unknown(what: str, name: Any) -> StorageError:
+    return StorageError(
+        f"holds an unknown {what}, {name!r}. If a newer release saved it, upgrade: "
+        "pip install --upgrade calib-bnn"
+    )
