@@ -42,6 +42,14 @@ class Probabilities:
     def n_classes(self) -> int:
         return max(2, self.values.shape[1])
 
+    def positive_column(self) -> int:
+        if self.n_classes > 2:
+            raise ValueError(
+                f"A positive class needs two classes, but y_proba has {self.n_classes} columns. "
+                "For class k against the rest, pass its column alone, with the labels y_true == k."
+            )
+        return 1
+
     def rows(self, rows: slice | Ints = slice(None)) -> Floats:
         """A new float64 array within [0, 1], with a column for every class."""
         proba = np.clip(self.values[rows], 0.0, 1.0, dtype=np.float64)
@@ -101,18 +109,12 @@ class Predictions(NamedTuple):
     def events(self, kind: str) -> Iterator[Events]:
         """The yes-or-no problems whose calibration ``kind`` asks about."""
         check_choice("kind", kind, KINDS)
-        n_classes = self.proba.n_classes
         if kind == "classwise":
-            yield from map(self.class_events, range(n_classes))
+            yield from map(self.class_events, range(self.proba.n_classes))
         elif kind == "top_label":
             yield Events(self.proba.confidence, self.codes == self.proba.predicted, self.weights)
-        elif n_classes == 2:
-            yield self.class_events(1)
         else:
-            raise ValueError(
-                f"kind='positive' needs two classes, but y_proba has {n_classes} columns. Use "
-                "kind='classwise', or pass one class's column with y_true == that class."
-            )
+            yield self.class_events(self.proba.positive_column())
 
     def take(self, rows: Ints) -> "Predictions":
         proba = Probabilities(self.proba.values[rows])

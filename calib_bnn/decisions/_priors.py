@@ -1,0 +1,139 @@
+"""Probabilities for a population in which the classes have other frequencies."""
+
+import warnings
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.exceptions import ConvergenceWarning
+
+from calib_bnn._params import check_count, check_number
+from calib_bnn._typing import Floats
+from calib_bnn._validation import as_numbers, first_row, preview, read_weights
+from calib_bnn.metrics._predictions import read_probabilities
+
+
+def adjust_priors(y_proba: ArrayLike, old_priors: ArrayLike, new_priors: ArrayLike) -> Floats:
+    """Multiply each class's probability by new prior ÷ old prior, and renormalise.
+
+    This is exact if only the class frequencies have changed, not what each class looks like.
+
+    Parameters
+    ----------
+    y_proba : array-like of shape (n, K), or (n,) for two classes
+        Probabilities that are calibrated under ``old_priors``.
+    old_priors : array-like of shape (K,), or float for two classes
+        The shares or counts of the classes among the calibration rows, in column order. A single
+        number is the share of the second class.
+    new_priors : array-like of shape (K,), or float for two classes
+        The same for the new population: known, or from :func:`estimate_priors`.
+
+    Returns
+    -------
+    ndarray of the shape of ``y_proba``
+
+    Examples
+    --------
+    >>> from calib_bnn.decisions import adjust_priors
+    >>> adjust_priors([0.5, 0.9], old_priors=0.5, new_priors=0.1).round(3)
+    array([0.1, 0.5])
+    """
+    values = as_numbers(y_proba, "y_proba")
+    proba = read_probabilities(values)
+    old = _read_old_priors(old_priors, proba.n_classes)
+    adjusted = proba.rows()
+    adjusted *= _read_priors(new_priors, proba.n_classes, "new_priors") / old
+    sums = adjusted.sum(axis=1, keepdims=True)
+    if not sums.all():
+        raise ValueError(
+            f"Row {first_row(sums == 0)} of y_proba has all its probability on classes that "
+            "new_priors rules out. Give those classes a small positive prior."
+        )
+    adjusted /= sums
+    return adjusted[:, 1].reshape(values.shape) if proba.values.shape[1] == 1 else adjusted
+
+
+def estimate_priors(
+    y_proba: ArrayLike,
+    old_priors: ArrayLike,
+    *,
+    max_iter: int = 10_000,
+    tol: float = 1e-8,
+    sample_weight: ArrayLike | None = None,
+) -> Floats:
+    """The class frequencies of unlabelled rows, by EM (Saerens et al. 2002).
+
+    The estimate is only as good as the calibration, and each class's own bias matters most: use
+    a calibrator that corrects it, which temperature scaling does not.
+
+    Parameters
+    ----------
+    y_proba, old_priors
+        As in :func:`adjust_priors`, for rows of the new population.
+    max_iter : int, default=10000
+        The most steps to take before a ``ConvergenceWarning``.
+    tol : float, default=1e-8
+        Stop when no prior moves by more than this in a step.
+    sample_weight : array-like of shape (n,), optional
+        Counts: 2 repeats a row and 0 removes it.
+
+    Returns
+    -------
+    ndarray of shape (K,)
+        The maximum-likelihood priors, in column order.
+
+    Examples
+    --------
+    >>> from calib_bnn.decisions import estimate_priors
+    >>> estimate_priors([0.9] * 26 + [0.1] * 74, old_priors=[0.5, 0.5]).round(3)
+    array([0.8, 0.2])
+    """
+    max_iter, tol = check_count("max_iter", max_iter), check_number("tol", tol)
+    proba = read_probabilities(y_proba)
+    weights = read_weights(sample_weight, len(proba))
+    shares = weights / weights.sum()
+    priors = _read_old_priors(old_priors, proba.n_classes)
+    likelihoods = proba.rows(np.flatnonzero(shares))
+    likelihoods /= priors
+    shares = shares[shares > 0]
+    for _ in range(max_iter):
+        previous, priors = priors, priors * ((shares / (likelihoods @ priors)) @ likelihoods)
+        if np.abs(priors - previous).max() <= tol:
+            return priors
+    warnings.warn(
+        f"estimate_priors stopped at max_iter={max_iter}. Raise max_iter or tol; slow progress "
+        "means that the probabilities say little about the priors.",
+        ConvergenceWarning,
+        stacklevel=2,
+    )
+    return priors
+
+
+def _read_priors(priors: ArrayLike, n_classes: int, name: str) -> Floats:
+    if np.ndim(priors) == 0 and n_classes == 2:
+        share = check_number(name, np.asarray(priors).item(), 0, 1)
+        return np.array([1 - share, share])
+    # value_counts() sorts by frequency, so its order is rarely that of the columns.
+    index = getattr(priors, "index", None)
+    if not getattr(index, "is_monotonic_increasing", True):
+        raise ValueError(
+            f"{name} is a Series with the unsorted index {preview(np.asarray(index))}, so it may "
+            "not be in column order. Pass series.sort_index(), or series.to_numpy() if it is."
+        )
+    values = as_numbers(np.atleast_1d(priors), name).astype(np.float64)
+    is_valid = np.isfinite(values).all() and values.min() >= 0 and values.any()
+    if values.shape != (n_classes,) or not is_valid:
+        raise ValueError(
+            f"{name} is {preview(values)}, but must hold a share or a count for each of the "
+            f"{n_classes} classes: finite, not negative and not all 0."
+        )
+    return values / values.sum()
+
+
+def _read_old_priors(priors: ArrayLike, n_classes: int) -> Floats:
+    values = _read_priors(priors, n_classes, "old_priors")
+    if not values.all():
+        raise ValueError(
+            f"old_priors is 0 for column {first_row(values == 0)}, so that class cannot be "
+            "reweighted. Add one to every class's count."
+        )
+    return values

@@ -1,0 +1,17 @@
+"""Plots, as scikit-learn Display classes. Drawing needs matplotlib: install the extra ``plot``."""
+
+from calib_bnn.plots._cost import CostCurveDisplay
+from calib_bnn.plots._curves import ReliabilityCurve
+from calib_bnn.plots._elbo import ElboCurveDisplay
+from calib_bnn.plots._map import CalibrationMapDisplay
+from calib_bnn.plots._reliability import ReliabilityDisplay
+from calib_bnn.plots._simplex import SimplexDisplay
+
+__all__ = [
+    "CalibrationMapDisplay",
+    "CostCurveDisplay",
+    "ElboCurveDisplay",
+    "ReliabilityCurve",
+    "ReliabilityDisplay",
+    "SimplexDisplay",
+]

@@ -1,0 +1,86 @@
+"""What the Displays take: several models at once, a chosen class, and a calibrator's two sides."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.special import softmax
+from sklearn.utils.validation import check_is_fitted
+
+from calib_bnn._base import Calibrator
+from calib_bnn._typing import Floats
+from calib_bnn._validation import encode_labels, name_columns, read_labels
+from calib_bnn.metrics._predictions import Probabilities, read_probabilities
+
+
+def named_models(models: Any, name: str | None) -> list[tuple[str | None, Any]]:
+    """The entries of a dict of models, or else the one model with ``name``."""
+    if not isinstance(models, Mapping):
+        return [(None if name is None else str(name), models)]
+    if name is not None or not models:
+        raise ValueError("A dict of models needs an entry, and its keys are the names: omit name.")
+    return [(str(key), model) for key, model in models.items()]
+
+
+def predict_each(estimators: Any, X: Any, name: str | None) -> tuple[dict[str, Any], NDArray[Any]]:
+    """The probabilities of one classifier or a dict of them, by name, and their classes."""
+    models = named_models(estimators, name)
+    probas = {key or type(model).__name__: model.predict_proba(X) for key, model in models}
+    classes = models[0][1].classes_
+    if not all(np.array_equal(model.classes_, classes) for _, model in models):
+        raise ValueError("The estimators have different classes_. Plot them in separate calls.")
+    return probas, classes
+
+
+def class_column(classes: NDArray[Any], class_label: Any) -> int:
+    label = read_labels([class_label], name="class_label")
+    return int(encode_labels(label, classes, "class_label")[0])
+
+
+def read_both_sides(
+    before: ArrayLike, after: ArrayLike, labels: ArrayLike | None
+) -> tuple[Probabilities, Probabilities, NDArray[Any]]:
+    """Probabilities before and after calibration, and their classes."""
+    first, second = read_probabilities(before, "before"), read_probabilities(after, "after")
+    shapes = [(len(proba), proba.n_classes) for proba in (first, second)]
+    if shapes[0] != shapes[1]:
+        raise ValueError(
+            f"before has shape {shapes[0]} and after {shapes[1]}. Pass the probabilities of the "
+            "same rows and classes."
+        )
+    return (
+        first,
+        second,
+        name_columns(np.arange(first.n_classes), first.n_classes, labels, "labels"),
+    )
+
+
+def check_calibrator(calibrator: Any) -> None:
+    if not isinstance(calibrator, Calibrator):
+        raise TypeError(
+            f"This plot needs a calibrator of scores, but got {type(calibrator).__name__}. "
+            "Pass the calibrator inside it, or use from_predictions(before, after)."
+        )
+    check_is_fitted(calibrator)
+
+
+def uncalibrated(calibrator: Calibrator, X: ArrayLike) -> Floats:
+    """The probabilities that the scores stand for, as the calibrator reads them."""
+    blocks = calibrator._logit_blocks(calibrator._read_scores(X, reset=False))
+    return np.concatenate([softmax(logits, axis=1) for _, logits in blocks])
+
+
+def probe(calibrator: Calibrator, proba: Floats) -> tuple[Calibrator, Floats]:
+    """A copy that needs no column names, and ``proba`` as scores of the form seen in ``fit``."""
+    reader = calibrator._reader
+    is_logit = reader.input_type == "logits"
+    scores = np.log(proba) if is_logit else proba * reader.certainty
+    if calibrator.n_features_in_ == 1:
+        scores = scores[:, 1] - scores[:, 0] if is_logit else scores[:, 1]
+    elif reader.column_order is not None:
+        scores = scores[:, np.argsort(reader.column_order)]
+    unnamed = copy.copy(calibrator)
+    unnamed.__dict__.pop("feature_names_in_", None)
+    return unnamed, scores

@@ -1,0 +1,220 @@
+"""Reliability diagrams."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from calib_bnn._binning import BIN_STRATEGIES, equal_width_edges
+from calib_bnn._params import check_choice, check_count, check_number
+from calib_bnn._typing import Seed
+from calib_bnn.metrics._predictions import KINDS, Events, Predictions, read_predictions
+from calib_bnn.plots._curves import ReliabilityCurve, choose_tracer, reliability_curve
+from calib_bnn.plots._inputs import class_column, named_models, predict_each
+from calib_bnn.plots._style import Axes, draw_band, draw_guide, draw_series, finish, get_axes
+
+_HISTOGRAM_LABEL = "calib_bnn histogram"
+_HISTOGRAM_BOTTOM, _HISTOGRAM_HEIGHT = -0.26, 0.2
+
+
+class ReliabilityDisplay:
+    """Observed frequency against predicted probability, above a histogram of the predictions.
+
+    A curve outside its consistency band is further from the diagonal than chance explains. The
+    band holds at each point separately, so a calibrated curve leaves it here and there. Make one
+    with :meth:`from_estimator` or :meth:`from_predictions`.
+
+    Parameters
+    ----------
+    curves : sequence of ReliabilityCurve
+        The numbers to draw.
+    method : {"binned", "smooth", "isotonic"}, default="binned"
+        How the curves were made. Binned curves get markers.
+    level : float or None, default=0.95
+        The level of their bands.
+    xlabel, ylabel : str
+        The axis labels.
+
+    Attributes
+    ----------
+    ax_, figure_, lines_
+        The matplotlib axes, the figure, and a line for each curve.
+    histogram_ax_
+        The inset axes of the histogram, or None.
+
+    Examples
+    --------
+    >>> from matplotlib.figure import Figure
+    >>> from calib_bnn.plots import ReliabilityDisplay
+    >>> y, proba = [0, 0, 1, 1], [0.2, 0.7, 0.7, 0.9]
+    >>> display = ReliabilityDisplay.from_predictions(y, proba, ax=Figure().subplots())
+    >>> display.curves[0].observed
+    array([0. , 0.5, 1. ])
+    """
+
+    def __init__(
+        self,
+        curves: Sequence[ReliabilityCurve],
+        *,
+        method: str = "binned",
+        level: float | None = 0.95,
+        xlabel: str = "Predicted probability",
+        ylabel: str = "Observed frequency",
+    ) -> None:
+        self.curves = curves
+        self.method = method
+        self.level = level
+        self.xlabel = xlabel
+        self.ylabel = ylabel
+
+    @classmethod
+    def from_estimator(
+        cls, estimator: Any, X: Any, y: ArrayLike, *, name: str | None = None, **options: Any
+    ) -> Self:
+        """Plot a fitted classifier or calibrator, or a dict of them by name.
+
+        The options are those of :meth:`from_predictions`.
+        """
+        probas, classes = predict_each(estimator, X, name)
+        return cls.from_predictions(y, probas, labels=classes, **options)
+
+    @classmethod
+    def from_predictions(
+        cls,
+        y_true: ArrayLike,
+        y_proba: ArrayLike | Mapping[str, ArrayLike],
+        *,
+        method: str = "binned",
+        kind: str = "auto",
+        class_label: Any = None,
+        n_bins: int = 15,
+        strategy: str = "uniform",
+        bandwidth: float = 0.05,
+        level: float | None = 0.95,
+        histogram: bool = True,
+        labels: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+        random_state: Seed = 0,
+        name: str | None = None,
+        ax: Axes = None,
+        **line_style: Any,
+    ) -> Self:
+        """Plot probabilities against the true labels.
+
+        Parameters
+        ----------
+        y_true, labels, sample_weight, n_bins, strategy
+            As in :func:`~calib_bnn.metrics.expected_calibration_error`.
+        y_proba : array-like, or dict of them by name
+            The probabilities of one model or of several.
+        method : {"binned", "smooth", "isotonic"}, default="binned"
+            Estimate the frequency in bins, with a Gaussian kernel, or by isotonic regression.
+        kind : {"auto", "top_label", "classwise", "positive"}, default="auto"
+            "auto" is "positive" for two classes and "top_label" for more. "classwise" draws a
+            curve for every class.
+        class_label : label, optional
+            Draw this class against the rest, in place of ``kind``.
+        bandwidth : float, default=0.05
+            The standard deviation of the kernel, for ``method="smooth"``.
+        level : float or None, default=0.95
+            The level of the consistency bands. None leaves them out.
+        histogram : bool, default=True
+            Whether to show how many rows have each probability.
+        random_state : int, RandomState or None, default=0
+            Seeds the labels that are drawn for the bands.
+        name : str, optional
+            The model's entry in the legend.
+        ax : matplotlib Axes, optional
+            Where to draw. A second call on the same axes adds to the diagram.
+        **line_style
+            Properties of the lines, such as ``color``.
+        """
+        check_choice("strategy", strategy, BIN_STRATEGIES)
+        check_choice("kind", kind, ("auto", *KINDS))
+        if class_label is not None and kind != "auto":
+            raise ValueError("Pass class_label to plot one class, or kind, but not both.")
+        bandwidth = check_number("bandwidth", bandwidth, strict=True)
+        trace = choose_tracer(method, check_count("n_bins", n_bins), strategy, bandwidth)
+
+        curves = []
+        for model, proba in named_models(y_proba, name):
+            predictions = read_predictions(y_true, proba, labels, sample_weight)
+            problems, axis_labels = _select(predictions, kind, class_label)
+            for part, events in problems:
+                entry = ": ".join(filter(None, (model, part))) or None
+                curves.append(reliability_curve(entry, events, trace, level, random_state))
+        display = cls(curves, method=method, level=level, **axis_labels)
+        return display.plot(ax, histogram=histogram, **line_style)
+
+    def plot(self, ax: Axes = None, *, histogram: bool = True, **line_style: Any) -> Self:
+        """Draw on ``ax``, or on a new figure."""
+        ax = get_axes(ax, (4.8, 5.2 if histogram else 4.4))
+        draw_guide(ax, "Perfect calibration", [0, 1], [0, 1], linestyle=":")
+        self.histogram_ax_ = _histogram_axes(ax, create=histogram)
+        self.lines_ = []
+        for name, predicted, observed, band, counts in self.curves:
+            # A curve that has shrunk to a point would be invisible as a line.
+            span = float(np.nanmax(predicted) - np.nanmin(predicted))
+            markers = self.method == "binned" or span < 0.01
+            line = draw_series(ax, predicted, observed, name, line_style, markers=markers)
+            self.lines_.append(line)
+            if band is not None:
+                entry = f"{100 * (self.level or 0):g}% consistency band"
+                draw_band(ax, predicted, band[0], band[1], line.get_color(), entry)
+            if histogram:
+                _draw_histogram(self.histogram_ax_, counts, line.get_color())
+
+        bottom = -0.02 if self.histogram_ax_ is None else _HISTOGRAM_BOTTOM
+        ticks = equal_width_edges(5)
+        ax.set(xticks=ticks, yticks=ticks, xlim=(-0.02, 1.02), ylim=(bottom, 1.02), aspect="equal")
+        ax.spines["left"].set_bounds(0, 1)
+        ax.spines["bottom"].set_bounds(0, 1)
+        finish(ax, self.xlabel, self.ylabel, "upper left")
+        ax.yaxis.label.set_y((0.5 - bottom) / (1.02 - bottom))
+        self.ax_, self.figure_ = ax, ax.figure
+        return self
+
+
+def _select(
+    predictions: Predictions, kind: str, class_label: Any
+) -> tuple[Iterator[tuple[str | None, Events]], dict[str, str]]:
+    """The problems to draw, each with its part of the legend entry, and the axis labels."""
+    classes = predictions.classes
+    if kind == "classwise":
+        return zip(map(str, classes), predictions.events(kind), strict=True), {}
+    if class_label is not None:
+        column = class_column(classes, class_label)
+    elif kind == "positive" or (kind == "auto" and len(classes) == 2):
+        column = predictions.proba.positive_column()
+    else:
+        axis_labels = {"xlabel": "Confidence", "ylabel": "Accuracy"}
+        return ((None, events) for events in predictions.events("top_label")), axis_labels
+    axis_labels = {"xlabel": f"Predicted probability of class {classes[column]}"}
+    return iter([(None, predictions.class_events(column))]), axis_labels
+
+
+def _histogram_axes(ax: Axes, create: bool) -> Axes:
+    """An inset in a strip below 0, so that the diagram needs no more room than ``ax`` has."""
+    inset = next((each for each in ax.child_axes if each.get_label() == _HISTOGRAM_LABEL), None)
+    if inset is None and create:
+        bounds = (0, _HISTOGRAM_BOTTOM, 1, _HISTOGRAM_HEIGHT)
+        inset = ax.inset_axes(bounds, transform=ax.transData, label=_HISTOGRAM_LABEL)
+        inset.set(xlim=(0, 1), xticks=[], yscale="log", facecolor="none")
+        inset.spines[["top", "right", "bottom"]].set_visible(False)
+        inset.spines["left"].set_position(("axes", -0.02))
+        inset.minorticks_off()
+        inset.tick_params(labelsize="x-small")
+        inset.yaxis.set_major_formatter("{x:,.12g}")
+        inset.set_ylabel("Rows", fontsize="small")
+    return inset
+
+
+def _draw_histogram(inset: Axes, counts: Any, color: Any) -> None:
+    edges = equal_width_edges(len(counts))
+    inset.stairs(counts, edges, fill=True, color=color, alpha=0.15, linewidth=0)
+    inset.stairs(counts, edges, color=color, linewidth=1.0)
+    drawn = np.concatenate([patch.get_data().values for patch in inset.patches])
+    low, high = min(drawn[drawn > 0].min(), 1.0), drawn.max()
+    powers = np.arange(np.ceil(np.log10(low)), np.log10(high * 1.5))
+    inset.set(yticks=10.0 ** powers[:: 1 + len(powers) // 5], ylim=(low / 2, high * 1.5))
