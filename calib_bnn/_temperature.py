@@ -11,7 +11,7 @@ from calib_bnn._blocks import row_blocks
 from calib_bnn._typing import Floats
 
 # Beyond this many scores float32 pays for itself; its error is far below the sampling error.
-_FLOAT32_FROM = 1 << 18
+FLOAT32_FROM = 1 << 18
 # NumPy reduces short rows slowly, so narrow blocks are stored by column.
 _BY_COLUMN_BELOW = 48
 # A scale this far below the natural one gives uniform output, and still keeps the order.
@@ -19,12 +19,15 @@ _LEAST_SCALE = 1e-6
 # exp of anything lower is negligible, and would be a slow denormal in float32.
 _LEAST_EXPONENT = -60.0
 _WARM_START_ROWS = 1000
+# A margin this many times the median comes from a mask such as -1e9, and says nothing of the scale.
+_MASK_RATIO = 1e3
 
 
 class TemperatureFit(NamedTuple):
     inverse_temperature: float
     curvature: float  # second derivative of the summed loss in the inverse temperature
     n_iter: int
+    typical_margin: float  # mean distance between the logits of a label and of its best rival
 
 
 class _ScaleLoss:
@@ -32,7 +35,7 @@ class _ScaleLoss:
 
     def __init__(self, data: CalibrationSet, smoothing: bool) -> None:
         n_rows, n_classes = data.logits.shape
-        dtype = np.float32 if data.logits.size > _FLOAT32_FROM else np.float64
+        dtype = np.float32 if data.logits.size > FLOAT32_FROM else np.float64
         self.tolerance = 1e-4 if dtype == np.float32 else 1e-9
         self.blocks: list[tuple[Floats, Floats]] = []
         own, rival = np.empty(n_rows), np.empty(n_rows)
@@ -52,8 +55,9 @@ class _ScaleLoss:
         # Half a row of doubt goes to the nearest wrong class. That bounds the scale on separated
         # rows, and unlike a uniform target it is not swayed by hugely negative logits.
         doubt = 0.5 / (data.total_weight + 1) if smoothing else 0.0
-        self.target = float(data.weights @ (own + doubt * (rival - own)))
-        self.unit = float(np.average(np.abs(own - rival), weights=data.weights))
+        margins = _without_masks(own - rival, data.weights)
+        self.target = float(data.weights @ (own - doubt * margins))
+        self.unit = float(data.weights @ np.abs(margins)) / data.total_weight
 
     def derivatives(self, scale: float) -> tuple[float, float]:
         slope, curvature = -self.target * scale, 0.0
@@ -69,15 +73,23 @@ class _ScaleLoss:
         return slope / scale, curvature / scale**2
 
 
+def _without_masks(margins: Floats, weights: Floats) -> Floats:
+    order = np.argsort(np.abs(margins))
+    sizes = np.abs(margins[order])
+    totals = np.cumsum(weights[order] * (sizes > 0))
+    median = sizes[np.searchsorted(totals, totals[-1] / 2)]
+    return np.where(margins > _MASK_RATIO * median, median, margins)
+
+
 def fit_temperature(
     data: CalibrationSet, *, smoothing: bool = True, max_iter: int = 100
 ) -> TemperatureFit:
     """Minimise the log loss over one positive scale, by Newton steps kept inside a bracket."""
     loss = _ScaleLoss(data, smoothing)
     if loss.unit == 0:  # Every label ties with its best rival, so no scale is better than 1.
-        return TemperatureFit(1.0, 0.0, 0)
+        return TemperatureFit(1.0, 0.0, 0, 0.0)
     scale, least = 2.0 / loss.unit, _LEAST_SCALE / loss.unit
-    if data.logits.size > _FLOAT32_FROM and len(data.labels) >= 4 * _WARM_START_ROWS:
+    if data.logits.size > FLOAT32_FROM and len(data.labels) >= 4 * _WARM_START_ROWS:
         sample = data.take(slice(None, None, len(data.labels) // _WARM_START_ROWS))
         scale = max(fit_temperature(sample).inverse_temperature, least)
 
@@ -88,17 +100,17 @@ def fit_temperature(
             _warn(
                 "every row's top class is right, so the best temperature is 0; keep smoothing=True"
             )
-            return TemperatureFit(scale, curvature, n_iter)
+            return TemperatureFit(scale, curvature, n_iter, loss.unit)
         low, high = (low, scale) if slope > 0 else (scale, high)
         step = -slope / curvature if curvature > 0 else -np.copysign(np.inf, slope)
         if abs(step) <= loss.tolerance * scale:
-            return TemperatureFit(scale + step, curvature, n_iter)
+            return TemperatureFit(scale + step, curvature, n_iter, loss.unit)
         if high <= least or high - low <= loss.tolerance * low:
-            return TemperatureFit(scale, curvature, n_iter)
+            return TemperatureFit(scale, curvature, n_iter, loss.unit)
         proposal = float(np.clip(scale + step, scale / 8, scale * 8))
         scale = proposal if low < proposal < high else float(np.sqrt(low * high))
     _warn(f"it reached max_iter={max_iter}; raise max_iter")
-    return TemperatureFit(scale, curvature, max_iter)
+    return TemperatureFit(scale, curvature, max_iter, loss.unit)
 
 
 def _warn(reason: str) -> None:

@@ -1,0 +1,88 @@
+"""The one loss of every parametric map. It knows no solver, penalty or estimator."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from calib_bnn._typing import Floats, Ints
+from calib_bnn.scaling._designs import Design
+
+
+class Block(NamedTuple):
+    """Some rows of data, as columns."""
+
+    features: Floats
+    targets: Floats  # (K, n), each column a distribution
+    weights: Floats
+
+
+class Point(NamedTuple):
+    """The loss at one value of the parameters."""
+
+    theta: Floats
+    value: float
+    gradient: Floats
+    proba: list[Floats]  # one array for each block
+
+
+def soft_targets(logits: Floats, labels: Ints, doubt: float) -> Floats:
+    """One-hot columns, with the share ``doubt`` moved to the best wrong classes."""
+    at_label = labels, np.arange(len(labels))
+    targets = logits.copy()
+    targets[at_label] = -np.inf
+    np.equal(targets, targets.max(axis=0), out=targets)
+    targets *= doubt / targets.sum(axis=0)
+    targets[at_label] = 1 - doubt
+    return targets
+
+
+class LogLoss:
+    """The weighted sum of the cross-entropies between targets and the softmax of linear logits."""
+
+    def __init__(self, design: Design, blocks: list[Block]) -> None:
+        self.design = design
+        self.blocks = blocks
+        self.total_weight = sum(float(block.weights.sum(dtype=np.float64)) for block in blocks)
+        # Products of two probabilities then stay clear of the slow denormal numbers.
+        self._least_exponent = 0.4 * float(np.log(np.finfo(blocks[0].features.dtype).tiny))
+
+    def at(self, theta: Floats) -> Point:
+        value, gradient, probas = 0.0, np.zeros(len(theta)), []
+        for features, targets, weights in self.blocks:
+            gaps = self.design.logits(theta, features)
+            gaps -= gaps.max(axis=0)
+            expected_gap = np.einsum("kn,kn->n", targets, gaps)
+            proba = np.exp(np.maximum(gaps, self._least_exponent, out=gaps), out=gaps)
+            total = proba.sum(axis=0)
+            proba /= total
+            value += float(weights @ (np.log(total, dtype=np.float64) - expected_gap))
+            residuals = proba - targets
+            residuals *= weights
+            gradient += self.design.gradient(residuals, features)
+            probas.append(proba)
+        return Point(theta, value, gradient, probas)
+
+    def hessian(self, point: Point) -> Floats:
+        hessian = np.zeros((len(point.theta), len(point.theta)))
+        for (features, _, weights), proba in zip(self.blocks, point.proba, strict=True):
+            hessian += self.design.hessian(proba, weights, features)
+        return hessian
+
+    def hessian_product(self, point: Point, direction: Floats) -> Floats:
+        product = np.zeros(len(direction))
+        for (features, _, weights), proba in zip(self.blocks, point.proba, strict=True):
+            change = self.design.logits(direction, features)
+            change -= np.einsum("kn,kn->n", proba, change)
+            change *= proba
+            change *= weights
+            product += self.design.gradient(change, features)
+        return product
+
+    def logit_curvatures(self, point: Point) -> Iterator[tuple[Floats, Floats]]:
+        """Each block's features, and the second derivative of the loss in each of its logits."""
+        for (features, _, weights), proba in zip(self.blocks, point.proba, strict=True):
+            curvature = 1 - proba
+            curvature *= proba
+            curvature *= weights
+            yield features, curvature

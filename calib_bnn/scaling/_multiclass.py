@@ -1,0 +1,121 @@
+"""What the vector and matrix maps share: ``softmax(W x + b)`` on features of the logits."""
+
+from abc import abstractmethod
+
+import numpy as np
+from scipy.special import softmax
+
+from calib_bnn._base import CalibrationSet
+from calib_bnn._blocks import row_blocks
+from calib_bnn._params import is_auto
+from calib_bnn._posterior import Sampler, draw_stream
+from calib_bnn._temperature import FLOAT32_FROM
+from calib_bnn._typing import Floats
+from calib_bnn.scaling._curvature import ExplicitCurvature
+from calib_bnn.scaling._designs import ClassDesign
+from calib_bnn.scaling._gaussians import draw_around
+from calib_bnn.scaling._loss import Block, LogLoss, soft_targets
+from calib_bnn.scaling._newton import Newton
+from calib_bnn.scaling._penalised import Group, PenalisedCalibrator, gaussian_precision
+from calib_bnn.scaling._units import learn_units
+
+# Up to these numbers of parameters the Hessian is written out: at every step, and for a posterior.
+_EXPLICIT_UP_TO = 1000
+_FULL_POSTERIOR_UP_TO = 2000
+# Float32 cannot resolve the gaps between logits that share a larger offset.
+_FLOAT32_OFFSET = 50.0
+# The default number of draws falls where they would hold more numbers than this.
+_DRAWN_PARAMETERS = 1 << 25
+
+
+class MulticlassScaling(PenalisedCalibrator):
+    """A subclass picks the design, and may change the features and their units."""
+
+    @abstractmethod
+    def _design(self) -> ClassDesign: ...
+
+    def _features(self, logits: Floats) -> Floats:
+        """Columns of temperature-scaled features, from columns of logits."""
+        return self._units.floor(logits, axis=0) * self._units.scale
+
+    def _feature_scale(self) -> float:
+        """The features, divided by the ``x`` that ``coef_`` multiplies."""
+        return self._units.scale
+
+    def _group_weight(self, size: int) -> float:
+        return 1.0
+
+    def _fit(self, data: CalibrationSet) -> None:
+        self._check_penalty()
+        self._units = learn_units(data)
+        design = self._design()
+        dtype = np.float32 if self._suits_float32(data) else np.float64
+        loss = LogLoss(design, self._blocks(data, design, dtype))
+        explicit = design.n_params <= _EXPLICIT_UP_TO
+        start = np.append(1.0, np.zeros(design.n_params - 1))
+        newton = Newton(loss, start, explicit=explicit, tol=self._tolerance(dtype))
+        penalty, self.alpha_ = self._choose_penalty(newton, self._groups(design))
+        self._minimise(newton, penalty)
+
+        self.solver_ = "newton" if explicit else "newton-cg"
+        self.n_iter_ = newton.n_iter
+        theta = newton.point.theta
+        if not any(self.alpha_.values()):
+            theta = design.simplest(theta)
+        self.coef_ = design.slopes(theta) * self._feature_scale()
+        self.intercept_ = theta[design.groups["intercept"]]
+        self._laplace = None
+        if self._is_bayesian:
+            is_small = design.n_params <= _FULL_POSTERIOR_UP_TO
+            curvature = ExplicitCurvature(loss, newton.point) if is_small else newton.curvature
+            self._laplace = curvature.inverse(gaussian_precision(penalty), penalty.free)
+
+    def _suits_float32(self, data: CalibrationSet) -> bool:
+        is_plain = not (self.smoothing and self._is_penalised() and self.alpha)
+        if is_plain or not is_auto(self.tol) or data.logits.size <= FLOAT32_FROM:
+            return False
+        return bool(np.abs(data.logits.max(axis=1)).max() * self._units.scale < _FLOAT32_OFFSET)
+
+    def _blocks(self, data: CalibrationSet, design: ClassDesign, dtype: type) -> list[Block]:
+        blocks = []
+        for rows in row_blocks(len(data.labels), data.n_classes, design.block_elements):
+            logits: Floats = np.ascontiguousarray(data.logits[rows].T, dtype=dtype)
+            targets = soft_targets(logits, data.labels[rows], self._doubt())
+            blocks.append(Block(self._features(logits), targets, data.weights[rows].astype(dtype)))
+        return blocks
+
+    def _groups(self, design: ClassDesign) -> dict[str, Group]:
+        groups = {}
+        for name, at in design.groups.items():
+            weight = self._group_weight(len(at))
+            if self.penalty == "odir":
+                if name == "diagonal":
+                    continue
+                weight = (1.0 if name == "intercept" else self._feature_scale() ** 2) / len(at)
+            # The rule of Berta et al.: each group's expected sum of squares is 1/2.
+            groups[name] = Group(weight, precision=2.0 * len(at))
+        return groups
+
+    def _best_logits(self, features: Floats) -> Floats:
+        slopes = self.coef_ @ features if self.coef_.ndim == 2 else self.coef_[:, None] * features
+        return slopes / self._feature_scale() + self.intercept_[:, None]
+
+    def _calibrate(self, logits: Floats) -> Floats:
+        features = self._features(np.ascontiguousarray(logits.T))
+        return softmax(self._best_logits(features), axis=0).T
+
+    def _default_draws(self) -> int:
+        pairs = max(8, _DRAWN_PARAMETERS // (2 * self.coef_.size))
+        return min(super()._default_draws(), 2 * pairs)
+
+    def _sampler(self, n_draws: int) -> Sampler:
+        assert self._laplace is not None
+        design = self._design()
+        changes = draw_around(self._laplace, n_draws, draw_stream(self._seed))
+
+        def sample(logits: Floats) -> Floats:
+            features = self._features(np.ascontiguousarray(logits.T))
+            draws = np.stack([design.logits(change, features) for change in changes])
+            return softmax(draws + self._best_logits(features), axis=1).transpose(0, 2, 1)
+
+        return sample

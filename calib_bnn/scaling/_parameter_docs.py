@@ -1,0 +1,60 @@
+"""The docstring entries that the penalised maps have in common."""
+
+from inspect import cleandoc
+from typing import TypeVar
+
+_Class = TypeVar("_Class", bound=type)
+
+_ENTRIES = {
+    "penalty": """
+        penalty : {"l2", "l1", "elasticnet", "l0", "odir", None}, default="l2"
+            How the map is shrunk towards temperature scaling; see :doc:`/parametric`.
+        """,
+    "shared": """
+        alpha : "auto", float or dict, default="auto"
+            The strength of the penalty on the mean log loss: one number, or one for each key of
+            ``alpha_``. ``"auto"`` takes each from the data, with no cross-validation.
+        l1_ratio : float, default=0.5
+            The share of L1 in ``penalty="elasticnet"``.
+        posterior : {None, "laplace"}, default=None
+            ``"laplace"`` fits a Gaussian posterior. ``predict_proba`` then averages over it, and
+            ``sample_proba``, ``predict_interval`` and ``predict_uncertainty`` become available.
+        max_iter : int, default=100
+            The most Newton steps once the penalty is chosen.
+        tol : "auto" or float, default="auto"
+            Stop after a step that promises to lower the mean loss by less. ``"auto"`` is 1e-11,
+            but a penalised, smoothed vector or matrix map on over 262,144 scores works in float32
+            to 1e-6.
+        smoothing : bool, default=True
+            Keep the map finite on separated rows, and mix the output with the uniform distribution
+            by ``1 / (n + 1)``. ``False`` with ``penalty=None`` is the maximum-likelihood fit.
+        input_type : {"auto", "logits", "probabilities"}, default="auto"
+            How to read the scores; see :doc:`/inputs`.
+        classes : array-like, optional
+            The class of each score column, where ``y`` lacks some.
+        random_state : int, RandomState or None, default=None
+            Fixes the posterior draws. The fit itself is not random.
+        """,
+    "multiclass": """
+        multiclass : {"ovr", "top_label"}, default="ovr"
+            With over two classes: one map for each class, or one for the top class's confidence.
+        """,
+    "fitted": """
+        alpha_ : dict
+            The strength used for each penalised group of parameters.
+        solver_ : {"newton", "newton-cg"}
+            Whether the Hessian was written out.
+        n_iter_ : int
+            The Newton steps taken, with those that chose the penalty.
+        """,
+}
+
+
+def with_shared_parameters(calibrator: _Class) -> _Class:
+    """Fill the docstring's ``{name}`` lines."""
+    if calibrator.__doc__:  # Python's -OO option strips docstrings.
+        text = cleandoc(calibrator.__doc__)
+        for name, entry in _ENTRIES.items():
+            text = text.replace(f"{{{name}}}", cleandoc(entry))
+        calibrator.__doc__ = text
+    return calibrator

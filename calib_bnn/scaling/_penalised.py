@@ -1,0 +1,165 @@
+"""The parameters that the penalised maps share, and the fit that they lead to."""
+
+import warnings
+from collections.abc import Mapping
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.exceptions import ConvergenceWarning
+
+from calib_bnn._params import check_choice, check_count, check_number, is_auto
+from calib_bnn._typing import Floats, Seed
+from calib_bnn.exceptions import NoEffectWarning
+from calib_bnn.scaling._bayes import LaplaceOption
+from calib_bnn.scaling._newton import Newton, Penalty
+from calib_bnn.scaling._selection import maximise_evidence, select_support
+
+Strength: TypeAlias = str | float | Mapping[str, float]
+
+PENALTIES = (None, "none", "l2", "l1", "elasticnet", "l0", "odir")
+# With smoothing, this precision keeps what neither data nor penalty determine at its start.
+_VAGUE = 1e-4
+# A mean loss this low means that the rows are separated.
+_SEPARATED = 1e-7
+
+
+class Group(NamedTuple):
+    """How a map penalises one kind of parameter."""
+
+    weight: float  # what alpha is multiplied by, on the mean log loss
+    precision: float  # a rule of thumb for its Gaussian prior
+
+
+class PenalisedCalibrator(LaplaceOption):
+    """A map that is linear in its parameters, and is shrunk towards temperature scaling."""
+
+    def __init__(
+        self,
+        *,
+        penalty: str | None = "l2",
+        alpha: Strength = "auto",
+        l1_ratio: float = 0.5,
+        posterior: str | None = None,
+        max_iter: int = 100,
+        tol: float | str = "auto",
+        smoothing: bool = True,
+        input_type: str = "auto",
+        classes: ArrayLike | None = None,
+        random_state: Seed = None,
+    ) -> None:
+        self.penalty = penalty
+        self.alpha = alpha
+        self.l1_ratio = l1_ratio
+        self.posterior = posterior
+        self.max_iter = max_iter
+        self.tol = tol
+        self.smoothing = smoothing
+        self.input_type = input_type
+        self.classes = classes
+        self.random_state = random_state
+
+    def _check_penalty(self, choices: tuple[str | None, ...] = PENALTIES) -> None:
+        check_choice("penalty", self.penalty, choices)
+        check_number("l1_ratio", self.l1_ratio, 0, 1)
+        check_count("max_iter", self.max_iter)
+        if not is_auto(self.tol):
+            check_number("tol", self.tol, strict=True)
+        if isinstance(self.alpha, Mapping):
+            for name, value in self.alpha.items():
+                check_number(f"alpha[{name!r}]", value)
+        elif not is_auto(self.alpha):
+            check_number("alpha, unless it is 'auto' or a dict,", self.alpha)
+        if not self._is_penalised() and self.alpha and not is_auto(self.alpha):
+            warnings.warn(
+                f"alpha={self.alpha!r} has no effect with penalty={self.penalty!r}. "
+                "Choose a penalty such as 'l2', or leave alpha at 'auto'.",
+                NoEffectWarning,
+                stacklevel=4,
+            )
+        self._start_posterior()
+
+    def _is_penalised(self) -> bool:
+        return self.penalty not in (None, "none", "platt")
+
+    def _needs_temperature(self) -> bool:
+        """Whether a map of probabilities scales logits first: their own scale is arbitrary."""
+        return bool(self.smoothing) and self.input_type_ == "logits"
+
+    def _doubt(self) -> float:
+        """The share of each target that goes to the nearest wrong class, as for a temperature."""
+        return 0.5 / (self.total_weight_ + 1) if self.smoothing else 0.0
+
+    def _tolerance(self, dtype: type = np.float64) -> float:
+        if is_auto(self.tol):
+            return 1e-6 if dtype == np.float32 else 1e-11
+        return float(self.tol)
+
+    def _lasso_share(self) -> float:
+        return {"l1": 1.0, "elasticnet": float(self.l1_ratio)}.get(str(self.penalty), 0.0)
+
+    def _choose_penalty(
+        self, newton: Newton, groups: dict[str, Group]
+    ) -> tuple[Penalty, dict[str, float]]:
+        """The penalty on the summed loss, centred where ``newton`` starts, and its strengths."""
+        centre = newton.point.theta
+        ridge = np.full(len(centre), _VAGUE if self.smoothing else 0.0)
+        base = Penalty(centre, ridge, np.zeros(len(centre)), np.ones(len(centre), dtype=bool))
+        if not self._is_penalised():
+            return base, {}
+        if is_auto(self.alpha):
+            alphas = self._automatic_strengths(newton, base, groups)
+        else:
+            alphas = self._given_strengths(list(groups))
+        prices = np.zeros(len(centre))
+        for name, alpha in alphas.items():
+            at = newton.loss.design.groups[name]
+            prices[at] = alpha * groups[name].weight * self.total_weight_
+        if self.penalty == "l0":
+            return select_support(newton, base, prices, self.max_iter), alphas
+        share = self._lasso_share()
+        return base._replace(ridge=ridge + 2 * (1 - share) * prices, lasso=share * prices), alphas
+
+    def _given_strengths(self, names: list[str]) -> dict[str, float]:
+        if not isinstance(self.alpha, Mapping):
+            return dict.fromkeys(names, float(self.alpha))
+        if set(self.alpha) != set(names):
+            raise ValueError(
+                f"alpha has the keys {list(self.alpha)}, but with penalty={self.penalty!r} this "
+                f"map penalises {names}. Give a strength for each, or one number for all."
+            )
+        return {name: float(self.alpha[name]) for name in names}
+
+    def _automatic_strengths(
+        self, newton: Newton, base: Penalty, groups: dict[str, Group]
+    ) -> dict[str, float]:
+        if self.penalty == "l0":
+            # The stricter of BIC and the risk inflation criterion.
+            price = max(np.log1p(self.total_weight_) / 2, np.log(len(base.centre)))
+            prices = dict.fromkeys(groups, price)
+        else:
+            rule = {name: group.precision for name, group in groups.items()}
+            share, prices = self._lasso_share(), {}
+            for name, precision in maximise_evidence(newton, base, rule).items():
+                # One deviation costs 1/2 under a Gaussian prior, and √2 under a Laplace prior.
+                cost = share * np.sqrt(2) + (1 - share) / 2
+                prices[name] = cost / (share * precision**-0.5 + (1 - share) / precision)
+        return {
+            name: float(price / (groups[name].weight * self.total_weight_))
+            for name, price in prices.items()
+        }
+
+    def _minimise(self, newton: Newton, penalty: Penalty) -> None:
+        reason = None
+        if not newton.minimise(penalty, self.max_iter):
+            reason = f"it reached max_iter={self.max_iter}. Raise max_iter or tol, or the penalty"
+        elif not self.smoothing and newton.point.value < _SEPARATED * self.total_weight_:
+            reason = "the rows are separated, so no finite map is best. Keep smoothing=True"
+        if reason:
+            message = f"{type(self).__name__} did not converge: {reason}."
+            warnings.warn(message, ConvergenceWarning, stacklevel=4)
+
+
+def gaussian_precision(penalty: Penalty) -> Floats:
+    """L1 has no curvature, so the posterior uses the Gaussian prior that has its variance."""
+    return penalty.ridge + penalty.lasso**2 / 2

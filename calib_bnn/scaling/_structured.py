@@ -1,0 +1,97 @@
+"""Structured vector and matrix scaling."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import softmax
+
+from calib_bnn._base import CalibrationSet
+from calib_bnn._params import check_choice
+from calib_bnn._typing import Floats, Seed
+from calib_bnn.scaling._designs import ClassDesign, MatrixDesign, VectorDesign
+from calib_bnn.scaling._multiclass import MulticlassScaling
+from calib_bnn.scaling._parameter_docs import with_shared_parameters
+from calib_bnn.scaling._penalised import Strength
+
+
+@with_shared_parameters
+class StructuredScaling(MulticlassScaling):
+    """Correct temperature scaling with ``softmax((a I + D) x + b)`` (Berta et al. 2025).
+
+    ``x`` is the log of the temperature-scaled probabilities, mixed with the uniform distribution
+    by ``1 / (n + 1)``, so extreme scores cannot dominate. A number for ``alpha`` multiplies the
+    published penalty: ``alpha=1`` is the authors' rule.
+
+    Parameters
+    ----------
+    form : {"matrix", "vector"}, default="matrix"
+        ``"vector"`` keeps only the diagonal of ``D``.
+    {penalty}
+    {shared}
+
+    Attributes
+    ----------
+    temperature_ : float
+        The temperature inside ``x``.
+    coef_ : ndarray of shape (K, K), or (K,) for the vector form
+        ``a I + D``, with one row for each output class.
+    intercept_ : ndarray of shape (K,)
+        ``b``.
+    {fitted}
+
+    Examples
+    --------
+    >>> from calib_bnn import StructuredScaling
+    >>> logits = [[9, 0, 0], [0, 9, 0], [0, 0, 9], [9, 0, 0]]
+    >>> model = StructuredScaling().fit(logits, [0, 1, 2, 1], sample_weight=[70, 100, 100, 30])
+    >>> model.predict_proba([[9, 0, 0]]).round(1)
+    array([[0.7, 0.3, 0. ]])
+    """
+
+    def __init__(
+        self,
+        *,
+        form: str = "matrix",
+        penalty: str | None = "l2",
+        alpha: Strength = "auto",
+        l1_ratio: float = 0.5,
+        posterior: str | None = None,
+        max_iter: int = 100,
+        tol: float | str = "auto",
+        smoothing: bool = True,
+        input_type: str = "auto",
+        classes: ArrayLike | None = None,
+        random_state: Seed = None,
+    ) -> None:
+        super().__init__(
+            penalty=penalty,
+            alpha=alpha,
+            l1_ratio=l1_ratio,
+            posterior=posterior,
+            max_iter=max_iter,
+            tol=tol,
+            smoothing=smoothing,
+            input_type=input_type,
+            classes=classes,
+            random_state=random_state,
+        )
+        self.form = form
+
+    def _design(self) -> ClassDesign:
+        return (MatrixDesign if self._is_matrix else VectorDesign)(len(self.classes_))
+
+    def _fit(self, data: CalibrationSet) -> None:
+        check_choice("form", self.form, ("matrix", "vector"))
+        self._is_matrix = self.form == "matrix"
+        super()._fit(data)
+        self.temperature_ = 1 / self._units.scale
+
+    def _features(self, logits: Floats) -> Floats:
+        share = 1 / (self.total_weight_ + 1)
+        proba = softmax(super()._features(logits), axis=0)
+        return np.log(proba * (1 - share) + share / len(proba))
+
+    def _feature_scale(self) -> float:
+        return 1.0
+
+    def _group_weight(self, size: int) -> float:
+        return size / self.total_weight_

@@ -1,0 +1,44 @@
+"""Putting any model's logits in common units, so that one prior and one solver serve all."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from calib_bnn._base import CalibrationSet
+from calib_bnn._blocks import row_blocks
+from calib_bnn._storable import storable
+from calib_bnn._temperature import fit_temperature
+from calib_bnn._typing import Floats
+
+# The best temperature of useless or reversed scores is infinite, which would erase them.
+_LEAST_MARGIN = 0.3
+# After scaling, a logit this far below the top has probability 0 in float64: it is a mask.
+_MASK_GAP = 745.0
+# The floor lies well beyond the gaps that fit saw, and where a probability is lost in rounding.
+_HEADROOM = 1.5
+_LEAST_FLOOR_GAP = 36.0
+
+
+@storable
+class LogitUnits(NamedTuple):
+    scale: float  # the inverse temperature
+    floor_gap: float  # in the scores' own units
+
+    def floor(self, logits: Floats, axis: int) -> Floats:
+        """Raise masks such as -1e9, which any weight on them would turn into nonsense."""
+        return np.maximum(logits, logits.max(axis=axis, keepdims=True) - self.floor_gap)
+
+
+def learn_units(data: CalibrationSet) -> LogitUnits:
+    best = fit_temperature(data)
+    scale = best.inverse_temperature
+    if best.typical_margin:
+        scale = max(scale, _LEAST_MARGIN / best.typical_margin)
+    widest = 0.0
+    for rows in row_blocks(*data.logits.shape):
+        logits = data.logits[rows]
+        gaps = logits.max(axis=1, keepdims=True) - logits
+        if gaps.max() * scale > _MASK_GAP:
+            gaps[gaps * scale > _MASK_GAP] = 0
+        widest = max(widest, float(gaps.max()))
+    return LogitUnits(float(scale), max(_HEADROOM * widest, _LEAST_FLOOR_GAP / float(scale)))
