@@ -1,3 +1,5 @@
 """The Bayesian neural network calibrator."""
 
-__all__: list[str] = []
+from calib_bnn.bnn._estimator import BNNCalibrator
+
+__all__ = ["BNNCalibrator"]

@@ -1,0 +1,72 @@
+"""The structured network's prior mean: one scale, and a bias for each class."""
+
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import minimize
+from sklearn.exceptions import ConvergenceWarning
+
+from calib_bnn._base import CalibrationSet
+from calib_bnn._blocks import row_blocks
+from calib_bnn._storable import storable
+from calib_bnn._temperature import fit_temperature
+from calib_bnn._typing import Floats
+
+# The network refines the map, so it is enough to come within a fraction of a standard error.
+_GRADIENT_TOLERANCE = 0.05
+
+
+@storable
+class BaseMap(NamedTuple):
+    scale: float
+    bias: Floats
+
+
+def fit_base_map(data: CalibrationSet, *, with_bias: bool) -> BaseMap:
+    """Fit ``softmax(scale * logits + bias)``, with the prior N(0, 1/K) on each bias."""
+    temperature = fit_temperature(data)
+    scale, n_classes = temperature.inverse_temperature, data.n_classes
+    if not with_bias:
+        return BaseMap(scale, np.zeros(n_classes))
+
+    blocks = []
+    for rows in row_blocks(*data.logits.shape):
+        logits = data.logits[rows].astype(np.float64)
+        logits -= logits.max(axis=1, keepdims=True)
+        blocks.append(((logits.T * scale).astype(np.float32, order="C"), data.weights[rows]))
+    own = data.logits[np.arange(len(data.labels)), data.labels].astype(np.float64)
+    target = scale * float(data.weights @ (own - data.logits.max(axis=1)))
+    counts = np.bincount(data.labels, data.weights, n_classes)
+    # Rough standard errors, as units, make the problem nearly round.
+    units = np.append(temperature.curvature * scale**2 + 1, counts / 4 + n_classes) ** -0.5
+
+    def objective(steps: Floats) -> tuple[float, Floats]:
+        log_ratio, bias = steps[0] * units[0], steps[1:] * units[1:]
+        ratio = float(np.exp(log_ratio))
+        # A wide prior on the ratio to the plain temperature keeps separated rows finite.
+        loss = (log_ratio**2 + n_classes * bias @ bias) / 2 - ratio * target - counts @ bias
+        gradient = np.append(log_ratio - ratio * target, n_classes * bias - counts)
+        odds = np.exp(bias - bias.max()).clip(min=1e-30)
+        for gaps, weights in blocks:
+            terms = np.exp(np.maximum(gaps * ratio, -60)).astype(np.float64)
+            totals = odds @ terms
+            loss += weights @ (np.log(totals) + bias.max())
+            gradient[1:] += odds * (terms @ (weights / totals))
+            terms *= gaps
+            gradient[0] += ratio * (odds @ terms @ (weights / totals))
+        return loss, gradient * units
+
+    result = minimize(
+        objective,
+        np.zeros(n_classes + 1),
+        jac=True,
+        method="L-BFGS-B",
+        bounds=[(-20 / unit, 20 / unit) for unit in units],
+        options={"gtol": _GRADIENT_TOLERANCE, "ftol": 1e-8, "maxiter": 500},
+    )
+    if result.status == 1:
+        message = "The base map did not converge; the network starts from its last iterate."
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+    solution = result.x * units
+    return BaseMap(scale * float(np.exp(solution[0])), solution[1:])

@@ -1,0 +1,44 @@
+"""Prediction in JAX: the draws run under ``vmap``, and the rows are shared among the devices."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from calib_bnn._typing import Floats
+from calib_bnn.bnn._devices import sharding
+from calib_bnn.bnn._networks import Network
+from calib_bnn.bnn._weights import WeightDraw, unflatten
+
+_LEAST_PADDED_ROWS = 64
+
+
+def device_sampler(
+    network: Network, weights: Floats, devices: Sequence[Any]
+) -> Callable[[Floats], Floats]:
+    """Move the draws to the devices once; the result maps features to (draws, n, K)."""
+    resident = jax.device_put(weights.astype(np.float32), sharding(devices))
+
+    def sample(features: Floats) -> Floats:
+        # Padding to a power of two on each device keeps the compiled shapes few.
+        rows_each = max(_LEAST_PADDED_ROWS, 1 << ((len(features) - 1) // len(devices)).bit_length())
+        padded = np.zeros((rows_each * len(devices), features.shape[1]), dtype=np.float32)
+        padded[: len(features)] = features
+        with jax.default_matmul_precision("highest"):
+            result = _proba(network, resident, jax.device_put(padded, sharding(devices, 0)))
+        proba = np.asarray(result)[:, : len(features)].astype(np.float64)
+        return proba / proba.sum(axis=-1, keepdims=True)
+
+    return sample
+
+
+@partial(jax.jit, static_argnames="network")
+def _proba(network: Network, weights: jax.Array, features: jax.Array) -> jax.Array:
+    def one_draw(flat: jax.Array) -> jax.Array:
+        draw = WeightDraw(unflatten(jnp, network.blocks(), flat))
+        return jax.nn.softmax(network.logits(jnp, draw, features))
+
+    return jax.vmap(one_draw)(weights)

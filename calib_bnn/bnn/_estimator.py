@@ -1,0 +1,229 @@
+"""The flagship calibrator."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from calib_bnn._base import CalibrationSet
+from calib_bnn._params import check_count, draw_seed, is_auto
+from calib_bnn._posterior import PosteriorCalibrator, Sampler
+from calib_bnn._typing import Floats, Seed
+from calib_bnn._validation import encode_labels, read_labels
+from calib_bnn.bnn._draw_count import DRAW_COUNTS, draws_by_error, draws_by_validation
+from calib_bnn.bnn._fitting import fit_networks
+from calib_bnn.bnn._prediction import NetworkSampler
+from calib_bnn.bnn._recipe import check_parameters, default_settings, prepare_rows
+from calib_bnn.exceptions import NoEffectWarning
+
+
+class BNNCalibrator(PosteriorCalibrator):
+    """A Bayesian neural network that turns a classifier's scores into calibrated probabilities.
+
+    The default network starts at temperature scaling and adds only what the data supports, so it
+    needs no tuning. :doc:`/bnn` explains it, and lists what each ``"auto"`` means.
+
+    Parameters
+    ----------
+    architecture : {"structured", "mlp"}, default="structured"
+        ``"mlp"`` is a plain ReLU network from logits to logits, as published.
+    hidden_layer_sizes : tuple of int or "auto", default="auto"
+        Widths of the main network; with ``preserve_accuracy``, of the slope network.
+    beta : float or "auto", default="auto"
+        Weight of the KL term. 0 removes the prior, which leaves nearly a point estimate.
+    kl_scale : {"rows", "none"}, default="rows"
+        ``"rows"`` divides the KL term by the number of rows, so that ``beta=1`` is the ELBO.
+    prior_scale : float or "auto", default="auto"
+        Deviation of the prior. In the structured network, a number replaces the deviations that
+        are otherwise learned by empirical Bayes.
+    kl_warmup : float or "auto", default="auto"
+        Share of the steps over which ``beta`` rises from 0.
+    mc_samples : int or "auto", default=32
+        Weight draws that a prediction averages. It can be changed after ``fit``. ``"auto"`` takes
+        the least number beyond which the log loss on ``X_val`` stops improving or, without
+        validation rows, the least whose Monte Carlo error adds under 0.1% to the log loss.
+    mc_samples_train : int or "auto", default="auto"
+        Draws in each training step.
+    sampling : {"auto", "weights", "local"}, default="auto"
+        What training draws: the weights, or each row's pre-activations.
+    loss : {"log_loss", "brier"}, default="log_loss"
+        The data term of the objective.
+    mmce_weight : float, default=0.0
+        Weight of each batch's maximum mean calibration error, added to the objective.
+    preserve_accuracy : bool, default=False
+        Keep the order of the classes in every row, so that no predicted class changes.
+    max_iter, batch_size : int or "auto", default="auto"
+        Optimiser steps (not epochs), and rows in each.
+    learning_rate : float or "auto", default="auto"
+        Adam's peak rate.
+    device : str, default="auto"
+        ``"auto"`` trains on JAX's default device and ``"cpu"`` on the CPU; both predict with NumPy.
+        ``"gpu"``, ``"gpu:1"`` or ``"cpu:0"`` trains and predicts there with JAX, and ``"gpu:all"``
+        shares the rows among all such devices.
+    verbose : bool, default=False
+        Show a progress bar on standard error.
+    smoothing : bool, default=True
+        Mix the output with the uniform distribution by ``1 / (n + 1)``.
+    input_type : {"auto", "logits", "probabilities"}, default="auto"
+        How to read the scores; see :doc:`/inputs`.
+    classes : array-like, optional
+        The class of each score column, where ``y`` lacks some.
+    random_state : int, RandomState or None, default=None
+        Seeds training and the draws at prediction.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (K,)
+        The sorted labels, which order the probability columns.
+    input_type_ : str
+        How the scores are read.
+    elbo_curve_ : ndarray of shape (n_iter_,)
+        The objective per row (higher is better) on each step's batch, at the full ``beta_``.
+    n_iter_ : int
+        Steps taken.
+    hidden_layer_sizes_, beta_, kl_warmup_, sampling_, mc_samples_train_, max_iter_, batch_size_, \
+learning_rate_
+        The settings, with each ``"auto"`` resolved.
+
+    Examples
+    --------
+    >>> from calib_bnn import BNNCalibrator
+    >>> margins = [4.0] * 100 + [-4.0] * 100  # 98% sure, but right 8 times in 10
+    >>> labels = [1] * 80 + [0] * 100 + [1] * 20
+    >>> calibrator = BNNCalibrator(random_state=0).fit(margins, labels)
+    >>> calibrator.predict_proba([4.0]).round(1)
+    array([[0.2, 0.8]])
+    """
+
+    def __init__(
+        self,
+        *,
+        architecture: str = "structured",
+        hidden_layer_sizes: Sequence[int] | str = "auto",
+        beta: float | str = "auto",
+        kl_scale: str = "rows",
+        prior_scale: float | str = "auto",
+        kl_warmup: float | str = "auto",
+        mc_samples: int | str = 32,
+        mc_samples_train: int | str = "auto",
+        sampling: str = "auto",
+        loss: str = "log_loss",
+        mmce_weight: float = 0.0,
+        preserve_accuracy: bool = False,
+        max_iter: int | str = "auto",
+        batch_size: int | str = "auto",
+        learning_rate: float | str = "auto",
+        device: str = "auto",
+        verbose: bool = False,
+        smoothing: bool = True,
+        input_type: str = "auto",
+        classes: ArrayLike | None = None,
+        random_state: Seed = None,
+    ) -> None:
+        self.architecture = architecture
+        self.hidden_layer_sizes = hidden_layer_sizes
+        self.beta = beta
+        self.kl_scale = kl_scale
+        self.prior_scale = prior_scale
+        self.kl_warmup = kl_warmup
+        self.mc_samples = mc_samples
+        self.mc_samples_train = mc_samples_train
+        self.sampling = sampling
+        self.loss = loss
+        self.mmce_weight = mmce_weight
+        self.preserve_accuracy = preserve_accuracy
+        self.max_iter = max_iter
+        self.batch_size = batch_size
+        self.learning_rate = learning_rate
+        self.device = device
+        self.verbose = verbose
+        self.smoothing = smoothing
+        self.input_type = input_type
+        self.classes = classes
+        self.random_state = random_state
+
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        X_val: ArrayLike | None = None,
+        y_val: ArrayLike | None = None,
+    ) -> Self:
+        """Learn the posterior from rows that the scoring model was not trained on.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, K), or (n,) for two classes
+            Logits, margins or probabilities. A single column is the score of ``classes_[1]``.
+        y : array-like of shape (n,)
+            The true labels, of any type.
+        sample_weight : array-like of shape (n,), optional
+            Counts: 2 repeats a row and 0 removes it.
+        X_val, y_val : array-like, optional
+            Further scores and labels, on which ``mc_samples="auto"`` chooses.
+        """
+        data = self._start_fit(X, y, sample_weight)
+        self._fit(data, self._read_validation(X_val, y_val))
+        self._is_fitted = True
+        return self
+
+    @property
+    def mc_samples_(self) -> int:
+        """The number of draws that a prediction averages now."""
+        chosen = self._chosen_draws
+        return chosen if is_auto(self.mc_samples) else check_count("mc_samples", self.mc_samples)
+
+    def _read_validation(
+        self, X_val: ArrayLike | None, y_val: ArrayLike | None
+    ) -> CalibrationSet | None:
+        if X_val is None and y_val is None:
+            return None
+        if X_val is None or y_val is None:
+            raise ValueError("Only one of X_val and y_val was given. Pass both, or neither.")
+        if not is_auto(self.mc_samples):
+            message = "X_val and y_val have no effect unless mc_samples='auto'."
+            warnings.warn(message, NoEffectWarning, stacklevel=3)
+        logits = self._reader.logits(self._read_scores(X_val, reset=False))
+        labels = encode_labels(read_labels(y_val, len(logits), "y_val"), self.classes_, "y_val")
+        return CalibrationSet(logits, labels, np.ones(len(labels)))
+
+    def _fit(self, data: CalibrationSet, validation: CalibrationSet | None = None) -> None:
+        params = self.get_params()
+        given = check_parameters(params)
+        rows = prepare_rows(data, self.architecture, self.preserve_accuracy)
+        settings = default_settings(rows, self.architecture, self.preserve_accuracy)._replace(
+            **given
+        )
+        seed = draw_seed(self.random_state)
+        [(self._network, self.elbo_curve_)] = fit_networks(rows, settings, params, seed)
+        for name, value in settings._asdict().items():
+            setattr(self, f"{name}_", value)
+        self.n_iter_ = settings.max_iter
+        self._chosen_draws = self._choose_draws(rows.data, validation)
+
+    def _choose_draws(self, data: CalibrationSet, validation: CalibrationSet | None) -> int:
+        if not is_auto(self.mc_samples):
+            return int(self.mc_samples)
+        sampler = self._sampler(DRAW_COUNTS[-1])
+
+        def sample(logits: Floats) -> Floats:
+            return self._smooth(sampler(logits))
+
+        if validation is None:
+            return draws_by_error(sample, data)
+        return draws_by_validation(sample, validation)
+
+    def _default_draws(self) -> int:
+        return self.mc_samples_
+
+    def _sampler(self, n_draws: int) -> Sampler:
+        return NetworkSampler(self._network, n_draws, self.device).draws
+
+    def _block_calibrator(self) -> Callable[[Floats], Floats]:
+        return NetworkSampler(self._network, self.mc_samples_, self.device).mean
+
+    def _calibrate(self, logits: Floats) -> Floats:
+        return self._block_calibrator()(logits)

@@ -1,0 +1,43 @@
+"""The classification losses of a network."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from calib_bnn.bnn._networks import Network
+from calib_bnn.bnn._weights import Draw
+
+_MMCE_BANDWIDTH = 0.4
+
+
+class ClassificationLoss(NamedTuple):
+    network: Network
+    loss: str
+    has_mmce: bool
+
+    def __call__(
+        self,
+        draw: Draw,
+        batch: tuple[jax.Array, jax.Array],
+        shares: jax.Array,
+        mmce_weight: jax.Array,
+    ) -> jax.Array:
+        features, labels = batch
+        log_proba = jax.nn.log_softmax(self.network.logits(jnp, draw, features))
+        targets = jax.nn.one_hot(labels, log_proba.shape[1], dtype=log_proba.dtype)
+        terms = (
+            (jnp.exp(log_proba) - targets) ** 2 if self.loss == "brier" else -targets * log_proba
+        )
+        total = jnp.sum(terms * shares[:, None])
+        if self.has_mmce:
+            total += mmce_weight * batch_mmce(jnp.exp(log_proba), labels, shares)
+        return total
+
+
+def batch_mmce(proba: jax.Array, labels: jax.Array, shares: jax.Array) -> jax.Array:
+    """The maximum mean calibration error of a batch, which is small enough for the double sum."""
+    confidence = proba.max(axis=1)
+    residuals = shares * ((proba.argmax(axis=1) == labels) - confidence)
+    kernel = jnp.exp(-jnp.abs(confidence[:, None] - confidence) / _MMCE_BANDWIDTH)
+    return jnp.sqrt(jnp.maximum(residuals @ kernel @ residuals, 1e-12))

@@ -1,0 +1,152 @@
+"""From ``BNNCalibrator``'s parameters and a calibration set to the settings of a fit."""
+
+import warnings
+from collections.abc import Callable, Iterable
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from calib_bnn._base import CalibrationSet
+from calib_bnn._blocks import row_blocks
+from calib_bnn._params import check_choice, check_count, check_flag, check_number, is_auto
+from calib_bnn._typing import Floats
+from calib_bnn.bnn._base_map import fit_base_map
+from calib_bnn.bnn._devices import check_device
+from calib_bnn.bnn._features import GapFeatures, learn_features
+from calib_bnn.bnn._networks import Network, PlainNetwork, StructuredNetwork
+from calib_bnn.exceptions import NoEffectWarning
+
+_SLOPE_WIDTHS = (16,)
+_CLASS_WIDTHS = (64,)
+# Beyond this many classes a K×K matrix costs far more than the hidden layer, which is its
+# low-rank counterpart.
+_MATRIX_CLASSES = 128
+# At this much log loss for each class, in nats, the data and the prior count about equally.
+_HALF_EVIDENCE = 15.0
+
+
+class TrainingRows(NamedTuple):
+    """The distinct calibration rows, as one architecture reads them."""
+
+    data: CalibrationSet
+    features: GapFeatures | None
+    table: Floats
+    importance: Floats
+    trust: float  # from 0, with no evidence beyond the base map, to 1 with plenty
+
+
+class Settings(NamedTuple):
+    """The parameters that may be "auto". Each becomes a fitted attribute."""
+
+    hidden_layer_sizes: tuple[int, ...]
+    beta: float
+    kl_warmup: float
+    sampling: str
+    mc_samples_train: int
+    max_iter: int
+    batch_size: int
+    learning_rate: float
+
+
+def check_parameters(params: dict[str, Any]) -> dict[str, Any]:
+    """Check them all, and return the settings that the user gave."""
+    check_choice("architecture", params["architecture"], ("structured", "mlp"))
+    check_choice("kl_scale", params["kl_scale"], ("rows", "none"))
+    check_choice("loss", params["loss"], ("log_loss", "brier"))
+    check_choice("sampling", params["sampling"], ("auto", "weights", "local"))
+    check_number("mmce_weight", params["mmce_weight"])
+    check_device(params["device"])
+    if not isinstance(params["verbose"], bool):
+        check_count("verbose", params["verbose"], minimum=0)
+    if not is_auto(params["mc_samples"]):
+        check_count("mc_samples", params["mc_samples"])
+    if not is_auto(params["prior_scale"]):
+        check_number("prior_scale", params["prior_scale"], strict=True)
+    keeps_order = check_flag("preserve_accuracy", params["preserve_accuracy"])
+    if keeps_order and params["architecture"] == "mlp":
+        raise ValueError(
+            "preserve_accuracy=True needs architecture='structured': the plain network can "
+            "reorder the classes."
+        )
+    checks: dict[str, Callable[[str, Any], Any]] = {
+        "hidden_layer_sizes": _check_widths,
+        "beta": check_number,
+        "kl_warmup": lambda name, value: check_number(name, value, 0, 1),
+        "sampling": lambda _, value: value,
+        "learning_rate": lambda name, value: check_number(name, value, strict=True),
+    }
+    given = {
+        name: checks.get(name, check_count)(name, params[name])
+        for name in Settings._fields
+        if not is_auto(params[name])
+    }
+    if given.get("beta") == 0:
+        idle = {"prior_scale": "auto", "kl_warmup": "auto", "kl_scale": "rows"}
+        for name in (name for name, default in idle.items() if params[name] != default):
+            message = f"{name} has no effect with beta=0, which removes the KL term."
+            warnings.warn(message, NoEffectWarning, stacklevel=3)
+    return given
+
+
+def _check_widths(name: str, value: Any) -> tuple[int, ...]:
+    widths = [value] if isinstance(value, Integral) else value
+    if isinstance(widths, str) or not isinstance(widths, Iterable):
+        raise ValueError(f"{name} must be 'auto' or widths such as (64, 64); got {value!r}.")
+    return tuple(check_count(f"Each of {name}", width) for width in widths)
+
+
+def prepare_rows(data: CalibrationSet, architecture: str, preserve_accuracy: bool) -> TrainingRows:
+    rows, weights = data.distinct_rows()
+    data = data.take(rows)._replace(weights=weights)
+    if architecture == "mlp":
+        return TrainingRows(data, None, data.logits.astype(np.float32), np.ones(len(rows)), 1.0)
+
+    features, table = learn_features(data, fit_base_map(data, with_bias=not preserve_accuracy))
+    losses, spreads = np.empty(len(rows)), np.empty(len(rows))
+    for block in row_blocks(*data.logits.shape):
+        gaps = table[block, : data.n_classes]
+        odds = np.exp(-gaps)
+        total = np.einsum("ij->i", odds)
+        losses[block] = gaps[np.arange(len(gaps)), data.labels[block]] + np.log(total)
+        spreads[block] = np.sqrt(np.maximum(1 - np.einsum("ij,ij->i", odds, odds) / total**2, 0))
+    evidence = weights @ losses / data.n_classes
+    trust = float(evidence**2 / (evidence**2 + _HALF_EVIDENCE**2))
+    # Rows that the base map gets wrong carry nearly all the gradient, so they are drawn more often.
+    errors = -np.expm1(-losses)
+    importance = errors + FLOOR * np.average(errors, weights=weights) + 1e-3
+    return TrainingRows(data, features, table, importance, trust)
+
+
+FLOOR = 0.5
+STEPS = 500
+BATCH = 128
+RATE = 0.04
+BETA_DROP = 0.5
+WARM = 0.6
+
+
+def default_settings(rows: TrainingRows, architecture: str, preserve_accuracy: bool) -> Settings:
+    if architecture == "mlp":
+        width = min(512, 1 << (5 * rows.data.n_classes - 1).bit_length())
+        return Settings((width, width), 1.0, 0.0, "local", 1, 5000, 256, 0.01)
+    return Settings(
+        hidden_layer_sizes=_SLOPE_WIDTHS if preserve_accuracy else _CLASS_WIDTHS,
+        beta=1 - rows.trust * BETA_DROP,
+        kl_warmup=WARM * rows.trust,
+        sampling="weights",
+        mc_samples_train=2,
+        max_iter=STEPS,
+        batch_size=BATCH,
+        learning_rate=RATE,
+    )
+
+
+def build_network(
+    n_classes: int, widths: tuple[int, ...], architecture: str, preserve_accuracy: bool
+) -> Network:
+    if architecture == "mlp":
+        return PlainNetwork(n_classes, widths)
+    if preserve_accuracy:
+        return StructuredNetwork(n_classes, widths, None, has_matrix=False)
+    return StructuredNetwork(n_classes, _SLOPE_WIDTHS, widths, n_classes <= _MATRIX_CLASSES)

@@ -1,0 +1,115 @@
+"""How a model lays its weights out in one flat vector, and how it reads a draw of them.
+
+A network is written once, against :class:`Draw` and an array module ``xp``. JAX then trains it,
+and NumPy serves it.
+"""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+import numpy as np
+
+from calib_bnn._storable import storable
+from calib_bnn._typing import Floats
+
+Array: TypeAlias = Any  # of NumPy or of JAX
+
+
+class Block(NamedTuple):
+    """A matrix of weights that share a prior and a start. A vector has one row."""
+
+    name: str
+    shape: tuple[int, int]
+    # Of a zero-mean Gaussian. None learns it by empirical Bayes.
+    prior_variance: float | None = None
+    # The posterior's first deviation. 0 makes the block a point estimate, with no prior.
+    start_deviation: float = 0.01
+    # The deviation of the random numbers at which the means start.
+    start_spread: float = 0.0
+    # Multiplies the optimiser's step for the means.
+    step_scale: float = 1.0
+
+    @property
+    def size(self) -> int:
+        return self.shape[0] * self.shape[1]
+
+
+@storable
+class GaussianPosterior(NamedTuple):
+    """Independent Gaussians on the flat vector of weights."""
+
+    mean: Floats
+    deviation: Floats
+
+
+def per_weight(blocks: Sequence[Block], values: Sequence[float]) -> Floats:
+    """Spread one value for each block over the flat vector."""
+    return np.repeat(np.array(values, dtype=np.float32), [block.size for block in blocks])
+
+
+def unflatten(xp: Any, blocks: Sequence[Block], flat: Array) -> dict[str, Array]:
+    """Name the parts of a flat vector. Leading axes, such as one of draws, are kept."""
+    parts = xp.split(flat, np.cumsum([block.size for block in blocks])[:-1].tolist(), axis=-1)
+    return {
+        block.name: part.reshape(*flat.shape[:-1], *block.shape)
+        for block, part in zip(blocks, parts, strict=True)
+    }
+
+
+class Draw(Protocol):
+    """One sample of a model's weights, or a stack of samples along a leading axis."""
+
+    def dense(self, name: str, inputs: Array, bias: str | None = None) -> Array:
+        """``inputs @ weights + bias``."""
+
+    def vector(self, name: str) -> Array:
+        """A block of one row, ready to broadcast over the rows of a batch."""
+
+
+class WeightDraw(NamedTuple):
+    """Sampled weights, shared by all rows."""
+
+    weights: dict[str, Array]
+
+    def dense(self, name: str, inputs: Array, bias: str | None = None) -> Array:
+        outputs = inputs @ self.weights[name]
+        return outputs if bias is None else outputs + self.weights[bias]
+
+    def vector(self, name: str) -> Array:
+        return self.weights[name]
+
+
+class LocalDraw(NamedTuple):
+    """The local reparameterisation: each row gets its own noise, on the outputs of a block."""
+
+    means: dict[str, Array]
+    variances: dict[str, Array]
+    noise: dict[str, Array]  # (rows, outputs) for each block
+
+    def dense(self, name: str, inputs: Array, bias: str | None = None) -> Array:
+        mean = WeightDraw(self.means).dense(name, inputs, bias)
+        return self._sample(name, mean, WeightDraw(self.variances).dense(name, inputs**2, bias))
+
+    def vector(self, name: str) -> Array:
+        return self._sample(name, self.means[name], self.variances[name])
+
+    def _sample(self, name: str, mean: Array, variance: Array) -> Array:
+        # The square root has no gradient at 0, which dead units reach.
+        return mean + (variance + 1e-16) ** 0.5 * self.noise[name]
+
+
+def relu_blocks(prefix: str, widths: Sequence[int], *, scaled_prior: bool) -> list[Block]:
+    """The hidden layers of a ReLU network whose input is ``widths[0]`` wide."""
+    blocks = []
+    for layer, shape in enumerate(pairwise(widths)):
+        variance = 1 / shape[0] if scaled_prior else 1.0
+        blocks.append(Block(f"{prefix}{layer}", shape, variance, start_spread=shape[0] ** -0.5))
+        blocks.append(Block(f"{prefix}{layer}_bias", (1, shape[1]), 1.0))
+    return blocks
+
+
+def relu_layers(xp: Any, draw: Draw, prefix: str, n_layers: int, inputs: Array) -> Array:
+    for layer in range(n_layers):
+        inputs = xp.maximum(draw.dense(f"{prefix}{layer}", inputs, f"{prefix}{layer}_bias"), 0)
+    return inputs
