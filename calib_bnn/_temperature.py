@@ -37,7 +37,7 @@ class _ScaleLoss:
         n_rows, n_classes = data.logits.shape
         dtype = np.float32 if data.logits.size > FLOAT32_FROM else np.float64
         self.tolerance = 1e-4 if dtype == np.float32 else 1e-9
-        self.blocks: list[tuple[Floats, Floats]] = []
+        self.blocks: list[tuple[Floats, slice]] = []
         own, rival = np.empty(n_rows), np.empty(n_rows)
         for rows in row_blocks(n_rows, n_classes):
             logits = data.logits[rows]
@@ -51,17 +51,22 @@ class _ScaleLoss:
             gaps[at_label] = -np.inf
             rival[rows] = gaps.max(axis=1)
             gaps[at_label] = own[rows]
-            self.blocks.append((gaps, data.weights[rows]))
+            self.blocks.append((gaps, rows))
         # Half a row of doubt goes to the nearest wrong class. That bounds the scale on separated
         # rows, and unlike a uniform target it is not swayed by hugely negative logits.
         doubt = 0.5 / (data.total_weight + 1) if smoothing else 0.0
-        margins = _without_masks(own - rival, data.weights)
-        self.target = float(data.weights @ (own - doubt * margins))
-        self.unit = float(data.weights @ np.abs(margins)) / data.total_weight
+        margins = own - rival
+        median = _median_size(margins, data.weights)
+        margins[margins > _MASK_RATIO * median] = median
+        # Smoothing gives a masked label the same probability at any scale, so it has no say.
+        self.weights = data.weights * ~(smoothing & (margins < -_MASK_RATIO * median))
+        self.target = float(self.weights @ (own - doubt * margins))
+        self.unit = float(self.weights @ np.abs(margins)) / data.total_weight
 
     def derivatives(self, scale: float) -> tuple[float, float]:
         slope, curvature = -self.target * scale, 0.0
-        for gaps, weights in self.blocks:
+        for gaps, rows in self.blocks:
+            weights = self.weights[rows]
             scaled = gaps * scale
             np.maximum(scaled, _LEAST_EXPONENT, out=scaled)
             terms = np.exp(scaled)
@@ -73,12 +78,12 @@ class _ScaleLoss:
         return slope / scale, curvature / scale**2
 
 
-def _without_masks(margins: Floats, weights: Floats) -> Floats:
+def _median_size(margins: Floats, weights: Floats) -> float:
+    """The weighted median of the sizes that are not 0."""
     order = np.argsort(np.abs(margins))
     sizes = np.abs(margins[order])
     totals = np.cumsum(weights[order] * (sizes > 0))
-    median = sizes[np.searchsorted(totals, totals[-1] / 2)]
-    return np.where(margins > _MASK_RATIO * median, median, margins)
+    return float(sizes[np.searchsorted(totals, totals[-1] / 2)])
 
 
 def fit_temperature(

@@ -35,11 +35,11 @@ class Design(ABC):
 
 
 class BinaryDesign(Design):
-    """The log-odds are ``theta @ features``. ``names`` are those of all features but the first."""
+    """The log-odds are ``theta @ features``. Each named feature is a group of its own."""
 
-    def __init__(self, names: list[str]) -> None:
-        self.n_params = 1 + len(names)
-        self.groups = {name: np.array([index]) for index, name in enumerate(names, start=1)}
+    def __init__(self, names: tuple[str, ...]) -> None:
+        self.n_params = len(names)
+        self.groups = {name: np.array([index]) for index, name in enumerate(names)}
 
     def logits(self, theta: Floats, features: Floats) -> Floats:
         return np.stack([np.zeros(features.shape[1]), theta @ features])

@@ -39,6 +39,14 @@ _ENTRIES = {
         multiclass : {"ovr", "top_label"}, default="ovr"
             With over two classes: one map for each class, or one for the top class's confidence.
         """,
+    "binary_fitted": """
+        temperature_ : float
+            What the logits were divided by before they reached the maps; see :doc:`/parametric`.
+        alpha_ : dict of ndarray
+            The strength used in each map for each penalised parameter.
+        n_iter_ : int
+            The most Newton steps that a map took.
+        """,
     "fitted": """
         alpha_ : dict
             The strength used for each penalised group of parameters.

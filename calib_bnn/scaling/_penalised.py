@@ -105,7 +105,7 @@ class PenalisedCalibrator(LaplaceOption):
         centre = newton.point.theta
         ridge = np.full(len(centre), _VAGUE if self.smoothing else 0.0)
         base = Penalty(centre, ridge, np.zeros(len(centre)), np.ones(len(centre), dtype=bool))
-        if not self._is_penalised():
+        if not (self._is_penalised() and groups):
             return base, {}
         if is_auto(self.alpha):
             alphas = self._automatic_strengths(newton, base, groups)

@@ -1,0 +1,134 @@
+"""Beta calibration."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from calib_bnn._base import CalibrationSet
+from calib_bnn._params import check_choice
+from calib_bnn._typing import Floats, Seed
+from calib_bnn.scaling._binary import BinaryFit, BinaryScaling
+from calib_bnn.scaling._newton import Penalty
+from calib_bnn.scaling._parameter_docs import with_shared_parameters
+from calib_bnn.scaling._penalised import Strength
+
+# The solver works on the slope (a + b) / 2, which is free, and the asymmetry (a - b) / 2.
+_VARIANTS = {
+    "abm": ("slope", "asymmetry", "intercept"),
+    "am": ("slope", "intercept"),
+    "ab": ("slope", "asymmetry"),
+}
+
+
+@with_shared_parameters
+class BetaCalibrator(BinaryScaling):
+    """``sigmoid(a ln p - b ln(1 - p) + c)`` with ``a, b >= 0`` (Kull et al. 2017).
+
+    Unlike Platt scaling it can correct the two tails differently, and it never falls as ``p``
+    rises.
+
+    Parameters
+    ----------
+    variant : {"abm", "am", "ab"}, default="abm"
+        ``"am"`` sets ``a = b``, and ``"ab"`` keeps ``p = 1/2`` where it is.
+    {multiclass}
+    penalty : {"l2", "l1", "elasticnet", "l0", "odir", "platt", None}, default="l2"
+        How ``a - b`` and the log-odds at ``p = 1/2`` are shrunk to 0; see :doc:`/parametric`.
+    {shared}
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (maps, 2)
+        ``a`` and ``b`` of each two-class map.
+    intercept_ : ndarray of shape (maps,)
+        ``c``.
+    {binary_fitted}
+
+    Examples
+    --------
+    >>> from calib_bnn import BetaCalibrator
+    >>> proba, y = [0.1, 0.1, 0.5, 0.5, 0.9, 0.9], [0, 1, 0, 1, 0, 1]
+    >>> model = BetaCalibrator(penalty=None, smoothing=False)
+    >>> model.fit(proba, y, sample_weight=[9, 1, 7, 3, 4, 6]).predict_proba([0.5])
+    array([[0.7, 0.3]])
+    """
+
+    def __init__(
+        self,
+        *,
+        variant: str = "abm",
+        multiclass: str = "ovr",
+        penalty: str | None = "l2",
+        alpha: Strength = "auto",
+        l1_ratio: float = 0.5,
+        posterior: str | None = None,
+        max_iter: int = 100,
+        tol: float | str = "auto",
+        smoothing: bool = True,
+        input_type: str = "auto",
+        classes: ArrayLike | None = None,
+        random_state: Seed = None,
+    ) -> None:
+        super().__init__(
+            penalty=penalty,
+            alpha=alpha,
+            l1_ratio=l1_ratio,
+            posterior=posterior,
+            max_iter=max_iter,
+            tol=tol,
+            smoothing=smoothing,
+            input_type=input_type,
+            classes=classes,
+            random_state=random_state,
+        )
+        self.variant = variant
+        self.multiclass = multiclass
+
+    def _fit(self, data: CalibrationSet) -> None:
+        check_choice("variant", self.variant, _VARIANTS)
+        self._scales_first = data.n_classes == 2 and self._needs_temperature()
+        super()._fit(data)
+        slope, asymmetry, at_half = np.column_stack([fitted.weights for fitted in self.maps_])
+        self.coef_ = np.column_stack([slope + asymmetry, slope - asymmetry])
+        self.intercept_ = at_half + np.log(4) * asymmetry
+        self.temperature_ = 1 / (self._units.scale if self._scales_first else self._logit_scale)
+
+    def _feature_names(self) -> tuple[str, ...]:
+        return _VARIANTS[self.variant]
+
+    def _starting_slope(self) -> float:
+        return 1.0 if self._scales_first else super()._starting_slope()
+
+    def _event_scores(self, logits: Floats) -> Floats:
+        return super()._event_scores(logits) * (self._units.scale if self._scales_first else 1.0)
+
+    def _constrain(self, fit: BinaryFit) -> BinaryFit:
+        """The loss is convex, so if its minimum breaks a bound, the best map lies on a bound."""
+        if _is_monotone(fit):
+            return fit
+        names = self._feature_names()
+        # The (slope, asymmetry) directions of a = b = 0, of a = 0 and of b = 0.
+        edges = [(0, 0), (1, -1), (1, 1)] if "asymmetry" in names else [(0, 0)]
+        fits = filter(_is_monotone, (self._fit_along(fit, edge) for edge in edges))
+        return min(fits, key=lambda other: other.newton.objective(other.penalty))
+
+    def _fit_along(self, fit: BinaryFit, edge: tuple[int, int]) -> BinaryFit:
+        names = self._feature_names()
+        along = dict(zip(("slope", "asymmetry"), edge, strict=True))
+        directions = np.array([[along.get(name, 0), name == "intercept"] for name in names], float)
+        uses = np.abs(directions)
+        penalty = Penalty(
+            centre=np.zeros(2),
+            ridge=fit.penalty.ridge @ uses,
+            lasso=fit.penalty.lasso @ uses,
+            free=uses.any(axis=0) & (~fit.penalty.free @ uses == 0),
+        )
+        (rows,) = fit.newton.loss.blocks
+        rows = rows._replace(features=directions.T @ rows.features)
+        newton = self._solver(rows, ("slope", "intercept"), np.zeros(2))
+        self._minimise(newton, penalty)
+        return BinaryFit(newton, penalty, fit.basis @ directions)
+
+
+def _is_monotone(fit: BinaryFit) -> bool:
+    slope, asymmetry, _ = fit.weights
+    return bool(slope >= abs(asymmetry))
