@@ -6,9 +6,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.base import clone
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, cross_val_predict
+from sklearn.pipeline import make_pipeline
 
+from calib_bnn import CalibratedClassifier, ClassifierScores
 from calib_bnn._posterior import PosteriorCalibrator
 from tests.common import (
     CALIBRATORS,
@@ -93,6 +96,21 @@ def test_grid_search_on_raw_scores(kind):
     )
     first, second = search.fit(LOGITS, LABELS).cv_results_["mean_test_score"]
     assert first == second > -np.log(3)
+
+
+@for_each_calibrator()
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_wrapper_and_pipeline_equal_a_fit_on_out_of_fold_scores(kind, n_classes):
+    X, y, _ = overconfident(n_classes=n_classes)
+    model = LogisticRegression(C=0.001)
+    held_out = cross_val_predict(model, X, y, cv=3, method="decision_function")
+    expected = (
+        make(kind).fit(held_out, y).predict_proba(clone(model).fit(X, y).decision_function(X))
+    )
+    wrapper = CalibratedClassifier(model, make(kind), cv=3)
+    pipeline = make_pipeline(ClassifierScores(model, cv=3), make(kind))
+    for composed in (wrapper, pipeline):
+        np.testing.assert_allclose(composed.fit(X, y).predict_proba(X), expected, atol=1e-12)
 
 
 @pytest.mark.parametrize(

@@ -3,10 +3,12 @@
 import numpy as np
 import pytest
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.linear_model import LogisticRegression
 from sklearn.utils.estimator_checks import parametrize_with_checks
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from calib_bnn import CalibratedClassifier, ClassifierScores
 from calib_bnn._validation import read_weights
 from tests.common import CALIBRATORS, make
 
@@ -69,4 +71,34 @@ def test_bare(estimator, check):
     [OnClassDistances(make(kind, input_type="logits")) for kind in CALIBRATORS]
 )
 def test_through_an_adapter(estimator, check):
+    check(estimator)
+
+
+class RoundedLogisticRegression(LogisticRegression):
+    """Its scores do not show the last digits in which a weighted and a repeated fit differ."""
+
+    def decision_function(self, X):
+        return super().decision_function(X).round(3)
+
+
+CLASSIFIER = RoundedLogisticRegression(solver="newton-cholesky", tol=1e-8)
+
+
+@pytest.mark.filterwarnings("ignore:The least populated class", "ignore:.*inner solver")
+@parametrize_with_checks(
+    [CalibratedClassifier(CLASSIFIER, make(kind), cv=2) for kind in CALIBRATORS]
+)
+def test_through_the_wrapper(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.filterwarnings("ignore:The least populated class", "ignore:.*inner solver")
+@parametrize_with_checks(
+    [ClassifierScores(CLASSIFIER, cv=2)],
+    expected_failed_checks=lambda _: dict.fromkeys(
+        ["check_transformer_general", "check_transformer_data_not_an_array"],
+        "fit_transform is out of fold by design",
+    ),
+)
+def test_the_pipeline_step(estimator, check):
     check(estimator)

@@ -1,3 +1,6 @@
-"""Calibrators built from classifiers and other calibrators."""
+"""Calibrators built from classifiers and from other calibrators."""
 
-__all__: list[str] = []
+from calib_bnn.meta._calibrated_classifier import CalibratedClassifier
+from calib_bnn.meta._classifier_scores import ClassifierScores
+
+__all__ = ["CalibratedClassifier", "ClassifierScores"]

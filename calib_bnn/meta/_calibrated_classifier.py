@@ -1,0 +1,212 @@
+"""The wrapper that trains a classifier and its calibrator together."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn import get_config
+from sklearn.base import ClassifierMixin, clone
+from sklearn.utils import get_tags
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.parallel import Parallel, delayed
+from sklearn.utils.validation import check_is_fitted
+
+from calib_bnn._params import check_count, check_flag
+from calib_bnn._posterior import INTERVAL_DRAWS, Uncertainty, central_interval, split_uncertainty
+from calib_bnn._typing import Floats
+from calib_bnn.bnn import BNNCalibrator
+from calib_bnn.meta._folds import kernel_columns
+from calib_bnn.meta._held_out import HeldOutScorer, pool
+from calib_bnn.meta._responses import INPUT_TYPE_OF, choose_response_method, class_scores
+
+
+def _has_posterior(wrapper: "CalibratedClassifier") -> bool:
+    return wrapper.calibrator is None or hasattr(wrapper.calibrator, "sample_proba")
+
+
+class CalibratedClassifier(ClassifierMixin, HeldOutScorer):
+    """Any classifier with calibrated probabilities, like ``CalibratedClassifierCV``.
+
+    The calibrator learns from scores of rows that the classifier was not trained on. ``X`` reaches
+    the classifier untouched, so it may be text or a data frame.
+
+    Parameters
+    ----------
+    estimator : classifier
+        It needs ``decision_function`` or ``predict_proba``. Wrap one that is already fitted in
+        ``FrozenEstimator``: then there are no folds, and every row calibrates.
+    calibrator : calibrator, optional
+        ``BNNCalibrator()`` by default, whose parameters can be set all the same, as in
+        ``calibrator__random_state``. The wrapper sets its ``input_type`` and ``classes``.
+    cv : int, splitter or iterable of splits, default=5
+        An integer means stratified folds. The splits need not be a partition.
+    ensemble : bool, default=False
+        If False, one calibrator learns from all the folds' scores, and the classifier is refitted
+        on all rows. If True, each fold keeps its own pair, and their probabilities are averaged.
+    response_method : {"auto", "decision_function", "predict_proba"}, default="auto"
+        ``"auto"`` tries them in that order.
+    n_jobs : int, optional
+        Folds to fit at once, through joblib.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (K,)
+        The sorted labels, which order the probability columns.
+    estimators_, calibrators_ : list
+        The fitted pairs: one for each fold with ``ensemble=True``, and otherwise one.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> from calib_bnn import CalibratedClassifier, TemperatureScaling
+    >>> X, y = load_wine(return_X_y=True)
+    >>> CalibratedClassifier(GaussianNB(), TemperatureScaling()).fit(X, y).predict(X[:3])
+    array([0, 0, 0])
+    """
+
+    # With routing on, weights need no request to reach the calibrator.
+    __metadata_request__fit = {"sample_weight": True}  # noqa: RUF012
+
+    def __init__(
+        self,
+        estimator: Any,
+        calibrator: Any = None,
+        *,
+        cv: Any = 5,
+        ensemble: bool = False,
+        response_method: str = "auto",
+        n_jobs: int | None = None,
+    ) -> None:
+        self.estimator = estimator
+        self.calibrator = calibrator
+        self.cv = cv
+        self.ensemble = ensemble
+        self.response_method = response_method
+        self.n_jobs = n_jobs
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters. Setting ``calibrator__name`` brings the default calibrator into being."""
+        is_nested = any(name.startswith("calibrator__") for name in params)
+        if is_nested and params.get("calibrator", self.calibrator) is None:
+            params["calibrator"] = BNNCalibrator()
+        return super().set_params(**params)
+
+    def fit(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+        **fit_params: Any,
+    ) -> Self:
+        """Fit the classifier and the calibrator.
+
+        ``sample_weight`` goes to both, ``groups`` to the splitter, and the rest to the classifier.
+        """
+        keeps_folds = check_flag("ensemble", self.ensemble)
+        template = BNNCalibrator() if self.calibrator is None else self.calibrator
+        if not hasattr(template, "predict_proba") or isinstance(template, type):
+            raise ValueError(
+                f"calibrator is {template!r}; pass an instance, such as TemperatureScaling()."
+            )
+        job = self._start_fit(X, y, sample_weight, groups, fit_params)
+        folds = self._fit_folds(job, self._splits(job), keep=keeps_folds)
+        if keeps_folds:
+            classifiers = [fold.classifier for fold in folds]
+            self._methods = [fold.response_method for fold in folds]
+            held_out = [(fold.test, fold.scores) for fold in folds]
+        else:
+            classifiers = [self._fit_all_rows(job)]
+            self._methods = [choose_response_method(classifiers[0], self.response_method)]
+            held_out = [pool(folds, self._methods[0])]
+        has_kernel_folds = keeps_folds and get_tags(self.estimator).input_tags.pairwise
+        self._kernel_columns = [
+            f.train if has_kernel_folds else None for f in folds[: len(classifiers)]
+        ]
+        self.calibrators_ = Parallel(n_jobs=self.n_jobs if keeps_folds else 1)(
+            delayed(_fit_calibrator)(
+                _prepare(template, method, self.classes_),
+                scores,
+                job.labels[rows],
+                None if job.weights is None else job.weights[rows],
+            )
+            for method, (rows, scores) in zip(self._methods, held_out, strict=True)
+        )
+        self._copy_input_attributes(classifiers[0], job.X)
+        self.estimators_ = classifiers
+        return self
+
+    def predict_proba(self, X: Any) -> Floats:
+        """Calibrated probabilities of shape (n, K), in the order of ``classes_``."""
+        check_is_fitted(self, "estimators_")
+        members = zip(self.calibrators_, self._member_scores(X), strict=True)
+        return np.mean([calibrator.predict_proba(scores) for calibrator, scores in members], axis=0)
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """The most probable class of each row after calibration."""
+        columns = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[columns]
+
+    @available_if(_has_posterior)
+    def sample_proba(self, X: Any, n_draws: int | None = None) -> Floats:
+        """Probabilities under draws of the calibration map, of shape (draws, n, K).
+
+        The classifier is held fixed. An ensemble shares the draws among its members.
+        """
+        check_is_fitted(self, "estimators_")
+        members = zip(self.calibrators_, self._member_scores(X), strict=True)
+        if n_draws is None:
+            return np.concatenate(
+                [calibrator.sample_proba(scores) for calibrator, scores in members]
+            )
+        each = -(-check_count("n_draws", n_draws) // len(self.calibrators_))
+        draws = np.stack([calibrator.sample_proba(s, each) for calibrator, s in members], axis=1)
+        return draws.reshape(-1, *draws.shape[2:])[:n_draws]
+
+    @available_if(_has_posterior)
+    def predict_interval(
+        self, X: Any, level: float = 0.9, n_draws: int = INTERVAL_DRAWS
+    ) -> tuple[Floats, Floats]:
+        """A central credible interval for each probability: ``(lower, upper)``, each (n, K)."""
+        lower, upper = central_interval(self.sample_proba(X, n_draws), level)
+        return lower, upper
+
+    @available_if(_has_posterior)
+    def predict_uncertainty(self, X: Any, n_draws: int | None = None) -> Uncertainty:
+        """Each row's entropy in nats, with the fields ``total``, ``aleatoric``, ``epistemic``."""
+        return split_uncertainty(self.sample_proba(X, n_draws))
+
+    def _member_scores(self, X: Any) -> list[Floats]:
+        return [
+            class_scores(
+                classifier,
+                method,
+                X if columns is None else kernel_columns(X, columns),
+                self.classes_,
+            )
+            for classifier, method, columns in zip(
+                self.estimators_, self._methods, self._kernel_columns, strict=True
+            )
+        ]
+
+
+def _prepare(template: Any, response_method: str, classes: NDArray[Any]) -> Any:
+    known = {"input_type": INPUT_TYPE_OF[response_method], "classes": classes}
+    accepted = template.get_params(deep=False)
+    return clone(template).set_params(**{name: known[name] for name in known if name in accepted})
+
+
+def _fit_calibrator(
+    calibrator: Any, scores: Floats, labels: NDArray[Any], weights: Floats | None
+) -> Any:
+    if weights is None or _declines_weights(calibrator):
+        return calibrator.fit(scores, labels)
+    return calibrator.fit(scores, labels, sample_weight=weights)
+
+
+def _declines_weights(calibrator: Any) -> bool:
+    if not get_config()["enable_metadata_routing"]:
+        return False
+    request = getattr(calibrator.get_metadata_routing(), "fit", None)
+    return request is not None and request.requests.get("sample_weight") is False
