@@ -76,13 +76,22 @@ def expected_calibration_error(
     if needs_chunks(y_proba):
         chunks = ChunkedPredictions(y_true, y_proba, labels, sample_weight)
         edges = streamed_equal_mass_edges(chunks, kind, n_bins) if strategy == "quantile" else None
-        totals = chunks.summarise(partial(_chunk_totals, kind, n_bins, edges), operator.add)
-    else:
-        problems = read_predictions(y_true, y_proba, labels, sample_weight).events(kind)
-        totals = np.array(
-            [bin_totals(each, event_edges(each, n_bins, strategy), n_bins) for each in problems]
+        totals = chunks.summarise(
+            partial(_problem_totals, kind, n_bins, strategy, debias, edges), operator.add
         )
-    return _error(totals, norm, debias)
+    else:
+        predictions = read_predictions(y_true, y_proba, labels, sample_weight)
+        totals = _problem_totals(kind, n_bins, strategy, debias, None, predictions)
+
+    # Every problem has the same total weight, so a mean over all bins is a mean over problems.
+    masses, forecasts, outcomes, *spread = totals[:, totals[0] > 0]
+    gaps = np.abs(outcomes - forecasts) / masses
+    if norm == "max":
+        return float(gaps.max())
+    if norm == "l1":
+        return float(np.average(gaps, weights=masses))
+    squares = _debiased_squares(gaps, outcomes / masses, masses, *spread) if debias else gaps**2
+    return float(np.sqrt(max(np.average(squares, weights=masses), 0.0)))
 
 
 def event_edges(events: Events, n_bins: int, strategy: str) -> Floats:
@@ -91,41 +100,35 @@ def event_edges(events: Events, n_bins: int, strategy: str) -> Floats:
     return equal_mass_edges(events.forecasts, events.weights, n_bins)
 
 
-def bin_totals(events: Events, edges: Floats, n_bins: int) -> Floats:
-    """Each bin's weight, and its weighted sums of forecasts and of outcomes: shape (3, n_bins)."""
+def bin_totals(events: Events, edges: Floats, *extra: Floats) -> Floats:
+    """Each bin's weight, and its weighted sums of forecasts, of outcomes and of each ``extra``."""
     forecasts, outcomes, weights = events
     bins = assign_bins(forecasts, edges)
-    terms = weights, weights * forecasts, weights * outcomes
-    return np.array([np.bincount(bins, term, minlength=n_bins) for term in terms])
+    terms = weights, *(weights * values for values in (forecasts, outcomes, *extra))
+    return np.array([np.bincount(bins, term, minlength=len(edges) - 1) for term in terms])
 
 
-def _chunk_totals(kind: str, n_bins: int, edges: list[Floats] | None, chunk: Predictions) -> Floats:
-    uniform = equal_width_edges(n_bins)
-    return np.array(
-        [
-            bin_totals(events, uniform if edges is None else edges[index], n_bins)
-            for index, events in enumerate(chunk.events(kind))
-        ]
-    )
+def _problem_totals(
+    kind: str,
+    n_bins: int,
+    strategy: str,
+    debias: bool,
+    fixed_edges: list[Floats] | None,
+    predictions: Predictions,
+) -> Floats:
+    """The totals of the bins of all problems, side by side."""
+    extra = (predictions.weights, predictions.weights % 1) if debias else ()
+    totals = []
+    for index, events in enumerate(predictions.events(kind)):
+        edges = fixed_edges[index] if fixed_edges else event_edges(events, n_bins, strategy)
+        totals.append(bin_totals(events, edges, *extra))
+    return np.hstack(totals)
 
 
-def _error(totals: Floats, norm: str, debias: bool) -> float:
-    """Every problem has the same total weight, so averaging over all bins averages problems."""
-    masses, forecasts, outcomes = totals.swapaxes(0, 1)[:, totals[:, 0] > 0]
-    gaps = np.abs(outcomes - forecasts) / masses
-    if norm == "max":
-        return float(gaps.max())
-    if norm == "l1":
-        return float(np.average(gaps, weights=masses))
-    squares = gaps**2
-    if debias:
-        several = masses > 1
-        if not several.any():
-            raise ValueError(
-                "debias=True needs a bin with more than one row. Use fewer bins; and as weights "
-                "are counts, rescale any sample_weight to a mean of 1."
-            )
-        frequencies = outcomes[several] / masses[several]
-        squares[several] -= frequencies * (1 - frequencies) / (masses[several] - 1)
-        squares[~several] = 0.0
-    return float(np.sqrt(max(np.average(squares, weights=masses), 0.0)))
+def _debiased_squares(
+    gaps: Floats, frequencies: Floats, masses: Floats, squared_weights: Floats, fractions: Floats
+) -> Floats:
+    # Fractional weights are no counts of observations, so they give an effective number.
+    counts = masses**2 / squared_weights if fractions.any() else masses
+    spare = np.where(counts > 1 + 1e-9, counts - 1, np.nan)
+    return np.nan_to_num(gaps**2 - frequencies * (1 - frequencies) / spare)

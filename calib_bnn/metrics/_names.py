@@ -35,12 +35,11 @@ def _proper_score(
     predictions = read_predictions(y_true, y_proba, labels, sample_weight)
     if isinstance(y_proba, Probabilities):
         return float(np.average(ROW_LOSSES[metric](predictions), weights=predictions.weights))
-    proba = predictions.proba.rows()
     return float(
         _SKLEARN_SCORES[metric](
             predictions.codes,
-            proba / proba.sum(axis=1, keepdims=True),
-            labels=np.arange(proba.shape[1]),
+            predictions.proba.rows(),
+            labels=np.arange(len(predictions.classes)),
             sample_weight=predictions.weights,
         )
     )

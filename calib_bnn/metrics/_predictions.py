@@ -51,9 +51,11 @@ class Probabilities:
         return 1
 
     def rows(self, rows: slice | Ints = slice(None)) -> Floats:
-        """A new float64 array within [0, 1], with a column for every class."""
+        """A new float64 array with a column for every class, and rows that sum to 1."""
         proba = np.clip(self.values[rows], 0.0, 1.0, dtype=np.float64)
-        return np.concatenate([1 - proba, proba], axis=-1) if proba.shape[-1] == 1 else proba
+        if proba.shape[-1] == 1:
+            return np.concatenate([1 - proba, proba], axis=-1)
+        return np.divide(proba, proba.sum(axis=-1, keepdims=True), out=proba)
 
     def blocks(self) -> Iterator[tuple[slice, Floats]]:
         for rows in row_blocks(len(self), self.n_classes):
@@ -81,6 +83,13 @@ class Probabilities:
     @cached_property
     def confidence(self) -> Floats:
         return self.of(self.predicted)
+
+    @cached_property
+    def sums(self) -> Floats:
+        """What :meth:`rows` divides by. The other methods give the values as they were rounded."""
+        if self.values.shape[1] == 1:
+            return np.ones(len(self))
+        return self.values.sum(axis=1, dtype=np.float64)
 
     @cached_property
     def squared_norms(self) -> Floats:

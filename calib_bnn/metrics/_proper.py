@@ -77,13 +77,17 @@ def _least_loss(frequencies: Floats, metric: str) -> Floats:
     return -xlogy(frequencies, frequencies)
 
 
+def _true_class_proba(predictions: Predictions) -> Floats:
+    return predictions.proba.of(predictions.codes) / predictions.proba.sums
+
+
 def _row_log_losses(predictions: Predictions) -> Floats:
     tiny = np.finfo(np.float64).eps  # Where scikit-learn clips.
-    return -np.log(np.clip(predictions.proba.of(predictions.codes), tiny, 1 - tiny))
+    return -np.log(np.clip(_true_class_proba(predictions), tiny, 1 - tiny))
 
 
 def _row_brier_scores(predictions: Predictions) -> Floats:
-    return predictions.proba.squared_norms - 2 * predictions.proba.of(predictions.codes) + 1
+    return predictions.proba.squared_norms - 2 * _true_class_proba(predictions) + 1
 
 
 # scikit-learn's scores row by row: its functions spend too long on checks to be resampled.

@@ -43,7 +43,6 @@ def consistent_samples(
     n_resamples = check_count("n_resamples", n_resamples, minimum=2)
     generator = make_generator(random_state)
     proba = predictions.proba.rows()
-    proba /= proba.sum(axis=1, keepdims=True)
     if _is_grouped(predictions.weights):
         for _ in range(n_resamples):
             counts = generator.multinomial(predictions.weights.astype(np.int64), proba)
@@ -70,6 +69,8 @@ def as_statistic(metric: str | Metric, original: Predictions) -> Statistic:
     if metric is log_loss:
         metric = "log_loss"
     function = metric if callable(metric) else METRICS[metric_name(metric)]
+    if bound := {"labels", "sample_weight"} & getattr(function, "keywords", {}).keys():
+        raise ValueError(f"Pass {min(bound)} beside the metric, not bound inside it.")
     if _unwrap(function) in map(_unwrap, METRICS.values()):
         return lambda sample: function(sample.codes, sample.proba, sample_weight=sample.weights)
     return partial(_call_foreign, function, _parameters(function), original.weights)
@@ -104,8 +105,8 @@ def _call_foreign(
         )
     if "labels" in parameters:
         options["labels"] = sample.classes
-    proba = sample.proba.rows()
-    given = proba[:, 1] if sample.proba.values.shape[1] == 1 else proba
+    proba = sample.proba.values
+    given = proba[:, 0] if proba.shape[1] == 1 else proba
     value = float(function(sample.classes[sample.codes], given, **options))
     if not np.isfinite(value):
         raise ValueError(

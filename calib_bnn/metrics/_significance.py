@@ -197,7 +197,6 @@ def spiegelhalter_test(
     excess = variance = 0.0
     squared_weights = own_weights(predictions.weights)
     for rows, proba in predictions.proba.blocks():
-        proba /= proba.sum(axis=1, keepdims=True)
         # Half of what the Brier score would exceed its expectation by, under each label.
         surprises = (proba**2).sum(axis=1, keepdims=True) - proba
         surprises[np.abs(surprises) < 1e-15] = 0.0

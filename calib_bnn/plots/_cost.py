@@ -95,6 +95,6 @@ class CostCurveDisplay:
         # The headroom is for the legend.
         ax.set(xlim=(0, 1), ylim=(0, 1.2 * ax.dataLim.y1 or 1.0))
         xlabel = "Threshold = false-positive cost ÷ sum of both error costs"
-        finish(ax, xlabel, "Cost per row", "best" if len(ratios) < 10_000 else "upper right")
+        finish(ax, xlabel, "Cost per row")
         self.ax_, self.figure_ = ax, ax.figure
         return self

@@ -62,12 +62,12 @@ def reliability_curve(
         known = [(x[~np.isnan(y)], y[~np.isnan(y)]) for x, y in draws]
         band = central_interval(np.array([np.interp(predicted, *draw) for draw in known]), level)
         band[:, np.isnan(observed)] = np.nan
-    histogram = bin_totals(events, equal_width_edges(_HISTOGRAM_BINS), _HISTOGRAM_BINS)[0]
+    histogram = bin_totals(events, equal_width_edges(_HISTOGRAM_BINS))[0]
     return ReliabilityCurve(name, predicted, observed, band, histogram)
 
 
 def _binned(n_bins: int, strategy: str, events: Events) -> tuple[Floats, Floats]:
-    totals = bin_totals(events, event_edges(events, n_bins, strategy), n_bins)
+    totals = bin_totals(events, event_edges(events, n_bins, strategy))
     masses, forecasts, outcomes = totals[:, totals[0] > 0]
     return forecasts / masses, outcomes / masses
 

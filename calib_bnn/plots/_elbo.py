@@ -71,6 +71,6 @@ class ElboCurveDisplay:
         ax = get_axes(ax, (5.6, 3.6))
         self.line_ = draw_series(ax, steps + 1, average, self.name, line_style)
         ax.plot(steps + 1, elbo, color=self.line_.get_color(), alpha=0.25, linewidth=0.5)
-        finish(ax, "Optimiser step", "ELBO per row (higher is better)", "lower right")
+        finish(ax, "Optimiser step", "ELBO per row (higher is better)")
         self.ax_, self.figure_ = ax, ax.figure
         return self

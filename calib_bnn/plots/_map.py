@@ -160,7 +160,10 @@ class CalibrationMapDisplay:
             columns, subject = first.predicted, "Confidence"
         else:
             column = 1 if class_label is None else class_column(classes, class_label)
-            columns, subject = np.full(len(first), column), f"Probability of {classes[column]}"
+            columns, subject = (
+                np.full(len(first), column),
+                f"Probability of class {classes[column]}",
+            )
         band = None
         if interval is not None:
             band = np.sort([_read_end(end, second).of(columns) for end in interval], axis=0)
@@ -178,7 +181,8 @@ class CalibrationMapDisplay:
         """Draw on ``ax``, or on a new figure."""
         keys: Any = self.before
         if self.averaged:
-            keys = assign_bins(self.before, equal_width_edges(_AVERAGED_BINS))
+            # The bins narrow towards 0 and 1, where maps are steep.
+            keys = assign_bins(keys, np.sin(np.pi / 2 * equal_width_edges(_AVERAGED_BINS)) ** 2)
         values = [self.before, self.after, *(() if self.band is None else self.band)]
         _, counts, *sums = pool_ties(keys, np.ones(len(keys)), *values)
         before, after, *band = (total / counts for total in sums)
@@ -194,7 +198,7 @@ class CalibrationMapDisplay:
             entry = f"{100 * self.level:g}% credible band" if self.level else "Credible band"
             draw_band(ax, before, band[0], band[1], color, entry)
         ax.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02), aspect="equal")
-        finish(ax, f"{self.subject} before", f"{self.subject} after", "upper left")
+        finish(ax, f"{self.subject}, before", f"{self.subject}, after")
         self.ax_, self.figure_ = ax, ax.figure
         return self
 

@@ -170,7 +170,7 @@ class ReliabilityDisplay:
         ax.set(xticks=ticks, yticks=ticks, xlim=(-0.02, 1.02), ylim=(bottom, 1.02), aspect="equal")
         ax.spines["left"].set_bounds(0, 1)
         ax.spines["bottom"].set_bounds(0, 1)
-        finish(ax, self.xlabel, self.ylabel, "upper left")
+        finish(ax, self.xlabel, self.ylabel, legend_from=-bottom / (1.02 - bottom))
         ax.yaxis.label.set_y((0.5 - bottom) / (1.02 - bottom))
         self.ax_, self.figure_ = ax, ax.figure
         return self

@@ -9,7 +9,9 @@ Axes: TypeAlias = Any
 COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _DASHES = ("-", (0, (4, 1.5)), (0, (5, 1.2, 1.2, 1.2)), (0, (1.2, 1.2)))
 _MARKERS = "os^Dv"
-GREY = "0.45"
+_GREY = "0.45"
+# More names than this would cover the plot.
+_MOST_NAMES = 20
 
 # Artists carry these marks, so that a later plot on the same axes can find them.
 _SERIES, _GUIDE = "_calib_bnn_series", "_calib_bnn_guide"
@@ -52,7 +54,7 @@ def draw_series(
 def draw_guide(ax: Axes, name: str, x: Any = (), y: Any = (), **style: Any) -> None:
     """A grey line for reference, once for these axes. With no points it only explains a style."""
     if not any(getattr(line, _GUIDE, None) == name for line in ax.lines):
-        (line,) = ax.plot(x, y, label=name, **{"color": GREY, "linewidth": 1.0} | style)
+        (line,) = ax.plot(x, y, label=name, **{"color": _GREY, "linewidth": 1.0} | style)
         setattr(line, _GUIDE, name)
 
 
@@ -66,21 +68,24 @@ def plain(text: Any) -> None:
     text.set(parse_math=False, usetex=False)
 
 
-def finish(ax: Axes, xlabel: str, ylabel: str, legend_at: str) -> None:
+def finish(ax: Axes, xlabel: str, ylabel: str, legend_from: float = 0.0) -> None:
+    """Label the axes, and put the legend in free space above the height ``legend_from``."""
     plain(ax.set_xlabel(xlabel))
     plain(ax.set_ylabel(ylabel))
     ax.spines[["top", "right"]].set_visible(False)
 
     named = {line: getattr(line, _SERIES) for line in ax.lines if getattr(line, _SERIES, None)}
-    for handle, label in zip(*ax.get_legend_handles_labels(), strict=True):
-        named.setdefault(handle, label)
+    others = zip(*ax.get_legend_handles_labels(), strict=True)
+    named = named if len(named) <= _MOST_NAMES else {}
+    named |= {handle: label for handle, label in others if not hasattr(handle, _SERIES)}
     if not named:
         return
     # Names go in afterwards, because matplotlib drops those that start with an underscore.
     legend = ax.legend(
         list(named),
         ["-"] * len(named),
-        loc=legend_at,
+        loc="best",
+        bbox_to_anchor=(0, legend_from, 1, 1 - legend_from),
         fontsize="small",
         framealpha=0.8,
         edgecolor="none",
@@ -89,3 +94,4 @@ def finish(ax: Axes, xlabel: str, ylabel: str, legend_at: str) -> None:
     for text, name in zip(legend.get_texts(), named.values(), strict=True):
         text.set_text(name)
         plain(text)
+    legend.set_zorder(2.5)  # Beneath the curves.

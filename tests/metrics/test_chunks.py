@@ -1,0 +1,102 @@
+"""Dask arrays and memory maps give the in-memory result, in bounded memory."""
+
+import tracemalloc
+from functools import partial
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from calib_bnn.metrics import _chunks
+from calib_bnn.metrics import expected_calibration_error as ece
+from tests.metrics.common import draw
+
+da = pytest.importorskip("dask.array")
+
+OPTIONS = [
+    {},
+    {"kind": "classwise", "norm": "l2", "debias": True},
+    {"strategy": "quantile"},
+    {"strategy": "quantile", "kind": "classwise", "norm": "max"},
+]
+
+
+def test_a_local_cluster_gives_the_in_memory_result():
+    distributed = pytest.importorskip("distributed")
+    y, proba = draw(3000, sharpen=2)
+    order = np.argsort(y)  # Most chunks then lack most classes.
+    y, proba = np.array(["a", "b", "c"])[y[order]], proba[order]
+    weights = np.arange(3000) // 1000  # The first chunks have no weight.
+    lazy = da.from_array(y, 700), da.from_array(proba, (300, 2))
+    with (
+        distributed.LocalCluster(
+            n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+        ) as cluster,
+        distributed.Client(cluster) as client,
+        distributed.get_task_stream(client) as stream,
+    ):
+        for options in OPTIONS:
+            assert ece(*lazy, sample_weight=da.from_array(weights, 1100), **options) == (
+                pytest.approx(ece(y, proba, sample_weight=weights, **options))
+            )
+    assert any("run_chunk" in str(task["key"]) for task in stream.data)
+
+
+def test_filtered_dask_arrays_and_plain_labels():
+    y, proba = draw(400, 2)
+    lazy = da.from_array(proba[:, 1], 100)[da.arange(400, chunks=100) >= 150]
+    assert ece(y[150:].tolist(), lazy) == pytest.approx(ece(y[150:], proba[150:]))
+    assert np.isnan(lazy.shape[0])
+
+
+@pytest.mark.parametrize("wrap", [np.asarray, partial(da.from_array, chunks=30)])
+def test_errors_name_the_row_of_the_whole_array(wrap, monkeypatch):
+    monkeypatch.setattr(_chunks, "CHUNK_ROWS", 16)
+    y, proba = draw(100)
+    is_bad = np.arange(100) == 77
+    for arguments, options, message in [
+        ((y, np.where(is_bad[:, None], np.nan, proba)), {}, "NaN, first in row 77"),
+        ((np.where(is_bad, np.nan, y), proba), {}, "row 77"),
+        ((np.where(is_bad, 5, y), proba), {"labels": [0, 1, 2]}, "5 in row 77"),
+        ((y, proba), {"sample_weight": np.where(is_bad, -1, 0)}, "row 77"),
+        ((y, proba), {"sample_weight": np.zeros(100)}, "Every sample_weight is zero"),
+        ((y[1:], proba), {}, "99 rows"),
+        ((y[:0], proba[:0]), {}, "no rows"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            ece(*map(wrap, arguments), **options)
+
+
+@given(
+    st.lists(
+        st.tuples(st.integers(0, 1), st.floats(0, 1) | st.sampled_from([-0.0, 0.5, 1.0])),
+        min_size=5,
+        max_size=60,
+    ),
+    st.integers(1, 9),
+)
+def test_streamed_equal_mass_bins_are_exact(rows, n_bins):
+    y, proba = np.transpose(rows)
+    options = {"strategy": "quantile", "kind": "positive", "norm": "l2", "n_bins": n_bins}
+    expected = ece(y, proba, **options)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_chunks, "CHUNK_ROWS", 4)
+        assert ece(y, proba, **options) == pytest.approx(expected, abs=1e-12)
+
+
+@pytest.mark.parametrize("options", OPTIONS[:3])
+def test_memory_maps_are_read_in_bounded_memory(options, tmp_path, monkeypatch):
+    y, proba = draw(400_000, 2)
+    monkeypatch.setattr(_chunks, "CHUNK_ROWS", len(y))
+    expected = ece(y, proba, **options)
+    monkeypatch.setattr(_chunks, "CHUNK_ROWS", 4096)
+    np.save(tmp_path / "y.npy", y)
+    np.save(tmp_path / "proba.npy", proba)
+    maps = [np.load(tmp_path / name, mmap_mode="r") for name in ("y.npy", "proba.npy")]
+    tracemalloc.start()
+    result = ece(*maps, **options)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert result == pytest.approx(expected)
+    assert peak < y.nbytes / 4

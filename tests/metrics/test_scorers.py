@@ -1,0 +1,78 @@
+import pickle
+
+import numpy as np
+import pytest
+from sklearn import config_context
+from sklearn.dummy import DummyClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import brier_score_loss, log_loss, make_scorer
+from sklearn.model_selection import GridSearchCV, cross_validate
+
+from calib_bnn import metrics
+from calib_bnn.metrics import ece_scorer, expected_calibration_error, get_scorer
+from tests.metrics.common import draw
+
+X = np.zeros((8, 1))
+Y = np.array(["a", "a", "b", "c", "a", "c", "c", "c"])
+WEIGHTS = np.array([1, 1, 1, 1, 9, 1, 1, 1])
+# The model predicts (0.5, 0.25, 0.25), and the test fold lacks "b".
+SPLIT = [(np.arange(4), np.arange(4, 8))]
+SCORING = {"ece": ece_scorer, "nll": get_scorer("neg_log_loss"), "brier": get_scorer("brier")}
+
+
+def test_scorers_negate_their_metrics_and_pickle():
+    y, proba = draw(n_classes=2)
+    model = LogisticRegression().fit(proba, y)
+    predicted = model.predict_proba(proba)
+    expected = {
+        "ece": expected_calibration_error(y, predicted),
+        "mce": expected_calibration_error(y, predicted, norm="max"),
+        "mmce": metrics.maximum_mean_calibration_error(y, predicted),
+        "log_loss": log_loss(y, predicted),
+        "neg_brier_score": brier_score_loss(y, predicted, scale_by_half=False),
+    }
+    for name, value in expected.items():
+        assert get_scorer(name)(model, proba, y) == pytest.approx(-value)
+    for scorer in map(get_scorer, metrics.get_scorer_names()):
+        assert pickle.loads(pickle.dumps(scorer))(model, proba, y) == scorer(model, proba, y)
+    stock = make_scorer(expected_calibration_error, response_method="predict_proba")
+    assert stock(model, proba, y) == pytest.approx(expected["ece"])
+
+
+@pytest.mark.parametrize("n_jobs", [None, 2])
+def test_a_fold_that_lacks_a_class_gets_its_true_score(n_jobs):
+    scores = cross_validate(DummyClassifier(), X, Y, cv=SPLIT, scoring=SCORING, n_jobs=n_jobs)
+    assert scores["test_ece"] == pytest.approx(-0.25)
+    assert scores["test_nll"] == pytest.approx((np.log(0.5) + 3 * np.log(0.25)) / 4)
+    assert scores["test_brier"] == pytest.approx(-(0.375 + 3 * 0.875) / 4)
+
+
+@pytest.mark.parametrize("routing", [True, False])
+@pytest.mark.parametrize("scoring", [get_scorer("log_loss"), SCORING], ids=["one", "dict"])
+def test_a_weighted_search_is_scored_with_weights(routing, scoring):
+    with config_context(enable_metadata_routing=routing):
+        model = DummyClassifier()
+        if routing:
+            model.set_fit_request(sample_weight=True)
+        search = GridSearchCV(model, {}, cv=SPLIT, scoring=scoring, refit="nll")
+        search.fit(X, Y, sample_weight=WEIGHTS)
+    assert search.best_score_ == pytest.approx((9 * np.log(0.5) + 3 * np.log(0.25)) / 12)
+
+
+@pytest.mark.parametrize(("alias", "expected"), [(False, -0.75), ("test_weight", -0.625)])
+def test_the_weight_request_can_be_changed(alias, expected):
+    with config_context(enable_metadata_routing=True):
+        scorer = get_scorer("brier").set_score_request(sample_weight=alias)
+        model = DummyClassifier().set_fit_request(sample_weight=True)
+        params = {"sample_weight": WEIGHTS} | ({alias: [1, 1, 1, 1, 3, 1, 1, 1]} if alias else {})
+        scores = cross_validate(model, X, Y, cv=SPLIT, scoring=scorer, params=params)
+    assert scores["test_score"] == pytest.approx(expected)
+
+
+def test_bad_names_and_options_fail_before_any_search():
+    with pytest.raises(ValueError, match=r"Unknown metric 'eec'.*'ece'"):
+        get_scorer("eec")
+    with pytest.raises(ValueError, match="n_bins"):
+        get_scorer("ece", n_bins=0)
+    with pytest.raises(TypeError, match="n_bins"):
+        get_scorer("mmce", n_bins=10)
