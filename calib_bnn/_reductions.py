@@ -6,14 +6,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import softmax
+from sklearn.utils.validation import check_is_fitted
 
 from calib_bnn._base import CalibrationSet, Calibrator
 from calib_bnn._params import check_choice
 from calib_bnn._posterior import PosteriorCalibrator, Sampler, draw_stream
 from calib_bnn._temperature import fit_temperature
 from calib_bnn._typing import Floats
+from calib_bnn._validation import preview
 
 REDUCTIONS = ("ovr", "top_label")
+
+# Far above the rounding of a log-odds, and far below any difference that data could show.
+_RESOLUTION = 2.0**-32
 
 
 class BinarySet(NamedTuple):
@@ -35,7 +40,7 @@ def one_vs_rest_log_odds(logits: Floats) -> Floats:
     log_odds = gaps - np.log1p(np.exp(second) * (rest - relative))
     log_odds[at_top] = -(second + np.log(rest))[:, 0]
     # Sums round differently with the order of a row's values; equal probabilities must still tie.
-    return log_odds.astype(np.float32).astype(np.float64)
+    return np.rint(log_odds / _RESOLUTION) * _RESOLUTION
 
 
 class BinaryMapCalibrator(Calibrator):
@@ -68,6 +73,27 @@ class BinaryMapCalibrator(Calibrator):
             for scores, event in zip(self._event_scores(logits), events, strict=True)
         ]
 
+    def _event_prior(self) -> float:
+        """The chance of a map's event before any row is seen."""
+        return 1 / len(self.classes_) if self.reduction_ == "ovr" else 0.5
+
+    def _map_for(self, label: Any) -> Any:
+        """The one-vs-rest map of class ``label``, or with ``None`` the only map."""
+        check_is_fitted(self)
+        classes = self.classes_.tolist()
+        if self.reduction_ == "ovr":
+            if label not in classes:
+                raise ValueError(
+                    f"Each class has its own map: pass label= one of {preview(self.classes_)}, "
+                    f"not {label!r}."
+                )
+            return self.maps_[classes.index(label)]
+        event = classes[1] if self.reduction_ == "binary" else None
+        if label is not None and label != event:
+            subject = "the top label" if event is None else f"class {event!r}"
+            raise ValueError(f"The only map is that of {subject}, not {label!r}. Omit label.")
+        return self.maps_[0]
+
     def _event_scores(self, logits: Floats) -> Floats:
         """The input of each map, of shape (maps, n)."""
         if self.reduction_ == "binary":
@@ -80,10 +106,14 @@ class BinaryMapCalibrator(Calibrator):
     def _calibrate(self, logits: Floats) -> Floats:
         return self._apply_maps([fitted.predict for fitted in self.maps_], logits)
 
+    def _event_proba(self, maps: Sequence[Callable[[Floats], Floats]], logits: Floats) -> Floats:
+        """Each map's own output, along the last axis."""
+        outputs = [f(scores) for f, scores in zip(maps, self._event_scores(logits), strict=True)]
+        return np.stack(outputs, axis=-1)
+
     def _apply_maps(self, maps: Sequence[Callable[[Floats], Floats]], logits: Floats) -> Floats:
         """Join the maps' outputs into rows that sum to 1. A leading axis of draws is kept."""
-        outputs = [f(scores) for f, scores in zip(maps, self._event_scores(logits), strict=True)]
-        events = np.stack(outputs, axis=-1)
+        events = self._event_proba(maps, logits)
         if self.reduction_ == "binary":
             return np.concatenate([1 - events, events], axis=-1)
         if self.reduction_ == "ovr":

@@ -1,0 +1,116 @@
+"""Bayesian isotonic calibration, with the prior of Allikivi and Kull."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from calib_bnn._base import CalibrationSet
+from calib_bnn._params import check_count, draw_seed, is_auto
+from calib_bnn._posterior import Sampler
+from calib_bnn._reductions import BayesianBinaryMapCalibrator, BinarySet
+from calib_bnn._storable import storable
+from calib_bnn._typing import Floats, Seed
+from calib_bnn.nonparametric._centring import centred_curve, informative_mass
+from calib_bnn.nonparametric._curves import LinearCurve, inside_unit
+from calib_bnn.nonparametric._monotone_posterior import MonotonePosterior
+from calib_bnn.nonparametric._tally import Tally, tally_rows
+
+# The cost is cubic in the number of groups, so the automatic number stops growing.
+_LEAST_GROUPS, _MOST_GROUPS = 24, 64
+_GROUP_LIMIT = 256
+
+
+@storable
+class BayesianIsotonicMap(NamedTuple):
+    curve: LinearCurve  # the posterior mean
+    # Each group's counts, from which the posterior is rebuilt for draws.
+    positives: Floats
+    weights: Floats
+    n_scores: Floats
+
+    def predict(self, scores: Floats) -> Floats:
+        return self.curve.predict(scores)
+
+    def sampler(self, n_draws: int, rng: np.random.RandomState) -> Sampler:
+        groups = Tally(self.curve.knots, self.positives, self.weights)
+        draws = MonotonePosterior(groups, self.n_scores).sample(n_draws, rng)
+        return self.curve._replace(values=inside_unit(draws)).predict
+
+
+class BayesianIsotonicCalibrator(BayesianBinaryMapCalibrator):
+    """The posterior mean over rising maps: isotonic regression without its over-confidence.
+
+    The prior picks one of the distinct scores, draws its probability uniformly between the bounds,
+    and does the same on each side. The posterior is integrated on a grid, so there is no chain to
+    converge, and draws are independent. Between scores the map is straight in log-odds.
+
+    Parameters
+    ----------
+    n_bins : int or "auto", default="auto"
+        With more distinct scores than this, neighbours are grouped and share a value. Groups are
+        smallest where the outcome is least certain. The cost is cubic in their number, which may be
+        256 at most. ``"auto"`` is the cube root of n, kept between 24 and 64.
+    multiclass : {"ovr", "top_label"}, default="ovr"
+        For more than two classes: a map for each class, or one for the winner's confidence.
+    smoothing : bool, default=True
+        Mix the output with the uniform distribution by ``1 / (n + 1)``.
+    input_type : {"auto", "logits", "probabilities"}, default="auto"
+        How to read the scores; see :doc:`/inputs`.
+    classes : array-like, optional
+        The class of each score column, where ``y`` lacks some.
+    random_state : int, RandomState or None, default=None
+        Fixes the posterior draws. ``predict_proba`` does not depend on it.
+
+    Attributes
+    ----------
+    n_bins_ : ndarray of shape (maps,)
+        The number of groups in each map.
+
+    Examples
+    --------
+    >>> from calib_bnn import BayesianIsotonicCalibrator
+    >>> model = BayesianIsotonicCalibrator(smoothing=False).fit([0.2, 0.5, 0.8], [0, 1, 1])
+    >>> model.predict_proba([0.2, 0.5, 0.8])[:, 1].round(2)
+    array([0.27, 0.62, 0.81])
+    """
+
+    def __init__(
+        self,
+        *,
+        n_bins: int | str = "auto",
+        multiclass: str = "ovr",
+        smoothing: bool = True,
+        input_type: str = "auto",
+        classes: ArrayLike | None = None,
+        random_state: Seed = None,
+    ) -> None:
+        self.n_bins = n_bins
+        self.multiclass = multiclass
+        self.smoothing = smoothing
+        self.input_type = input_type
+        self.classes = classes
+        self.random_state = random_state
+
+    def _fit(self, data: CalibrationSet) -> None:
+        if not is_auto(self.n_bins) and check_count("n_bins", self.n_bins) > _GROUP_LIMIT:
+            raise ValueError(
+                f"n_bins must be at most {_GROUP_LIMIT}, since the cost is cubic in it; got "
+                f"{self.n_bins}. For a finer map use IsotonicCalibrator."
+            )
+        self._seed = draw_seed(self.random_state)
+        super()._fit(data)
+        self.n_bins_ = np.array([len(fitted.weights) for fitted in self.maps_])
+
+    def _fit_map(self, problem: BinarySet) -> BayesianIsotonicMap:
+        tally = tally_rows(problem)
+        automatic = np.clip(np.cbrt(self.total_weight_), _LEAST_GROUPS, _MOST_GROUPS)
+        n_bins = int(automatic if is_auto(self.n_bins) else self.n_bins)
+        if len(tally.scores) <= n_bins:
+            starts = np.arange(len(tally.scores))
+        else:
+            starts = tally.equal_mass_starts(informative_mass(tally, self._event_prior()), n_bins)
+        groups = tally.pool(starts)
+        n_scores = np.diff(starts, append=len(tally.scores)).astype(np.float64)
+        curve = centred_curve(tally, starts, MonotonePosterior(groups, n_scores).mean())
+        return BayesianIsotonicMap(curve, groups.positives, groups.weights, n_scores)

@@ -1,0 +1,165 @@
+"""Bayesian binning into quantiles, after Naeini, Cooper and Hauskrecht."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import betaln, expit, softmax
+
+from calib_bnn._base import CalibrationSet
+from calib_bnn._params import check_number, draw_seed
+from calib_bnn._posterior import Sampler
+from calib_bnn._reductions import BayesianBinaryMapCalibrator, BinarySet
+from calib_bnn._storable import storable
+from calib_bnn._temperature import fit_temperature
+from calib_bnn._typing import Floats, Ints, Seed
+from calib_bnn.nonparametric._binnings import equal_mass_binnings
+from calib_bnn.nonparametric._curves import StepCurve
+from calib_bnn.nonparametric._tally import tally_rows
+
+_NEGLIGIBLE_WEIGHT = 1e-12
+# Weights can stand for billions of rows; the range of bin counts is then thinned to this many.
+_MOST_BINNINGS = 1000
+_MOST_BINS = 10_000
+
+
+@storable
+class BetaBins(NamedTuple):
+    """One binning, with a Beta posterior in each bin."""
+
+    edges: Floats
+    a: Floats
+    b: Floats
+
+
+@storable
+class BBQMap(NamedTuple):
+    curve: StepCurve  # the weighted mean of the binnings
+    # The binnings whose weight is not negligible: the count asked of each, and its weight.
+    bin_counts: Ints
+    weights: Floats
+    binnings: list[BetaBins]
+
+    def predict(self, scores: Floats) -> Floats:
+        return self.curve.predict(scores)
+
+    def sampler(self, n_draws: int, rng: np.random.RandomState) -> Sampler:
+        chosen = rng.choice(len(self.weights), n_draws, p=self.weights)
+        groups = []
+        for index in np.unique(chosen):
+            edges, a, b = self.binnings[index]
+            draws = np.flatnonzero(chosen == index)
+            groups.append((draws, StepCurve(edges, rng.beta(a, b, (len(draws), len(a))))))
+
+        def sample(scores: Floats) -> Floats:
+            proba = np.empty((n_draws, len(scores)))
+            for draws, curve in groups:
+                proba[draws] = curve.predict(scores)
+            return proba
+
+        return sample
+
+
+def bin_counts(total_weight: float) -> Ints:
+    """From a tenth of the cube root of n to ten times it, with about five rows a bin or more."""
+    root = np.cbrt(total_weight)
+    most = int(min(np.ceil(10 * root), np.ceil(total_weight / 5), _MOST_BINS))
+    least = int(np.clip(root / 10, 1, _MOST_BINS / 100))
+    return np.arange(least, most + 1, (most - least) // _MOST_BINNINGS + 1)
+
+
+def _mean_curve(binnings: list[BetaBins], weights: Floats) -> StepCurve:
+    edges = np.unique(np.concatenate([binning.edges for binning in binnings]))
+    values = np.zeros(len(edges) - 1)
+    for (own_edges, a, b), weight in zip(binnings, weights, strict=True):
+        values += (weight * a / (a + b)).repeat(np.diff(np.searchsorted(edges, own_edges)))
+    return StepCurve(edges, values.clip(0, 1))
+
+
+class BBQCalibrator(BayesianBinaryMapCalibrator):
+    """Average equal-mass binnings, each weighted by its marginal likelihood.
+
+    The bin counts B run from ``n^(1/3) / 10`` to ``10 n^(1/3)``. A bin whose midpoint is the
+    probability m has the prior ``Beta(s m / B, s (1 - m) / B)``, with s the ``prior_strength``.
+    The map need not be monotone.
+
+    Parameters
+    ----------
+    prior_strength : float, default=2.0
+        The number of rows that the prior is worth, over all the bins of a binning.
+    multiclass : {"ovr", "top_label"}, default="ovr"
+        For more than two classes: a map for each class, or one for the winner's confidence.
+    smoothing : bool, default=True
+        Mix the output with the uniform distribution by ``1 / (n + 1)``.
+    input_type : {"auto", "logits", "probabilities"}, default="auto"
+        How to read the scores; see :doc:`/inputs`.
+    classes : array-like, optional
+        The class of each score column, where ``y`` lacks some.
+    random_state : int, RandomState or None, default=None
+        Fixes the posterior draws. ``predict_proba`` does not depend on it.
+
+    Attributes
+    ----------
+    maps_ : list
+        Each map's ``bin_counts`` and ``weights`` are the posterior over B, less any weight that is
+        under 1e-12.
+
+    Examples
+    --------
+    >>> from calib_bnn import BBQCalibrator
+    >>> from calib_bnn.datasets import make_scores
+    >>> scores, y, _ = make_scores(2000, random_state=0)
+    >>> model = BBQCalibrator(random_state=0).fit(scores, y)
+    >>> lower, upper = model.predict_interval(scores, level=0.9)
+    >>> lower.shape
+    (2000, 2)
+    """
+
+    def __init__(
+        self,
+        *,
+        prior_strength: float = 2.0,
+        multiclass: str = "ovr",
+        smoothing: bool = True,
+        input_type: str = "auto",
+        classes: ArrayLike | None = None,
+        random_state: Seed = None,
+    ) -> None:
+        self.prior_strength = prior_strength
+        self.multiclass = multiclass
+        self.smoothing = smoothing
+        self.input_type = input_type
+        self.classes = classes
+        self.random_state = random_state
+
+    def _fit(self, data: CalibrationSet) -> None:
+        check_number("prior_strength", self.prior_strength, strict=True)
+        self._seed = draw_seed(self.random_state)
+        # A margin has no midpoint in probability until it has a scale.
+        is_margin = data.n_classes == 2 and self.input_type_ == "logits"
+        self._margin_scale = fit_temperature(data).inverse_temperature if is_margin else 1.0
+        super()._fit(data)
+
+    def _fit_map(self, problem: BinarySet) -> BBQMap:
+        tally = tally_rows(problem)
+        total = tally.weights.sum()
+        counts = bin_counts(total)
+        owners, starts, stops = equal_mass_binnings(tally.weights, counts)
+        sizes = np.bincount(owners)
+        lows = tally.edges_before(starts, self.input_type_ == "probabilities")
+        low_proba = expit(lows * self._margin_scale)
+        midpoints = (low_proba + np.where(stops < len(tally.scores), np.roll(low_proba, -1), 1)) / 2
+        # Otherwise one error of an over-confident model would rule out every fine binning.
+        midpoints = midpoints.clip(1 / (total + 2), 1 - 1 / (total + 2))
+
+        strengths = self.prior_strength / sizes[owners]
+        prior_a, prior_b = strengths * midpoints, strengths * (1 - midpoints)
+        positives, negatives = tally.counts_between(starts, stops)
+        a, b = prior_a + positives, prior_b + negatives
+        weights = softmax(np.bincount(owners, betaln(a, b) - betaln(prior_a, prior_b)))
+
+        kept = np.flatnonzero(weights > _NEGLIGIBLE_WEIGHT)
+        weights = weights[kept] / weights[kept].sum()
+        spans = map(slice, (sizes.cumsum() - sizes)[kept], sizes.cumsum()[kept])
+        binnings = [BetaBins(np.append(lows[s], np.inf), a[s].copy(), b[s].copy()) for s in spans]
+        return BBQMap(_mean_curve(binnings, weights), counts[kept], weights, binnings)

@@ -1,0 +1,207 @@
+"""Histogram binning: one probability for each bin of scores."""
+
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.special import betaincinv, expit, logit
+
+from calib_bnn._base import CalibrationSet
+from calib_bnn._binning import BIN_STRATEGIES, equal_width_edges
+from calib_bnn._params import check_choice, check_count, check_number, draw_seed, is_auto
+from calib_bnn._posterior import Sampler
+from calib_bnn._reductions import BayesianBinaryMapCalibrator, BinarySet
+from calib_bnn._scores import LEAST_NORMAL, ScoreReader
+from calib_bnn._storable import storable
+from calib_bnn._typing import Floats, Seed
+from calib_bnn._validation import as_numbers, preview
+from calib_bnn.exceptions import NoEffectWarning
+from calib_bnn.nonparametric._binnings import Binnings, equal_mass_binnings
+from calib_bnn.nonparametric._curves import StepCurve, inside_unit
+from calib_bnn.nonparametric._tally import Tally, tally_rows
+
+# In log-odds. A probability that lies on an edge stays in the lower bin despite rounding.
+_EDGE_SLACK = 1e-9
+# The automatic count is sought on a geometric grid, which reaches far enough for rare classes.
+_N_CANDIDATES = 30
+_MOST_BINS_PER_CUBE_ROOT = 30
+_MOST_BINS = 10_000
+
+
+class BinTable(NamedTuple):
+    """A map's bins. ``edges`` are probabilities, and have one more entry than the other fields."""
+
+    edges: Floats
+    weight: Floats
+    proba: Floats
+    lower: Floats
+    upper: Floats
+
+
+@storable
+class HistogramMap(NamedTuple):
+    curve: StepCurve
+    weights: Floats
+    # Each bin's Beta posterior.
+    a: Floats
+    b: Floats
+
+    def predict(self, scores: Floats) -> Floats:
+        return self.curve.predict(scores)
+
+    def sampler(self, n_draws: int, rng: np.random.RandomState) -> Sampler:
+        return self.curve._replace(values=rng.beta(self.a, self.b, (n_draws, len(self.a)))).predict
+
+
+class HistogramBinning(BayesianBinaryMapCalibrator):
+    """Predict the share of positives in the score's bin. The map need not be monotone.
+
+    Each bin has a Beta posterior, from a prior of one row that is shared equally among the classes.
+    An empty bin's prior is centred on the bin instead.
+
+    Parameters
+    ----------
+    n_bins : int or "auto", default="auto"
+        ``"auto"`` takes, for each map, the number with the least leave-one-out log loss.
+    strategy : {"quantile", "uniform"}, default="quantile"
+        Bins of equal weight, in which ties stay together, or of equal width in probability.
+    bin_edges : array-like, optional
+        Increasing probabilities to use as the edges, in place of ``n_bins`` and ``strategy``.
+        Bins are closed on the right. Scores beyond the outer edges join the nearest bin.
+    multiclass : {"ovr", "top_label"}, default="ovr"
+        For more than two classes: a map for each class, or one for the winner's confidence.
+    smoothing : bool, default=True
+        Predict each bin's posterior mean, mixed with the uniform distribution by ``1 / (n + 1)``.
+        False predicts the raw share; draws and intervals still come from the posterior.
+    input_type : {"auto", "logits", "probabilities"}, default="auto"
+        How to read the scores; see :doc:`/inputs`.
+    classes : array-like, optional
+        The class of each score column, where ``y`` lacks some.
+    random_state : int, RandomState or None, default=None
+        Fixes the posterior draws. ``predict_proba`` does not depend on it.
+
+    Attributes
+    ----------
+    n_bins_ : ndarray of shape (maps,)
+        The number of bins in each map. Ties can make it less than ``n_bins``.
+
+    Examples
+    --------
+    >>> from calib_bnn import HistogramBinning
+    >>> scores, y = [0.1, 0.2, 0.3, 0.7, 0.8, 0.9], [0, 0, 1, 1, 1, 1]
+    >>> model = HistogramBinning(bin_edges=[0, 0.5, 1]).fit(scores, y)
+    >>> table = model.bin_table(level=0.9)
+    >>> table.proba, table.lower.round(2)
+    (array([0.375, 0.875]), array([0.06, 0.56]))
+    """
+
+    def __init__(
+        self,
+        *,
+        n_bins: int | str = "auto",
+        strategy: str = "quantile",
+        bin_edges: ArrayLike | None = None,
+        multiclass: str = "ovr",
+        smoothing: bool = True,
+        input_type: str = "auto",
+        classes: ArrayLike | None = None,
+        random_state: Seed = None,
+    ) -> None:
+        self.n_bins = n_bins
+        self.strategy = strategy
+        self.bin_edges = bin_edges
+        self.multiclass = multiclass
+        self.smoothing = smoothing
+        self.input_type = input_type
+        self.classes = classes
+        self.random_state = random_state
+
+    def bin_table(self, label: Any = None, *, level: float = 0.9) -> BinTable:
+        """The bins of a map: ``edges``, ``weight``, ``proba``, ``lower`` and ``upper``.
+
+        The values are the map's own, before rows are normalised and mixed with the uniform.
+
+        Parameters
+        ----------
+        label : optional
+            The class whose one-vs-rest map is wanted, where each class has one.
+        level : float, default=0.9
+            The mass of each bin's central credible interval, which is exact.
+        """
+        fitted = self._map_for(label)
+        tail = (1 - check_number("level", level, 0, 1, strict=True)) / 2
+        lower, upper = betaincinv(fitted.a, fitted.b, [[tail], [1 - tail]])
+        edges = expit(fitted.curve.edges)
+        return BinTable(edges, fitted.weights.copy(), fitted.curve.values.copy(), lower, upper)
+
+    def _learn_reader(self, scores: NDArray[Any]) -> ScoreReader:
+        # A floor could lift a probability of 0 out of the first bin.
+        return super()._learn_reader(scores)._replace(least_probability=LEAST_NORMAL)
+
+    def _fit(self, data: CalibrationSet) -> None:
+        check_choice("strategy", self.strategy, BIN_STRATEGIES)
+        if not is_auto(self.n_bins):
+            check_count("n_bins", self.n_bins)
+        if self.bin_edges is not None and not (is_auto(self.n_bins) and self.strategy == "quantile"):
+            message = "n_bins and strategy have no effect beside bin_edges. Set one or the other."
+            warnings.warn(message, NoEffectWarning, stacklevel=3)
+        self._seed = draw_seed(self.random_state)
+        super()._fit(data)
+        self.n_bins_ = np.array([len(fitted.weights) for fitted in self.maps_])
+
+    def _fit_map(self, problem: BinarySet) -> HistogramMap:
+        tally = tally_rows(problem)
+        edges = self._edges(tally)
+        ends = np.searchsorted(tally.scores, edges, side="right")
+        positives, negatives = tally.counts_between(ends[:-1], ends[1:])
+        weights = positives + negatives
+        centres = inside_unit((expit(edges[:-1]) + expit(edges[1:])) / 2)
+        prior = np.where(weights > 0, self._event_prior(), centres)
+        a, b = positives + prior, negatives + (1 - prior)
+        values = a / (a + b)
+        if not self.smoothing:
+            np.divide(positives, weights, out=values, where=weights > 0)
+        return HistogramMap(StepCurve(edges, values), weights, a, b)
+
+    def _edges(self, tally: Tally) -> Floats:
+        if self.bin_edges is not None:
+            return _in_log_odds(_read_edges(self.bin_edges))
+        n_bins = self._best_count(tally) if is_auto(self.n_bins) else int(self.n_bins)
+        if self.strategy == "uniform":
+            return _in_log_odds(equal_width_edges(n_bins))
+        starts = tally.equal_mass_starts(tally.weights, n_bins)
+        return np.append(tally.edges_before(starts, self.input_type_ == "probabilities"), np.inf)
+
+    def _best_count(self, tally: Tally) -> int:
+        total, prior = tally.weights.sum(), self._event_prior()
+        most = np.clip(min(total, _MOST_BINS_PER_CUBE_ROOT * np.cbrt(total)), 1, _MOST_BINS)
+        counts = np.unique(np.geomspace(1, most, _N_CANDIDATES).round().astype(np.intp))
+        if self.strategy == "quantile":
+            bins = equal_mass_binnings(tally.weights, counts)
+        else:
+            edges = [_in_log_odds(equal_width_edges(count))[:-1] for count in counts]
+            bins = Binnings.from_starts(
+                counts, np.searchsorted(tally.scores, np.concatenate(edges), "right"), len(tally.scores)
+            )
+        positives, negatives = tally.counts_between(bins.starts, bins.stops)
+        losses = np.zeros(len(positives))
+        for own, other, share in (positives, negatives, prior), (negatives, positives, 1 - prior):
+            rest = np.maximum(own - 1, 0)
+            losses -= own * np.log((rest + share) / (rest + other + 1))
+        return int(counts[np.bincount(bins.owners, losses).argmin()])
+
+
+def _read_edges(bin_edges: ArrayLike) -> Floats:
+    edges = as_numbers(bin_edges, "bin_edges").astype(np.float64)
+    is_valid = edges.ndim == 1 and len(edges) > 1 and np.all((edges >= 0) & (edges <= 1))
+    if not (is_valid and np.all(np.diff(edges) > 0)):
+        raise ValueError(
+            f"bin_edges must be two or more increasing probabilities; got {preview(edges)}. "
+            "For edges in log-odds, pass scipy.special.expit(edges)."
+        )
+    return edges
+
+
+def _in_log_odds(edges: Floats) -> Floats:
+    return np.concatenate([[-np.inf], logit(edges[1:-1]) + _EDGE_SLACK, [np.inf]])

@@ -1,0 +1,147 @@
+"""The posterior of a rising sequence of probabilities, by a recursion over stretches of it.
+
+The prior picks a position, draws its value uniformly between the bounds, and does the same on each
+side. So the evidence of the stretch between two positions, given their values, is a sum over the
+first pick of a product of the evidence on its two sides. With values on a grid that is one matrix
+product. Each position keeps only the cells that its counts allow, which keeps the matrices small.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.special import logit, xlogy
+
+from calib_bnn._blocks import row_blocks
+from calib_bnn._typing import Floats, Ints
+from calib_bnn.nonparametric._curves import inside_unit
+from calib_bnn.nonparametric._tally import Tally
+
+# A position's cells cover this many standard errors on each side.
+_BAND_ERRORS = 5.0
+# Cells across one position's band; a short sequence can afford more.
+_LEAST_CELLS, _MOST_CELLS, _CELL_BUDGET = 14, 200, 450
+# Far too small to matter, and products of smaller numbers would be slow denormals.
+_NEGLIGIBLE = 1e-100
+
+
+def _bands(rates: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """Bounds on each ``arcsin(sqrt(value))``, whose standard error is ``1 / (2 sqrt(weight))``."""
+    # Entry [i, j] pools the positions from i to j, which bounds i from above and j from below.
+    pooled = np.triu(np.tile(weights, (len(weights), 1)))
+    totals, is_range = pooled.cumsum(axis=1), pooled > 0
+    totals[~is_range] = 1.0
+    angles = np.arcsin(np.sqrt(((pooled * rates).cumsum(axis=1) / totals).clip(0, 1)))
+    errors = _BAND_ERRORS / 2 / np.sqrt(totals)
+    lows = (angles - errors).max(axis=0, where=is_range, initial=0.0)
+    highs = (angles + errors).min(axis=1, where=is_range, initial=np.pi / 2)
+    return np.maximum.accumulate(lows), np.minimum.accumulate(highs[::-1])[::-1]
+
+
+def _grid(rates: Floats, weights: Floats) -> tuple[Floats, Ints, Ints]:
+    """Cell edges from 0 to 1, fine wherever a band is narrow, and each position's range of cells."""
+    lows, highs = _bands(rates, weights)
+    n_cells = np.clip(_CELL_BUDGET // len(rates), _LEAST_CELLS, _MOST_CELLS)
+    breaks = np.unique(np.concatenate([[0, np.pi / 2], lows, highs]))
+    covers = (lows[:, None] <= breaks[:-1]) & (breaks[1:] <= highs[:, None])
+    cells = np.diff(breaks) * (covers * (n_cells / (highs - lows))[:, None]).max(axis=0)
+    cumulative = np.append(0, np.where(covers.any(axis=0), cells, 2.0).cumsum())
+    marks = np.linspace(0, cumulative[-1], round(cumulative[-1]) + 1)
+    angles = np.interp(marks, cumulative, breaks)
+    firsts = np.searchsorted(angles, lows, side="right") - 1
+    return np.sin(angles) ** 2, firsts, np.searchsorted(angles, highs).clip(max=len(angles) - 1)
+
+
+class MonotonePosterior:
+    """A node is a position with one of its cells. Two more stand for the outer bounds, 0 and 1.
+
+    ``picks`` gives each position's relative chance of being picked first.
+    """
+
+    def __init__(self, tally: Tally, picks: Floats) -> None:
+        starts = tally.isotonic_starts()
+        rates = tally.pool(starts).rates.repeat(np.diff(starts, append=len(picks))).clip(0, 1)
+        edges, firsts, stops = _grid(rates, tally.weights)
+        sizes = np.concatenate([[1], stops - firsts, [1]])
+        cells = np.concatenate([[-1], *map(np.arange, firsts, stops), [len(edges) - 1]])
+        padded = np.pad(edges, 1, mode="edge")
+        self.lows, self.widths = padded[cells + 1], np.diff(padded)[cells + 1]
+        self.values = inside_unit(self.lows + self.widths / 2)
+        self.positions = np.arange(len(sizes)).repeat(sizes)
+        self.offsets = np.append(0, sizes.cumsum()).tolist()
+
+        # The likelihood is split into factors that all peak, at 1, at the isotonic fit: one for
+        # each position, and one for each pair of neighbours. Nothing that matters can underflow.
+        rate, weight, pick = (np.pad(x, 1)[self.positions] for x in (rates, tally.weights, picks))
+        misfit = xlogy(rate, rate / self.values) + xlogy(1 - rate, (1 - rate) / (1 - self.values))
+        self.factors = _flush(pick * self.widths * np.exp(-weight * misfit))
+        pulls = np.pad((tally.positives - rates * tally.weights).cumsum()[:-1].clip(0), 1)
+
+        # Two values in one cell are in order half the time.
+        in_order = (np.sign(cells - cells[:, None]) + 1) / 2
+        room = np.where(in_order == 1, self.values - self.values[:, None], self.widths / 4)
+        picks_between = (np.append(0, picks.cumsum())[(self.positions - 1).clip(0)]
+            - np.pad(picks, 1).cumsum()[self.positions, None])
+        room *= picks_between
+        self.priors = np.divide(in_order, room, out=np.zeros_like(room), where=room > 0)
+
+        # evidence[a, b] is that of the positions between nodes a and b, given those two.
+        self.evidence = np.zeros_like(room)
+        log_odds = logit(self.values)
+        for (left, _, right), pull in zip(self._stretches(1), pulls, strict=True):
+            rises = (log_odds[right] - log_odds[left, None]).clip(0)
+            self.evidence[left, right] = _flush(in_order[left, right] * np.exp(-pull * rises))
+        for span in range(2, len(sizes)):
+            for left, between, right in self._stretches(span):
+                total = (self.evidence[left, between] * self.factors[between]) @ self.evidence[between, right]
+                self.evidence[left, right] = _flush(total * self.priors[left, right])
+
+    def _stretches(self, span: int) -> Iterator[tuple[slice, slice, slice]]:
+        """For each two positions ``span`` apart: the nodes of one, of those between, of the other."""
+        at = self.offsets
+        for i in range(len(at) - 1 - span):
+            j = i + span
+            yield slice(at[i], at[i + 1]), slice(at[i + 1], at[j]), slice(at[j], at[j + 1])
+
+    def mean(self) -> Floats:
+        """Each position's posterior mean, from the derivatives of the whole evidence."""
+        evidence, factors = self.evidence, self.factors
+        n_positions = len(self.offsets) - 1
+        # The derivative in each stretch's sum over first picks, found from the widest inward.
+        outer = np.zeros_like(evidence)
+        outer[0, -1] = self.priors[0, -1]
+        marginals = np.zeros(len(factors))
+        for span in range(n_positions - 2, 0, -1):
+            for left, _, right in self._stretches(span):
+                later, earlier = slice(right.stop, None), slice(left.start)
+                slope = (outer[left, later] @ evidence[right, later].T) * factors[right]
+                slope += (evidence[earlier, left].T @ outer[earlier, right]) * factors[left, None]
+                if span > 1:
+                    outer[left, right] = _flush(slope * self.priors[left, right])
+                else:
+                    marginals[right] = (slope * evidence[left, right]).sum(axis=0)
+        sums = np.bincount(self.positions, marginals * self.values)[1:-1]
+        return np.maximum.accumulate(sums / np.bincount(self.positions, marginals)[1:-1])
+
+    def sample(self, n_draws: int, rng: np.random.RandomState) -> Floats:
+        """Independent draws of the sequence, of shape (draws, positions)."""
+        nodes = np.empty((n_draws, len(self.offsets) - 1), dtype=np.intp)
+        draws = np.arange(n_draws)
+        lefts, rights = np.zeros_like(draws), np.full_like(draws, len(self.factors) - 1)
+        from_left, to_right = self.evidence * self.factors, self.evidence.T.copy()
+        while len(draws):
+            picked, quantiles = np.empty_like(draws), rng.random_sample(len(draws))
+            for rows in row_blocks(len(draws), len(self.factors)):
+                odds = (from_left[lefts[rows]] * to_right[rights[rows]]).cumsum(axis=1)
+                picked[rows] = (odds <= quantiles[rows, None] * odds[:, -1:]).sum(axis=1)
+            nodes[draws, self.positions[picked]] = picked
+            lefts, rights = np.append(lefts, picked), np.append(picked, rights)
+            unfilled = self.positions[rights] - self.positions[lefts] > 1
+            draws, lefts, rights = np.tile(draws, 2)[unfilled], lefts[unfilled], rights[unfilled]
+        nodes = nodes[:, 1:-1]
+        # One place within the cells for a whole draw keeps it in order.
+        return self.lows[nodes] + rng.random_sample((n_draws, 1)) * self.widths[nodes]
+
+
+def _flush(values: Floats) -> Floats:
+    values[values < _NEGLIGIBLE] = 0.0
+    return values

@@ -1,0 +1,200 @@
+"""Penalised logistic regression on a cubic spline of the log-odds."""
+
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.linalg import solve_triangular
+from scipy.special import expit, log_expit
+from sklearn.exceptions import ConvergenceWarning
+
+from calib_bnn._base import CalibrationSet
+from calib_bnn._params import check_count, check_number, draw_seed, is_auto
+from calib_bnn._posterior import Sampler
+from calib_bnn._reductions import BayesianBinaryMapCalibrator, BinarySet
+from calib_bnn._storable import storable
+from calib_bnn._typing import Floats, Seed
+from calib_bnn.nonparametric._centring import informative_mass
+from calib_bnn.nonparametric._natural_spline import bends, evaluate
+from calib_bnn.nonparametric._tally import Tally, tally_rows
+
+# Lengths are in units of the scores' interquartile range.
+_COMPRESS_BEYOND = 10.0
+_LEAST_KNOT_GAP = 0.01
+# A vague prior on the straight line keeps it finite on separated rows.
+_LINE_PRECISION = 0.01
+# From no bending to free bending.
+_ALPHAS = np.geomspace(1e6, 1e-4, 21)
+# Rows are pooled into groups so narrow that the fit cannot tell.
+_GROUPS_PER_KNOT = 10
+_NEWTON_STEPS, _TOLERANCE = 200, 1e-9
+
+
+def _standardise(scores: Floats, centre: float, unit: float) -> Floats:
+    return _COMPRESS_BEYOND * np.arcsinh((scores - centre) / (unit * _COMPRESS_BEYOND))
+
+
+@storable
+class SplineMap(NamedTuple):
+    centre: float
+    unit: float
+    knots: Floats  # standardised
+    log_odds: Floats  # at the knots
+    deviations: Floats  # their posterior covariance is deviations.T @ deviations
+    alpha: float
+
+    def predict(self, scores: Floats) -> Floats:
+        x = _standardise(scores, self.centre, self.unit)
+        return expit(evaluate(self.knots, self.log_odds, x))
+
+    def sampler(self, n_draws: int, rng: np.random.RandomState) -> Sampler:
+        noise = rng.standard_normal((n_draws, len(self.knots)))
+        return self._replace(log_odds=self.log_odds + noise @ self.deviations).predict
+
+
+class _Mode(NamedTuple):
+    coef: Floats
+    root: Floats  # lower Cholesky factor of the Hessian
+    log_evidence: float
+
+
+def _fit_logistic(design: Floats, groups: Tally, precisions: Floats, coef: Floats) -> _Mode:
+    """Newton's method for binomial counts with a Gaussian prior, and Laplace's evidence."""
+    _, positives, weights = groups
+
+    def loss_at(coef: Floats) -> float:
+        log_odds = design @ coef
+        fit = positives @ log_expit(log_odds) + (weights - positives) @ log_expit(-log_odds)
+        return precisions @ coef**2 / 2 - fit
+
+    loss = loss_at(coef)
+    for _ in range(_NEWTON_STEPS):
+        proba = expit(design @ coef)
+        gradient = design.T @ (weights * proba - positives) + precisions * coef
+        hessian = (design.T * (weights * proba * (1 - proba))) @ design + np.diag(precisions)
+        step = np.linalg.solve(hessian, gradient)
+        if gradient @ step <= _TOLERANCE * (1 + loss):
+            coef = coef - step
+            break
+        while (trial := loss_at(coef - step)) > loss:
+            step /= 2
+        coef, loss = coef - step, trial
+    else:
+        message = "The spline fit stopped before it converged. Set a larger alpha."
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+    root = np.linalg.cholesky(hessian)
+    return _Mode(coef, root, np.log(precisions).sum() / 2 - np.log(root.diagonal()).sum() - loss)
+
+
+def _quantiles(scores: Floats, masses: Floats, levels: ArrayLike) -> Floats:
+    cumulative = masses.cumsum()
+    return np.interp(np.multiply(levels, cumulative[-1]), cumulative - masses / 2, scores)
+
+
+def _spread_out(knots: Floats) -> Floats:
+    kept = [knots[0]]
+    for knot in knots:
+        if knot - kept[-1] > _LEAST_KNOT_GAP:
+            kept.append(knot)
+    return np.array(kept if len(kept) > 1 else [-1.0, 1.0])
+
+
+class SplineCalibrator(BayesianBinaryMapCalibrator):
+    """A smooth map of any shape: logistic regression on a natural cubic spline of the log-odds.
+
+    A roughness penalty pulls the spline towards a straight line, which is Platt scaling. Knots
+    stand at quantiles of the scores, closest where the outcome is least certain. Scores far out in
+    the tails are compressed first. Draws come from a Laplace approximation to the posterior.
+
+    Parameters
+    ----------
+    n_knots : int, default=20
+        The most knots to use, the two ends included. With the penalty, more do little harm.
+    alpha : float or "auto", default="auto"
+        The summed log loss gains ``alpha / 2`` times the integral of the squared second derivative,
+        with the scores in units of their interquartile range. ``"auto"`` takes, for each map, the
+        value of greatest marginal likelihood.
+    multiclass : {"ovr", "top_label"}, default="ovr"
+        For more than two classes: a map for each class, or one for the winner's confidence.
+    smoothing : bool, default=True
+        Mix the output with the uniform distribution by ``1 / (n + 1)``.
+    input_type : {"auto", "logits", "probabilities"}, default="auto"
+        How to read the scores; see :doc:`/inputs`.
+    classes : array-like, optional
+        The class of each score column, where ``y`` lacks some.
+    random_state : int, RandomState or None, default=None
+        Fixes the posterior draws. ``predict_proba`` does not depend on it.
+
+    Attributes
+    ----------
+    alpha_ : ndarray of shape (maps,)
+        The penalty of each map.
+
+    Examples
+    --------
+    >>> from calib_bnn import SplineCalibrator
+    >>> from calib_bnn.datasets import make_scores
+    >>> scores, y, truth = make_scores(5000, distortion="non_monotone", random_state=0)
+    >>> proba = SplineCalibrator().fit(scores, y).predict_proba(scores)
+    >>> bool(abs(proba - truth).mean() < 0.03)
+    True
+    """
+
+    def __init__(
+        self,
+        *,
+        n_knots: int = 20,
+        alpha: float | str = "auto",
+        multiclass: str = "ovr",
+        smoothing: bool = True,
+        input_type: str = "auto",
+        classes: ArrayLike | None = None,
+        random_state: Seed = None,
+    ) -> None:
+        self.n_knots = n_knots
+        self.alpha = alpha
+        self.multiclass = multiclass
+        self.smoothing = smoothing
+        self.input_type = input_type
+        self.classes = classes
+        self.random_state = random_state
+
+    def _fit(self, data: CalibrationSet) -> None:
+        check_count("n_knots", self.n_knots, minimum=2)
+        if not is_auto(self.alpha):
+            check_number("alpha", self.alpha, strict=True)
+        self._seed = draw_seed(self.random_state)
+        super()._fit(data)
+        self.alpha_ = np.array([fitted.alpha for fitted in self.maps_])
+
+    def _fit_map(self, problem: BinarySet) -> SplineMap:
+        tally = tally_rows(problem)
+        masses = informative_mass(tally, self._event_prior())
+        low, centre, high = _quantiles(tally.scores, masses, [0.25, 0.5, 0.75]).tolist()
+        unit = (high - low) or 1.0
+        places = _quantiles(tally.scores, masses, np.linspace(0, 1, self.n_knots))
+        knots = _spread_out(_standardise(places, centre, unit))
+
+        n_groups = _GROUPS_PER_KNOT * max(self.n_knots, 20)
+        x = _standardise(tally.scores, centre, unit)
+        # Cutting by width as well keeps the sparse scores of the tails apart.
+        by_width = np.searchsorted(x, np.linspace(x[0], x[-1], n_groups, endpoint=False))
+        starts = np.union1d(tally.equal_mass_starts(masses, n_groups), by_width)
+        groups = tally._replace(scores=x).pool(starts)
+
+        shapes = np.vstack([np.ones_like(knots), knots, bends(knots).T])
+        design = evaluate(knots, shapes, groups.scores).T
+        # Each fit starts from the stiffer one before it, which keeps Newton's steps short.
+        alphas = _ALPHAS
+        if not is_auto(self.alpha):
+            alphas = np.append(alphas[alphas > float(self.alpha)], self.alpha)
+        modes: list[_Mode] = []
+        for alpha in alphas:
+            precisions = np.where(np.arange(len(knots)) < 2, _LINE_PRECISION, alpha)
+            start = modes[-1].coef if modes else np.zeros(len(knots))
+            modes.append(_fit_logistic(design, groups, precisions, start))
+        best = np.argmax([mode.log_evidence for mode in modes]) if is_auto(self.alpha) else -1
+        coef, root, _ = modes[best]
+        deviations = solve_triangular(root, shapes, lower=True)
+        return SplineMap(centre, unit, knots, coef @ shapes, deviations, float(alphas[best]))

@@ -1,0 +1,126 @@
+"""The inductive Venn-Abers predictor of Vovk, Petej and Fedorova."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils.validation import check_is_fitted
+
+from calib_bnn._reductions import BinaryMapCalibrator, BinarySet
+from calib_bnn._storable import storable
+from calib_bnn._typing import Floats
+from calib_bnn.nonparametric._curves import StepCurve
+from calib_bnn.nonparametric._tally import Tally, run_starts, tally_rows
+
+
+def refit_with_positive(tally: Tally) -> StepCurve:
+    """The isotonic fit at a new score, once that score is added with a positive outcome.
+
+    Plot cumulative positives against cumulative weight. The block that takes in the new row starts
+    at some point on its left and ends at a corner of the lower convex hull, so its rate is the
+    steepest tangent to the hull from any of those points, moved back by the new row.
+    """
+    x, y = np.append(0, tally.weights.cumsum()), np.append(0, tally.positives.cumsum())
+    corners = np.append(tally.isotonic_starts(), len(tally.scores))
+    hull_x, hull_y = x[corners], y[corners]
+    # One row cannot bring a point down to the hull from more than 1 above it; 2 allows rounding.
+    points = np.flatnonzero((y - np.interp(x, hull_x, hull_y))[:-1] <= 2)
+    x, y = x[points], y[points]
+
+    def slope_to(corner: ArrayLike) -> Floats:
+        return (hull_y.take(corner) - y + 1) / (hull_x.take(corner) - x + 1)
+
+    low = np.searchsorted(corners, points, side="right")
+    high = np.full_like(low, len(corners) - 1)
+    while (low < high).any():
+        middle = (low + high) // 2
+        beyond = slope_to(np.minimum(middle + 1, high)) < slope_to(middle)
+        low, high = np.where(beyond, middle + 1, low), np.where(beyond, high, middle)
+
+    values = np.append(np.maximum.accumulate(slope_to(low)).clip(0, 1), 1.0)
+    edges = np.append(np.where(points > 0, tally.scores[points - 1], -np.inf), tally.scores[-1])
+    kept = run_starts(values)
+    return StepCurve(np.append(edges[kept], np.inf), values[kept])
+
+
+@storable
+class VennAbersMap(NamedTuple):
+    upper: StepCurve
+    mirrored_upper: StepCurve  # the same for negated scores and swapped outcomes
+
+    def interval(self, scores: Floats) -> Floats:
+        return np.stack([1 - self.mirrored_upper.predict(-scores), self.upper.predict(scores)])
+
+    def predict(self, scores: Floats) -> Floats:
+        lower, upper = self.interval(scores)
+        return upper / (1 - lower + upper)
+
+
+class VennAbersCalibrator(BinaryMapCalibrator):
+    """Isotonic regression refitted with each new score as a negative, and then as a positive.
+
+    That gives two probabilities, ``p0`` and ``p1``. For exchangeable rows, the one that assumed the
+    true label is calibrated at any sample size. The prediction is ``p1 / (1 - p0 + p1)``. Both
+    refits are worked out in ``fit`` for all scores, so predicting is a binary search.
+
+    Parameters
+    ----------
+    multiclass : {"ovr", "top_label"}, default="ovr"
+        For more than two classes: a map for each class, or one for the winner's confidence.
+    smoothing : bool, default=True
+        Mix the output with the uniform distribution by ``1 / (n + 1)``.
+    input_type : {"auto", "logits", "probabilities"}, default="auto"
+        How to read the scores; see :doc:`/inputs`.
+    classes : array-like, optional
+        The class of each score column, where ``y`` lacks some.
+
+    Examples
+    --------
+    >>> from calib_bnn import VennAbersCalibrator
+    >>> model = VennAbersCalibrator().fit([0.1, 0.2, 0.3, 0.7, 0.8, 0.9], [0, 0, 1, 0, 1, 1])
+    >>> lower, upper = model.predict_interval([0.75])
+    >>> lower[:, 1].round(2), upper[:, 1].round(2)
+    (array([0.33]), array([1.]))
+    """
+
+    def __init__(
+        self,
+        *,
+        multiclass: str = "ovr",
+        smoothing: bool = True,
+        input_type: str = "auto",
+        classes: ArrayLike | None = None,
+    ) -> None:
+        self.multiclass = multiclass
+        self.smoothing = smoothing
+        self.input_type = input_type
+        self.classes = classes
+
+    def predict_interval(self, X: ArrayLike) -> tuple[Floats, Floats]:
+        """The Venn-Abers interval of each probability: ``(lower, upper)``, each (n, K).
+
+        It is no credible interval, and has no level. For two classes it is ``(p0, p1)``; with more,
+        the range of each probability as every map moves within its own interval. It widens to hold
+        ``predict_proba`` where smoothing has moved that outside.
+        """
+        check_is_fitted(self)
+        scores = self._read_scores(X, reset=False)
+        lower, upper = np.empty((2, len(scores), len(self.classes_)))
+        for rows, logits in self._logit_blocks(scores):
+            ends = np.concatenate([self._ends(logits), self._smooth(self._calibrate(logits))[None]])
+            lower[rows], upper[rows] = ends.min(axis=0), ends.max(axis=0)
+        return lower, upper
+
+    def _ends(self, logits: Floats) -> Floats:
+        intervals = [fitted.interval for fitted in self.maps_]
+        if self.reduction_ != "ovr":
+            return self._apply_maps(intervals, logits)
+        own = self._event_proba(intervals, logits)
+        # A class's share is least when it is at its lower end and the rest are at their upper.
+        totals = own + (own.sum(axis=-1, keepdims=True) - own)[::-1]
+        return np.divide(own, totals, out=np.zeros_like(own), where=totals > 0)
+
+    def _fit_map(self, problem: BinarySet) -> VennAbersMap:
+        scores, positives, weights = tally = tally_rows(problem)
+        mirrored = Tally(-scores[::-1], (weights - positives)[::-1], weights[::-1])
+        return VennAbersMap(refit_with_positive(tally), refit_with_positive(mirrored))
