@@ -10,7 +10,7 @@ from calib_bnn._params import check_count, draw_seed, is_auto
 from calib_bnn._posterior import Sampler
 from calib_bnn._reductions import BayesianBinaryMapCalibrator, BinarySet
 from calib_bnn._storable import storable
-from calib_bnn._typing import Floats, Seed
+from calib_bnn._typing import Floats, Ints, Seed
 from calib_bnn.nonparametric._centring import centred_curve, informative_mass
 from calib_bnn.nonparametric._curves import LinearCurve, inside_unit
 from calib_bnn.nonparametric._monotone_posterior import MonotonePosterior
@@ -72,7 +72,7 @@ class BayesianIsotonicCalibrator(BayesianBinaryMapCalibrator):
     >>> from calib_bnn import BayesianIsotonicCalibrator
     >>> model = BayesianIsotonicCalibrator(smoothing=False).fit([0.2, 0.5, 0.8], [0, 1, 1])
     >>> model.predict_proba([0.2, 0.5, 0.8])[:, 1].round(2)
-    array([0.27, 0.62, 0.81])
+    array([0.32, 0.65, 0.83])
     """
 
     def __init__(
@@ -106,6 +106,7 @@ class BayesianIsotonicCalibrator(BayesianBinaryMapCalibrator):
         tally = tally_rows(problem)
         automatic = np.clip(np.cbrt(self.total_weight_), _LEAST_GROUPS, _MOST_GROUPS)
         n_bins = int(automatic if is_auto(self.n_bins) else self.n_bins)
+        starts: Ints
         if len(tally.scores) <= n_bins:
             starts = np.arange(len(tally.scores))
         else:

@@ -9,7 +9,7 @@ from calib_bnn._typing import Floats, Ints
 
 
 class Binnings(NamedTuple):
-    """The bins of every binning in one list. Each is a range of the tally's entries, never empty."""
+    """The bins of every binning in one list. Each is a non-empty range of the tally's entries."""
 
     owners: Ints  # which binning, in order
     starts: Ints

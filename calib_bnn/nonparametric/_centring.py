@@ -26,7 +26,9 @@ def centred_curve(tally: Tally, starts: Ints, values: Floats) -> LinearCurve:
         heights = logit(values)
         first, last = slice(starts[1]), slice(None, starts[-1] - 1, -1)
         lower = _end_knot(tally.scores[first], tally.weights[first], knots[:2], heights[:2])
-        upper = _end_knot(-tally.scores[last], tally.weights[last], -knots[:-3:-1], -heights[:-3:-1])
+        upper = _end_knot(
+            -tally.scores[last], tally.weights[last], -knots[:-3:-1], -heights[:-3:-1]
+        )
         knots[0], knots[-1] = lower, -upper
     return LinearCurve(knots, values, "log_odds")
 

@@ -72,7 +72,9 @@ def _plausible_models(path: NearIsotonicPath) -> list[_Model]:
             break
         penalty = path.closes_at[order[n_closed[index] - 1]] if n_closed[index] else 0.0
         bounds = np.sort(order[n_closed[index] :])
-        score = _log_likelihood(*path.blocks(bounds, penalty)).sum() - block_cost * (len(bounds) - 1)
+        score = _log_likelihood(*path.blocks(bounds, penalty)).sum() - block_cost * (
+            len(bounds) - 1
+        )
         best = max(best, score)
         if score >= best - _NEGLIGIBLE_NATS:
             models.append(_Model(penalty, bounds, score))

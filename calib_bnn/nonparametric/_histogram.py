@@ -143,7 +143,9 @@ class HistogramBinning(BayesianBinaryMapCalibrator):
         check_choice("strategy", self.strategy, BIN_STRATEGIES)
         if not is_auto(self.n_bins):
             check_count("n_bins", self.n_bins)
-        if self.bin_edges is not None and not (is_auto(self.n_bins) and self.strategy == "quantile"):
+        if self.bin_edges is not None and not (
+            is_auto(self.n_bins) and self.strategy == "quantile"
+        ):
             message = "n_bins and strategy have no effect beside bin_edges. Set one or the other."
             warnings.warn(message, NoEffectWarning, stacklevel=3)
         self._seed = draw_seed(self.random_state)
@@ -182,7 +184,9 @@ class HistogramBinning(BayesianBinaryMapCalibrator):
         else:
             edges = [_in_log_odds(equal_width_edges(count))[:-1] for count in counts]
             bins = Binnings.from_starts(
-                counts, np.searchsorted(tally.scores, np.concatenate(edges), "right"), len(tally.scores)
+                counts,
+                np.searchsorted(tally.scores, np.concatenate(edges), "right"),
+                len(tally.scores),
             )
         positives, negatives = tally.counts_between(bins.starts, bins.stops)
         losses = np.zeros(len(positives))

@@ -99,7 +99,9 @@ class IsotonicCalibrator(BinaryMapCalibrator):
             The class whose one-vs-rest hull is wanted, where each class has a map.
         """
         fitted = self._map_for(label)
-        counts = np.cumsum(np.pad([fitted.negatives[::-1], fitted.positives[::-1]], ((0, 0), (1, 0))), axis=1)
+        counts = np.cumsum(
+            np.pad([fitted.negatives[::-1], fitted.positives[::-1]], ((0, 0), (1, 0))), axis=1
+        )
         if not counts[:, -1].all():
             raise ValueError(
                 "An ROC curve needs both outcomes, but this map saw no "

@@ -38,7 +38,7 @@ def _bands(rates: Floats, weights: Floats) -> tuple[Floats, Floats]:
 
 
 def _grid(rates: Floats, weights: Floats) -> tuple[Floats, Ints, Ints]:
-    """Cell edges from 0 to 1, fine wherever a band is narrow, and each position's range of cells."""
+    """Cell edges from 0 to 1, fine wherever a band is narrow, and each position's cells."""
     lows, highs = _bands(rates, weights)
     n_cells = np.clip(_CELL_BUDGET // len(rates), _LEAST_CELLS, _MOST_CELLS)
     breaks = np.unique(np.concatenate([[0, np.pi / 2], lows, highs]))
@@ -79,8 +79,10 @@ class MonotonePosterior:
         # Two values in one cell are in order half the time.
         in_order = (np.sign(cells - cells[:, None]) + 1) / 2
         room = np.where(in_order == 1, self.values - self.values[:, None], self.widths / 4)
-        picks_between = (np.append(0, picks.cumsum())[(self.positions - 1).clip(0)]
-            - np.pad(picks, 1).cumsum()[self.positions, None])
+        picks_between = (
+            np.append(0, picks.cumsum())[(self.positions - 1).clip(0)]
+            - np.pad(picks, 1).cumsum()[self.positions, None]
+        )
         room *= picks_between
         self.priors = np.divide(in_order, room, out=np.zeros_like(room), where=room > 0)
 
@@ -92,11 +94,13 @@ class MonotonePosterior:
             self.evidence[left, right] = _flush(in_order[left, right] * np.exp(-pull * rises))
         for span in range(2, len(sizes)):
             for left, between, right in self._stretches(span):
-                total = (self.evidence[left, between] * self.factors[between]) @ self.evidence[between, right]
+                total = (self.evidence[left, between] * self.factors[between]) @ self.evidence[
+                    between, right
+                ]
                 self.evidence[left, right] = _flush(total * self.priors[left, right])
 
     def _stretches(self, span: int) -> Iterator[tuple[slice, slice, slice]]:
-        """For each two positions ``span`` apart: the nodes of one, of those between, of the other."""
+        """For each two positions ``span`` apart: the nodes at left, between and at right."""
         at = self.offsets
         for i in range(len(at) - 1 - span):
             j = i + span

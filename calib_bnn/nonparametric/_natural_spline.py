@@ -25,6 +25,8 @@ def bends(knots: Floats) -> Floats:
     inner, gaps = knots[1:-1], np.diff(knots)
     # Second derivatives d at the inner knots have the roughness d @ gram @ d, and turn the
     # slope of the chords by gram @ d.
-    gram = (np.diag(2 * (gaps[:-1] + gaps[1:])) + np.diag(gaps[1:-1], 1) + np.diag(gaps[1:-1], -1)) / 6
+    gram = (
+        np.diag(2 * (gaps[:-1] + gaps[1:])) + np.diag(gaps[1:-1], 1) + np.diag(gaps[1:-1], -1)
+    ) / 6
     hinges = np.maximum((knots[:, None] - inner) * np.where(inner < 0, -1, 1), 0)
     return hinges @ np.linalg.cholesky(gram)
