@@ -39,9 +39,7 @@ def test_one_vs_rest_is_scikit_learn_on_each_column_normalised():
     assert_allclose(model.predict_proba(new), (columns / columns.sum(axis=0)).T, atol=1e-7)
 
 
-@pytest.mark.parametrize(
-    ("scores", "new"), [([0, 0.4], [0.19, 0.21]), ([-3.0, 7.0], [1.99, 2.01])]
-)
+@pytest.mark.parametrize(("scores", "new"), [([0, 0.4], [0.19, 0.21]), ([-3.0, 7.0], [1.99, 2.01])])
 def test_steps_jump_halfway(scores, new):
     model = IsotonicCalibrator(interpolation="step", smoothing=False).fit(scores, [0, 1])
     assert_allclose(positive(model, new), [0, 1])

@@ -67,7 +67,9 @@ def test_scale_of_the_margins_does_not_matter(method, scale):
 def test_log_odds_near_700_keep_their_order(method):
     rng = np.random.default_rng(0)
     margins = np.concatenate([rng.uniform(-740, -700, 2000), rng.uniform(700, 740, 2000)])
-    model = method().fit(margins, rng.random(4000) < np.linspace(0, 1, 4000)[margins.argsort().argsort()])
+    model = method().fit(
+        margins, rng.random(4000) < np.linspace(0, 1, 4000)[margins.argsort().argsort()]
+    )
     assert_allclose(positive(model, [-730, -710, 710, 730]), [0.125, 0.375, 0.625, 0.875], atol=0.1)
 
 
