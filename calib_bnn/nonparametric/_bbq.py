@@ -9,10 +9,11 @@ from scipy.special import betaln, expit, softmax
 from calib_bnn._base import CalibrationSet
 from calib_bnn._params import check_number, draw_seed
 from calib_bnn._posterior import Sampler
-from calib_bnn._reductions import BayesianBinaryMapCalibrator, BinarySet
+from calib_bnn._reductions import BinarySet
 from calib_bnn._storable import storable
 from calib_bnn._temperature import fit_temperature
 from calib_bnn._typing import Floats, Ints, Seed
+from calib_bnn.nonparametric._binned import BinnedCalibrator
 from calib_bnn.nonparametric._binnings import equal_mass_binnings
 from calib_bnn.nonparametric._curves import StepCurve
 from calib_bnn.nonparametric._tally import tally_rows
@@ -76,7 +77,7 @@ def _mean_curve(binnings: list[BetaBins], weights: Floats) -> StepCurve:
     return StepCurve(edges, values.clip(0, 1))
 
 
-class BBQCalibrator(BayesianBinaryMapCalibrator):
+class BBQCalibrator(BinnedCalibrator):
     """Average equal-mass binnings, each weighted by its marginal likelihood.
 
     The bin counts B run from ``n^(1/3) / 10`` to ``10 n^(1/3)``. A bin whose midpoint is the

@@ -11,12 +11,13 @@ from calib_bnn._base import CalibrationSet
 from calib_bnn._binning import BIN_STRATEGIES, equal_width_edges
 from calib_bnn._params import check_choice, check_count, check_number, draw_seed, is_auto
 from calib_bnn._posterior import Sampler
-from calib_bnn._reductions import BayesianBinaryMapCalibrator, BinarySet
+from calib_bnn._reductions import BinarySet
 from calib_bnn._scores import LEAST_NORMAL, ScoreReader
 from calib_bnn._storable import storable
 from calib_bnn._typing import Floats, Seed
 from calib_bnn._validation import as_numbers, preview
 from calib_bnn.exceptions import NoEffectWarning
+from calib_bnn.nonparametric._binned import BinnedCalibrator
 from calib_bnn.nonparametric._binnings import Binnings, equal_mass_binnings
 from calib_bnn.nonparametric._curves import StepCurve, inside_unit
 from calib_bnn.nonparametric._tally import Tally, tally_rows
@@ -54,7 +55,7 @@ class HistogramMap(NamedTuple):
         return self.curve._replace(values=rng.beta(self.a, self.b, (n_draws, len(self.a)))).predict
 
 
-class HistogramBinning(BayesianBinaryMapCalibrator):
+class HistogramBinning(BinnedCalibrator):
     """Predict the share of positives in the score's bin. The map need not be monotone.
 
     Each bin has a Beta posterior, from a prior of one row that is shared equally among the classes.

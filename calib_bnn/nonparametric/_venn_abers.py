@@ -1,5 +1,6 @@
 """The inductive Venn-Abers predictor of Vovk, Petej and Fedorova."""
 
+import warnings
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from calib_bnn._reductions import BinaryMapCalibrator, BinarySet
 from calib_bnn._storable import storable
 from calib_bnn._typing import Floats
+from calib_bnn.exceptions import NoEffectWarning
 from calib_bnn.nonparametric._curves import StepCurve
 from calib_bnn.nonparametric._tally import Tally, run_starts, tally_rows
 
@@ -96,14 +98,19 @@ class VennAbersCalibrator(BinaryMapCalibrator):
         self.input_type = input_type
         self.classes = classes
 
-    def predict_interval(self, X: ArrayLike) -> tuple[Floats, Floats]:
+    def predict_interval(
+        self, X: ArrayLike, level: float | None = None, n_draws: int | None = None
+    ) -> tuple[Floats, Floats]:
         """The Venn-Abers interval of each probability: ``(lower, upper)``, each (n, K).
 
-        It is no credible interval, and has no level. For two classes it is ``(p0, p1)``; with more,
-        the range of each probability as every map moves within its own interval. It widens to hold
-        ``predict_proba`` where smoothing has moved that outside.
+        For two classes it is ``(p0, p1)``; with more, the range of each probability as every map
+        moves within its own interval. It widens to hold ``predict_proba`` where smoothing has moved
+        that outside. It is no credible interval: ``level`` and ``n_draws`` only raise a warning.
         """
         check_is_fitted(self)
+        if level is not None or n_draws is not None:
+            message = "A Venn-Abers interval has no level and needs no draws. Omit both arguments."
+            warnings.warn(message, NoEffectWarning, stacklevel=2)
         scores = self._read_scores(X, reset=False)
         lower, upper = np.empty((2, len(scores), len(self.classes_)))
         for rows, logits in self._logit_blocks(scores):

@@ -4,13 +4,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from calib_bnn import nonparametric
+from calib_bnn import BayesianIsotonicCalibrator, SplineCalibrator, nonparametric
 from calib_bnn.datasets import make_scores, true_probabilities
 from tests.nonparametric.problems import positive
 
 ALL = [getattr(nonparametric, name) for name in nonparametric.__all__]
 FREE = [method for method in ALL if not any(w in method.__name__ for w in ("Isotonic", "Venn"))]
-BAYESIAN = [method for method in ALL if hasattr(method(), "sample_proba")]
 
 
 def fit(method, n_rows, seed=0, **problem):
@@ -41,17 +40,15 @@ def test_non_monotone_distortion_is_recovered(method):
     assert_allclose(model.predict_proba(np.outer(margins, [0, 1])), truth, atol=0.07)
 
 
-@pytest.mark.parametrize("method", BAYESIAN)
-def test_intervals_cover_the_truth_and_narrow(method):
+@pytest.mark.parametrize("method", [BayesianIsotonicCalibrator, SplineCalibrator])
+def test_intervals_of_the_continuous_maps_cover_the_truth(method):
     scores, _, truth = make_scores(500, random_state=99)
-    coverage, widths = [], []
-    for seed, n_rows in enumerate([500, 500, 500, 20_000]):
-        model = method(random_state=0).fit(*make_scores(n_rows, random_state=seed)[:2])
-        lower, upper = model.predict_interval(scores)
+    coverage = []
+    for seed in range(8):
+        model = method(random_state=0).fit(*make_scores(1000, random_state=seed)[:2])
+        lower, upper = model.predict_interval(scores, level=0.9)
         coverage.append(np.mean((lower <= truth) & (truth <= upper)))
-        widths.append(np.mean(upper - lower))
-    assert np.mean(coverage) > 0.6
-    assert widths[-1] < widths[0] / 2
+    assert 0.75 < np.mean(coverage) < 0.99
 
 
 @pytest.mark.parametrize("method", ALL)

@@ -6,6 +6,7 @@ from scipy.optimize import isotonic_regression
 
 from calib_bnn import VennAbersCalibrator
 from calib_bnn.datasets import make_scores
+from calib_bnn.exceptions import NoEffectWarning
 from tests.nonparametric.problems import noisy_problem, positive, small_problems
 
 
@@ -42,3 +43,8 @@ def test_interval_holds_the_prediction_and_narrows(multiclass, n_classes):
         assert np.all((lower >= 0) & (lower <= proba) & (proba <= upper) & (upper <= 1))
         widths.append(np.mean(upper - lower))
     assert 0 < widths[1] < widths[0] / 5
+
+
+def test_a_level_is_flagged():
+    with pytest.warns(NoEffectWarning, match="no level"):
+        VennAbersCalibrator().fit([0.1, 0.9], [0, 1]).predict_interval([0.5], level=0.9)
