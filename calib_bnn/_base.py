@@ -56,6 +56,12 @@ class CalibrationSet(NamedTuple):
         return first, np.bincount(inverse, self.weights).astype(np.float64)
 
 
+def mix_with_uniform(proba: Floats, n_rows: float) -> Floats:
+    """Add one row's worth of the uniform distribution: n rows justify no more certainty."""
+    share = 1.0 / (n_rows + 1.0)
+    return proba * (1.0 - share) + share / proba.shape[-1]
+
+
 class Calibrator(ClassifierMixin, BaseEstimator, ABC):
     """A classifier whose ``X`` is another model's scores.
 
@@ -182,11 +188,7 @@ class Calibrator(ClassifierMixin, BaseEstimator, ABC):
             yield rows, np.ascontiguousarray(logits, dtype=np.float64)
 
     def _smooth(self, proba: Floats) -> Floats:
-        """Mix in one row's worth of the uniform distribution: n rows justify no more certainty."""
-        if not self.smoothing:
-            return proba
-        share = 1.0 / (self.total_weight_ + 1.0)
-        return proba * (1.0 - share) + share / proba.shape[-1]
+        return mix_with_uniform(proba, self.total_weight_) if self.smoothing else proba
 
     def _predict_lazily(self, X: Any) -> Any:
         scores = X[:, None] if X.ndim == 1 else X.rechunk({1: -1})

@@ -17,14 +17,15 @@ CALIBRATORS = [
 QUICK_SETTINGS = {
     "BNNCalibrator": {"max_iter": 150},
     "BNNCalibratorCV": {
-        "max_iter": 150,
-        "betas": (0.5, 1.0),
-        "widths": (64,),
+        "calibrator": calib_bnn.BNNCalibrator(max_iter=150),
+        "betas": (1.0,),
+        "hidden_layer_sizes": ((64,),),
+        "mc_samples": (4, 32),
         "cv": 2,
     },
     "AutoCalibrator": {
-        "candidates": [calib_bnn.IdentityCalibrator()],
-        "cv": 3,
+        "candidates": [calib_bnn.IdentityCalibrator(), calib_bnn.TemperatureScaling()],
+        "cv": 2,
     },
 }
 

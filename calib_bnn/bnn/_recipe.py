@@ -70,7 +70,7 @@ def check_parameters(params: dict[str, Any]) -> dict[str, Any]:
             "reorder the classes."
         )
     checks: dict[str, Callable[[str, Any], Any]] = {
-        "hidden_layer_sizes": _check_widths,
+        "hidden_layer_sizes": check_widths,
         "beta": check_number,
         "kl_warmup": lambda name, value: check_number(name, value, 0, 1),
         "sampling": lambda _, value: value,
@@ -89,7 +89,7 @@ def check_parameters(params: dict[str, Any]) -> dict[str, Any]:
     return given
 
 
-def _check_widths(name: str, value: Any) -> tuple[int, ...]:
+def check_widths(name: str, value: Any) -> tuple[int, ...]:
     widths = [value] if isinstance(value, Integral) else value
     if isinstance(widths, str) or not isinstance(widths, Iterable):
         raise ValueError(f"{name} must be 'auto' or widths such as (64, 64); got {value!r}.")

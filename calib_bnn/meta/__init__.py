@@ -1,6 +1,7 @@
 """Calibrators built from classifiers and from other calibrators."""
 
+from calib_bnn.meta._auto import AutoCalibrator
 from calib_bnn.meta._calibrated_classifier import CalibratedClassifier
 from calib_bnn.meta._classifier_scores import ClassifierScores
 
-__all__ = ["CalibratedClassifier", "ClassifierScores"]
+__all__ = ["AutoCalibrator", "CalibratedClassifier", "ClassifierScores"]

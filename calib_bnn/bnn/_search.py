@@ -1,0 +1,165 @@
+"""A search over the BNN's settings that repeats no work."""
+
+from collections.abc import Callable, Sequence
+from itertools import product
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from calib_bnn._base import CalibrationSet, mix_with_uniform
+from calib_bnn._params import check_count, check_number, draw_seed
+from calib_bnn._posterior import PosteriorCalibrator, Sampler
+from calib_bnn._search import Fold, SearchCalibrator, fit_clone, reweigh
+from calib_bnn._typing import Floats, Seed
+from calib_bnn.bnn._draw_count import log_loss_by_draws
+from calib_bnn.bnn._estimator import BNNCalibrator
+from calib_bnn.bnn._fitting import fit_networks
+from calib_bnn.bnn._prediction import NetworkSampler
+from calib_bnn.bnn._recipe import check_parameters, check_widths, default_settings, prepare_rows
+
+
+class BNNCalibratorCV(SearchCalibrator, PosteriorCalibrator):
+    """A :class:`BNNCalibrator` whose β, widths and number of draws are chosen by log loss.
+
+    It scores the same grid as ``GridSearchCV`` with far less work: all values of β train together
+    under ``vmap``, and every number of draws is scored from one fit.
+
+    Parameters
+    ----------
+    calibrator : BNNCalibrator, optional
+        Gives every other setting, such as ``architecture`` or ``preserve_accuracy``.
+    betas : sequence of float, default=(0.25, 0.5, 1.0)
+    hidden_layer_sizes : sequence of tuples, default=((16,), (64,))
+    mc_samples : sequence of int, default=(8, 16, 32, 64)
+        The grid.
+    cv : int, splitter or iterable of splits, default=3
+        An integer means shuffled, stratified folds.
+    n_jobs : int, optional
+        Fits to run at once, through joblib.
+    verbose : bool, default=False
+        Show a progress bar on standard error.
+    smoothing : bool, default=True
+        Mix the output with the uniform distribution by ``1 / (n + 1)``.
+    input_type : {"auto", "logits", "probabilities"}, default="auto"
+        How to read the scores; see :doc:`/inputs`.
+    classes : array-like, optional
+        The class of each score column, where ``y`` lacks some.
+    random_state : int, RandomState or None, default=None
+        Seeds the folds, and the network unless ``calibrator`` has its own seed.
+
+    Attributes
+    ----------
+    best_params_ : dict
+        The chosen ``beta``, ``hidden_layer_sizes`` and ``mc_samples``.
+    best_score_ : float
+        Their mean negated log loss over the folds.
+    cv_results_ : dict
+        The columns ``params``, ``mean_test_score`` and ``std_test_score``, as in ``GridSearchCV``.
+
+    Examples
+    --------
+    >>> from calib_bnn import BNNCalibratorCV
+    >>> search = BNNCalibratorCV(betas=[0.5, 1.0], hidden_layer_sizes=[(64,)], random_state=0)
+    >>> search = search.fit([4.0] * 100 + [-4.0] * 100, [1] * 80 + [0] * 100 + [1] * 20)
+    >>> len(search.cv_results_["params"])
+    8
+    """
+
+    def __init__(
+        self,
+        calibrator: BNNCalibrator | None = None,
+        *,
+        betas: Sequence[float] = (0.25, 0.5, 1.0),
+        hidden_layer_sizes: Sequence[Sequence[int]] = ((16,), (64,)),
+        mc_samples: Sequence[int] = (8, 16, 32, 64),
+        cv: Any = 3,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+        smoothing: bool = True,
+        input_type: str = "auto",
+        classes: ArrayLike | None = None,
+        random_state: Seed = None,
+    ) -> None:
+        self.calibrator = calibrator
+        self.betas = betas
+        self.hidden_layer_sizes = hidden_layer_sizes
+        self.mc_samples = mc_samples
+        self.cv = cv
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+        self.smoothing = smoothing
+        self.input_type = input_type
+        self.classes = classes
+        self.random_state = random_state
+
+    @property
+    def elbo_curve_(self) -> Floats:
+        """The ELBO curve of the final fit."""
+        return self._best.elbo_curve_
+
+    def _search(self, data: CalibrationSet, folds: list[Fold], seed: int) -> None:
+        betas = _check_grid("betas", self.betas, check_number)
+        widths = _check_grid("hidden_layer_sizes", self.hidden_layer_sizes, check_widths)
+        counts = _check_grid("mc_samples", self.mc_samples, check_count)
+        if not isinstance(self.calibrator, BNNCalibrator | None):
+            raise ValueError(f"calibrator must be a BNNCalibrator or None; got {self.calibrator!r}.")
+        template = self._adopt(self.calibrator or BNNCalibrator(), seed)
+
+        tasks = [(template, data, fold, betas, sizes, counts) for fold in folds for sizes in widths]
+        losses = np.reshape(self._run(_score_grid, tasks), (len(folds), len(widths), len(betas), -1))
+        scores = -losses.swapaxes(1, 2).reshape(len(folds), -1)
+        names = ("beta", "hidden_layer_sizes", "mc_samples")
+        grid = [dict(zip(names, values, strict=True)) for values in product(betas, widths, counts)]
+        best = int(scores.mean(axis=0).argmax())
+        self.cv_results_ = {
+            "params": grid,
+            "mean_test_score": scores.mean(axis=0),
+            "std_test_score": scores.std(axis=0),
+        }
+        self.best_params_, self.best_score_ = dict(grid[best]), float(scores[:, best].mean())
+        self._best = fit_clone(template.set_params(**grid[best]), data)
+
+    def _calibrate(self, logits: Floats) -> Floats:
+        return self._block_calibrator()(logits)
+
+    def _block_calibrator(self) -> Callable[[Floats], Floats]:
+        calibrate = self._best._block_calibrator()
+        return lambda logits: self._best._smooth(calibrate(logits))
+
+    def _sampler(self, n_draws: int) -> Sampler:
+        sample = self._best._sampler(n_draws)
+        return lambda logits: self._best._smooth(sample(logits))
+
+    def _default_draws(self) -> int:
+        return self._best.mc_samples_
+
+
+def _check_grid(name: str, values: Any, check: Callable[[str, Any], Any]) -> list[Any]:
+    if isinstance(values, str) or not isinstance(values, Sequence | np.ndarray) or not len(values):
+        raise ValueError(f"{name} must be a list of values to try; got {values!r}.")
+    return [check(f"Each of {name}", value) for value in values]
+
+
+def _score_grid(
+    template: BNNCalibrator,
+    data: CalibrationSet,
+    fold: Fold,
+    betas: list[float],
+    widths: tuple[int, ...],
+    counts: list[int],
+) -> list[Floats]:
+    """The held-out log loss of each β (rows) and each number of draws (columns)."""
+    params = template.get_params() | {"hidden_layer_sizes": widths}
+    given = check_parameters(params)
+    design = template.architecture, template.preserve_accuracy
+    rows = prepare_rows(reweigh(data, fold.train), *design)
+    settings = default_settings(rows, *design)._replace(**given)
+    networks = fit_networks(rows, settings, params, draw_seed(template.random_state), betas)
+    n_rows = rows.data.total_weight if template.smoothing else np.inf
+    test = reweigh(data, fold.test)
+
+    def score(sampler: NetworkSampler) -> Floats:
+        return log_loss_by_draws(lambda z: mix_with_uniform(sampler.draws(z), n_rows), test, counts)
+
+    return [score(NetworkSampler(net, max(counts), template.device)) for net, _ in networks]

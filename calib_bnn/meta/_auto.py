@@ -1,0 +1,157 @@
+"""The calibrator that chooses a method for you."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.metrics import get_scorer as get_sklearn_scorer
+
+from calib_bnn._base import CalibrationSet
+from calib_bnn._params import check_flag, is_auto
+from calib_bnn._search import Fold, SearchCalibrator, fit_clone, reweigh
+from calib_bnn._typing import Floats, Seed
+from calib_bnn.meta._candidates import default_candidates, keep_the_order, name_candidates
+from calib_bnn.meta._comparison import HeldOutRows, blend_shares, log_loss_score, scorer_score
+from calib_bnn.metrics import get_scorer, get_scorer_names
+
+
+class AutoCalibrator(SearchCalibrator):
+    """Compare a short list of calibrators by cross-validation, and blend the good ones.
+
+    Parameters
+    ----------
+    candidates : "auto", or a list or dict of calibrators, default="auto"
+        ``"auto"`` suits the list to the numbers of rows and classes. It always holds
+        :class:`IdentityCalibrator`, :class:`TemperatureScaling` and :class:`BNNCalibrator`.
+        Each candidate's ``input_type``, ``classes`` and ``smoothing`` are set from here.
+    scoring : str or scorer, optional
+        Greater is better. The default is the negated log loss.
+    blend : bool, default=True
+        Average the candidates, with the shares that minimise the held-out log loss, unless a
+        single one scores better by ``scoring``. If False, keep the best one only.
+    preserve_accuracy : bool, default=False
+        Use only maps that never change the predicted class.
+    cv : int, splitter or iterable of splits, default=5
+        An integer means shuffled, stratified folds.
+    n_jobs : int, optional
+        Fits to run at once, through joblib.
+    verbose : bool, default=False
+        Show a progress bar on standard error.
+    smoothing : bool, default=True
+        Mix the output with the uniform distribution by ``1 / (n + 1)``.
+    input_type : {"auto", "logits", "probabilities"}, default="auto"
+        How to read the scores; see :doc:`/inputs`.
+    classes : array-like, optional
+        The class of each score column, where ``y`` lacks some.
+    random_state : int, RandomState or None, default=None
+        Seeds the folds, and each candidate that has no seed of its own.
+
+    Attributes
+    ----------
+    cv_results_ : dict
+        A table for ``pandas.DataFrame``, with a row for each candidate: its ``name``,
+        ``mean_score``, ``standard_error`` and ``weight`` in the blend. The standard error is over
+        rows for the log loss, and over folds for ``scoring``.
+    best_name_ : str
+        The single candidate with the best score.
+    calibrators_ : dict
+        The candidates with some weight, by name, fitted on all rows. They take logits.
+
+    Examples
+    --------
+    >>> from calib_bnn import AutoCalibrator, IdentityCalibrator, TemperatureScaling
+    >>> auto = AutoCalibrator([IdentityCalibrator(), TemperatureScaling()], random_state=0)
+    >>> auto.fit([4.0] * 100 + [-4.0] * 100, [1] * 80 + [0] * 100 + [1] * 20).best_name_
+    'TemperatureScaling'
+    """
+
+    def __init__(
+        self,
+        candidates: Sequence[Any] | Mapping[str, Any] | str = "auto",
+        *,
+        scoring: Any = None,
+        blend: bool = True,
+        preserve_accuracy: bool = False,
+        cv: Any = 5,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+        smoothing: bool = True,
+        input_type: str = "auto",
+        classes: ArrayLike | None = None,
+        random_state: Seed = None,
+    ) -> None:
+        self.candidates = candidates
+        self.scoring = scoring
+        self.blend = blend
+        self.preserve_accuracy = preserve_accuracy
+        self.cv = cv
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+        self.smoothing = smoothing
+        self.input_type = input_type
+        self.classes = classes
+        self.random_state = random_state
+
+    def _search(self, data: CalibrationSet, folds: list[Fold], seed: int) -> None:
+        check_flag("blend", self.blend)
+        scorer = _find_scorer(self.scoring)
+        candidates = self._make_candidates(data, seed)
+        tasks = [(candidate, data, fold) for candidate in candidates.values() for fold in folds]
+        flat = self._run(_predict_fold, tasks)
+        predictions = [flat[start : start + len(folds)] for start in range(0, len(flat), len(folds))]
+
+        held_out = [HeldOutRows(data.labels[f.test > 0], f.test[f.test > 0]) for f in folds]
+        labels, weights = map(np.concatenate, zip(*held_out, strict=True))
+        at_label = np.arange(len(labels)), labels
+        of_label = np.array([np.concatenate(parts)[at_label] for parts in predictions])
+        if scorer is None:
+            scores = [log_loss_score(row, weights) for row in of_label]
+        else:
+            scores = [scorer_score(scorer, self.classes_, held_out, p) for p in predictions]
+        means, errors = np.transpose(scores)
+
+        shares = np.eye(len(means))[means.argmax()]
+        if self.blend:
+            blend = blend_shares(of_label, weights)
+            blended = (np.tensordot(blend, parts, 1) for parts in zip(*predictions, strict=True))
+            if scorer is None or scorer_score(scorer, self.classes_, held_out, list(blended)).mean >= means.max():
+                shares = blend
+
+        names = list(candidates)
+        self.cv_results_: dict[str, Any] = {
+            "name": names,
+            "mean_score": means,
+            "standard_error": errors,
+            "weight": shares,
+        }
+        self.best_name_ = names[means.argmax()]
+        kept = [name for name, share in zip(names, shares, strict=True) if share > 0]
+        fitted = self._run(fit_clone, [(candidates[name], data) for name in kept])
+        self.calibrators_ = dict(zip(kept, fitted, strict=True))
+
+    def _make_candidates(self, data: CalibrationSet, seed: int) -> dict[str, Any]:
+        keeps_order = check_flag("preserve_accuracy", self.preserve_accuracy)
+        given = self.candidates
+        if is_auto(given):
+            given = default_candidates(data.total_weight, data.n_classes, keeps_order)
+        candidates = {name: self._adopt(one, seed) for name, one in name_candidates(given).items()}
+        if keeps_order:
+            for candidate in candidates.values():
+                keep_the_order(candidate)
+        return candidates
+
+    def _calibrate(self, logits: Floats) -> Floats:
+        shares = self.cv_results_["weight"]
+        members = [calibrator.predict_proba(logits) for calibrator in self.calibrators_.values()]
+        return np.average(members, axis=0, weights=shares[shares > 0])
+
+
+def _find_scorer(scoring: Any) -> Any:
+    if scoring is None or callable(scoring):
+        return scoring
+    return get_scorer(scoring) if scoring in get_scorer_names() else get_sklearn_scorer(scoring)
+
+
+def _predict_fold(candidate: Any, data: CalibrationSet, fold: Fold) -> Floats:
+    return fit_clone(candidate, reweigh(data, fold.train)).predict_proba(data.logits[fold.test > 0])
