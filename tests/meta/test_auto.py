@@ -1,0 +1,102 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.metrics import accuracy_score, log_loss
+from sklearn.model_selection import GroupKFold, KFold, cross_val_predict, cross_val_score
+
+from calib_bnn import (
+    AutoCalibrator,
+    IdentityCalibrator,
+    IsotonicCalibrator,
+    TemperatureScaling,
+    VectorScaling,
+)
+from calib_bnn._base import CalibrationSet
+from calib_bnn._search import deal_folds
+from calib_bnn.meta._comparison import blend_shares
+from calib_bnn.metrics import ece_scorer
+from tests.common import overconfident
+
+LOGITS, LABELS, TRUTH = overconfident(1200)
+SHIFTED = LOGITS + np.array([3, 0, -3])
+SHORT_LIST = [IdentityCalibrator(), TemperatureScaling(), VectorScaling()]
+
+
+def test_the_table_holds_cross_validated_log_losses_and_their_errors():
+    groups = np.arange(1200) % 9
+    auto = AutoCalibrator(SHORT_LIST, cv=GroupKFold(3)).fit(SHIFTED, LABELS, groups=groups)
+    proba = cross_val_predict(
+        VectorScaling(), SHIFTED, LABELS, groups=groups, cv=GroupKFold(3), method="predict_proba"
+    )
+    table = auto.cv_results_
+    assert table["name"][2] == auto.best_name_ == "VectorScaling"
+    assert table["mean_score"][2] == pytest.approx(-log_loss(LABELS, proba))
+    spread = np.log(proba[np.arange(1200), LABELS]).std()
+    assert table["standard_error"][2] == pytest.approx(spread / np.sqrt(1200))
+    assert table["weight"][2] > 0.9
+
+
+@pytest.mark.parametrize(
+    "scoring",
+    [ece_scorer, "accuracy", lambda model, X, y: accuracy_score(y, model.predict(X))],
+)
+def test_a_scorer_ranks_the_candidates(scoring):
+    labels = np.array(["a", "b", "c"])[LABELS]
+    auto = AutoCalibrator(SHORT_LIST, scoring=scoring, cv=KFold(3), blend=False).fit(SHIFTED, labels)
+    expected = cross_val_score(VectorScaling(), SHIFTED, labels, scoring=scoring, cv=KFold(3))
+    assert auto.cv_results_["mean_score"][2] == pytest.approx(expected.mean())
+    assert list(auto.calibrators_) == [auto.best_name_]
+
+
+def test_the_default_list_comes_close_to_the_truth_and_shows_progress(capsys):
+    auto = AutoCalibrator(verbose=True, random_state=0).fit(SHIFTED, LABELS)
+    assert {"IdentityCalibrator", "BNNCalibrator"} < set(auto.cv_results_["name"])
+    assert np.abs(auto.predict_proba(SHIFTED) - TRUTH).mean() < 0.025
+    assert "Comparing" in capsys.readouterr().err
+
+
+def test_calibrated_scores_are_left_alone():
+    candidates = {"alone": IdentityCalibrator(), "steps": IsotonicCalibrator()}
+    assert AutoCalibrator(candidates, random_state=0).fit(TRUTH, LABELS).best_name_ == "alone"
+
+
+def test_preserve_accuracy():
+    auto = AutoCalibrator(preserve_accuracy=True, cv=2, random_state=0).fit(SHIFTED, LABELS)
+    np.testing.assert_array_equal(auto.predict(SHIFTED), SHIFTED.argmax(axis=1))
+    with pytest.raises(ValueError, match="VectorScaling can change the predicted class"):
+        AutoCalibrator(SHORT_LIST, preserve_accuracy=True).fit(SHIFTED, LABELS)
+
+
+def test_the_blend_recovers_a_known_mixture():
+    rng = np.random.default_rng(0)
+    candidates = rng.dirichlet([0.3] * 4, (3, 20_000))
+    mixture = np.tensordot([0.7, 0.3, 0], candidates, 1)
+    labels = (np.log(mixture) + rng.gumbel(size=mixture.shape)).argmax(axis=1)
+    shares = blend_shares(candidates[:, np.arange(20_000), labels], np.ones(20_000))
+    np.testing.assert_allclose(shares, [0.7, 0.3, 0], atol=0.02)
+
+
+@given(st.lists(st.floats(0.1, 9), min_size=2, max_size=30), st.integers(2, 6))
+def test_folds_test_each_weight_exactly_once(weights, n_folds):
+    rows = len(weights)
+    data, folds = deal_folds(CalibrationSet(LOGITS[:rows], LABELS[:rows], np.array(weights)), n_folds, 0)
+    assert sorted(data.weights) == sorted(weights)
+    np.testing.assert_allclose(sum(fold.test for fold in folds), data.weights)
+    for fold in folds:
+        np.testing.assert_allclose(fold.train + fold.test, data.weights)
+        assert fold.train.any()
+        assert fold.test.any()
+
+
+@pytest.mark.parametrize(
+    "params", [{"candidates": []}, {"candidates": "all"}, {"blend": 1}, {"scoring": "best"}]
+)
+def test_bad_parameters_are_named(params):
+    with pytest.raises(ValueError, match=next(iter(params))):
+        AutoCalibrator(**params).fit(LOGITS, LABELS)
+
+
+def test_groups_are_never_dropped():
+    with pytest.raises(ValueError, match="GroupKFold"):
+        AutoCalibrator().fit(LOGITS, LABELS, groups=LABELS)
