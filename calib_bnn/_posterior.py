@@ -20,7 +20,7 @@ Sampler: TypeAlias = Callable[[Floats], Floats]
 
 # Enough to put ten draws beyond each end of a 90% interval.
 INTERVAL_DRAWS = 200
-_DRAW_ELEMENTS = 1 << 21
+DRAW_ELEMENTS = 1 << 21
 
 
 class Uncertainty(NamedTuple):
@@ -51,7 +51,7 @@ def central_interval(draws: Floats, level: float) -> Floats:
     return np.quantile(draws, [tail, 1 - tail], axis=0)
 
 
-def _has_posterior(calibrator: "PosteriorCalibrator") -> bool:
+def _offers_draws(calibrator: "PosteriorCalibrator") -> bool:
     return calibrator._has_posterior()
 
 
@@ -69,7 +69,7 @@ class PosteriorCalibrator(Calibrator):
     def _default_draws(self) -> int:
         return INTERVAL_DRAWS
 
-    @available_if(_has_posterior)
+    @available_if(_offers_draws)
     def sample_proba(self, X: ArrayLike, n_draws: int | None = None) -> Floats:
         """Probabilities under maps drawn from the posterior, of shape (draws, n, K).
 
@@ -81,7 +81,7 @@ class PosteriorCalibrator(Calibrator):
             draws[:, rows] = block
         return draws
 
-    @available_if(_has_posterior)
+    @available_if(_offers_draws)
     def predict_interval(
         self, X: ArrayLike, level: float = 0.9, n_draws: int = INTERVAL_DRAWS
     ) -> tuple[Floats, Floats]:
@@ -92,7 +92,7 @@ class PosteriorCalibrator(Calibrator):
             ends[:, rows] = central_interval(block, level)
         return ends[0], ends[1]
 
-    @available_if(_has_posterior)
+    @available_if(_offers_draws)
     def predict_uncertainty(self, X: ArrayLike, n_draws: int | None = None) -> Uncertainty:
         """Each row's entropy in nats, with the fields ``total``, ``aleatoric``, ``epistemic``."""
         scores, n_draws = self._start_sampling(X, n_draws)
@@ -109,6 +109,6 @@ class PosteriorCalibrator(Calibrator):
     def _draw_blocks(self, scores: NDArray[Any], n_draws: int) -> Iterator[tuple[slice, Floats]]:
         sampler = self._sampler(n_draws)
         for outer, logits in self._logit_blocks(scores):
-            for inner in row_blocks(len(logits), n_draws * logits.shape[1], _DRAW_ELEMENTS):
+            for inner in row_blocks(len(logits), n_draws * logits.shape[1], DRAW_ELEMENTS):
                 rows = slice(outer.start + inner.start, outer.start + inner.stop)
                 yield rows, self._smooth(sampler(logits[inner]))

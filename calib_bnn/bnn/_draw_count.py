@@ -7,12 +7,12 @@ from scipy.special import entr
 
 from calib_bnn._base import CalibrationSet
 from calib_bnn._blocks import row_blocks
+from calib_bnn._posterior import DRAW_ELEMENTS
 from calib_bnn._typing import Floats, Ints
 
 DRAW_COUNTS = (2, 4, 8, 16, 32, 64, 128, 256)
 # A change in log loss below this share of it does not count as an improvement.
 _TOLERANCE = 1e-3
-_ELEMENTS = 1 << 21
 _PROBE_SCORES = 1 << 15
 
 
@@ -22,7 +22,7 @@ def log_loss_by_draws(
     """The log loss of the mean of the first M draws, for each M, from one pass."""
     sizes: Ints = np.array(counts)
     losses = np.zeros(len(sizes))
-    for rows in row_blocks(len(data.labels), max(counts) * data.n_classes, _ELEMENTS):
+    for rows in row_blocks(len(data.labels), max(counts) * data.n_classes, DRAW_ELEMENTS):
         draws = sample(data.logits[rows].astype(np.float64))
         of_label = draws[:, np.arange(draws.shape[1]), data.labels[rows]]
         means = of_label.cumsum(axis=0)[sizes - 1] / sizes[:, None]

@@ -103,11 +103,15 @@ class BNNCalibratorCV(SearchCalibrator, PosteriorCalibrator):
         widths = _check_grid("hidden_layer_sizes", self.hidden_layer_sizes, check_widths)
         counts = _check_grid("mc_samples", self.mc_samples, check_count)
         if not isinstance(self.calibrator, BNNCalibrator | None):
-            raise ValueError(f"calibrator must be a BNNCalibrator or None; got {self.calibrator!r}.")
+            raise ValueError(
+                f"calibrator must be a BNNCalibrator or None; got {self.calibrator!r}."
+            )
         template = self._adopt(self.calibrator or BNNCalibrator(), seed)
 
         tasks = [(template, data, fold, betas, sizes, counts) for fold in folds for sizes in widths]
-        losses = np.reshape(self._run(_score_grid, tasks), (len(folds), len(widths), len(betas), -1))
+        losses = np.reshape(
+            self._run(_score_grid, tasks), (len(folds), len(widths), len(betas), -1)
+        )
         scores = -losses.swapaxes(1, 2).reshape(len(folds), -1)
         names = ("beta", "hidden_layer_sizes", "mc_samples")
         grid = [dict(zip(names, values, strict=True)) for values in product(betas, widths, counts)]

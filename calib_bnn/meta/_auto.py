@@ -99,7 +99,9 @@ class AutoCalibrator(SearchCalibrator):
         candidates = self._make_candidates(data, seed)
         tasks = [(candidate, data, fold) for candidate in candidates.values() for fold in folds]
         flat = self._run(_predict_fold, tasks)
-        predictions = [flat[start : start + len(folds)] for start in range(0, len(flat), len(folds))]
+        predictions = [
+            flat[start : start + len(folds)] for start in range(0, len(flat), len(folds))
+        ]
 
         held_out = [HeldOutRows(data.labels[f.test > 0], f.test[f.test > 0]) for f in folds]
         labels, weights = map(np.concatenate, zip(*held_out, strict=True))
@@ -113,10 +115,11 @@ class AutoCalibrator(SearchCalibrator):
 
         shares = np.eye(len(means))[means.argmax()]
         if self.blend:
-            blend = blend_shares(of_label, weights)
-            blended = (np.tensordot(blend, parts, 1) for parts in zip(*predictions, strict=True))
-            if scorer is None or scorer_score(scorer, self.classes_, held_out, list(blended)).mean >= means.max():
-                shares = blend
+            shares_of_best, shares = shares, blend_shares(of_label, weights)
+            if scorer is not None:
+                blended = [np.tensordot(shares, p, 1) for p in zip(*predictions, strict=True)]
+                if scorer_score(scorer, self.classes_, held_out, blended).mean < means.max():
+                    shares = shares_of_best
 
         names = list(candidates)
         self.cv_results_: dict[str, Any] = {

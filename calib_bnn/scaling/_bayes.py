@@ -7,7 +7,7 @@ from sklearn.exceptions import NotFittedError
 
 from calib_bnn._blocks import row_blocks
 from calib_bnn._params import check_choice, draw_seed
-from calib_bnn._posterior import _DRAW_ELEMENTS, PosteriorCalibrator
+from calib_bnn._posterior import DRAW_ELEMENTS, PosteriorCalibrator
 from calib_bnn._typing import Floats, Seed
 
 POSTERIORS = (None, "laplace")
@@ -43,7 +43,7 @@ class LaplaceOption(PosteriorCalibrator):
         sampler = self._sampler(n_draws)
 
         def mean_of_draws(logits: Floats) -> Floats:
-            blocks = row_blocks(len(logits), n_draws * logits.shape[1], _DRAW_ELEMENTS)
+            blocks = row_blocks(len(logits), n_draws * logits.shape[1], DRAW_ELEMENTS)
             return np.concatenate([sampler(logits[rows]).mean(axis=0) for rows in blocks])
 
         return mean_of_draws

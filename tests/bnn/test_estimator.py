@@ -102,9 +102,13 @@ def test_draws_do_not_depend_on_how_they_are_grouped(monkeypatch):
 
 def test_auto_draws_follow_the_validation_log_loss():
     calibrator = BNNCalibrator(architecture="mlp", mc_samples="auto", random_state=0)
-    chosen = calibrator.fit(LOGITS[:60], LABELS[:60], X_val=NEW_LOGITS, y_val=NEW_LABELS).mc_samples_
+    chosen = calibrator.fit(
+        LOGITS[:60], LABELS[:60], X_val=NEW_LOGITS, y_val=NEW_LABELS
+    ).mc_samples_
     losses = {
-        count: log_loss(NEW_LABELS, calibrator.set_params(mc_samples=count).predict_proba(NEW_LOGITS))
+        count: log_loss(
+            NEW_LABELS, calibrator.set_params(mc_samples=count).predict_proba(NEW_LOGITS)
+        )
         for count in 2 ** np.arange(1, 9)
     }
     assert chosen == min(n for n, loss in losses.items() if loss <= 1.001 * min(losses.values()))

@@ -27,4 +27,6 @@ def test_fitted_state_moves_at_full_precision(architecture, source, target):
     calibrator = BNNCalibrator(architecture=architecture, device=source).fit(LOGITS, LABELS)
     moved = pickle.loads(pickle.dumps(calibrator)).set_params(device=target)
     # TF32 products would differ by about 1e-3.
-    np.testing.assert_allclose(moved.predict_proba(LOGITS), calibrator.predict_proba(LOGITS), atol=2e-5)
+    np.testing.assert_allclose(
+        moved.predict_proba(LOGITS), calibrator.predict_proba(LOGITS), atol=2e-5
+    )

@@ -144,7 +144,9 @@ def test_the_mmce_term_is_the_metric():
 def test_the_base_map_recovers_a_known_distortion():
     logits, labels, _ = overconfident(50_000, temperature=1.0)
     bias = np.array([1.0, -0.25, -0.75])
-    base = fit_base_map(CalibrationSet((logits - bias) * 4, labels, np.ones(50_000)), with_bias=True)
+    base = fit_base_map(
+        CalibrationSet((logits - bias) * 4, labels, np.ones(50_000)), with_bias=True
+    )
     assert base.scale == pytest.approx(0.25, rel=0.02)
     np.testing.assert_allclose(base.bias, bias, atol=0.04)
 

@@ -29,7 +29,9 @@ def test_grid_search_works_in_all_three_ways_and_in_parallel():
     for one, other in ((wrapped, piped), (raw, raw_in_parallel)):
         for column in ("mean_test_nll", "mean_test_ece"):
             assert len(np.unique(one.cv_results_[column])) == 8
-            np.testing.assert_allclose(one.cv_results_[column], other.cv_results_[column], atol=1e-4)
+            np.testing.assert_allclose(
+                one.cv_results_[column], other.cv_results_[column], atol=1e-4
+            )
 
 
 def test_a_search_over_beta_and_the_folds_compiles_once(monkeypatch):

@@ -43,7 +43,9 @@ def test_the_table_holds_cross_validated_log_losses_and_their_errors():
 )
 def test_a_scorer_ranks_the_candidates(scoring):
     labels = np.array(["a", "b", "c"])[LABELS]
-    auto = AutoCalibrator(SHORT_LIST, scoring=scoring, cv=KFold(3), blend=False).fit(SHIFTED, labels)
+    auto = AutoCalibrator(SHORT_LIST, scoring=scoring, cv=KFold(3), blend=False).fit(
+        SHIFTED, labels
+    )
     expected = cross_val_score(VectorScaling(), SHIFTED, labels, scoring=scoring, cv=KFold(3))
     assert auto.cv_results_["mean_score"][2] == pytest.approx(expected.mean())
     assert list(auto.calibrators_) == [auto.best_name_]
@@ -80,7 +82,9 @@ def test_the_blend_recovers_a_known_mixture():
 @given(st.lists(st.floats(0.1, 9), min_size=2, max_size=30), st.integers(2, 6))
 def test_folds_test_each_weight_exactly_once(weights, n_folds):
     rows = len(weights)
-    data, folds = deal_folds(CalibrationSet(LOGITS[:rows], LABELS[:rows], np.array(weights)), n_folds, 0)
+    data, folds = deal_folds(
+        CalibrationSet(LOGITS[:rows], LABELS[:rows], np.array(weights)), n_folds, 0
+    )
     assert sorted(data.weights) == sorted(weights)
     np.testing.assert_allclose(sum(fold.test for fold in folds), data.weights)
     for fold in folds:
