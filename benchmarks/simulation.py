@@ -7,7 +7,8 @@ over-confident one multiplies their logits by 1.5. Every figure is a percentage 
 import argparse
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from itertools import product
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import softmax
@@ -26,28 +27,36 @@ TESTS: dict[str, Callable[..., Any]] = {
 }
 
 
-def draw_models(n_rows: int, n_classes: int, seed: int) -> tuple[np.ndarray, ...]:
-    """Labels, the calibrated probabilities and the over-confident ones."""
-    _, y, true_proba = make_scores(n_rows, n_classes=n_classes, random_state=seed)
-    return y, true_proba, softmax(OVERCONFIDENCE * np.log(true_proba), axis=1)
+class Setting(NamedTuple):
+    n_classes: int
+    n_rows: int
+    n_trials: int
+    n_resamples: int
+    accuracy: float = 0.8
 
-
-def rejection_rate(
-    test: str, overconfident: bool, n_classes: int, n_rows: int, n_trials: int, n_resamples: int
-) -> float:
-    rejections = 0
-    for seed in range(n_trials):
-        y, *models = draw_models(n_rows, n_classes, seed)
-        result = TESTS[test](
-            y, models[overconfident], n_resamples=n_resamples, random_state=n_trials + seed
+    def draw(self, seed: int) -> tuple[np.ndarray, ...]:
+        """Labels, the calibrated probabilities and the over-confident ones."""
+        _, y, truth = make_scores(
+            self.n_rows, n_classes=self.n_classes, accuracy=self.accuracy, random_state=seed
         )
+        return y, truth, softmax(OVERCONFIDENCE * np.log(truth), axis=1)
+
+    def resampling(self, seed: int) -> dict[str, int]:
+        return {"n_resamples": self.n_resamples, "random_state": self.n_trials + seed}
+
+
+def rejection_rate(test: str, setting: Setting, *, overconfident: bool) -> float:
+    rejections = 0
+    for seed in range(setting.n_trials):
+        y, *models = setting.draw(seed)
+        result = TESTS[test](y, models[overconfident], **setting.resampling(seed))
         rejections += result.pvalue <= LEVEL
-    return rejections / n_trials
+    return rejections / setting.n_trials
 
 
-def population_values(n_classes: int) -> dict[str, float]:
+def population_values(setting: Setting) -> dict[str, float]:
     """What the intervals aim at, from the true probabilities of many rows and no labels."""
-    _, truth, model = draw_models(500_000, n_classes, seed=2**31)
+    _, truth, model = setting._replace(n_rows=500_000).draw(seed=2**31)
     chances = truth[np.arange(len(truth)), model.argmax(axis=1)]
     return {
         "paired-log-loss": float((truth * np.log(truth / model)).sum(axis=1).mean()),
@@ -56,18 +65,18 @@ def population_values(n_classes: int) -> dict[str, float]:
     }
 
 
-def coverage(interval: str, n_classes: int, n_rows: int, n_trials: int, n_resamples: int) -> float:
-    target = population_values(n_classes)[interval]
+def coverage(interval: str, setting: Setting) -> float:
+    target = population_values(setting)[interval]
     hits = 0
-    for seed in range(n_trials):
-        y, calibrated, overconfident = draw_models(n_rows, n_classes, seed)
-        options = {"n_resamples": n_resamples, "random_state": n_trials + seed}
+    for seed in range(setting.n_trials):
+        y, calibrated, overconfident = setting.draw(seed)
+        options = setting.resampling(seed)
         if interval == "ece":
             result = metrics.bootstrap_interval(y, overconfident, **options)
         else:
             result = metrics.compare_predictions(y, overconfident, calibrated, **options)
         hits += result.low <= target <= result.high
-    return hits / n_trials
+    return hits / setting.n_trials
 
 
 def main() -> None:
@@ -78,17 +87,19 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=2000)
     parser.add_argument("--trials", type=int, default=1000, help="a fifth as many for power")
     parser.add_argument("--resamples", type=int, default=199)
-    options = parser.parse_args()
-    rows, trials, resamples = options.rows, options.trials, options.resamples
-    for name in options.only:
-        for n_classes in options.classes:
-            if name in TESTS:
-                size = rejection_rate(name, False, n_classes, rows, trials, resamples)
-                power = rejection_rate(name, True, n_classes, rows, max(trials // 5, 1), resamples)
-                figures = f"size {size:.1%}  power {power:.1%}"
-            else:
-                figures = f"coverage {coverage(name, n_classes, rows, trials, resamples):.1%}"
-            print(f"{name:<16}{n_classes:>4} classes  {figures}", flush=True)
+    parser.add_argument("--accuracy", type=float, default=0.8, help="of the calibrated model")
+    args = parser.parse_args()
+    for name, n_classes in product(args.only, args.classes):
+        setting = Setting(n_classes, args.rows, args.trials, args.resamples, args.accuracy)
+        if name in TESTS:
+            size = rejection_rate(name, setting, overconfident=False)
+            fewer = setting._replace(n_trials=max(args.trials // 5, 1))
+            figures = (
+                f"size {size:.1%}  power {rejection_rate(name, fewer, overconfident=True):.1%}"
+            )
+        else:
+            figures = f"coverage {coverage(name, setting):.1%}"
+        print(f"{name:<16}{n_classes:>4} classes  {figures}", flush=True)
 
 
 if __name__ == "__main__":

@@ -149,11 +149,12 @@ def test_one_row_or_mismatched_classes_are_refused():
 
 @pytest.mark.parametrize("test", simulation.TESTS)
 def test_size_and_power(test):
-    rate = partial(simulation.rejection_rate, test, n_classes=3, n_resamples=19)
-    assert 0.03 <= rate(False, n_rows=200, n_trials=600) <= 0.07
-    assert rate(True, n_rows=2000, n_trials=10) >= 0.9
+    small = simulation.Setting(n_classes=3, n_rows=200, n_trials=600, n_resamples=19)
+    assert 0.03 <= simulation.rejection_rate(test, small, overconfident=False) <= 0.07
+    large = small._replace(n_rows=2000, n_trials=10)
+    assert simulation.rejection_rate(test, large, overconfident=True) >= 0.9
 
 
 def test_coverage_of_the_paired_interval():
-    coverage = simulation.coverage("paired-log-loss", 2, n_rows=500, n_trials=200, n_resamples=199)
-    assert 0.92 <= coverage <= 0.98
+    setting = simulation.Setting(n_classes=2, n_rows=500, n_trials=200, n_resamples=199)
+    assert 0.92 <= simulation.coverage("paired-log-loss", setting) <= 0.98
