@@ -18,7 +18,7 @@ from calib_bnn.nonparametric._tally import Tally, tally_rows
 
 # The cost is cubic in the number of groups, so the automatic number stops growing.
 _LEAST_GROUPS, _MOST_GROUPS = 24, 64
-_GROUP_LIMIT = 256
+_GROUP_LIMIT = 128
 
 
 @storable
@@ -50,7 +50,7 @@ class BayesianIsotonicCalibrator(BayesianBinaryMapCalibrator):
     n_bins : int or "auto", default="auto"
         With more distinct scores than this, neighbours are grouped and share a value. Groups are
         smallest where the outcome is least certain. The cost is cubic in their number, which may be
-        256 at most. ``"auto"`` is the cube root of n, kept between 24 and 64.
+        128 at most. ``"auto"`` is the cube root of n, kept between 24 and 64.
     multiclass : {"ovr", "top_label"}, default="ovr"
         For more than two classes: a map for each class, or one for the winner's confidence.
     smoothing : bool, default=True

@@ -5,17 +5,20 @@ grows, peaks sink and valleys rise at constant speeds, and blocks that meet stay
 """
 
 from heapq import heappop, heappush
+from itertools import pairwise
 from math import inf
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.optimize import isotonic_regression
 
 from calib_bnn._typing import Floats, Ints
 from calib_bnn.nonparametric._tally import Tally, run_starts
 
 # Blocks whose values are this close have met.
 _LEVEL = 1e-12
+_CLEAR_RISE = 1e-9
 
 
 class NearIsotonicPath(NamedTuple):
@@ -49,16 +52,23 @@ def near_isotonic_path(tally: Tally) -> NearIsotonicPath:
     starts[0] = 0
     rates = np.diff(positives) / np.diff(weights)
     falls = np.pad(rates[:-1] > rates[1:], 1).astype(np.int8)
-    merges = _merge(positives.tolist(), weights.tolist(), falls.tolist())
-    return NearIsotonicPath(starts, positives, weights, falls, *map(np.array, merges))
+    bounds = np.arange(len(falls))
+    path = NearIsotonicPath(
+        starts, positives, weights, falls, np.full(len(falls), inf), bounds - 1, bounds + 1
+    )
+    # No merge crosses a rise of the isotonic fit, and the stretches between rises fit in cache.
+    isotonic = isotonic_regression(rates, weights=np.diff(weights)).x
+    rises = np.flatnonzero(np.diff(isotonic, prepend=-1, append=2) > _CLEAR_RISE)
+    for first, last in pairwise(rises.tolist()):
+        _merge(path, first, last)
+    return path
 
 
-def _merge(
-    positives: list[float], weights: list[float], falls: list[int]
-) -> tuple[list[float], list[int], list[int]]:
-    last = len(falls) - 1
-    before, after = list(range(-1, last)), list(range(1, last + 2))
-    closes_at, is_open = [inf] * (last + 1), [True] * (last + 1)
+def _merge(path: NearIsotonicPath, first: int, last: int) -> None:
+    """Close the boundaries between two that stay open, in order, and record it in ``path``."""
+    # Views give Python numbers, which are far quicker one at a time than NumPy's.
+    views: list[Any] = [field.data for field in path[1:]]
+    positives, weights, falls, closes_at, before, after = views
     # Whole-number counts meet at few distinct penalties, so the heap holds each penalty once.
     penalties: list[float] = []
     due: dict[float, list[int]] = {}
@@ -82,19 +92,17 @@ def _merge(
             due[penalty] = [bound]
             heappush(penalties, penalty)
 
-    for bound in range(1, last):
+    for bound in range(first + 1, last):
         schedule(bound, 0.0)
     while penalties:
         now = heappop(penalties)
         # The list grows while it is read, as one merge brings on another at the same penalty.
         for bound in due[now]:
-            if closes_at[bound] == now and is_open[bound]:
-                is_open[bound] = False
-                low, high = before[bound], after[bound]
+            if closes_at[bound] == now and after[low := before[bound]] == bound:
+                high = after[bound]
                 after[low], before[high] = high, low
-                if low > 0:
+                if low > first:
                     schedule(low, now)
                 if high < last:
                     schedule(high, now)
         del due[now]
-    return closes_at, before, after

@@ -88,5 +88,5 @@ def test_mean_and_every_draw_rise(problem):
 
 
 def test_too_many_groups_are_refused():
-    with pytest.raises(ValueError, match="at most 256"):
+    with pytest.raises(ValueError, match="at most 128"):
         BayesianIsotonicCalibrator(n_bins=1000).fit([0.1, 0.9], [0, 1])
