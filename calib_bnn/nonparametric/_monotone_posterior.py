@@ -78,26 +78,27 @@ class MonotonePosterior:
 
         # Two values in one cell are in order half the time.
         in_order = (np.sign(cells - cells[:, None]) + 1) / 2
-        room = np.where(in_order == 1, self.values - self.values[:, None], self.widths / 4)
-        picks_between = (
-            np.append(0, picks.cumsum())[(self.positions - 1).clip(0)]
-            - np.pad(picks, 1).cumsum()[self.positions, None]
-        )
-        room *= picks_between
-        self.priors = np.divide(in_order, room, out=np.zeros_like(room), where=room > 0)
+        self.priors = self._pick_densities(in_order, np.pad(picks, 1))
+        self.evidence = self._evidence(in_order, pulls)
 
-        # evidence[a, b] is that of the positions between nodes a and b, given those two.
-        self.evidence = np.zeros_like(room)
-        log_odds = logit(self.values)
+    def _pick_densities(self, in_order: Floats, picks: Floats) -> Floats:
+        """For each two nodes, the prior density of a position and a value between them."""
+        room = np.where(in_order == 1, self.values - self.values[:, None], self.widths / 4)
+        through = picks.cumsum()
+        room *= (through - picks)[self.positions] - through[self.positions, None]
+        return np.divide(in_order, room, out=np.zeros_like(room), where=room > 0)
+
+    def _evidence(self, in_order: Floats, pulls: Floats) -> Floats:
+        """For each two nodes, the evidence of the positions between them, given those two."""
+        evidence, log_odds = np.zeros_like(in_order), logit(self.values)
         for (left, _, right), pull in zip(self._stretches(1), pulls, strict=True):
             rises = (log_odds[right] - log_odds[left, None]).clip(0)
-            self.evidence[left, right] = _flush(in_order[left, right] * np.exp(-pull * rises))
-        for span in range(2, len(sizes)):
+            evidence[left, right] = _flush(in_order[left, right] * np.exp(-pull * rises))
+        for span in range(2, len(self.offsets) - 1):
             for left, between, right in self._stretches(span):
-                total = (self.evidence[left, between] * self.factors[between]) @ self.evidence[
-                    between, right
-                ]
-                self.evidence[left, right] = _flush(total * self.priors[left, right])
+                total = (evidence[left, between] * self.factors[between]) @ evidence[between, right]
+                evidence[left, right] = _flush(total * self.priors[left, right])
+        return evidence
 
     def _stretches(self, span: int) -> Iterator[tuple[slice, slice, slice]]:
         """For each two positions ``span`` apart: the nodes at left, between and at right."""

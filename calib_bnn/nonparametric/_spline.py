@@ -73,6 +73,8 @@ def _fit_logistic(design: Floats, groups: Tally, precisions: Floats, coef: Float
         proba = expit(design @ coef)
         gradient = design.T @ (weights * proba - positives) + precisions * coef
         hessian = (design.T * (weights * proba * (1 - proba))) @ design + np.diag(precisions)
+        # Huge weights would otherwise round the prior away, and leave the matrix singular.
+        hessian[np.diag_indices_from(hessian)] *= 1 + 1e-12
         step = np.linalg.solve(hessian, gradient)
         if gradient @ step <= _TOLERANCE * (1 + loss):
             coef = coef - step
