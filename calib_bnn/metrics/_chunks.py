@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from functools import partial, reduce
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any, TypeVar
 
 import numpy as np
@@ -37,21 +37,16 @@ class ChunkedPredictions:
         if not _can_be_sliced(truth):
             truth = read_labels(truth, name="y_true")
         check_length("y_true", len(truth), len(proba))
-        weights = _with_known_length(sample_weight)
-        if weights is None:
-            weights = np.broadcast_to(1.0, len(proba))
-        elif not _can_be_sliced(weights):
-            weights = read_weights(weights, len(proba))
-        check_length("sample_weight", len(weights), len(proba))
+        arrays = [truth, proba]
+        if sample_weight is not None:
+            weights = _with_known_length(sample_weight)
+            arrays.append(weights if _can_be_sliced(weights) else read_weights(weights, len(proba)))
+            check_length("sample_weight", len(arrays[-1]), len(proba))
 
         self._is_lazy = is_dask_array(proba)
-        if self._is_lazy:
-            ends = np.cumsum([0, *proba.chunks[0]]).tolist()
-            self._chunks = [slice(start, stop) for start, stop in pairwise(ends) if stop > start]
-        else:
-            self._chunks = list(row_blocks(len(proba), 1, CHUNK_ROWS))
-        self._arrays = truth, proba, weights
-        present = self._reduce(_distinct_labels, np.union1d, (truth,))
+        self._starts = [0, *accumulate(proba.chunks[0] if self._is_lazy else [len(proba)])]
+        self._pieces = [_cut(array, self._starts) if self._is_lazy else [array] for array in arrays]
+        present = self._reduce(_distinct_labels, np.union1d, self._pieces[:1])
         n_classes = max(2, proba.size // len(proba))
         self._classes = name_columns(present, n_classes, labels, "labels")
 
@@ -61,28 +56,30 @@ class ChunkedPredictions:
         merge: Callable[[_Summary, _Summary], _Summary],
     ) -> _Summary:
         """Merge the summaries of all chunks. For a Dask array, its workers make them."""
-        total = self._reduce(partial(_check_and_apply, summary, self._classes), merge, self._arrays)
+        total = self._reduce(partial(_check_and_apply, summary, self._classes), merge, self._pieces)
         if total is None:
             read_weights([0.0], 1)  # Raises the usual error.
         return total
 
-    def _reduce(self, task: Callable, merge: Callable, arrays: tuple[Any, ...]) -> Any:
+    def _reduce(self, task: Callable, merge: Callable, pieces: list[list[Any]]) -> Any:
+        chunks = list(zip(self._starts[:-1], *pieces, strict=True))
         if not self._is_lazy:
-            parts = (
-                _run_chunk(task, merge, rows.start, *(array[rows] for array in arrays))
-                for rows in self._chunks
-            )
-            return reduce(partial(_merge_present, merge), parts)
+            return _run_chunk(task, merge, *chunks[0])
         from dask import delayed
 
-        tasks = [
-            delayed(_run_chunk)(task, merge, rows.start, *(array[rows] for array in arrays))
-            for rows in self._chunks
-        ]
+        tasks = [delayed(_run_chunk)(task, merge, *chunk) for chunk in chunks]
         while len(tasks) > 1:
             groups = row_blocks(len(tasks), 1, _MERGED_AT_ONCE)
             tasks = [delayed(_merge_present)(merge, *tasks[group]) for group in groups]
         return tasks[0].compute()
+
+
+def _cut(array: Any, starts: list[int]) -> list[Any]:
+    """The rows between successive starts, as arrays or as Dask tasks that give them."""
+    if not is_dask_array(array):
+        return [array[start:stop] for start, stop in pairwise(starts)]
+    sizes = tuple(stop - start for start, stop in pairwise(starts))
+    return list(array.rechunk((sizes, *array.shape[1:])).to_delayed().ravel())
 
 
 def _can_be_sliced(data: Any) -> bool:
@@ -120,9 +117,9 @@ def _distinct_labels(truth: NDArray[Any]) -> NDArray[Any]:
 
 
 def _check_and_apply(
-    summary: Callable, classes: NDArray[Any], truth: Any, proba: Any, weights: Any
+    summary: Callable, classes: NDArray[Any], truth: Any, proba: Any, weights: Any = None
 ) -> Any:
     """None for a chunk whose weights are all 0, which is no error while others have weight."""
-    has_weight = np.ma.is_masked(weights) or weights.any()
+    has_weight = weights is None or np.ma.is_masked(weights) or weights.any()
     predictions = read_predictions(truth, proba, classes, weights if has_weight else None)
     return summary(predictions) if has_weight else None

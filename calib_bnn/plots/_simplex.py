@@ -12,7 +12,7 @@ from calib_bnn.plots._inputs import check_calibrator, probe, read_both_sides, un
 from calib_bnn.plots._style import COLORS, Axes, get_axes, plain
 
 _CORNERS = np.array([[0.0, 0.0], [1.0, 0.0], [0.5, np.sqrt(3) / 2]])
-_CELLS_A_SIDE = 10
+_CELLS_A_SIDE = 8
 
 
 class SimplexDisplay:

@@ -47,6 +47,7 @@ def test_filtered_dask_arrays_and_plain_labels():
     y, proba = draw(400, 2)
     lazy = da.from_array(proba[:, 1], 100)[da.arange(400, chunks=100) >= 150]
     assert ece(y[150:].tolist(), lazy) == pytest.approx(ece(y[150:], proba[150:]))
+    assert ece(da.from_array(y[150:], 70), lazy) == pytest.approx(ece(y[150:], proba[150:]))
     assert np.isnan(lazy.shape[0])
 
 
