@@ -19,6 +19,7 @@ _LEAST_SCALE = 1e-6
 # exp of anything lower is negligible, and would be a slow denormal in float32.
 _LEAST_EXPONENT = -60.0
 _WARM_START_ROWS = 1000
+_WARM_START_STEPS = 100
 # A margin this many times the median comes from a mask such as -1e9, and says nothing of the scale.
 _MASK_RATIO = 1e3
 
@@ -33,10 +34,10 @@ class TemperatureFit(NamedTuple):
 class _ScaleLoss:
     """The log loss of ``softmax(scale * logits)``, on logits in units of a typical margin."""
 
-    def __init__(self, data: CalibrationSet, smoothing: bool) -> None:
+    def __init__(self, data: CalibrationSet, smoothing: bool, dtype: type) -> None:
         n_rows, n_classes = data.logits.shape
-        dtype = np.float32 if data.logits.size > FLOAT32_FROM else np.float64
-        self.tolerance = 1e-4 if dtype == np.float32 else 1e-9
+        # The error left after a Newton step is about the square of its relative size.
+        self.tolerance = 1e-3 if dtype == np.float32 else 1e-6
         self.blocks: list[tuple[Floats, slice]] = []
         own, rival = np.empty(n_rows), np.empty(n_rows)
         for rows in row_blocks(n_rows, n_classes):
@@ -90,13 +91,19 @@ def fit_temperature(
     data: CalibrationSet, *, smoothing: bool = True, max_iter: int = 100
 ) -> TemperatureFit:
     """Minimise the log loss over one positive scale, by Newton steps kept inside a bracket."""
-    loss = _ScaleLoss(data, smoothing)
+    dtype = np.float32 if data.logits.size > FLOAT32_FROM else np.float64
+    return _minimise(data, _ScaleLoss(data, smoothing, dtype), max_iter)
+
+
+def _minimise(data: CalibrationSet, loss: _ScaleLoss, max_iter: int) -> TemperatureFit:
     if loss.unit == 0:  # Every label ties with its best rival, so no scale is better than 1.
         return TemperatureFit(1.0, 0.0, 0, 0.0)
     scale, least = 2.0 / loss.unit, _LEAST_SCALE / loss.unit
     if data.logits.size > FLOAT32_FROM and len(data.labels) >= 4 * _WARM_START_ROWS:
         sample = data.take(slice(None, None, len(data.labels) // _WARM_START_ROWS))
-        scale = max(fit_temperature(sample).inverse_temperature, least)
+        rough = _ScaleLoss(sample, smoothing=True, dtype=np.float32)
+        rough.tolerance = 0.1
+        scale = max(_minimise(sample, rough, _WARM_START_STEPS).inverse_temperature, least)
 
     low, high, curvature = 0.0, np.inf, 0.0
     for n_iter in range(1, max_iter + 1):
@@ -119,4 +126,4 @@ def fit_temperature(
 
 
 def _warn(reason: str) -> None:
-    warnings.warn(f"The temperature fit stopped early: {reason}.", ConvergenceWarning, stacklevel=4)
+    warnings.warn(f"The temperature fit stopped early: {reason}.", ConvergenceWarning, stacklevel=5)

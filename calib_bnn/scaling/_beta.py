@@ -1,5 +1,7 @@
 """Beta calibration."""
 
+from operator import itemgetter
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -108,17 +110,20 @@ class BetaCalibrator(BinaryScaling):
         names = self._feature_names()
         # The (slope, asymmetry) directions of a = b = 0, of a = 0 and of b = 0.
         edges = [(0, 0), (1, -1), (1, 1)] if "asymmetry" in names else [(0, 0)]
-        fits = filter(_is_monotone, (self._fit_along(fit, edge) for edge in edges))
-        return min(fits, key=lambda other: other.newton.objective(other.penalty))
+        candidates = [self._fit_along(fit, edge) for edge in edges]
+        return min((pair for pair in candidates if _is_monotone(pair[1])), key=itemgetter(0))[1]
 
-    def _fit_along(self, fit: BinaryFit, edge: tuple[int, int]) -> BinaryFit:
+    def _fit_along(self, fit: BinaryFit, edge: tuple[int, int]) -> tuple[float, BinaryFit]:
+        """The best map on one bound, after its penalised loss."""
         names = self._feature_names()
         along = dict(zip(("slope", "asymmetry"), edge, strict=True))
         directions = np.array([[along.get(name, 0), name == "intercept"] for name in names], float)
         uses = np.abs(directions)
+        ridge = fit.penalty.ridge @ uses
+        pull = (fit.penalty.ridge * fit.penalty.centre) @ directions
         penalty = Penalty(
-            centre=np.zeros(2),
-            ridge=fit.penalty.ridge @ uses,
+            centre=np.divide(pull, ridge, out=np.zeros(2), where=ridge > 0),
+            ridge=ridge,
             lasso=fit.penalty.lasso @ uses,
             free=uses.any(axis=0) & (~fit.penalty.free @ uses == 0),
         )
@@ -126,7 +131,8 @@ class BetaCalibrator(BinaryScaling):
         rows = rows._replace(features=directions.T @ rows.features)
         newton = self._solver(rows, ("slope", "intercept"), np.zeros(2))
         self._minimise(newton, penalty)
-        return BinaryFit(newton, penalty, fit.basis @ directions)
+        value = newton.point.value + fit.penalty.value(directions @ newton.point.theta)
+        return value, BinaryFit(newton, penalty, fit.basis @ directions)
 
 
 def _is_monotone(fit: BinaryFit) -> bool:

@@ -94,11 +94,7 @@ class BinaryScaling(PenalisedCalibrator, BayesianBinaryMapCalibrator):
         start = np.zeros(len(names))
         start[0] = self._starting_slope() / basis[0, 0]
         newton = self._solver(rows, names, start)
-        # The log-odds are the difference of two classes' logits; these are that map's constants.
-        groups = {name: Group(weight=1.0, precision=2.0) for name in names[1:]}
-        if self.penalty == "odir":
-            groups = {"intercept": Group(0.25, 2.0)} if "intercept" in names else {}
-        penalty, alphas = self._choose_penalty(newton, groups)
+        penalty, alphas = self._choose_penalty(newton, self._groups(names))
         self._minimise(newton, penalty)
 
         fit = self._constrain(BinaryFit(newton, penalty, basis))
@@ -109,6 +105,17 @@ class BinaryScaling(PenalisedCalibrator, BayesianBinaryMapCalibrator):
             assert isinstance(inverse, FullGaussian)
             posterior = FullGaussian(fit.basis @ inverse.root)
         return LogisticMap(fit.weights, posterior, alphas, newton.n_iter)
+
+    def _groups(self, names: tuple[str, ...]) -> dict[str, Group]:
+        # As in a vector map, where a class's logit has the prior variance 1 / (2 K). With two
+        # classes the log-odds take two such terms.
+        precision = 2.0 * len(self.classes_) if self.reduction_ == "ovr" else 2.0
+        if self.penalty == "odir":
+            return {"intercept": Group(0.25, precision)} if "intercept" in names else {}
+        # A lone slope is the temperature. One class's slope among many departs from it.
+        has_common_slope = self.reduction_ == "ovr" and self._starting_slope() > 0
+        penalised = names if has_common_slope else names[1:]
+        return dict.fromkeys(penalised, Group(1.0, precision))
 
     def _solver(self, rows: Block, names: tuple[str, ...], start: Floats) -> Newton:
         loss = LogLoss(BinaryDesign(names), [rows])
@@ -123,7 +130,7 @@ class BinaryScaling(PenalisedCalibrator, BayesianBinaryMapCalibrator):
         unit = self._starting_slope()
         if spread > 1e-12 * abs(centre):
             unit = max(unit, 1 / spread)
-        basis = np.diag([unit or 1.0, self._starting_slope(), 1.0])
+        basis = np.diag([unit or 1.0, unit or 1.0, 1.0])
         basis[2, 0] = -basis[0, 0] * centre
         return basis[:, [FEATURES.index(name) for name in names]]
 

@@ -1,11 +1,11 @@
 """The Hessian of the loss at a point: written out where it is small, and implicit beyond that."""
 
+from contextlib import suppress
 from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg import lapack
 from scipy.sparse.linalg import LinearOperator, cg
 
 from calib_bnn._typing import Floats
@@ -21,7 +21,7 @@ from calib_bnn.scaling._loss import LogLoss, Point
 Mask: TypeAlias = NDArray[np.bool_]
 
 # The softmax ignores some directions, so without a penalty the Hessian is singular.
-_JITTER = 1e-10
+_JITTERS = (1e-10, 1e-7, 1e-4, 1e-1)
 _LEAST_CURVATURE = 1e-10
 _MAX_CG_STEPS = 200
 
@@ -36,19 +36,15 @@ class ExplicitCurvature:
 
     def inverse(self, ridge: Floats, free: Mask) -> FullGaussian:
         """The inverse of the Hessian plus ``diag(ridge)``, among the free parameters."""
-        matrix = self._hessian if free.all() else self._hessian[np.ix_(free, free)]
-        diagonal, jitter = (self.diagonal + ridge)[free], _JITTER
-        root = np.zeros((len(free), len(diagonal)))
-        while len(diagonal):
-            damped = matrix.copy()
-            np.fill_diagonal(damped, diagonal * (1 + jitter))
-            upper, failed = lapack.dpotrf(damped.T, overwrite_a=True)
-            if not failed:
-                root[free] = lapack.dtrtri(upper, overwrite_c=True)[0]
-                break
-            if not np.isfinite(jitter := jitter * 100):
-                raise FloatingPointError("The Hessian of the calibration loss is not finite.")
-        return FullGaussian(root)
+        matrix, diagonal = self._hessian[free][:, free], (self.diagonal + ridge)[free]
+        for jitter in _JITTERS:
+            np.fill_diagonal(matrix, diagonal * (1 + jitter))
+            with suppress(np.linalg.LinAlgError):
+                # SciPy's triangular inverse would wake a second thread pool, which fights NumPy's.
+                root = np.zeros((len(free), len(matrix)))
+                root[free] = np.linalg.inv(np.linalg.cholesky(matrix).T)
+                return FullGaussian(root)
+        return FullGaussian(np.diag(free / np.sqrt(self.diagonal + ridge)))
 
     def solve(self, vector: Floats, ridge: Floats, free: Mask, accuracy: float) -> Floats:
         return self.inverse(ridge, free).solve(vector)

@@ -16,14 +16,25 @@ from calib_bnn.scaling._designs import ClassDesign
 from calib_bnn.scaling._gaussians import draw_around
 from calib_bnn.scaling._loss import Block, LogLoss, soft_targets
 from calib_bnn.scaling._newton import Newton
-from calib_bnn.scaling._penalised import Group, PenalisedCalibrator, gaussian_precision
+from calib_bnn.scaling._penalised import (
+    EXACT_TOLERANCE,
+    Group,
+    PenalisedCalibrator,
+    gaussian_precision,
+)
 from calib_bnn.scaling._units import learn_units
 
-# Up to these numbers of parameters the Hessian is written out: at every step, and for a posterior.
-_EXPLICIT_UP_TO = 1000
-_FULL_POSTERIOR_UP_TO = 2000
+# With more classes a Hessian costs more than conjugate gradients, and their ties matter less.
+_EXPLICIT_CLASSES = 16
+# Without a penalty conjugate gradients are slow, so a larger Hessian pays.
+_EXPLICIT_UNPENALISED_PARAMETERS = 1000
+# A posterior needs one Hessian only, so it can afford a larger one.
+_FULL_POSTERIOR_PARAMETERS = 2000
 # Float32 cannot resolve the gaps between logits that share a larger offset.
 _FLOAT32_OFFSET = 50.0
+# The last step is still taken, and leaves a hundredth of this: far below the sampling error.
+_FLOAT32_TOLERANCE = 1e-4
+_IMPLICIT_TOLERANCE = 1e-7
 # The default number of draws falls where they would hold more numbers than this.
 _DRAWN_PARAMETERS = 1 << 25
 
@@ -49,11 +60,10 @@ class MulticlassScaling(PenalisedCalibrator):
         self._check_penalty()
         self._units = learn_units(data)
         design = self._design()
-        dtype = np.float32 if self._suits_float32(data) else np.float64
+        explicit, dtype, tol = self._plan(data, design)
         loss = LogLoss(design, self._blocks(data, design, dtype))
-        explicit = design.n_params <= _EXPLICIT_UP_TO
         start = np.append(1.0, np.zeros(design.n_params - 1))
-        newton = Newton(loss, start, explicit=explicit, tol=self._tolerance(dtype))
+        newton = Newton(loss, start, explicit=explicit, tol=self._tolerance(tol))
         penalty, self.alpha_ = self._choose_penalty(newton, self._groups(design))
         self._minimise(newton, penalty)
 
@@ -66,15 +76,24 @@ class MulticlassScaling(PenalisedCalibrator):
         self.intercept_ = theta[design.groups["intercept"]]
         self._laplace = None
         if self._is_bayesian:
-            is_small = design.n_params <= _FULL_POSTERIOR_UP_TO
+            is_small = design.n_params <= _FULL_POSTERIOR_PARAMETERS
             curvature = ExplicitCurvature(loss, newton.point) if is_small else newton.curvature
             self._laplace = curvature.inverse(gaussian_precision(penalty), penalty.free)
 
-    def _suits_float32(self, data: CalibrationSet) -> bool:
-        is_plain = not (self.smoothing and self._is_penalised() and self.alpha)
-        if is_plain or not is_auto(self.tol) or data.logits.size <= FLOAT32_FROM:
-            return False
-        return bool(np.abs(data.logits.max(axis=1)).max() * self._units.scale < _FLOAT32_OFFSET)
+    def _plan(self, data: CalibrationSet, design: ClassDesign) -> tuple[bool, type, float]:
+        """Whether to write out the Hessian, the working precision and the automatic tolerance."""
+        explicit = data.n_classes <= _EXPLICIT_CLASSES
+        if not (self._is_penalised() and self.alpha):
+            explicit |= design.n_params <= _EXPLICIT_UNPENALISED_PARAMETERS
+            return explicit, np.float64, EXACT_TOLERANCE
+        if (
+            self.smoothing
+            and is_auto(self.tol)
+            and data.logits.size > FLOAT32_FROM
+            and np.abs(data.logits.max(axis=1)).max() * self._units.scale < _FLOAT32_OFFSET
+        ):
+            return explicit, np.float32, _FLOAT32_TOLERANCE
+        return explicit, np.float64, EXACT_TOLERANCE if explicit else _IMPLICIT_TOLERANCE
 
     def _blocks(self, data: CalibrationSet, design: ClassDesign, dtype: type) -> list[Block]:
         blocks = []

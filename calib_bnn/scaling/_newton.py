@@ -20,7 +20,7 @@ _MAX_BACKTRACKS = 40
 
 
 class Penalty(NamedTuple):
-    """``ridge / 2 * (theta - centre)² + lasso * |theta|``, summed over the parameters."""
+    """The sum of ``ridge / 2 * d² + lasso * |d|`` over the departures ``d = theta - centre``."""
 
     centre: Floats
     ridge: Floats
@@ -28,7 +28,8 @@ class Penalty(NamedTuple):
     free: Mask  # the other parameters stay where they are
 
     def value(self, theta: Floats) -> float:
-        return float(self.ridge @ (theta - self.centre) ** 2 / 2 + self.lasso @ np.abs(theta))
+        departure = theta - self.centre
+        return float(self.ridge @ departure**2 / 2 + self.lasso @ np.abs(departure))
 
     def smooth_gradient(self, point: Point) -> Floats:
         return point.gradient + self.ridge * (point.theta - self.centre)
@@ -70,12 +71,13 @@ class Newton:
         """Take one step, and say whether it promised to gain less than the tolerance."""
         self.n_iter += 1
         theta, gradient = self.point.theta, penalty.smooth_gradient(self.point)
+        departure = theta - penalty.centre
         step: Floats
         if penalty.lasso.any():
-            step = _lasso_minimum(self.curvature, theta, gradient, penalty) - theta
+            step = _lasso_minimum(self.curvature, departure, gradient, penalty) - departure
         else:
             step = -self.curvature.solve(gradient, penalty.ridge, penalty.free, self._accuracy)
-        slope = gradient @ step + penalty.lasso @ (np.abs(theta + step) - np.abs(theta))
+        slope = gradient @ step + penalty.lasso @ (np.abs(departure + step) - np.abs(departure))
         is_last = bool(abs(slope) / 2 <= self._tolerance)
         # Conjugate gradients work harder as the minimum nears, which keeps Newton superlinear.
         self._accuracy = float(np.clip((abs(slope) / self.loss.total_weight) ** 0.25, 1e-3, 0.1))
@@ -95,15 +97,15 @@ class Newton:
 
 
 def _lasso_minimum(
-    curvature: Curvature, theta: Floats, gradient: Floats, penalty: Penalty
+    curvature: Curvature, departure: Floats, gradient: Floats, penalty: Penalty
 ) -> Floats:
-    """Minimise the quadratic model plus the L1 term.
+    """The departure from the centre that minimises the quadratic model plus the L1 term.
 
-    Each parameter is a positive part minus a negative one. Both have a bound at 0, on which
+    Each entry is a positive part minus a negative one. Both have a bound at 0, on which
     L-BFGS-B lands exactly.
     """
     unit = (curvature.diagonal + penalty.ridge) ** -0.5
-    start = np.maximum([theta / unit, -theta / unit], 0)
+    start = np.maximum([departure / unit, -departure / unit], 0)
     costs = penalty.lasso * unit
 
     def model(flat: Floats) -> tuple[float, Floats]:

@@ -23,8 +23,7 @@ _ENTRIES = {
             The most Newton steps once the penalty is chosen.
         tol : "auto" or float, default="auto"
             Stop after a step that promises to lower the mean loss by less. ``"auto"`` is 1e-11,
-            but a penalised, smoothed vector or matrix map on over 262,144 scores works in float32
-            to 1e-6.
+            or looser for a large penalised map; see :doc:`/parametric`.
         smoothing : bool, default=True
             Keep the map finite on separated rows, and mix the output with the uniform distribution
             by ``1 / (n + 1)``. ``False`` with ``penalty=None`` is the maximum-likelihood fit.

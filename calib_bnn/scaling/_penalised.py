@@ -18,6 +18,7 @@ from calib_bnn.scaling._selection import maximise_evidence, select_support
 Strength: TypeAlias = str | float | Mapping[str, float]
 
 PENALTIES = (None, "none", "l2", "l1", "elasticnet", "l0", "odir")
+EXACT_TOLERANCE = 1e-11
 # With smoothing, this precision keeps what neither data nor penalty determine at its start.
 _VAGUE = 1e-4
 # A mean loss this low means that the rows are separated.
@@ -90,10 +91,8 @@ class PenalisedCalibrator(LaplaceOption):
         """The share of each target that goes to the nearest wrong class, as for a temperature."""
         return 0.5 / (self.total_weight_ + 1) if self.smoothing else 0.0
 
-    def _tolerance(self, dtype: type = np.float64) -> float:
-        if is_auto(self.tol):
-            return 1e-6 if dtype == np.float32 else 1e-11
-        return float(self.tol)
+    def _tolerance(self, automatic: float = EXACT_TOLERANCE) -> float:
+        return automatic if is_auto(self.tol) else float(self.tol)
 
     def _lasso_share(self) -> float:
         return {"l1": 1.0, "elasticnet": float(self.l1_ratio)}.get(str(self.penalty), 0.0)

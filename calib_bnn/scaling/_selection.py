@@ -16,7 +16,7 @@ _SETTLED = np.log(1.2)
 
 
 def maximise_evidence(newton: Newton, base: Penalty, rule: dict[str, float]) -> dict[str, float]:
-    """The precision of a zero-mean Gaussian prior on each group, by MacKay's fixed point.
+    """The precision of a Gaussian prior on each group, by MacKay's fixed point.
 
     A group's variance is its sum of squares over the number of its parameters that the data
     determine. The updates use Newton's quadratic model, so they need no pass over the rows.
@@ -36,11 +36,12 @@ def maximise_evidence(newton: Newton, base: Penalty, rule: dict[str, float]) -> 
         for _ in range(_UPDATES_A_ROUND):
             penalty = with_precisions(precisions)
             inverse = newton.curvature.inverse(penalty.ridge, penalty.free)
-            theta = newton.point.theta - inverse.solve(penalty.smooth_gradient(newton.point))
+            step = -inverse.solve(penalty.smooth_gradient(newton.point))
+            departure = newton.point.theta + step - base.centre
             determined = np.maximum(1 - penalty.ridge * inverse.variances(), 0)
             counts = np.array([determined[at].sum() for at in groups]) + _RULE_WEIGHT
-            squares = np.array([theta[at] @ theta[at] for at in groups]) + _RULE_WEIGHT / expected
-            previous, precisions = precisions, counts / squares
+            squares = np.array([departure[at] @ departure[at] for at in groups])
+            previous, precisions = precisions, counts / (squares + _RULE_WEIGHT / expected)
             if np.abs(np.log(precisions / previous)).max() < _SETTLED / 10:
                 break
         if n_rounds and np.abs(np.log(precisions / before)).max() < _SETTLED:
@@ -63,7 +64,7 @@ def select_support(newton: Newton, base: Penalty, prices: Floats, max_iter: int)
         curvature = newton.curvature.profiled(penalty.ridge, penalty.free)
         gains = np.where(
             penalty.free,
-            prices - point.theta**2 * curvature / 2,
+            prices - (point.theta - base.centre) ** 2 * curvature / 2,
             point.gradient**2 / curvature / 2 - prices,
         )
         candidates = np.flatnonzero((gains > 0) & (prices > 0) & base.free)
@@ -72,7 +73,7 @@ def select_support(newton: Newton, base: Penalty, prices: Floats, max_iter: int)
             break
         trial = penalty._replace(free=penalty.free.copy())
         trial.free[switched] ^= True
-        newton.move_to(newton.loss.at(point.theta * trial.free))
+        newton.move_to(newton.loss.at(np.where(trial.free, point.theta, base.centre)))
         newton.minimise(trial, max_iter)
         if newton.objective(trial) + prices @ trial.free < best:
             penalty, n_switches = trial, 2 * len(switched)

@@ -44,3 +44,20 @@ def test_posterior_matches_the_closed_form():
     log_odds = np.log(draws[:, 1] / draws[:, 0])
     assert log_odds.mean() == pytest.approx(np.log(4), abs=1e-3)
     assert log_odds.std() == pytest.approx(160**-0.5, rel=0.01)
+
+
+def test_masked_logits_do_not_move_the_temperature():
+    logits, y = overconfident(500, 2)
+    masked = np.vstack([logits, np.tile([0.0, -1e9], (100, 1))])
+    labels = np.concatenate([y, [0] * 99, [1]])
+    expected = TemperatureScaling().fit(logits, y).temperature_
+    assert TemperatureScaling().fit(masked, labels).temperature_ == pytest.approx(
+        expected, rel=1e-3
+    )
+
+
+def test_draws_need_a_fitted_posterior():
+    model = TemperatureScaling().fit(*overconfident(50, 3))
+    assert not hasattr(model, "sample_proba")
+    assert not hasattr(model.set_params(posterior="laplace"), "sample_proba")
+    assert hasattr(model.fit(*overconfident(50, 3)), "sample_proba")
