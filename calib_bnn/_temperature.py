@@ -36,8 +36,6 @@ class _ScaleLoss:
 
     def __init__(self, data: CalibrationSet, smoothing: bool, dtype: type) -> None:
         n_rows, n_classes = data.logits.shape
-        # The error left after a Newton step is about the square of its relative size.
-        self.tolerance = 1e-3 if dtype == np.float32 else 1e-6
         self.blocks: list[tuple[Floats, slice]] = []
         own, rival = np.empty(n_rows), np.empty(n_rows)
         for rows in row_blocks(n_rows, n_classes):
@@ -45,12 +43,12 @@ class _ScaleLoss:
             if n_classes < _BY_COLUMN_BELOW:
                 logits = np.asfortranarray(logits)
             gaps: Floats = np.empty_like(logits, dtype=dtype)
-            top = logits.max(axis=1, keepdims=True)
+            top = row_maxima(logits)[:, None]
             np.subtract(logits, top, out=gaps, dtype=np.result_type(logits, dtype))
             at_label = np.arange(len(gaps)), data.labels[rows]
             own[rows] = gaps[at_label]
             gaps[at_label] = -np.inf
-            rival[rows] = gaps.max(axis=1)
+            rival[rows] = row_maxima(gaps)
             gaps[at_label] = own[rows]
             self.blocks.append((gaps, rows))
         # Half a row of doubt goes to the nearest wrong class. That bounds the scale on separated
@@ -69,7 +67,7 @@ class _ScaleLoss:
         for gaps, rows in self.blocks:
             weights = self.weights[rows]
             scaled = gaps * scale
-            np.maximum(scaled, _LEAST_EXPONENT, out=scaled)
+            scaled.clip(_LEAST_EXPONENT, 0.0, out=scaled)  # Much faster than np.maximum.
             terms = np.exp(scaled)
             total = np.einsum("ij->i", terms)
             terms *= scaled
@@ -77,6 +75,13 @@ class _ScaleLoss:
             slope += float(weights @ mean)
             curvature += float(weights @ (np.einsum("ij,ij->i", terms, scaled) / total - mean**2))
         return slope / scale, curvature / scale**2
+
+
+def row_maxima(values: Floats) -> Floats:
+    if not values.flags.c_contiguous:
+        return values.max(axis=1)
+    # Along short contiguous rows, NumPy's argmax is about three times as fast as its max.
+    return values[np.arange(len(values)), values.argmax(axis=1)]
 
 
 def _median_size(margins: Floats, weights: Floats) -> float:
@@ -91,33 +96,35 @@ def fit_temperature(
     data: CalibrationSet, *, smoothing: bool = True, max_iter: int = 100
 ) -> TemperatureFit:
     """Minimise the log loss over one positive scale, by Newton steps kept inside a bracket."""
-    dtype = np.float32 if data.logits.size > FLOAT32_FROM else np.float64
-    return _minimise(data, _ScaleLoss(data, smoothing, dtype), max_iter)
+    # The tolerances are relative step sizes. The error left after a step is about their square.
+    if data.logits.size <= FLOAT32_FROM:
+        return _minimise(_ScaleLoss(data, smoothing, np.float64), 0.0, 1e-6, max_iter)
+    start = 0.0
+    if len(data.labels) >= 4 * _WARM_START_ROWS:
+        sample = data.take(slice(None, None, len(data.labels) // _WARM_START_ROWS))
+        rough = _minimise(_ScaleLoss(sample, True, np.float32), 0.0, 0.1, _WARM_START_STEPS)
+        start = rough.inverse_temperature
+    return _minimise(_ScaleLoss(data, smoothing, np.float32), start, 1e-3, max_iter)
 
 
-def _minimise(data: CalibrationSet, loss: _ScaleLoss, max_iter: int) -> TemperatureFit:
+def _minimise(loss: _ScaleLoss, start: float, tolerance: float, max_iter: int) -> TemperatureFit:
     if loss.unit == 0:  # Every label ties with its best rival, so no scale is better than 1.
         return TemperatureFit(1.0, 0.0, 0, 0.0)
-    scale, least = 2.0 / loss.unit, _LEAST_SCALE / loss.unit
-    if data.logits.size > FLOAT32_FROM and len(data.labels) >= 4 * _WARM_START_ROWS:
-        sample = data.take(slice(None, None, len(data.labels) // _WARM_START_ROWS))
-        rough = _ScaleLoss(sample, smoothing=True, dtype=np.float32)
-        rough.tolerance = 0.1
-        scale = max(_minimise(sample, rough, _WARM_START_STEPS).inverse_temperature, least)
-
+    least = _LEAST_SCALE / loss.unit
+    scale = max(start or 2.0 / loss.unit, least)
     low, high, curvature = 0.0, np.inf, 0.0
     for n_iter in range(1, max_iter + 1):
         slope, curvature = loss.derivatives(scale)
-        if loss.target == 0 and -slope * scale < 1e-12 * data.total_weight:
+        if loss.target == 0 and -slope * scale < 1e-12 * loss.weights.sum():
             _warn(
                 "every row's top class is right, so the best temperature is 0; keep smoothing=True"
             )
             return TemperatureFit(scale, curvature, n_iter, loss.unit)
         low, high = (low, scale) if slope > 0 else (scale, high)
         step = -slope / curvature if curvature > 0 else -np.copysign(np.inf, slope)
-        if abs(step) <= loss.tolerance * scale:
+        if abs(step) <= tolerance * scale:
             return TemperatureFit(scale + step, curvature, n_iter, loss.unit)
-        if high <= least or high - low <= loss.tolerance * low:
+        if high <= least or high - low <= tolerance * low:
             return TemperatureFit(scale, curvature, n_iter, loss.unit)
         proposal = float(np.clip(scale + step, scale / 8, scale * 8))
         scale = proposal if low < proposal < high else float(np.sqrt(low * high))

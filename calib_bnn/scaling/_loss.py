@@ -53,7 +53,7 @@ class LogLoss:
             gaps = self.design.logits(theta, features)
             gaps -= gaps.max(axis=0)
             expected_gap = np.einsum("kn,kn->n", targets, gaps)
-            proba = np.exp(np.maximum(gaps, self._least_exponent, out=gaps), out=gaps)
+            proba = np.exp(gaps.clip(self._least_exponent, 0.0, out=gaps), out=gaps)
             total = proba.sum(axis=0)
             proba /= total
             value += float(weights @ (np.log(total, dtype=np.float64) - expected_gap))

@@ -9,7 +9,7 @@ from calib_bnn._base import CalibrationSet
 from calib_bnn._blocks import row_blocks
 from calib_bnn._params import is_auto
 from calib_bnn._posterior import Sampler, draw_stream
-from calib_bnn._temperature import FLOAT32_FROM
+from calib_bnn._temperature import FLOAT32_FROM, row_maxima
 from calib_bnn._typing import Floats
 from calib_bnn.scaling._curvature import ExplicitCurvature
 from calib_bnn.scaling._designs import ClassDesign
@@ -90,7 +90,7 @@ class MulticlassScaling(PenalisedCalibrator):
             self.smoothing
             and is_auto(self.tol)
             and data.logits.size > FLOAT32_FROM
-            and np.abs(data.logits.max(axis=1)).max() * self._units.scale < _FLOAT32_OFFSET
+            and np.abs(row_maxima(data.logits)).max() * self._units.scale < _FLOAT32_OFFSET
         ):
             return explicit, np.float32, _FLOAT32_TOLERANCE
         return explicit, np.float64, EXACT_TOLERANCE if explicit else _IMPLICIT_TOLERANCE

@@ -7,7 +7,7 @@ import numpy as np
 from calib_bnn._base import CalibrationSet
 from calib_bnn._blocks import row_blocks
 from calib_bnn._storable import storable
-from calib_bnn._temperature import fit_temperature
+from calib_bnn._temperature import fit_temperature, row_maxima
 from calib_bnn._typing import Floats
 
 # The best temperature of useless or reversed scores is infinite, which would erase them.
@@ -37,7 +37,7 @@ def learn_units(data: CalibrationSet) -> LogitUnits:
     widest = 0.0
     for rows in row_blocks(*data.logits.shape):
         logits = data.logits[rows]
-        gaps = logits.max(axis=1, keepdims=True) - logits
+        gaps = row_maxima(logits)[:, None] - logits
         if gaps.max() * scale > _MASK_GAP:
             gaps[gaps * scale > _MASK_GAP] = 0
         widest = max(widest, float(gaps.max()))
