@@ -1,3 +1,6 @@
 """Gaussian-process calibrators."""
 
-__all__: list[str] = []
+from calib_bnn.gp._calibrator import GPCalibrator
+from calib_bnn.gp._dirichlet import DirichletGPCalibrator
+
+__all__ = ["DirichletGPCalibrator", "GPCalibrator"]

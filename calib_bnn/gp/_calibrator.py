@@ -1,0 +1,103 @@
+"""Calibration by one latent Gaussian process."""
+
+from numpy.typing import ArrayLike
+from scipy.special import softmax
+
+from calib_bnn._base import CalibrationSet
+from calib_bnn._params import check_count, check_flag, draw_seed
+from calib_bnn._posterior import Sampler
+from calib_bnn._typing import Floats, Seed
+from calib_bnn.gp._averaging import DrawAveragingCalibrator
+from calib_bnn.gp._inducing import LENGTH_SCALES, InducingPoints
+from calib_bnn.gp._inputs import ScoreScale, merge_repeats
+from calib_bnn.gp._shared_function import SharedProblem, corrections
+from calib_bnn.gp._variational import count_steps, fit_sparse_posterior
+
+
+class GPCalibrator(DrawAveragingCalibrator):
+    """Correct every logit by one function with a Gaussian-process prior (Wenger et al. 2020).
+
+    The prior mean is temperature scaling, so few rows are enough. With more, the function can
+    take any smooth shape, a falling one included. See :doc:`/gaussian_processes`.
+
+    Parameters
+    ----------
+    n_inducing : int, default=16
+        The inducing points. Time grows with their number, and so does the finest detail.
+    fit_intercept : bool, default=True
+        Add a constant for each class. ``False`` treats all classes alike, as published.
+    max_iter : int or "auto", default="auto"
+        Optimiser steps, after a pilot run of half as many. ``"auto"`` is a tenth of the number of
+        rows, kept between 500 and 10,000.
+    smoothing : bool, default=True
+        Mix the output with the uniform distribution by ``1 / (n + 1)``.
+    input_type : {"auto", "logits", "probabilities"}, default="auto"
+        How to read the scores; see :doc:`/inputs`.
+    classes : array-like, optional
+        The class of each score column, where ``y`` lacks some.
+    random_state : int, RandomState or None, default=None
+        Seeds training and the draws at prediction.
+
+    Attributes
+    ----------
+    length_scale_ : float
+        The kernel's length scale, on a scale that runs from 0 to 1 over the calibration scores.
+    elbo_curve_ : ndarray of shape (n_iter_,)
+        The objective per row (higher is better) on each step's batch.
+    n_iter_ : int
+        Steps taken after the pilot run.
+
+    Examples
+    --------
+    >>> from calib_bnn import GPCalibrator
+    >>> margins = [4.0] * 100 + [-4.0] * 100  # 98% sure, but right 8 times in 10
+    >>> labels = [1] * 80 + [0] * 100 + [1] * 20
+    >>> GPCalibrator(random_state=0).fit(margins, labels).predict_proba([4.0]).round(1)
+    array([[0.2, 0.8]])
+    """
+
+    def __init__(
+        self,
+        *,
+        n_inducing: int = 16,
+        fit_intercept: bool = True,
+        max_iter: int | str = "auto",
+        smoothing: bool = True,
+        input_type: str = "auto",
+        classes: ArrayLike | None = None,
+        random_state: Seed = None,
+    ) -> None:
+        self.n_inducing = n_inducing
+        self.fit_intercept = fit_intercept
+        self.max_iter = max_iter
+        self.smoothing = smoothing
+        self.input_type = input_type
+        self.classes = classes
+        self.random_state = random_state
+
+    def _fit(self, data: CalibrationSet) -> None:
+        n_inducing = check_count("n_inducing", self.n_inducing, minimum=2)
+        has_intercept = check_flag("fit_intercept", self.fit_intercept)
+        data = merge_repeats(data)
+        self.n_iter_ = count_steps(self.max_iter, data.total_weight)
+        self._seed = draw_seed(self.random_state)
+        self._scale = ScoreScale.fit(data)
+        self._posterior, self.elbo_curve_ = fit_sparse_posterior(
+            SharedProblem(data, self._scale, has_intercept),
+            [InducingPoints.on_grid(n_inducing, length) for length in LENGTH_SCALES],
+            self.n_iter_,
+            self._seed,
+        )
+        self.length_scale_ = float(self._posterior.inducing.length_scales[0])
+
+    def _sampler(self, n_draws: int) -> Sampler:
+        draws = self._posterior.draws(n_draws, self._seed)
+
+        def sample(logits: Floats) -> Floats:
+            prior_mean, positions = self._scale.scaled_gaps(logits), self._scale.positions(logits)
+            process, intercepts = corrections(
+                self._posterior.inducing, draws, prior_mean, positions
+            )
+            return softmax(prior_mean + process + intercepts, axis=-1)
+
+        return sample

@@ -1,0 +1,118 @@
+"""Calibration by Gaussian-process regression on Dirichlet-transformed labels."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.optimize import minimize_scalar
+
+from calib_bnn._base import CalibrationSet
+from calib_bnn._params import check_count, check_number, draw_seed, is_auto
+from calib_bnn._posterior import Sampler
+from calib_bnn._typing import Floats, Seed
+from calib_bnn.gp._averaging import PREDICTION_DRAWS, DrawAveragingCalibrator, mean_of_draws
+from calib_bnn.gp._dirichlet_regression import ClassProcesses, LabelSums
+from calib_bnn.gp._inducing import LENGTH_SCALES, InducingPoints
+from calib_bnn.gp._inputs import ScoreScale, merge_repeats
+
+_LOG_CONCENTRATION_BOUNDS = (np.log(1e-6), np.log(10.0))
+# Rows times classes on which a concentration is scored. One number needs no more.
+_SEARCH_ELEMENTS = 100_000
+
+
+class DirichletGPCalibrator(DrawAveragingCalibrator):
+    """Gaussian-process regression on labels seen as Dirichlet draws (Milios et al. 2018).
+
+    Each class gets its own function of its log-odds. The posterior has a closed form, so the fit
+    is quick and needs no JAX. See :doc:`/gaussian_processes`.
+
+    Parameters
+    ----------
+    n_inducing : int, default=16
+        The inducing points of each class.
+    concentration : float or "auto", default="auto"
+        The pseudo-count that every class gets in every row (α_ε in the paper). A smaller one
+        allows more confident output. ``"auto"`` minimises the log loss on the calibration rows.
+    smoothing : bool, default=True
+        Mix the output with the uniform distribution by ``1 / (n + 1)``.
+    input_type : {"auto", "logits", "probabilities"}, default="auto"
+        How to read the scores; see :doc:`/inputs`.
+    classes : array-like, optional
+        The class of each score column, where ``y`` lacks some.
+    random_state : int, RandomState or None, default=None
+        Fixes the posterior draws that predictions average.
+
+    Attributes
+    ----------
+    concentration_ : float
+        The pseudo-count that was used.
+    length_scale_ : float
+        The kernel's length scale, on a scale that runs from 0 to 1 over the calibration scores.
+
+    Examples
+    --------
+    >>> from calib_bnn import DirichletGPCalibrator
+    >>> margins = [4.0] * 100 + [-4.0] * 100  # 98% sure, but right 8 times in 10
+    >>> labels = [1] * 80 + [0] * 100 + [1] * 20
+    >>> DirichletGPCalibrator(random_state=0).fit(margins, labels).predict_proba([4.0]).round(1)
+    array([[0.2, 0.8]])
+    """
+
+    def __init__(
+        self,
+        *,
+        n_inducing: int = 16,
+        concentration: float | str = "auto",
+        smoothing: bool = True,
+        input_type: str = "auto",
+        classes: ArrayLike | None = None,
+        random_state: Seed = None,
+    ) -> None:
+        self.n_inducing = n_inducing
+        self.concentration = concentration
+        self.smoothing = smoothing
+        self.input_type = input_type
+        self.classes = classes
+        self.random_state = random_state
+
+    def _fit(self, data: CalibrationSet) -> None:
+        n_inducing = check_count("n_inducing", self.n_inducing, minimum=2)
+        if not is_auto(self.concentration):
+            self.concentration_ = check_number("concentration", self.concentration, strict=True)
+        self._seed = draw_seed(self.random_state)
+        data = merge_repeats(data)
+        self._scale = ScoreScale.fit(data)
+        positions = self._scale.positions(data.logits)
+        candidates = [
+            LabelSums(data, positions, InducingPoints.on_grid(n_inducing, length))
+            for length in LENGTH_SCALES
+        ]
+        if is_auto(self.concentration):
+            self.concentration_ = _choose_concentration(candidates, data, positions, self._seed)
+        self._processes = _best_regression(candidates, self.concentration_)
+        self.length_scale_ = float(self._processes.inducing.length_scales[0])
+
+    def _sampler(self, n_draws: int) -> Sampler:
+        sample = self._processes.sampler(n_draws, self._seed)
+        return lambda logits: sample(self._scale.positions(logits))
+
+
+def _best_regression(candidates: list[LabelSums], concentration: float) -> ClassProcesses:
+    return max((sums.regress(concentration) for sums in candidates), key=lambda fit: fit[0])[1]
+
+
+def _choose_concentration(
+    candidates: list[LabelSums], data: CalibrationSet, positions: Floats, seed: int
+) -> float:
+    # Merged rows stand in the order of their hashes, so the first are a fair sample.
+    rows = slice(max(1000, _SEARCH_ELEMENTS // data.n_classes))
+    labels, weights = data.labels[rows], data.weights[rows]
+    # A share of doubt in the targets keeps the optimum finite on separated rows.
+    doubt = 1 / (data.total_weight + 1)
+    targets = (1 - doubt) * (labels[:, None] == np.arange(data.n_classes)) + doubt / data.n_classes
+
+    def log_loss(log_concentration: float) -> float:
+        processes = _best_regression(candidates, np.exp(log_concentration))
+        proba = mean_of_draws(processes.sampler(PREDICTION_DRAWS, seed), positions[rows])
+        return -float(weights @ (targets * np.log(proba + 1e-300)).sum(axis=1))
+
+    best = minimize_scalar(log_loss, bounds=_LOG_CONCENTRATION_BOUNDS, options={"xatol": 0.05})
+    return float(np.exp(best.x))

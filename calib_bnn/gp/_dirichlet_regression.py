@@ -1,0 +1,85 @@
+"""The model of ``DirichletGPCalibrator``: a regression on transformed labels, in closed form."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import softmax
+
+from calib_bnn._base import CalibrationSet
+from calib_bnn._blocks import row_blocks
+from calib_bnn._posterior import Sampler
+from calib_bnn._storable import storable
+from calib_bnn._typing import Floats
+from calib_bnn.gp._evidence import Quadratic, fit_amplitudes
+from calib_bnn.gp._inducing import InducingPoints
+from calib_bnn.gp._variational import antithetic_noise
+
+
+def lognormal_targets(concentration: float) -> tuple[Floats, Floats]:
+    """The target and its noise variance for a class that is not the label, and for the label.
+
+    They are the parameters of the log-normal with the moments of that class's Gamma variable.
+    """
+    shapes = concentration + np.array([0.0, 1.0])
+    variances = np.log1p(1 / shapes)
+    return np.log(shapes) - variances / 2, variances
+
+
+@storable
+class ClassProcesses(NamedTuple):
+    """An independent Gaussian posterior on the kernel weights of each class."""
+
+    inducing: InducingPoints
+    prior_means: Floats  # (K,)
+    coefficients: Floats  # (K, m)
+    covariance_roots: Floats  # (K, m, m)
+
+    def sampler(self, n_draws: int, seed: int) -> Sampler:
+        """From positions (n, K) to probabilities (draws, n, K)."""
+        noise = antithetic_noise(n_draws, self.coefficients.shape, seed).transpose(1, 2, 0)
+        draws = self.coefficients[..., None] + self.covariance_roots @ noise
+
+        def sample(positions: Floats) -> Floats:
+            latent = self.inducing.kernel(positions.T[..., None]) @ draws
+            return softmax(latent.T + self.prior_means, axis=-1)
+
+        return sample
+
+
+class LabelSums:
+    """All that the regression needs of the rows, whatever the concentration.
+
+    The first axis of each sum parts the rows of other classes from a class's own.
+    """
+
+    def __init__(self, data: CalibrationSet, positions: Floats, inducing: InducingPoints) -> None:
+        self.inducing = inducing
+        size = len(inducing.points)
+        self.counts = np.zeros((2, data.n_classes))
+        self.sums = np.zeros((2, data.n_classes, size))
+        self.products = np.zeros((2, data.n_classes, size, size))
+        for column in range(data.n_classes):
+            for rows in row_blocks(len(positions), size):
+                features = inducing.kernel(positions[rows, column, None])
+                weights = data.weights[rows] * ((data.labels[rows] == column) == [[False], [True]])
+                self.counts[:, column] += weights.sum(axis=1)
+                self.sums[:, column] += weights @ features
+                self.products[:, column] += (features.T * weights[:, None]) @ features
+
+    def regress(self, concentration: float) -> tuple[float, ClassProcesses]:
+        """The log evidence, up to a constant of the concentration, and the posterior."""
+        targets, variances = lognormal_targets(concentration)
+        precisions = self.counts / variances[:, None]
+        prior_means = targets @ precisions / precisions.sum(axis=0)
+        residuals = (targets[:, None] - prior_means) / variances[:, None]
+        whitening = self.inducing.whitening()
+        likelihood = Quadratic(
+            np.tensordot(1 / variances, self.products, 1),
+            (residuals[..., None] * self.sums).sum(axis=0),
+        ).whitened(whitening)
+        groups = np.zeros(len(whitening), np.intp)
+        typical = (targets[1] - targets[0]) / 2
+        evidence, scales = fit_amplitudes(likelihood, groups, typical)
+        mean, root = likelihood.scaled(scales).posterior()
+        basis = whitening * scales
+        return evidence, ClassProcesses(self.inducing, prior_means, mean @ basis.T, basis @ root)

@@ -1,0 +1,78 @@
+"""Gaussian processes as linear models: inputs put on the unit scale, and inducing points there."""
+
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from calib_bnn._binning import pool_ties
+from calib_bnn._storable import storable
+from calib_bnn._typing import Floats
+from calib_bnn.bnn._weights import Array
+
+_WARP_KNOTS = 17
+# Bounds the whitening matrix, whose products cancel in float32 during training.
+_JITTER = 1e-5
+# Length scales to try. The longest is nearly a straight line over the unit interval.
+LENGTH_SCALES = (0.08, 0.16, 0.32, 0.8)
+
+
+@storable
+class QuantileWarp(NamedTuple):
+    """A piecewise linear map onto [0, 1], which is constant beyond the values that it has seen.
+
+    One length scale then suits values of any size and spread, masks and ties included.
+    """
+
+    knots: Floats
+    levels: Floats
+
+    @classmethod
+    def fit(cls, values: Floats, weights: Floats, linear_share: float = 0.0) -> Self:
+        """The distribution function of the values, mixed with a straight line over their range."""
+        distinct, masses = pool_ties(values, weights)
+        ranks = np.cumsum(masses) - masses / 2
+        levels = np.linspace(0.0, 1.0, _WARP_KNOTS)
+        knots = np.interp(ranks[0] + levels * (ranks[-1] - ranks[0]), ranks, distinct)
+        if len(distinct) == 1:
+            return cls(distinct, np.array([0.5]))
+        line = (knots - knots[0]) / (knots[-1] - knots[0])
+        return cls(knots, levels + linear_share * (line - levels))
+
+    def __call__(self, values: Floats) -> Floats:
+        return np.interp(values, self.knots, self.levels)
+
+
+@storable
+class InducingPoints(NamedTuple):
+    """A function is a weighted sum of RBF kernels at these points."""
+
+    points: Floats  # (m, inputs)
+    length_scales: Floats  # (inputs,)
+
+    @classmethod
+    def on_grid(cls, n_points: int, length_scale: float) -> Self:
+        return cls(np.linspace(0.0, 1.0, n_points)[:, None], np.array([length_scale]))
+
+    @classmethod
+    def among(cls, positions: Floats, n_points: int, length_scales: Floats) -> Self:
+        """Cover the rows greedily: each point is the row furthest from those before it."""
+        scaled = positions / length_scales
+        distances = np.full(len(scaled), np.inf)
+        chosen = [int(scaled.sum(axis=1).argmin())]
+        while len(chosen) < n_points:
+            distances = np.minimum(distances, ((scaled - scaled[chosen[-1]]) ** 2).sum(axis=1))
+            chosen.append(int(distances.argmax()))
+        return cls(positions[chosen], length_scales)
+
+    def kernel(self, positions: Array, xp: Any = np) -> Array:
+        """From positions of shape (..., inputs) to features of shape (..., m)."""
+        steps = [
+            (positions[..., axis, None] - self.points[:, axis]) / self.length_scales[axis]
+            for axis in range(self.points.shape[1])
+        ]
+        return xp.exp(-0.5 * sum(step * step for step in steps))
+
+    def whitening(self) -> Floats:
+        """Turns standard normal weights into the kernel weights of a draw from the unit prior."""
+        variances, axes = np.linalg.eigh(self.kernel(self.points))
+        return (axes / np.sqrt(variances + _JITTER)) @ axes.T

@@ -1,0 +1,159 @@
+"""The reliability plot of predictive distributions."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import betaincinv
+
+from calib_bnn._binning import equal_width_edges
+from calib_bnn._params import check_choice
+from calib_bnn._typing import Floats
+from calib_bnn._validation import warn_if_weights_are_small
+from calib_bnn.plots._inputs import named_models
+from calib_bnn.plots._style import Axes, draw_band, draw_guide, draw_series, finish, get_axes
+from calib_bnn.regression._base import interval_levels
+from calib_bnn.regression._metrics import read_forecasts
+from calib_bnn.regression._scorers import forecast
+
+_LEVELS = equal_width_edges(100)[1:-1]
+_AXIS_LABELS = {
+    "quantile": ("Level of the predicted quantile", "Share of targets below it"),
+    "interval": ("Level of the central interval", "Share of targets inside it"),
+}
+
+
+class QuantileCurve(NamedTuple):
+    """The numbers behind one line of a :class:`QuantileReliabilityDisplay`."""
+
+    name: str | None
+    levels: Floats
+    observed: Floats
+
+
+class QuantileReliabilityDisplay:
+    """The share of targets below each predicted quantile, or inside each interval, by its level.
+
+    A curve outside the consistency band is further from the diagonal than chance explains. The
+    band holds at each level separately. Make one with :meth:`from_estimator` or
+    :meth:`from_predictions`.
+
+    Parameters
+    ----------
+    curves : sequence of (name, levels, observed)
+        The numbers to draw.
+    n_rows : float
+        The rows behind each curve, which set the width of the band.
+    kind : {"quantile", "interval"}, default="quantile"
+        What the curves count.
+    level : float or None, default=0.95
+        The level of the band. None leaves it out.
+
+    Attributes
+    ----------
+    ax_, figure_, lines_
+        The matplotlib axes, the figure, and a line for each curve.
+
+    Examples
+    --------
+    >>> from matplotlib.figure import Figure
+    >>> from calib_bnn.regression import QuantileReliabilityDisplay
+    >>> display = QuantileReliabilityDisplay.from_predictions(
+    ...     [-1, 1, 2, 3], [[0, 1]] * 4, ax=Figure().subplots()
+    ... )
+    >>> curve = display.curves[0]
+    >>> curve.observed[curve.levels == 0.5]
+    array([0.25])
+    """
+
+    def __init__(
+        self,
+        curves: Sequence[QuantileCurve],
+        n_rows: float,
+        *,
+        kind: str = "quantile",
+        level: float | None = 0.95,
+    ) -> None:
+        self.curves = curves
+        self.n_rows = n_rows
+        self.kind = kind
+        self.level = level
+
+    @classmethod
+    def from_estimator(
+        cls, estimator: Any, X: Any, y: ArrayLike, *, name: str | None = None, **options: Any
+    ) -> Self:
+        """Plot a fitted calibrator or a regressor with ``return_std``, or a dict of them by name.
+
+        The options are those of :meth:`from_predictions`.
+        """
+        models = named_models(estimator, name)
+        forecasts = {key or type(model).__name__: forecast(model, X) for key, model in models}
+        return cls.from_predictions(y, forecasts, **options)
+
+    @classmethod
+    def from_predictions(
+        cls,
+        y_true: ArrayLike,
+        y_pred: Any,
+        *,
+        kind: str = "quantile",
+        level: float | None = 0.95,
+        sample_weight: ArrayLike | None = None,
+        name: str | None = None,
+        ax: Axes = None,
+        **line_style: Any,
+    ) -> Self:
+        """Plot predictive distributions against the true targets.
+
+        Parameters
+        ----------
+        y_true, y_pred, sample_weight
+            As in :func:`quantile_calibration_error`. ``y_pred`` may also be a dict of several
+            models' predictions by name.
+        kind : {"quantile", "interval"}, default="quantile"
+            Quantiles show bias and skew. Intervals show overconfidence, below the diagonal.
+        level : float or None, default=0.95
+            The level of the consistency band. None leaves it out.
+        name : str, optional
+            The model's entry in the legend.
+        ax : matplotlib Axes, optional
+            Where to draw. A second call on the same axes adds to the diagram.
+        **line_style
+            Properties of the lines, such as ``color``.
+        """
+        check_choice("kind", kind, _AXIS_LABELS)
+        curves = []
+        for model, predicted in named_models(y_pred, name):
+            forecasts = read_forecasts(y_true, predicted, sample_weight)
+            observed = (
+                forecasts.share_below(_LEVELS)
+                if kind == "quantile"
+                else np.array([forecasts.share_inside(each) for each in _LEVELS])
+            )
+            curves.append(QuantileCurve(model, _LEVELS.copy(), observed))
+        if level is not None:
+            warn_if_weights_are_small(forecasts.weights)
+        n_rows = float(forecasts.weights.sum())
+        return cls(curves, n_rows, kind=kind, level=level).plot(ax, **line_style)
+
+    def plot(self, ax: Axes = None, **line_style: Any) -> Self:
+        """Draw on ``ax``, or on a new figure."""
+        check_choice("kind", self.kind, _AXIS_LABELS)
+        tails = None if self.level is None else interval_levels(self.level)[:, None]
+        ax = get_axes(ax, (4.8, 4.6))
+        draw_guide(ax, "Perfect calibration", [0, 1], [0, 1], linestyle=":")
+        self.lines_ = [
+            draw_series(ax, levels, observed, name, line_style)
+            for name, levels, observed in self.curves
+        ]
+        if self.level is not None:
+            # The beta distribution with the mean and nearly the variance of a binomial share.
+            low, high = betaincinv(self.n_rows * _LEVELS, self.n_rows * (1 - _LEVELS), tails)
+            draw_band(ax, _LEVELS, low, high, "black", f"{100 * self.level:g}% consistency band")
+        ticks, limits = equal_width_edges(5), (-0.02, 1.02)
+        ax.set(xticks=ticks, yticks=ticks, xlim=limits, ylim=limits, aspect="equal")
+        finish(ax, *_AXIS_LABELS[self.kind])
+        self.ax_, self.figure_ = ax, ax.figure
+        return self

@@ -1,0 +1,120 @@
+"""GP-Beta distribution calibration."""
+
+from itertools import product
+
+import numpy as np
+
+from calib_bnn._params import check_count, draw_seed
+from calib_bnn._typing import Floats, Seed
+from calib_bnn.gp._inducing import InducingPoints, QuantileWarp
+from calib_bnn.gp._variational import count_steps, fit_sparse_posterior
+from calib_bnn.regression._base import RegressionCalibrator
+from calib_bnn.regression._beta_mixture import BetaMaps, BetaShape, RowMaps
+from calib_bnn.regression._beta_process import BetaProblem
+from calib_bnn.regression._empirical import EmpiricalShape, count_bins
+from calib_bnn.regression._inputs import ResidualSet
+
+# Tried for the mean and for the deviation. The longest all but switches an input off.
+_LENGTH_SCALES = (0.12, 0.35, 1.5)
+# By rank alone, a smooth trend would turn steep in the sparse ends of an input.
+_LINEAR_SHARE = 0.5
+_PREDICTION_DRAWS = 16
+# An importance sample needs more draws than a mean does.
+_LEFT_OUT_DRAWS = 128
+# Enough to take up bias, scale and skew, and too few to learn a shape that the rows do not share.
+_BASE_BINS = 4
+_BASE_BLUR = 1.0
+# For normal errors, this cuts at 14 deviations.
+_OUTLIER_REACH = 3.0
+
+
+class GPBetaCalibrator(RegressionCalibrator):
+    """Give each predicted distribution its own correction (GP-Beta, Song et al. 2019).
+
+    A beta calibration map is applied to the CDF. Its three parameters are Gaussian processes of
+    the predicted mean and deviation, so bias, spread and skew can all differ from row to row.
+    A last quantile map, shared by all rows, gives the shapes that three parameters cannot. See
+    :doc:`/regression`.
+
+    Parameters
+    ----------
+    n_inducing : int, default=32
+        The inducing points. Time grows with their number, and so does the finest detail.
+    max_iter : int or "auto", default="auto"
+        Optimiser steps, as in :class:`~calib_bnn.GPCalibrator`.
+    random_state : int, RandomState or None, default=None
+        Seeds training and the posterior draws that predictions average.
+
+    Attributes
+    ----------
+    length_scales_ : ndarray of shape (2,)
+        The kernel's length scale for the mean and for the deviation, on scales that run from 0 to
+        1 over the calibration rows. Above 1, the correction hardly bends with that input.
+    elbo_curve_ : ndarray of shape (n_iter_,)
+        The objective per row (higher is better) on each step's batch, up to a constant.
+    n_iter_ : int
+        Steps taken after the pilot run.
+
+    Examples
+    --------
+    The regressor reports a deviation of 1 throughout, but the true one equals the mean:
+
+    >>> import numpy as np
+    >>> from calib_bnn.regression import GPBetaCalibrator
+    >>> rng = np.random.RandomState(0)
+    >>> mean = rng.uniform(0.5, 3.5, 2000)
+    >>> X, y = np.column_stack([mean, np.ones(2000)]), rng.normal(mean, mean)
+    >>> model = GPBetaCalibrator(random_state=0).fit(X, y)
+    >>> model.predict([[1, 1], [3, 1]], return_std=True)[1].round()
+    array([1., 3.])
+    """
+
+    def __init__(
+        self, *, n_inducing: int = 32, max_iter: int | str = "auto", random_state: Seed = None
+    ) -> None:
+        self.n_inducing = n_inducing
+        self.max_iter = max_iter
+        self.random_state = random_state
+
+    def _fit(self, data: ResidualSet) -> None:
+        n_inducing = check_count("n_inducing", self.n_inducing, minimum=2)
+        self.n_iter_ = count_steps(self.max_iter, data.total_weight)
+        self._seed = draw_seed(self.random_state)
+        residuals = _without_outliers(data)
+        self._base = EmpiricalShape.fit(residuals, data.weights, _BASE_BINS).smoothed(_BASE_BLUR)
+        self._warps = [
+            QuantileWarp.fit(values, data.weights, _LINEAR_SHARE)
+            for values in (data.means, np.log(data.deviations))
+        ]
+        positions = self._positions(data.means, data.deviations)
+        candidates = [
+            InducingPoints.among(positions, n_inducing, np.array(lengths))
+            for lengths in product(_LENGTH_SCALES, repeat=2)
+        ]
+        log_odds = self._base.log_odds(residuals)[0]
+        self._posterior, self.elbo_curve_ = fit_sparse_posterior(
+            BetaProblem(positions, log_odds, data.weights), candidates, self.n_iter_, self._seed
+        )
+        self.length_scales_ = self._posterior.inducing.length_scales.copy()
+        # The processes have seen these rows, so their own ranks would make intervals too narrow.
+        maps = self._maps(positions, _LEFT_OUT_DRAWS)
+        ranks = maps.evaluate(BetaMaps.left_out_log_odds, self._base.log_odds(data.residuals)[0])
+        self._finish = EmpiricalShape.fit(ranks, data.weights, count_bins(data.total_weight))
+
+    def _shape(self, means: Floats, deviations: Floats) -> BetaShape:
+        maps = self._maps(self._positions(means, deviations), _PREDICTION_DRAWS)
+        return BetaShape(self._base, maps, self._finish)
+
+    def _maps(self, positions: Floats, n_draws: int) -> RowMaps:
+        draws = self._posterior.draws(n_draws, self._seed)
+        return RowMaps(self._posterior.inducing, draws, positions)
+
+    def _positions(self, means: Floats, deviations: Floats) -> Floats:
+        return np.column_stack([self._warps[0](means), self._warps[1](np.log(deviations))])
+
+
+def _without_outliers(data: ResidualSet) -> Floats:
+    """Clip residuals far beyond the central 95%. They are left to the last map's tails."""
+    low, high = EmpiricalShape.fit(data.residuals, data.weights, n_bins=10).knots[[0, -1]]
+    reach = _OUTLIER_REACH * (high - low) or np.inf
+    return data.residuals.clip(low - reach, high + reach)

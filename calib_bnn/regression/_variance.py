@@ -1,0 +1,34 @@
+"""Variance scaling."""
+
+from calib_bnn._typing import Floats
+from calib_bnn.regression._base import RegressionCalibrator
+from calib_bnn.regression._distribution import NormalShape
+from calib_bnn.regression._inputs import ResidualSet
+
+
+class VarianceScaling(RegressionCalibrator):
+    """Multiply every deviation by one number, and keep the normal distribution and its mean.
+
+    The number is the root mean square of the standardised residuals, which minimises the log
+    loss. It needs few rows, but cannot correct skew or bias. See :doc:`/regression`.
+
+    Attributes
+    ----------
+    scale_ : float
+        Above 1 where the regressor was overconfident.
+
+    Examples
+    --------
+    >>> from calib_bnn.regression import VarianceScaling
+    >>> model = VarianceScaling().fit([[0, 1], [10, 2]], [3, 4])  # both are 3 deviations off
+    >>> model.predict([[5, 0.5]], return_std=True)
+    (array([5.]), array([1.5]))
+    """
+
+    _counts_evidence = False
+
+    def _fit(self, data: ResidualSet) -> None:
+        self.scale_ = data.root_mean_square()
+
+    def _shape(self, means: Floats, deviations: Floats) -> NormalShape:
+        return NormalShape(self.scale_)

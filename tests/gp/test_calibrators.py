@@ -1,0 +1,156 @@
+import subprocess
+import sys
+import tracemalloc
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+from scipy.special import expit, log_softmax, softmax
+from sklearn.metrics import log_loss
+
+from calib_bnn import DirichletGPCalibrator, GPCalibrator, TemperatureScaling
+from calib_bnn.datasets import make_scores, true_probabilities
+from tests.common import assert_is_distribution
+
+both = pytest.mark.parametrize("kind", [GPCalibrator, DirichletGPCalibrator])
+
+
+def distance_to_truth(calibrator, n_rows, **problem):
+    scores, y, _ = make_scores(n_rows, random_state=0, **problem)
+    new, _, truth = make_scores(2000, random_state=1, **problem)
+    return np.abs(calibrator.fit(scores, y).predict_proba(new) - truth).mean()
+
+
+@both
+@pytest.mark.parametrize(
+    ("n_classes", "distortion"), [(2, "non_monotone"), (2, "shifted"), (3, "mixed")]
+)
+def test_distance_to_the_truth_falls_with_more_rows(kind, n_classes, distortion):
+    few, many = (
+        distance_to_truth(kind(random_state=0), n, n_classes=n_classes, distortion=distortion)
+        for n in (300, 30_000)
+    )
+    assert many < min(few, 0.01 if kind is GPCalibrator else 0.035)
+
+
+@both
+def test_a_falling_map_is_recovered(kind):
+    scores, y, _ = make_scores(5000, distortion="non_monotone", random_state=0)
+    margins = [-2.0, -0.6, 0.6, 2.0]
+    found = kind(random_state=0).fit(np.diff(scores), y).predict_proba(margins)
+    truth = true_probabilities(margins, distortion="non_monotone")
+    np.testing.assert_allclose(found, truth, atol=0.06)
+
+
+def test_without_intercepts_the_classes_are_treated_alike():
+    scores, y, _ = make_scores(500, distortion="shifted", random_state=0)
+    calibrator = GPCalibrator(fit_intercept=False, random_state=0).fit(scores, y)
+    swapped = calibrator.predict_proba(scores[:, ::-1])
+    np.testing.assert_allclose(swapped[:, ::-1], calibrator.predict_proba(scores), atol=1e-12)
+
+
+def test_interval_at_a_repeated_score_is_that_of_a_binomial_share():
+    calibrator = GPCalibrator(fit_intercept=False, random_state=0)
+    calibrator.fit([2.0, 2.0], [1, 0], sample_weight=[700, 300])
+    lower, upper = calibrator.predict_interval([2.0], level=0.9, n_draws=4000)
+    reach = 1.645 * np.sqrt(0.7 * 0.3 / 1000)
+    np.testing.assert_allclose([lower[0, 1], upper[0, 1]], [0.7 - reach, 0.7 + reach], atol=0.004)
+
+
+@both
+def test_log_probabilities_far_below_zero(kind):
+    # As in naive Bayes, the reported evidence grows much faster than the true one.
+    rng = np.random.default_rng(0)
+    true_margins = rng.normal(0, 2.5, 4000)
+    y = rng.random(4000) < expit(true_margins)
+    scores = log_softmax(np.outer(np.sinh(true_margins), [0, 1]), axis=1).clip(min=-700)
+    losses = [
+        log_loss(y[2000:], each.fit(scores[:2000], y[:2000]).predict_proba(scores[2000:]))
+        for each in (kind(random_state=0), TemperatureScaling())
+    ]
+    assert losses[0] < min(losses[1], 1.04 * log_loss(y[2000:], expit(true_margins[2000:])))
+
+
+@both
+def test_a_label_on_a_masked_logit_does_not_spoil_the_other_rows(kind):
+    scores, y, truth = make_scores(2000, n_classes=3, random_state=0)
+    scores[0, y[0]] = -1e9
+    proba = kind(random_state=0).fit(scores, y).predict_proba(scores)
+    assert log_loss(y[1:], proba[1:]) < 1.1 * log_loss(y[1:], truth[1:])
+
+
+@both
+def test_prediction_is_the_mean_of_the_default_draws_and_ignores_a_rows_offset(kind):
+    scores, y, _ = make_scores(200, n_classes=3, random_state=0)
+    calibrator = kind(random_state=0).fit(scores, y)
+    proba = calibrator.predict_proba(scores)
+    np.testing.assert_allclose(calibrator.sample_proba(scores).mean(axis=0), proba, atol=1e-12)
+    shifted = calibrator.predict_proba(scores + np.arange(200)[:, None])
+    np.testing.assert_allclose(shifted, proba, atol=1e-6)
+
+
+@both
+@given(
+    scores=arrays(float, (6, 3), elements=st.floats(-1e9, 1e9).map(lambda x: round(x, 6))),
+    labels=arrays(int, 6, elements=st.integers(0, 2)),
+    weight=st.sampled_from([1.0, 1e3, 1e9]),
+)
+def test_any_scores_give_a_distribution(kind, scores, labels, weight):
+    quick = {"max_iter": 50} if kind is GPCalibrator else {}
+    calibrator = kind(input_type="logits", random_state=0, **quick)
+    calibrator.fit(scores, labels, sample_weight=np.full(6, weight))
+    assert_is_distribution(calibrator.predict_proba(np.vstack([scores, -scores])), (12, 3))
+
+
+def test_dirichlet_constant_scores_match_the_closed_form():
+    # With one input, each latent value is the precision-weighted mean of its class's targets.
+    shapes = 0.05 + np.eye(3)
+    variances = np.log(1 / shapes + 1)
+    counts = np.array([6e5, 3e5, 1e5])
+    latent = np.average(np.log(shapes) - variances / 2, axis=1, weights=counts / variances)
+    calibrator = DirichletGPCalibrator(concentration=0.05, random_state=0)
+    calibrator.fit([[1.0, 0.0, -1.0]] * 3, [0, 1, 2], sample_weight=counts)
+    np.testing.assert_allclose(calibrator.predict_proba([[1, 0, -1]])[0], softmax(latent), 1e-3)
+
+
+def test_dirichlet_concentration_beats_its_neighbours_in_log_loss():
+    scores, y, _ = make_scores(2000, n_classes=3, random_state=0)
+    chosen = DirichletGPCalibrator(random_state=0).fit(scores, y)
+    for factor in (0.5, 2):
+        other = DirichletGPCalibrator(concentration=factor * chosen.concentration_, random_state=0)
+        worse = log_loss(y, other.fit(scores, y).predict_proba(scores))
+        assert log_loss(y, chosen.predict_proba(scores)) < worse
+
+
+def test_dirichlet_allocates_no_square_array():
+    scores, y, _ = make_scores(20_000, random_state=0)
+    tracemalloc.start()
+    DirichletGPCalibrator(concentration=0.05).fit(scores, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 20_000**2 / 10
+
+
+def test_dirichlet_needs_no_jax():
+    code = (
+        "import sys, calib_bnn; calib_bnn.DirichletGPCalibrator().fit([-2, 3], [0, 1]); "
+        "sys.exit('jax' in sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "value"),
+    [
+        (GPCalibrator, "n_inducing", 1),
+        (GPCalibrator, "max_iter", 0),
+        (GPCalibrator, "fit_intercept", "yes"),
+        (DirichletGPCalibrator, "n_inducing", 2.5),
+        (DirichletGPCalibrator, "concentration", 0),
+    ],
+)
+def test_bad_parameters_are_named(kind, name, value):
+    with pytest.raises(ValueError, match=name):
+        kind(**{name: value}).fit([-2, 3], [0, 1])
