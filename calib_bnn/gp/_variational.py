@@ -118,6 +118,7 @@ def _train(
     from calib_bnn.bnn._training import train
 
     blocks = (Block("process", (1, len(basis)), 1.0, START_DEVIATION), *problem.further_blocks)
+    basis = basis.astype(np.float32)
     single = InducingPoints(*(part.astype(np.float32) for part in inducing))
     [(weights, curve)] = train(
         Model(blocks, problem.loss()),
@@ -125,6 +126,6 @@ def _train(
         problem.weights,
         Schedule(n_steps, _BATCH_SIZE, _LEARNING_RATE, (1 / float(problem.weights.sum()),)),
         seed=seed,
-        constants=(single, basis.astype(np.float32)),
+        constants=(single, basis),
     )
     return SparsePosterior(inducing, basis, weights), curve
