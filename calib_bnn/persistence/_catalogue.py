@@ -50,13 +50,13 @@ def splitter_parameters(splitter: Any) -> dict[str, Any]:
     return {name: stored[name] for name in parameter_names(type(splitter))}
 
 
-def named_scorers() -> dict[str, Any]:
+def sklearn_scorers() -> dict[str, Any]:
     return {name: metrics.get_scorer(name) for name in metrics.get_scorer_names()}
 
 
-def scorer_name(scorer: Any) -> str | None:
+def sklearn_scorer_name(scorer: Any) -> str | None:
     """The name that gives a scorer of the same type and settings, if there is one."""
-    for name, known in named_scorers().items():
+    for name, known in sklearn_scorers().items():
         if type(known) is type(scorer) and _settings(known) == _settings(scorer):
             return name
     return None

@@ -13,12 +13,14 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 
 from calib_bnn._storable import RECORD_TYPES
+from calib_bnn.metrics._names import METRICS
+from calib_bnn.metrics._scorers import Scorer
 from calib_bnn.persistence._catalogue import (
     SPLITTERS,
     calibrator_classes,
-    named_scorers,
     parameter_names,
-    scorer_name,
+    sklearn_scorer_name,
+    sklearn_scorers,
     splitter_parameters,
 )
 from calib_bnn.persistence._errors import StorageError
@@ -64,8 +66,11 @@ class Encoder:
             return self._calibrator(value, where)
         if hasattr(value, "__array__") and not np.ma.is_masked(value):
             return self._array(np.asarray(value), where)
-        if callable(value) and (name := scorer_name(value)):
-            return {"type": "scorer", "name": name}
+        if kind is Scorer:
+            options = self.encode(value._options, where)
+            return {"type": "scorer", "name": value._name, "options": options}
+        if callable(value) and (name := sklearn_scorer_name(value)):
+            return {"type": "sklearn_scorer", "name": name}
         raise _refusal(value, where)
 
     def _items(self, values: Any, where: str) -> list[Any]:
@@ -144,7 +149,10 @@ class Decoder:
             case "random_state":
                 return _random_state(self.decode(node["state"]))
             case "scorer":
-                return _look_up("scorer", node["name"], named_scorers())
+                name = _look_up("scorer", node["name"], {name: name for name in METRICS})
+                return Scorer(name, self.decode(node["options"]))
+            case "sklearn_scorer":
+                return _look_up("scorer", node["name"], sklearn_scorers())
             case "record":
                 return self._instance(node, RECORD_TYPES)
             case "splitter":

@@ -17,7 +17,7 @@ from sklearn.metrics import get_scorer, log_loss, make_scorer
 from sklearn.model_selection import RepeatedStratifiedKFold, ShuffleSplit
 from sklearn.pipeline import make_pipeline
 
-from calib_bnn import IdentityCalibrator, TemperatureScaling
+from calib_bnn import CalibratedClassifier, IdentityCalibrator, TemperatureScaling, metrics
 from calib_bnn.persistence import StorageError, load, save
 from calib_bnn.persistence._atomic import atomic_write
 from calib_bnn.persistence._tree import Decoder, Encoder
@@ -69,6 +69,7 @@ def test_feature_names_are_still_checked(path):
         range(1, 7, 2),
         {"a": np.float32(0.1), 3: -np.inf, "type": "array"},
         get_scorer("neg_log_loss"),
+        metrics.get_scorer("ece", n_bins=7),
         ShuffleSplit(3, test_size=0.2, random_state=1),
         RepeatedStratifiedKFold(n_splits=3, n_repeats=2),
         [("plain", IdentityCalibrator(smoothing=True))],
@@ -113,7 +114,12 @@ class OwnScaling(TemperatureScaling):
 
 @pytest.mark.parametrize(
     "estimator",
-    [LogisticRegression(), make_pipeline(TemperatureScaling()), OwnScaling()],
+    [
+        LogisticRegression(),
+        make_pipeline(TemperatureScaling()),
+        OwnScaling(),
+        CalibratedClassifier(LogisticRegression(), TemperatureScaling()),
+    ],
     ids=lambda estimator: type(estimator).__name__,
 )
 def test_other_peoples_estimators_are_refused(estimator, path):

@@ -1,0 +1,40 @@
+"""``calib-bnn fit``."""
+
+from argparse import Namespace
+from typing import Any
+
+import numpy as np
+
+from calib_bnn.cli._console import Console, InputError
+from calib_bnn.cli._dataset import read_dataset
+from calib_bnn.cli._inputs import check_output
+from calib_bnn.cli._methods import make_calibrator
+from calib_bnn.persistence import save
+
+
+def run(options: Namespace, console: Console) -> tuple[dict[str, Any], str]:
+    if options.output == "-":
+        raise InputError("A calibrator is saved to a file. Name one, as in -o model.calib.")
+    check_output(options.output, options.table, options.label)
+    calibrator = make_calibrator(options, verbose=console.shows_bars)
+    data = read_dataset(options, console)
+    name = type(calibrator).__name__
+    console.note(f"Fitting {name}...")
+    calibrator.set_params(classes=data.classes, input_type=data.input_type)
+    calibrator.fit(data.scores, data.labels, data.weights)
+    if data.has_names:
+        calibrator.feature_names_in_ = np.array(data.names, dtype=object)
+    if data.is_mirrored:
+        # From now on the calibrator mirrors the column itself, as it stands in the user's files.
+        calibrator._reader = calibrator._reader._replace(column_order=np.array([1, 0]))
+    save(calibrator, options.output)
+    console.note(f"Wrote {options.output}.")
+    result = {
+        "output": options.output,
+        "method": name,
+        "n_rows": len(data.labels),
+        "input_type": data.input_type,
+        "score_columns": data.names,
+        "classes": data.classes,
+    }
+    return result, ""

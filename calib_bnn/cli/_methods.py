@@ -1,0 +1,48 @@
+"""Calibrators by the names that ``--method`` takes."""
+
+import re
+from argparse import ArgumentTypeError, Namespace
+
+from calib_bnn._base import Calibrator
+from calib_bnn.cli._console import InputError
+from calib_bnn.persistence._catalogue import calibrator_classes
+
+
+def _short_name(class_name: str) -> str:
+    words = re.findall(r"[A-Z]+(?![a-z])|[A-Z][a-z]+", class_name)
+    return "-".join(w.lower() for w in words if w not in ("Calibrator", "Scaling", "Binning"))
+
+
+METHODS: dict[str, type[Calibrator]] = {
+    _short_name(cls.__name__): cls for cls in calibrator_classes() if issubclass(cls, Calibrator)
+}
+
+
+def method_name(text: str) -> str:
+    """The key in ``METHODS`` for a short name or a class name, however it is spelled."""
+    letters = re.sub("[^a-z]", "", text.lower())
+    for name, cls in METHODS.items():
+        if letters in (name.replace("-", ""), cls.__name__.lower()):
+            return name
+    raise ArgumentTypeError(f"unknown method {text!r}; choose from {', '.join(sorted(METHODS))}")
+
+
+def make_calibrator(options: Namespace, *, verbose: bool = False) -> Calibrator:
+    calibrator = METHODS[options.method]()
+    known = calibrator.get_params().keys() - {"classes"}
+    offered = {"random_state": options.seed, "verbose": verbose, "input_type": options.input_type}
+    settings = {name: value for name, value in offered.items() if name in known}
+    settings |= dict(options.settings)
+    if options.preserve_accuracy and options.method not in ("identity", "temperature"):
+        if "preserve_accuracy" not in known:
+            raise InputError(
+                f"--method {options.method} can change the predicted class. With "
+                "--preserve-accuracy, use bnn, auto or temperature."
+            )
+        settings["preserve_accuracy"] = True
+    if unknown := settings.keys() - known:
+        raise InputError(
+            f"--set {min(unknown)}: --method {options.method} has no such parameter. It has "
+            f"{', '.join(sorted(known))}."
+        )
+    return calibrator.set_params(**settings)

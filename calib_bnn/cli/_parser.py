@@ -1,0 +1,183 @@
+"""The commands and their options."""
+
+import argparse
+import ast
+import codecs
+import csv
+import textwrap
+from typing import Any
+
+from calib_bnn._scores import INPUT_TYPES
+from calib_bnn._version import __version__
+from calib_bnn.cli._limits import LIMITS
+from calib_bnn.cli._methods import METHODS, method_name
+
+_TABLE = "a CSV, TSV, Parquet, .npy or .npz file with a row for each example; - is standard input"
+_EXIT_CODES = "Exit codes: 0 done, 1 bad input or file, 2 bad command line, 130 interrupted."
+_CONSTANTS = {"true": True, "false": False, "none": None}
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="calib-bnn",
+        description="Turn a classifier's scores into probabilities that can be trusted.",
+        epilog=f"Run 'calib-bnn COMMAND --help' for a command's options. {_EXIT_CODES}",
+    )
+    parser.add_argument("--version", action="version", version=f"calib-bnn {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    _add_command(commands, "demo", "calibrate a digit classifier, and print what it gains")
+
+    fit = _add_command(
+        commands,
+        "fit",
+        "learn a calibrator from scores with true labels",
+        "scores.csv --label COLUMN [--method NAME] -o model.calib",
+    )
+    fit.add_argument("-o", "--output", required=True, metavar="FILE", help="where to save it")
+    _add_labelled_options(fit)
+
+    apply = _add_command(
+        commands,
+        "apply",
+        "turn new scores into calibrated probabilities",
+        "model.calib new.csv -o probabilities.csv",
+    )
+    apply.add_argument("model", help="a file from 'calib-bnn fit' or calib_bnn.save")
+    apply.add_argument(
+        "-o",
+        "--output",
+        required=True,
+        metavar="FILE",
+        help="a .csv, .tsv or .parquet file for the other columns and a column p_CLASS for each "
+        "class; .npy for the probabilities alone; - for CSV on standard output",
+    )
+    _add_table_options(apply, "in the order that fit took them (default: matched by name)")
+
+    report = _add_command(
+        commands,
+        "report",
+        "say whether the scores need calibrating, judged on held-out rows",
+        "scores.csv --label COLUMN [-o report.html] [--json]",
+    )
+    report.add_argument(
+        "-o", "--output", metavar="FILE", help="write the full report, as one HTML page"
+    )
+    _add_labelled_options(report)
+    return parser
+
+
+def _add_command(commands: Any, name: str, purpose: str, form: str = "") -> argparse.ArgumentParser:
+    paragraphs = [LIMITS, _EXIT_CODES] if form else []
+    command = commands.add_parser(
+        name,
+        help=purpose,
+        description=f"{purpose.capitalize()}.",
+        usage=f"calib-bnn {name} {form} [options]" if form else None,
+        epilog="\n\n".join(map(textwrap.fill, paragraphs)),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    command.add_argument("--json", action="store_true", help="print the result as JSON")
+    command.add_argument("-q", "--quiet", action="store_true", help="show no notes or progress")
+    return command
+
+
+def _add_labelled_options(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--label",
+        required=True,
+        metavar="COLUMN",
+        help="the true class: a column, its number from 0 where there is no header, or a file "
+        "with one label a row",
+    )
+    table = _add_table_options(command, "(default: found by their names and values)")
+    table.add_argument(
+        "--classes",
+        type=_names,
+        metavar="A,B,...",
+        help="the class of each score column, in order; a lone column is the score of B "
+        "(default: from the header, or else the sorted labels)",
+    )
+    table.add_argument("--weight", metavar="COLUMN", help="how many times each row counts")
+    table.add_argument(
+        "--input-type", choices=INPUT_TYPES, default="auto", help="what the scores are"
+    )
+    method = command.add_argument_group("the calibrator")
+    method.add_argument(
+        "--method",
+        type=method_name,
+        default="bnn",
+        metavar="NAME",
+        help=f"one of {', '.join(sorted(METHODS))} (default: bnn)",
+    )
+    method.add_argument(
+        "--preserve-accuracy", action="store_true", help="never change the predicted class"
+    )
+    method.add_argument(
+        "--set",
+        dest="settings",
+        type=_setting,
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="any parameter of the calibrator, such as max_iter=2000; may be repeated",
+    )
+    method.add_argument("--seed", type=_count, default=0, help="seeds all that is random (0)")
+
+
+def _add_table_options(command: argparse.ArgumentParser, scores_help: str) -> Any:
+    command.add_argument("table", help=_TABLE)
+    form = command.add_argument_group("the form of a text file (default: found from its content)")
+    form.add_argument("--delimiter", type=_delimiter, metavar="CHAR", help="such as ; or tab")
+    form.add_argument("--decimal", choices=[".", ","], metavar="MARK", help=". or ,")
+    form.add_argument("--encoding", type=_encoding, metavar="NAME", help="such as cp1250")
+    form.add_argument(
+        "--header-row", type=_count, metavar="ROW", help="the header's row, or 0 if there is none"
+    )
+    columns = command.add_argument_group("the columns")
+    columns.add_argument(
+        "--scores",
+        type=_names,
+        metavar="A,B,...",
+        help=f"the score columns, or patterns such as 'logit_*' {scores_help}",
+    )
+    return columns
+
+
+def _names(text: str) -> list[str]:
+    names = [name.strip() for name in next(csv.reader([text.replace("\n", ",")]), [""])]
+    if not names or not all(names):
+        raise argparse.ArgumentTypeError(f"{text!r} has an empty name; write a list as a,b,c")
+    return names
+
+
+def _setting(text: str) -> tuple[str, Any]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"{text!r} is not of the form NAME=VALUE")
+    try:
+        parsed = ast.literal_eval(value)
+    except (ValueError, SyntaxError):
+        parsed = _CONSTANTS.get(value.lower(), value)
+    return name.strip().replace("-", "_"), parsed
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) >= 2**32:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 0 to {2**32 - 1}")
+    return int(text)
+
+
+def _delimiter(text: str) -> str:
+    mark = {"tab": "\t", "\\t": "\t", "space": " "}.get(text, text)
+    if len(mark) != 1 or not mark.isascii() or mark in '"\r\n':
+        raise argparse.ArgumentTypeError(f"{text!r} is not one character, 'tab' or 'space'")
+    return mark
+
+
+def _encoding(text: str) -> str:
+    try:
+        return codecs.lookup(text).name
+    except LookupError:
+        raise argparse.ArgumentTypeError(f"unknown encoding {text!r}") from None

@@ -1,0 +1,175 @@
+"""How a text table is laid out: its separator, its header and what stands above it."""
+
+import csv
+import io
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from calib_bnn.cli._console import InputError, quote
+from calib_bnn.cli._limits import MAX_COLUMNS
+from calib_bnn.cli._tables._numbers import read_either
+from calib_bnn.cli._tables._table import NameIndex, tidy, too_wide
+
+# In order of preference: where a semicolon explains the file, a comma is a decimal mark.
+_DELIMITERS = ("\t", ";", "|", ",", " ")
+_SAMPLE_LINES = 200
+_SAMPLE_CELLS = 20_000
+
+
+class Layout(NamedTuple):
+    delimiter: str
+    skipped_lines: int  # up to and including the header
+    names: list[str]  # of the columns in use
+    used: list[int]  # their places in a row; the other places are empty
+    has_header: bool
+
+
+class _Row(NamedTuple):
+    first_line: int
+    last_line: int
+    cells: list[str]
+
+    @property
+    def filled(self) -> list[int]:
+        return [place for place, cell in enumerate(self.cells) if cell.strip()]
+
+    def get(self, place: int) -> str:
+        return self.cells[place].strip() if place < len(self.cells) else ""
+
+
+def split_lines(lines: Iterable[str], delimiter: str, *, strict: bool = True) -> Any:
+    """A ``csv.reader``, for which a run of spaces is one separator."""
+    if delimiter == " ":
+        lines = (line.strip() + "\n" for line in lines)
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter == " ", strict=strict)
+
+
+def find_layout(
+    name: str, start: str, expected: Sequence[str], delimiter: str | None, header_row: int | None
+) -> Layout:
+    """Work out the layout from the ``start`` of a file whose header may hold ``expected`` names."""
+    lines = list(
+        itertools.islice(io.StringIO(start, newline=""), (header_row or 0) + _SAMPLE_LINES)
+    )
+    if lines and (declared := re.fullmatch(r'"?sep=([^"\w])"?[,;\t]*\s*', lines[0], re.I)):
+        delimiter, lines[0] = delimiter or declared[1], "\n"
+    readings = {mark: _sample(lines, mark) for mark in ([delimiter] if delimiter else _DELIMITERS)}
+    delimiter = max(readings, key=lambda mark: _plausibility(readings[mark], mark))
+    rows = readings[delimiter]
+    if not rows:
+        raise InputError(f"{name} is empty.")
+    if (widest := max(len(row.cells) for row in rows)) > MAX_COLUMNS:
+        raise too_wide(name, widest)
+
+    if header_row is None:
+        first, has_header = _find_start(name, rows, expected)
+    else:
+        has_header = header_row > 0
+        starts = [row.first_line for row in rows]
+        if has_header and header_row not in starts:
+            raise InputError(f"{name} has nothing in row {header_row}, which --header-row names.")
+        first = starts.index(header_row) if has_header else 0
+    top, body = rows[first], rows[first + has_header :]
+    used = [place for place in range(len(top.cells)) if any(r.get(place) for r in [top, *body])]
+    if has_header:
+        return Layout(delimiter, top.last_line, [tidy(top.cells[at]) for at in used], used, True)
+    names = [str(position) for position in range(len(used))]
+    return Layout(delimiter, top.first_line - 1, names, used, False)
+
+
+def _sample(lines: list[str], delimiter: str) -> list[_Row]:
+    """The first rows that are not blank."""
+    reader = split_lines(lines, delimiter, strict=False)
+    rows: list[_Row] = []
+    last_line = n_cells = 0
+    for cells in reader:
+        if cells and (comment := re.match(r"#( +|$)", cells[0])):  # numpy.savetxt's header
+            rest = cells[0][comment.end() :]
+            cells[:1] = [rest] if rest else [] if delimiter == " " else cells[:1]
+        row = _Row(last_line + 1, reader.line_num, cells)
+        last_line, n_cells = reader.line_num, n_cells + len(cells)
+        if row.filled:
+            rows.append(row)
+        if n_cells > _SAMPLE_CELLS and len(rows) > 10:
+            break
+    return rows
+
+
+def _usual_width(rows: list[_Row]) -> int:
+    # Counted from the end, so that a tie goes to the data and not to a title.
+    return Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0][0]
+
+
+def _plausibility(rows: list[_Row], delimiter: str) -> tuple[bool, bool, bool, bool, int]:
+    """The right separator gives numbers, in rows as wide as a header above them."""
+    if not rows:
+        return False, False, False, False, 0
+    width = _usual_width(rows)
+    counts = [sum(read_either(cell) is not None for cell in row.cells[:50]) for row in rows]
+    numbers = sorted(counts)[len(counts) // 2]
+    # A lone column of decimal commas splits in two, but its header does not.
+    splits_numbers = len(rows[0].cells) == 1 and counts[0] == 0 and width == 2 == numbers
+    splits_numbers &= all(count == 2 for count in counts[1:]) and not any(
+        "." in cell for row in rows[1:] for cell in row.cells
+    )
+    # Text holds spaces and numbers, so spaces separate only where nothing else does.
+    return numbers > 0, not splits_numbers, delimiter != " ", width > 1, numbers
+
+
+def _find_start(name: str, rows: list[_Row], expected: Sequence[str]) -> tuple[int, bool]:
+    """The first row of the table, and whether it is a header. No row of data is passed over."""
+    width = _usual_width(rows)
+    body = [row for row in rows[len(rows) // 2 :] if len(row.cells) == width] or rows[-1:]
+    numeric = [
+        place
+        for place in range(width)
+        if 2 * sum(read_either(row.get(place)) is not None for row in body) > len(body)
+    ]
+    fractional = [place for place in numeric if any(_is_fraction(row.get(place)) for row in body)]
+    usual_filled = max(len(row.filled) for row in body)
+    wanted = NameIndex(expected)
+
+    # A title has fewer cells than the table, or stands above a row with the expected names.
+    full = []
+    for position, row in enumerate(rows):
+        is_data = any(_is_fraction(row.get(place)) for place in fractional)
+        is_full = 2 * len(row.filled) > usual_filled and len(row.cells) >= width - 1
+        named = [cell for cell in row.cells if wanted.find(cell)]
+        if is_data and (is_full or len(row.cells) >= width):
+            full.append(position)
+            if all(read_either(cell) is not None for cell in named):
+                break
+        if is_full and any(read_either(cell) is None for cell in named):
+            return position, True
+        if is_full:
+            full.append(position)
+    first = full[0] if full else 0
+    return first, _is_header(name, rows[first], numeric, fractional, expected)
+
+
+def _is_fraction(cell: str) -> bool:
+    return read_either(cell) is not None and not cell.lstrip("+-").isdigit()
+
+
+def _is_header(
+    name: str, row: _Row, numeric: list[int], fractional: list[int], expected: Sequence[str]
+) -> bool:
+    if any(_is_fraction(row.get(place)) for place in fractional):
+        return False
+    if not numeric or any(read_either(row.get(place)) is None for place in numeric):
+        return True
+    # Whole numbers above fractions: pandas numbers its columns so, but they could be scores.
+    cells = [row.get(place) for place in fractional]
+    if not cells or len(set(cells)) < len(cells):
+        return False
+    counts_columns = row.cells == [str(place) for place in range(len(row.cells))]
+    if (counts_columns and len(row.cells) > 2) or (len(cells) > 1 and set(cells) == set(expected)):
+        return True
+    raise InputError(
+        f"{name}, row {row.first_line}: {quote(', '.join(row.cells))} could be a header or a row "
+        f"of scores. Pass --header-row {row.first_line} if it is the header, or --header-row 0 if "
+        "the file has none."
+    )

@@ -1,0 +1,97 @@
+"""Writing blocks of columns, in the format that the file's suffix names."""
+
+import sys
+from collections.abc import Callable, Iterable
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet
+
+from calib_bnn._typing import Floats
+from calib_bnn.cli._console import InputError
+from calib_bnn.cli._tables._cells import as_text
+from calib_bnn.persistence._atomic import atomic_write
+
+# The columns that pass through, and the probabilities.
+Part: TypeAlias = tuple[list[pa.Array], Floats]
+_Writer: TypeAlias = Callable[[BinaryIO, list[str], Iterable[Part]], None]
+
+# Suffixes that promise something other than what we would write.
+_NOT_WRITTEN = {".npz", ".xlsx", ".xls", ".json", ".jsonl", ".gz", ".zip", ".feather", ".calib"}
+
+
+def write_table(target: str, names: list[str], parts: Iterable[Part]) -> None:
+    """Write a file whole or not at all; ``-`` is standard output."""
+    suffix = Path(target).suffix.lower()
+    if suffix in _NOT_WRITTEN:
+        raise InputError(f"Cannot write {suffix} files. End -o in .csv, .tsv, .parquet or .npy.")
+    writer = _WRITERS.get(suffix, _WRITERS[".csv"])
+    if target == "-":
+        writer(sys.stdout.buffer, names, parts)
+        return
+    with atomic_write(target) as file:
+        writer(file, names, parts)
+
+
+def keeps_other_columns(target: str) -> bool:
+    return Path(target).suffix.lower() != ".npy"
+
+
+def _write_text(file: BinaryIO, names: list[str], parts: Iterable[Part], delimiter: str) -> None:
+    _write_lines(file, [_quoted(pa.array([name])) for name in names], delimiter)
+    for kept, proba in parts:
+        # Arrow writes the shortest digits that read back as the same float.
+        numbers = [pa.array(column).cast(pa.string()) for column in proba.T]
+        _write_lines(file, [_quoted(as_text(column)) for column in kept] + numbers, delimiter)
+
+
+def _quoted(cells: pa.Array) -> pa.Array:
+    # Any separator that a spreadsheet may split on, lest the rest of a cell become a formula.
+    needed = pc.match_substring_regex(cells, '[",;\t\r\n]')
+    if not pc.any(needed).as_py():
+        return cells
+    inside = pc.replace_substring(cells, '"', '""')
+    return pc.if_else(needed, pc.binary_join_element_wise('"', inside, '"', ""), cells)
+
+
+def _write_lines(file: BinaryIO, columns: list[pa.Array], delimiter: str) -> None:
+    lines = pc.binary_join_element_wise(*columns, delimiter)
+    file.write(
+        pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")[0].as_buffer()
+    )
+    file.write(b"\n")
+
+
+def _write_parquet(file: BinaryIO, names: list[str], parts: Iterable[Part]) -> None:
+    tables = (pa.table([*kept, *proba.T], names=names) for kept, proba in parts)
+    first = next(tables)
+    with pyarrow.parquet.ParquetWriter(file, first.schema) as writer:
+        writer.write_table(first)
+        for table in tables:
+            writer.write_table(table)
+
+
+def _write_npy(file: BinaryIO, names: list[str], parts: Iterable[Part]) -> None:
+    # NumPy pads the header, so that the number of rows can be filled in afterwards.
+    header = {"descr": "<f8", "fortran_order": False, "shape": (0, len(names))}
+    np.lib.format.write_array_header_1_0(file, header)
+    n_rows = 0
+    for _, proba in parts:
+        file.write(proba.astype("<f8", copy=False).tobytes())
+        n_rows += len(proba)
+    file.seek(0)
+    np.lib.format.write_array_header_1_0(file, header | {"shape": (n_rows, len(names))})
+
+
+_WRITERS: dict[str, _Writer] = {
+    ".csv": partial(_write_text, delimiter=","),
+    ".tsv": partial(_write_text, delimiter="\t"),
+    ".tab": partial(_write_text, delimiter="\t"),
+    ".parquet": _write_parquet,
+    ".pq": _write_parquet,
+    ".npy": _write_npy,
+}

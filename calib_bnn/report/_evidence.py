@@ -1,0 +1,130 @@
+"""The figures of a report, as plain dicts and lists."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from calib_bnn._typing import Floats, Ints
+from calib_bnn.metrics import (
+    bootstrap_interval,
+    compare_predictions,
+    consistency_test,
+    expected_calibration_error,
+    noise_floor,
+)
+from calib_bnn.report._held_out import HeldOut
+
+LEVEL = 0.95
+UNCALIBRATED = "No calibration"
+_WORST_CLASSES = 10
+# With more rows the intervals are narrow, and their last digit is not worth five times the wait.
+_MANY_ROWS = 20_000
+
+
+def _accuracy(_: Ints, is_right: Floats, sample_weight: Floats | None = None) -> float:
+    return float(np.average(is_right, weights=sample_weight))
+
+
+class Evidence:
+    def __init__(self, rows: HeldOut, seed: int) -> None:
+        self._rows = rows
+        self._sides = {"before": rows.before, "after": rows.after}
+        self._sampling: dict[str, Any] = {
+            "level": LEVEL,
+            "n_resamples": 999 if len(rows.labels) < _MANY_ROWS else 199,
+            "sample_weight": rows.weights,
+            "random_state": seed,
+        }
+
+    def metrics(self) -> dict[str, Any]:
+        """Each metric before and after, and its paired change; for ECE, the noise floor too."""
+        found = {}
+        for name in ("log_loss", "brier", "ece", "accuracy"):
+            sides = {side: self._interval(name, proba) for side, proba in self._sides.items()}
+            found[name] = sides | {"change": self._change(name, self._rows.after)[1]}
+        for side, proba in self._sides.items():
+            test = consistency_test(self._rows.labels, proba, **self._sampling)
+            found["ece"][side] |= {"noise_floor": test.noise_floor._asdict(), "pvalue": test.pvalue}
+        return found
+
+    def confidence(self) -> dict[str, float]:
+        """The mean probability of the predicted class."""
+        return {side: self._mean(proba.max(axis=1)) for side, proba in self._sides.items()}
+
+    def worst_classes(self) -> list[dict[str, Any]]:
+        """The classes whose own probability was furthest off before, each against the rest."""
+        n_classes = len(self._rows.classes)
+        errors = [self._class_error(self._rows.before, column) for column in range(n_classes)]
+        worst = np.argsort(np.negative(errors), kind="stable")[:_WORST_CLASSES]
+        return [self._describe_class(int(column)) for column in worst]
+
+    def methods(self, predictions: Iterable[tuple[str, Floats]]) -> list[dict[str, Any]]:
+        """Each method's figures, best first. ``change`` is in log loss, against no calibration."""
+        table = []
+        for name, proba in predictions:
+            log_loss, change = self._change("log_loss", proba)
+            ece = expected_calibration_error(
+                self._rows.labels, proba, sample_weight=self._rows.weights
+            )
+            accuracy = self._mean(proba.argmax(axis=1) == self._rows.labels)
+            table.append(
+                {
+                    "name": name,
+                    "log_loss": log_loss,
+                    "change": change,
+                    "ece": ece,
+                    "accuracy": accuracy,
+                }
+            )
+        return sorted(table, key=lambda row: row["log_loss"])
+
+    def _problem(self, name: str, *probas: Floats) -> tuple[list[Any], dict[str, Any]]:
+        """The arguments of a resampling function. For accuracy it needs only who was right."""
+        labels = self._rows.labels
+        if name != "accuracy":
+            return [labels, *probas], self._sampling | {"metric": name}
+        right = [(proba.argmax(axis=1) == labels).astype(float) for proba in probas]
+        return [np.ones_like(labels), *right], self._sampling | {"metric": _accuracy}
+
+    def _interval(self, name: str, proba: Floats) -> dict[str, Any]:
+        arrays, options = self._problem(name, proba)
+        result = bootstrap_interval(*arrays, **options)
+        return {"estimate": result.estimate, "low": result.low, "high": result.high}
+
+    def _change(self, name: str, proba: Floats) -> tuple[float, dict[str, Any]]:
+        arrays, options = self._problem(name, proba, self._rows.before)
+        result = compare_predictions(*arrays, **options)
+        return result.first, {"estimate": result.difference, "low": result.low, "high": result.high}
+
+    def _mean(self, values: Any) -> float:
+        return float(np.average(values, weights=self._rows.weights))
+
+    def _class_error(self, proba: Floats, column: int) -> float:
+        is_class, weights = self._rows.labels == column, self._rows.weights
+        return expected_calibration_error(
+            is_class, proba[:, column], kind="positive", sample_weight=weights
+        )
+
+    def _describe_class(self, column: int) -> dict[str, Any]:
+        is_class = self._rows.labels == column
+        floor = noise_floor(self._rows.before[:, column], metric="positive_ece", **self._sampling)
+        return {
+            "class": plain_label(self._rows.classes[column]),
+            "column": column,
+            "n_rows": plain_count(self._rows.weights @ is_class),
+            "share": self._mean(is_class),
+            "predicted_share": {s: self._mean(p[:, column]) for s, p in self._sides.items()},
+            "ece": {side: self._class_error(proba, column) for side, proba in self._sides.items()},
+            "noise_floor": floor._asdict(),
+        }
+
+
+def plain_label(label: Any) -> Any:
+    """A label as JSON can hold it."""
+    value = label.item() if isinstance(label, np.generic) else label
+    return value if isinstance(value, str | int | float) else str(value)
+
+
+def plain_count(total_weight: Any) -> float:
+    return int(total_weight) if total_weight == int(total_weight) else float(total_weight)

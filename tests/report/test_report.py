@@ -1,0 +1,114 @@
+import json
+from html.parser import HTMLParser
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import softmax
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import accuracy_score, brier_score_loss, log_loss
+
+from calib_bnn import HistogramBinning, IdentityCalibrator, TemperatureScaling, VectorScaling
+from calib_bnn.report import _held_out, calibration_report
+
+RNG = np.random.RandomState(0)
+TRUE_LOGITS = 1.5 * RNG.randn(1000, 4)
+Y = np.array([RNG.choice(4, p=p) for p in softmax(TRUE_LOGITS, axis=1)])
+NAMES = np.array(["<script>alert(1)</script>", "=1+1", "$x^$ & \\frac", "猫"])
+
+
+def report(X, y=Y, calibrator=None, **options):
+    return calibration_report(X, y, calibrator or TemperatureScaling(), compare=False, **options)
+
+
+@pytest.fixture(scope="module")
+def overconfident():
+    return report(pd.DataFrame(3 * TRUE_LOGITS, columns=NAMES), NAMES[Y])
+
+
+def test_figures_agree_with_scikit_learn_and_the_generator(overconfident):
+    figures = json.loads(json.dumps(overconfident.to_dict(), allow_nan=False))
+    before, metrics = softmax(3 * TRUE_LOGITS, axis=1), figures["metrics"]
+    for name, value in {
+        "log_loss": log_loss(Y, before),
+        "brier": brier_score_loss(Y, before, scale_by_half=False),
+        "accuracy": accuracy_score(Y, before.argmax(axis=1)),
+    }.items():
+        assert metrics[name]["before"]["estimate"] == pytest.approx(value)
+        assert metrics[name]["before"]["low"] < value < metrics[name]["before"]["high"]
+    best = log_loss(Y, softmax(TRUE_LOGITS, axis=1))
+    assert metrics["log_loss"]["after"]["estimate"] == pytest.approx(best, abs=0.005)
+    assert metrics["accuracy"]["change"] == {"estimate": 0, "low": 0, "high": 0}
+    assert figures["verdict"]["outcome"] == "helps"
+    assert "is overconfident" in figures["verdict"]["reasons"]
+    assert str(overconfident).startswith("Calibrate these scores")
+
+
+@pytest.mark.parametrize(
+    ("scale", "calibrator", "outcome", "words"),
+    [
+        (1, IdentityCalibrator(), "not_needed", "Leave these scores alone"),
+        (0.4, TemperatureScaling(), "helps", "is underconfident"),
+        (2, IdentityCalibrator(), "unclear", "no clear gain"),
+        # On its own rows this map would look excellent.
+        (1, HistogramBinning(n_bins=400, smoothing=False), "harms", "Do not use"),
+    ],
+)
+def test_verdict(scale, calibrator, outcome, words):
+    verdict = report(scale * TRUE_LOGITS, Y, calibrator).to_dict()["verdict"]
+    assert verdict["outcome"] == outcome
+    assert words in verdict["headline"] + verdict["reasons"]
+    assert not hasattr(calibrator, "classes_")
+
+
+def test_worst_class_and_best_method_are_found(monkeypatch):
+    monkeypatch.setattr(_held_out, "default_candidates", lambda *_: [VectorScaling()])
+    figures = calibration_report(
+        TRUE_LOGITS + np.array([0, 0, 2, 0]), Y, IdentityCalibrator()
+    ).to_dict()
+    worst = figures["worst_classes"][0]
+    assert (worst["class"], worst["n_rows"]) == (2, np.sum(Y == 2))
+    assert figures["methods"][0]["name"] == "VectorScaling"
+    assert "VectorScaling does lower the log loss" in figures["verdict"]["reasons"]
+
+
+def test_weights_are_counts():
+    scores, y, counts = [0.9, 0.9, 0.2, 0.2, 0.5], [1, 0, 1, 0, 1], [70, 30, 40, 60, 0]
+    weighted = report(scores, y, sample_weight=counts)
+    assert weighted.to_dict() == report(np.repeat(scores, counts), np.repeat(y, counts)).to_dict()
+    assert weighted.to_html().count("<img") == 2
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.text = [], []
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.text.append(data)
+
+
+def test_page_is_self_contained_and_names_stay_text(overconfident, tmp_path):
+    overconfident.save(tmp_path / "report.html", title="<b>$title</b>")
+    page = Page((tmp_path / "report.html").read_text(encoding="utf-8"))
+    assert {*NAMES, "<b>$title</b>", overconfident.verdict} <= set(page.text)
+    assert page.text[page.text.index("=1+1") - 1] == "“"
+    assert not {"script", "link", "a"} & {tag for tag, _ in page.tags}
+    sources = [attributes["src"] for _, attributes in page.tags if "src" in attributes]
+    assert [source[:18] for source in sources] == ["data:image/svg+xml"] * 4
+
+
+def test_notebook_shows_the_same_page_in_a_frame(overconfident):
+    ((tag, attributes),) = Page(overconfident._repr_html_()).tags
+    assert (tag, attributes["srcdoc"]) == ("iframe", overconfident.to_html())
+
+
+def test_bad_arguments():
+    with pytest.raises(ValueError, match="at least 5 rows"):
+        report(TRUE_LOGITS[:4], Y[:4])
+    with pytest.raises(TypeError, match="pass its held-out scores"):
+        report(TRUE_LOGITS, Y, LogisticRegression())
