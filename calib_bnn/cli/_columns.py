@@ -140,7 +140,12 @@ class ColumnFinder:
     def _remaining(self) -> Iterator[Choice]:
         """What is left without text, bookkeeping and, beside fractions, whole numbers."""
         columns = self._plausible()
-        named = [column for column in columns if sounds_like_a_score(self._table.names[column])]
+        texts = [label for label in self._labels if isinstance(label, str)]
+        named = [
+            column
+            for column, name in self._names(columns).items()
+            if sounds_like_a_score(name) or label_in(name, texts)
+        ]
         if named and not self._sum_to_one(columns):
             columns = named
         sums_to_one = self._sum_to_one(columns)

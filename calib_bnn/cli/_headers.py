@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 
 _SCORE_WORDS = re.compile(
     r"p|pr|(log)?(p|prob|proba|probabilit(y|ies)|logit|score|margin|odd|pred|prediction)s?"
@@ -72,10 +73,15 @@ def named_families(names: Mapping[int, str], labels: Sequence[str]) -> Iterator[
 
 def label_in(name: str, labels: Sequence[str]) -> str | None:
     """The label whose words stand in the name; the longest, if several do."""
-    text = f" {' '.join(words(name))} "
-    found = [label for label in labels if words(label) and f" {' '.join(words(label))} " in text]
+    text = _phrase(name)
+    found = [label for label in labels if _phrase(label).strip() and _phrase(label) in text]
     found.sort(key=len)
     return found[-1] if found and (len(found) == 1 or len(found[-2]) < len(found[-1])) else None
+
+
+@cache
+def _phrase(name: str) -> str:
+    return f" {' '.join(words(name))} "
 
 
 def _plain(name: str) -> str:

@@ -108,7 +108,9 @@ class Evidence:
 
     def _describe_class(self, column: int) -> dict[str, Any]:
         is_class = self._rows.labels == column
-        floor = noise_floor(self._rows.before[:, column], metric="positive_ece", **self._sampling)
+        # Only the mean is shown, and few draws settle that.
+        sampling = self._sampling | {"metric": "positive_ece", "n_resamples": 99}
+        floors = {s: noise_floor(p[:, column], **sampling).mean for s, p in self._sides.items()}
         return {
             "class": plain_label(self._rows.classes[column]),
             "column": column,
@@ -116,7 +118,7 @@ class Evidence:
             "share": self._mean(is_class),
             "predicted_share": {s: self._mean(p[:, column]) for s, p in self._sides.items()},
             "ece": {side: self._class_error(proba, column) for side, proba in self._sides.items()},
-            "noise_floor": floor._asdict(),
+            "noise_floor": floors,
         }
 
 

@@ -96,12 +96,14 @@ def _diagrams(rows: HeldOut, column: int | None, label: Any) -> str:
 
 
 def _class_table(classes: list[dict[str, Any]]) -> str:
-    headings = ["Class", "ECE before", "ECE after", "Noise floor", "Rows", "True share"]
+    headings = ["Class", "ECE before", "ECE after", "Rows", "True share"]
     rows = (
         [
             _name(row["class"]),
-            *(show("ece", row["ece"][side]) for side in SIDES),
-            show("ece", row["noise_floor"]["mean"]),
+            *(
+                f"{row['ece'][side]:.2%} <small>floor {row['noise_floor'][side]:.2%}</small>"
+                for side in SIDES
+            ),
             f"{row['n_rows']:,.0f}",
             f"{row['share']:.1%}",
             *(f"{row['predicted_share'][side]:.1%}" for side in SIDES),

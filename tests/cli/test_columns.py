@@ -39,7 +39,7 @@ def saved(table):
         (["p_cat", "p_dog", "p_émeu"], NAMES),
         (["Prob Cat", "Prob Dog", "Prob Émeu"], NAMES),
         (["cat_score", "dog_score", "émeu_score"], NAMES),
-        (["P(cat)", "dog logit", "other"], NAMES),
+        (["P(cat)", "dog logit", "is émeu"], NAMES),
         (["p_<=50K", "p_>50K", "p_?"], ["<=50K", ">50K", "?"]),
         (["p_A", "p_B", "p_a"], ["A", "B", "a"]),
         (NUMBERED, NAMES),

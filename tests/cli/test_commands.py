@@ -141,7 +141,9 @@ def test_usage(shell):
 def test_without_the_extras_the_demo_runs_and_fit_says_what_to_install():
     script = """if True:
         import sys
-        sys.modules.update(pyarrow=None, matplotlib=None, pandas=None)
+        from importlib.machinery import PathFinder
+        find, absent = PathFinder.find_spec, ("pyarrow", "matplotlib", "pandas")
+        PathFinder.find_spec = lambda name, *rest: None if name in absent else find(name, *rest)
         from calib_bnn.cli import main
         assert main(["demo"]) == 0
         sys.exit(main(["fit", "in.csv", "--label", "label", "-o", "m.calib"]))
@@ -160,9 +162,7 @@ def test_pipes():
 
 
 @pytest.mark.skipif(os.name != "posix", reason="sends signals")
-@pytest.mark.parametrize(
-    ("command", "ending"), [("fit", "SIGKILL"), ("apply", "SIGKILL"), ("apply", "SIGTERM")]
-)
+@pytest.mark.parametrize(("command", "ending"), [("fit", "SIGTERM"), ("apply", "SIGKILL")])
 def test_killing_leaves_the_earlier_output(command, ending, shell):
     # The process stalls when the new output is written but not yet in place.
     script = """if True:

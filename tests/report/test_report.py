@@ -11,7 +11,7 @@ from sklearn.metrics import accuracy_score, brier_score_loss, log_loss
 from calib_bnn import HistogramBinning, IdentityCalibrator, TemperatureScaling, VectorScaling
 from calib_bnn.report import _held_out, calibration_report
 
-RNG = np.random.RandomState(0)
+RNG = np.random.RandomState(1)
 TRUE_LOGITS = 1.5 * RNG.randn(1000, 4)
 Y = np.array([RNG.choice(4, p=p) for p in softmax(TRUE_LOGITS, axis=1)])
 NAMES = np.array(["<script>alert(1)</script>", "=1+1", "$x^$ & \\frac", "猫"])

@@ -29,7 +29,8 @@ def tidy(text: str) -> str:
 
 
 def _letters_and_digits(name: str) -> str:
-    return re.sub(r"[\s_.()%-]", "", tidy(name).casefold())
+    # A hyphen or a point joins words only after a letter: -1 is not 1, nor is 1.0 10.
+    return re.sub(r"(?<=[^\W\d_])[.-]|[\s_()%]", "", tidy(name).casefold())
 
 
 _NAME_KEYS: list[Callable[[str], str]] = [
