@@ -107,7 +107,7 @@ class ColumnFinder:
             if not self._hold_scores(labelled):
                 continue
             # Other columns of the same form may be classes without a row, or something else.
-            is_bare = any(len(self._table.names[c]) == len(family[c]) for c in labelled)
+            is_bare = any(len(self._table.names[c]) == len(str(family[c])) for c in labelled)
             extras = [
                 column
                 for column in sorted(self._numeric.intersection(family).difference(labelled))
