@@ -17,7 +17,11 @@ from calib_bnn.cli._inputs import check_scores, note_columns, open_input
 from calib_bnn.cli._labels import LabelColumn, as_labels
 from calib_bnn.cli._limits import MAX_SCORES
 from calib_bnn.cli._tables._cells import NumberReader
+from calib_bnn.cli._tables._open import open_table
 from calib_bnn.cli._tables._table import Block, NameIndex, Table
+from calib_bnn.cli._tables._text import TextOptions
+
+_LABEL_HEADERS = ("label", "labels", "class", "target", "y_true")
 
 
 class Dataset(NamedTuple):
@@ -44,7 +48,7 @@ def read_dataset(options: Namespace, console: Console) -> Dataset:
         _check_size(table, table.n_rows, len(given) if given else n_others, is_estimate=True)
 
         if label_column is None:
-            labels = _read_label_file(options, console)
+            labels = _read_label_file(options)
         else:
             labels = _read_labels(table, label_column, len(given) if given else n_others)
         choice = _choose(table, labels, taken, given, options.classes, console)
@@ -61,6 +65,16 @@ def read_dataset(options: Namespace, console: Console) -> Dataset:
     reader = learn_reader(scores, options.input_type)
     check_scores(reader, scores, table, choice.columns, rows)
     console.note(f"Read {len(rows):,} rows of {reader.input_type}.")
+    is_guessed_margin = options.input_type == "auto" and scores.shape[1] == 1
+    if (
+        is_guessed_margin
+        and reader.input_type == "logits"
+        and 0 <= scores.min() <= scores.max() <= 100
+    ):
+        console.warn(
+            "The scores run from 0 to 100 and are read as logits. If they are percentages, write "
+            "each with a % sign; if not, --input-type logits says so."
+        )
     if not options.classes and choice.matched_by != "name":
         column_of = {label: column for column, label in enumerate(choice.classes)}
         codes = np.array([column_of[label] for label in labels.values])[labels.codes]
@@ -102,10 +116,15 @@ def _read_labels(table: Table, column: int, width: int) -> LabelColumn:
     return LabelColumn(table, column, cells, np.concatenate(rows))
 
 
-def _read_label_file(options: Namespace, console: Console) -> LabelColumn:
-    with open_input(options.label, (), options, console, holds_labels=True) as table:
+def _read_label_file(options: Namespace) -> LabelColumn:
+    """Labels cannot be told from a header by their form, so only the usual headers count."""
+    with open_table(options.label, (), TextOptions("\t", options.encoding, 0)) as table:
         if len(table.names) != 1:
             raise InputError(f"{table.name} has {len(table.names)} columns; --label needs one.")
+        top = table.first_block
+        if str(top.columns[0][0]).strip().lower() not in _LABEL_HEADERS or table.has_header:
+            return _read_labels(table, 0, 1)
+    with open_table(options.label, (), TextOptions("\t", options.encoding, top.rows[0])) as table:
         return _read_labels(table, 0, 1)
 
 

@@ -20,18 +20,11 @@ from calib_bnn.cli._tables._text import TextOptions
 
 @contextmanager
 def open_input(
-    source: str,
-    expected: Sequence[str],
-    options: Namespace,
-    console: Console,
-    *,
-    holds_labels: bool = False,
+    source: str, expected: Sequence[str], options: Namespace, console: Console
 ) -> Iterator[Table]:
-    form = TextOptions(
-        options.delimiter, options.encoding, 0 if holds_labels else options.header_row
-    )
+    form = TextOptions(options.delimiter, options.encoding, options.header_row)
     with open_table(source, expected, form) as table:
-        for note in table.notes if not holds_labels else ():
+        for note in table.notes:
             console.note(f"{table.name}: {note}")
         _ = table.first_block  # A table without rows is refused here.
         yield table

@@ -1,15 +1,13 @@
 """The closed lists of what a file may name. Nothing else is ever built from one."""
 
-import importlib
 import inspect
 from collections.abc import Iterator
-from importlib.util import find_spec
 from typing import Any
 
 from sklearn import metrics, model_selection
 from sklearn.base import BaseEstimator
 
-_SUBPACKAGES = ("scaling", "nonparametric", "bnn", "gp", "meta", "regression")
+from calib_bnn import bnn, gp, meta, nonparametric, regression, scaling
 
 SPLITTERS: dict[str, type] = {
     name: getattr(model_selection, name)
@@ -29,10 +27,7 @@ SPLITTERS: dict[str, type] = {
 
 def calibrator_classes() -> Iterator[type[BaseEstimator]]:
     """Every public estimator but those that wrap a user's model."""
-    for subpackage in _SUBPACKAGES:
-        if find_spec(f"calib_bnn.{subpackage}") is None:
-            continue
-        module = importlib.import_module(f"calib_bnn.{subpackage}")
+    for module in (scaling, nonparametric, bnn, gp, meta, regression):
         for name in module.__all__:
             exported = getattr(module, name)
             is_estimator = isinstance(exported, type) and issubclass(exported, BaseEstimator)

@@ -12,6 +12,7 @@ from calib_bnn.persistence._archive import read_archive, write_archive
 from calib_bnn.persistence._atomic import FilePath, atomic_write
 from calib_bnn.persistence._errors import StorageError
 from calib_bnn.persistence._tree import Decoder, Encoder
+from calib_bnn.regression import PredictiveDistribution
 
 
 def save(calibrator: BaseEstimator, path: FilePath) -> None:
@@ -34,8 +35,7 @@ def save(calibrator: BaseEstimator, path: FilePath) -> None:
     Examples
     --------
     >>> import tempfile
-    >>> from calib_bnn import IdentityCalibrator
-    >>> from calib_bnn.persistence import load, save
+    >>> from calib_bnn import IdentityCalibrator, load, save
     >>> calibrator = IdentityCalibrator().fit([0.2, 0.9], ["no", "yes"])
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     save(calibrator, f"{folder}/model.calib")
@@ -78,8 +78,7 @@ def load(path: FilePath) -> Any:
             tree, arrays = read_archive(file)
             calibrator = Decoder(arrays).decode(tree)
             check_is_fitted(calibrator)
-            if isinstance(calibrator, Calibrator):
-                _try_predicting(calibrator)
+            _try_predicting(calibrator)
         except StorageError as error:
             raise StorageError(f"{name} {error}") from None
         except Exception as error:  # Damage can surface as any error of zipfile, json or NumPy.
@@ -90,8 +89,13 @@ def load(path: FilePath) -> Any:
     return calibrator
 
 
-def _try_predicting(calibrator: Calibrator) -> None:
+def _try_predicting(calibrator: Any) -> None:
     """State that is intact but makes no sense should fail now, and not on the first request."""
+    if not isinstance(calibrator, Calibrator):
+        moments = np.zeros(1), np.ones(1)
+        if not np.isfinite(PredictiveDistribution(*moments, calibrator._shape(*moments)).mean()):
+            raise ValueError("its parameters give no distribution")
+        return
     _, logits = next(calibrator._logit_blocks(np.full((1, calibrator.n_features_in_), 0.5)))
     proba = calibrator._smooth(calibrator._block_calibrator()(logits))
     if proba.shape != (1, len(calibrator.classes_)) or not np.isclose(proba.sum(), 1, atol=1e-4):

@@ -139,6 +139,16 @@ def test_lone_column_is_the_score_of_the_class_it_names(header, scores, labels, 
     assert_allclose(load("m.calib").predict_proba(pd.DataFrame({header: scores})), proba)
 
 
+def test_columns_named_true_and_false(shell):
+    table = frame(["p_true", "p_false"], expit(np.outer(MARGIN, [1, -1])), IS_SPAM)
+    assert shell.fit(saved(table))["classes"] == [True, False]
+
+
+def test_lone_column_that_could_be_percentages_gets_a_warning(shell):
+    shell.fit(saved(frame(["score"], 100 * expit(MARGIN[:, None]), SPAM)))
+    assert "warning: The scores run from 0 to 100" in shell.err
+
+
 def test_apply_asks_when_a_score_column_is_missing(shell):
     shell.fit(saved(frame(NUMBERED)))
     saved(frame(["b", "a", "logit_2"]))

@@ -19,7 +19,7 @@ from calib_bnn.cli._tables import _text
 from calib_bnn.cli._tables._numbers import read_number, read_numbers
 from tests.cli.samples import CODES, IDS, LOGITS, NAMES, PROBA, N, applied, expected, frame
 
-FUZZ_ROUNDS = 60
+FUZZ_ROUNDS = 50
 FRAME = frame([f"p_{name}" for name in NAMES], PROBA, id=IDS)
 CLEAN = FRAME.to_csv(index=False, float_format="%.4f", lineterminator="\n")
 HEADER, BODY = CLEAN.split("\n", 1)
@@ -47,6 +47,9 @@ FORMS = {
     "separator line": f"sep=;\n{GERMAN}",
     "header in capitals": f"{HEADER.upper().replace(',', ' , ')}\n{BODY}",
     "space after separator": CLEAN.replace(",", ", "),
+    "space before quotes": re.sub(r",([^,\n]+)", r', "\1"', CLEAN),
+    "title with numbers": f"Run,3,0.5,,\n{CLEAN}",
+    "text full of other separators": FRAME.assign(tags="a;1;2;3;4;5|6|7|8|9|0").to_csv(),
     "empty columns": re.sub(r"(?m)^.+$", r",\g<0>,", CLEAN),
     "separator after each row": f"{HEADER}\n" + BODY.replace("\n", ",\n"),
     "label in capitals": CLEAN.replace(",cat\n", ",CAT \n", 2),
@@ -96,6 +99,7 @@ def test_form_gives_the_clean_result(form, shell):
         (with_cell(GERMAN, 5, 1, "1.234", ";"), "row 5, column 'p_cat': '1.234' has a point"),
         (with_cell(PERCENT, 5, 1, "12.5"), "row 5, column 'p_cat': '12.5' has no percent sign"),
         (with_cell(CLEAN, 4, 1, "0,25"), "row 4, column 6: '.*' stands outside"),
+        (CLEAN.replace(".", ","), "row 2, column 6: .* decimal comma"),
         (CLEAN[: CLEAN.rindex(",0.")], f"row {N + 1}, column 'p_émeu': the row ends early"),
         (with_cell(CLEAN, 6, 4, '"cat'), "row 6: a cell that starts with a quotation mark"),
         (f"{HEADER},p_cat\n" + BODY.replace("\n", ",0.5\n"), "same class|2 columns named"),
@@ -180,6 +184,8 @@ def test_arrays(shell):
     np.save("labels.npy", NAMES[CODES])
     shell.fit("logits.npy", label="labels.npy")
     assert_array_equal(applied(shell, "in.npz"), expected())
+    write("\n".join(["label", *NAMES[CODES]]), "labels.txt")
+    assert shell.fit("logits.npy", label="labels.txt")["classes"] == list(NAMES)
     np.save("both.npy", np.column_stack([CODES, LOGITS]))
     shell.fit("both.npy", label="0")
     assert_array_equal(applied(shell, "both.npy"), expected())

@@ -8,17 +8,32 @@ from pathlib import Path
 import numpy as np
 from scipy.special import softmax
 
+from calib_bnn import BNNCalibrator, TemperatureScaling
 from calib_bnn._base import Calibrator
+from calib_bnn.metrics import ece_scorer
 from calib_bnn.persistence import save
 from calib_bnn.persistence._catalogue import calibrator_classes
 
 SAVED = Path(__file__).with_name("saved")
 CLASSES = {cls.__name__: cls for cls in calibrator_classes()}
 # Files stay small, and every kind of fitted state is in one of them.
+SMALL_BNN = {"hidden_layer_sizes": (4,), "max_iter": 50}
 VARIANTS = {
-    "BNNCalibrator": {
-        "": {"hidden_layer_sizes": (4,), "max_iter": 50},
-        "-mlp": {"architecture": "mlp", "hidden_layer_sizes": (4,), "max_iter": 50},
+    "AutoCalibrator": {
+        "": {
+            "candidates": [TemperatureScaling(), BNNCalibrator(**SMALL_BNN)],
+            "scoring": ece_scorer,
+            "cv": 2,
+        }
+    },
+    "BNNCalibrator": {"": SMALL_BNN, "-mlp": SMALL_BNN | {"architecture": "mlp"}},
+    "BNNCalibratorCV": {
+        "": {
+            "calibrator": BNNCalibrator(max_iter=50),
+            "betas": (0.5, 1),
+            "hidden_layer_sizes": [(4,)],
+            "cv": 2,
+        }
     },
 }
 

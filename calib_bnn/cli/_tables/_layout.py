@@ -14,7 +14,7 @@ from calib_bnn.cli._tables._numbers import read_either
 from calib_bnn.cli._tables._table import NameIndex, tidy, too_wide
 
 # In order of preference: where a semicolon explains the file, a comma is a decimal mark.
-_DELIMITERS = ("\t", ";", "|", ",", " ")
+_DELIMITERS = ("\t", ";", "|", ",", "; ", ", ", " ")
 _SAMPLE_LINES = 200
 _SAMPLE_CELLS = 20_000
 
@@ -41,10 +41,11 @@ class _Row(NamedTuple):
 
 
 def split_lines(lines: Iterable[str], delimiter: str, *, strict: bool = True) -> Any:
-    """A ``csv.reader``, for which a run of spaces is one separator."""
+    """A ``csv.reader``. If the separator ends in a space, any run of spaces belongs to it."""
     if delimiter == " ":
         lines = (line.strip() + "\n" for line in lines)
-    return csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter == " ", strict=strict)
+    is_padded = delimiter.endswith(" ")
+    return csv.reader(lines, delimiter=delimiter[0], skipinitialspace=is_padded, strict=strict)
 
 
 def find_layout(
@@ -57,7 +58,9 @@ def find_layout(
     if lines and (declared := re.fullmatch(r'"?sep=([^"\w])"?[,;\t]*\s*', lines[0], re.I)):
         delimiter, lines[0] = delimiter or declared[1], "\n"
     readings = {mark: _sample(lines, mark) for mark in ([delimiter] if delimiter else _DELIMITERS)}
-    delimiter = max(readings, key=lambda mark: _plausibility(readings[mark], mark))
+    # A name such as 2 could as well be a cell of data.
+    wanted = NameIndex([each for each in expected if read_either(each) is None])
+    delimiter = max(readings, key=lambda mark: _plausibility(readings[mark], mark, wanted))
     rows = readings[delimiter]
     if not rows:
         raise InputError(f"{name} is empty.")
@@ -65,7 +68,7 @@ def find_layout(
         raise too_wide(name, widest)
 
     if header_row is None:
-        first, has_header = _find_start(name, rows, expected)
+        first, has_header = _find_start(name, rows, wanted, expected)
     else:
         has_header = header_row > 0
         starts = [row.first_line for row in rows]
@@ -103,10 +106,14 @@ def _usual_width(rows: list[_Row]) -> int:
     return Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0][0]
 
 
-def _plausibility(rows: list[_Row], delimiter: str) -> tuple[bool, bool, bool, bool, int]:
+def _has_name(row: _Row, wanted: NameIndex) -> bool:
+    return any(map(wanted.find, row.cells))
+
+
+def _plausibility(rows: list[_Row], delimiter: str, wanted: NameIndex) -> tuple[int, ...]:
     """The right separator gives numbers, in rows as wide as a header above them."""
     if not rows:
-        return False, False, False, False, 0
+        return ()
     width = _usual_width(rows)
     counts = [sum(read_either(cell) is not None for cell in row.cells[:50]) for row in rows]
     numbers = sorted(counts)[len(counts) // 2]
@@ -115,11 +122,23 @@ def _plausibility(rows: list[_Row], delimiter: str) -> tuple[bool, bool, bool, b
     splits_numbers &= all(count == 2 for count in counts[1:]) and not any(
         "." in cell for row in rows[1:] for cell in row.cells
     )
+    has_header = any(len(row.cells) == width and _has_name(row, wanted) for row in rows[:20])
+    has_stray_quotes = any(cell.startswith(' "') for cell in rows[-1].cells)
     # Text holds spaces and numbers, so spaces separate only where nothing else does.
-    return numbers > 0, not splits_numbers, delimiter != " ", width > 1, numbers
+    return (
+        numbers > 0,
+        has_header,
+        not splits_numbers,
+        delimiter != " ",
+        width > 1,
+        numbers,
+        not has_stray_quotes,
+    )
 
 
-def _find_start(name: str, rows: list[_Row], expected: Sequence[str]) -> tuple[int, bool]:
+def _find_start(
+    name: str, rows: list[_Row], wanted: NameIndex, expected: Sequence[str]
+) -> tuple[int, bool]:
     """The first row of the table, and whether it is a header. No row of data is passed over."""
     width = _usual_width(rows)
     body = [row for row in rows[len(rows) // 2 :] if len(row.cells) == width] or rows[-1:]
@@ -130,22 +149,24 @@ def _find_start(name: str, rows: list[_Row], expected: Sequence[str]) -> tuple[i
     ]
     fractional = [place for place in numeric if any(_is_fraction(row.get(place)) for row in body)]
     usual_filled = max(len(row.filled) for row in body)
-    wanted = NameIndex(expected)
 
     # A title has fewer cells than the table, or stands above a row with the expected names.
-    full = []
+    full, narrow_headers = [], []
     for position, row in enumerate(rows):
-        is_data = any(_is_fraction(row.get(place)) for place in fractional)
         is_full = 2 * len(row.filled) > usual_filled and len(row.cells) >= width - 1
-        named = [cell for cell in row.cells if wanted.find(cell)]
-        if is_data and (is_full or len(row.cells) >= width):
+        is_wide = is_full or len(row.cells) >= width
+        if is_wide and any(_is_fraction(row.get(place)) for place in fractional):
             full.append(position)
-            if all(read_either(cell) is not None for cell in named):
+            if all(read_either(row.get(place)) is not None for place in numeric):
                 break
-        if is_full and any(read_either(cell) is None for cell in named):
+        elif _has_name(row, wanted) and is_full:
             return position, True
-        if is_full:
+        elif is_full:
             full.append(position)
+        elif _has_name(row, wanted) and len(row.filled) > 1:
+            narrow_headers.append(position)
+    if narrow_headers:  # The rows below it will be refused for their extra cells.
+        return narrow_headers[-1], True
     first = full[0] if full else 0
     return first, _is_header(name, rows[first], numeric, fractional, expected)
 

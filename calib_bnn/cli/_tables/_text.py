@@ -107,7 +107,7 @@ class TextTable(Table):
     def _split_plain(self, chunk: str, done: int) -> tuple[Block, int] | None:
         """The fast way, for lines without quotes that all have the header's width."""
         delimiter, used = self._layout.delimiter, self._layout.used
-        if '"' in chunk or delimiter == " " or used[-1] >= len(used):
+        if '"' in chunk or delimiter.endswith(" ") or used[-1] >= len(used):
             return None
         names, data = [str(place) for place in used], chunk.encode()
         try:
