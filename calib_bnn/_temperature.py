@@ -96,7 +96,7 @@ def fit_temperature(
     data: CalibrationSet, *, smoothing: bool = True, max_iter: int = 100
 ) -> TemperatureFit:
     """Minimise the log loss over one positive scale, by Newton steps kept inside a bracket."""
-    # The tolerances are relative step sizes. The error left after a step is about their square.
+    # The tolerances are relative step sizes. The error left after a step is below their square.
     if data.logits.size <= FLOAT32_FROM:
         return _minimise(_ScaleLoss(data, smoothing, np.float64), 0.0, 1e-6, max_iter)
     start = 0.0
@@ -104,7 +104,7 @@ def fit_temperature(
         sample = data.take(slice(None, None, len(data.labels) // _WARM_START_ROWS))
         rough = _minimise(_ScaleLoss(sample, True, np.float32), 0.0, 0.1, _WARM_START_STEPS)
         start = rough.inverse_temperature
-    return _minimise(_ScaleLoss(data, smoothing, np.float32), start, 1e-3, max_iter)
+    return _minimise(_ScaleLoss(data, smoothing, np.float32), start, 1e-2, max_iter)
 
 
 def _minimise(loss: _ScaleLoss, start: float, tolerance: float, max_iter: int) -> TemperatureFit:
@@ -113,6 +113,7 @@ def _minimise(loss: _ScaleLoss, start: float, tolerance: float, max_iter: int) -
     least = _LEAST_SCALE / loss.unit
     scale = max(start or 2.0 / loss.unit, least)
     low, high, curvature = 0.0, np.inf, 0.0
+    last_scale = last_curvature = 0.0
     for n_iter in range(1, max_iter + 1):
         slope, curvature = loss.derivatives(scale)
         if loss.target == 0 and -slope * scale < 1e-12 * loss.weights.sum():
@@ -122,10 +123,16 @@ def _minimise(loss: _ScaleLoss, start: float, tolerance: float, max_iter: int) -
             return TemperatureFit(scale, curvature, n_iter, loss.unit)
         low, high = (low, scale) if slope > 0 else (scale, high)
         step = -slope / curvature if curvature > 0 else -np.copysign(np.inf, slope)
-        if abs(step) <= tolerance * scale:
+        if abs(step) <= tolerance * scale and last_scale and scale != last_scale:
+            # Two curvatures give the third derivative, which saves a pass over the rows.
+            bend = (1 - last_curvature / curvature) / (scale - last_scale)
+            step -= float(np.clip(bend * step / 2, -0.5, 0.5)) * step
             return TemperatureFit(scale + step, curvature, n_iter, loss.unit)
-        if high <= least or high - low <= tolerance * low:
+        if abs(step) <= tolerance**2 * scale:
+            return TemperatureFit(scale + step, curvature, n_iter, loss.unit)
+        if high <= least or high - low <= tolerance**2 * low:
             return TemperatureFit(scale, curvature, n_iter, loss.unit)
+        last_scale, last_curvature = scale, curvature
         proposal = float(np.clip(scale + step, scale / 8, scale * 8))
         scale = proposal if low < proposal < high else float(np.sqrt(low * high))
     _warn(f"it reached max_iter={max_iter}; raise max_iter")

@@ -153,7 +153,8 @@ def principal_axes(loss: LogLoss, point: Point) -> Floats:
         scatter += (features * curvature.sum(axis=0)) @ features.T
         sums += curvature @ features.T
         counts += curvature.sum(axis=1)
-    return np.linalg.eigh(scatter - (sums.T / counts) @ sums)[1]
+    # A little of the class means stays in, or with few rows rounding would choose their axes.
+    return np.linalg.eigh(scatter - 0.99 * (sums.T / counts) @ sums)[1]
 
 
 def _remainder(total: Floats, explained: Floats) -> Floats:

@@ -190,3 +190,19 @@ def test_stopping_early_warns(n_classes):
 def test_separated_rows_without_smoothing_warn():
     with pytest.warns(ConvergenceWarning, match="separated"):
         MatrixScaling(**PLAIN).fit(3 * np.eye(3), [0, 1, 2])
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("seed", range(3))
+def test_weights_are_counts_with_more_classes_than_rows(kind, seed):
+    rng = np.random.default_rng(seed)
+    scores, y, counts = (
+        rng.normal(size=(15, 30)),
+        rng.integers(3, size=15),
+        rng.integers(5, size=15),
+    )
+    weighted = kind().fit(scores[::-1], y[::-1], sample_weight=counts[::-1])
+    repeated = kind().fit(scores.repeat(counts, axis=0), y.repeat(counts))
+    np.testing.assert_allclose(
+        weighted.predict_proba(scores), repeated.predict_proba(scores), rtol=1e-7, atol=1e-9
+    )
