@@ -154,7 +154,12 @@ class ColumnFinder:
             # Such as two models' probabilities of one class, or a logit beside its probability.
             if ((values >= 0) & (values <= 1)).all(axis=0).any() and len(columns) == 2:
                 return
-        if len(columns) == 1 and not (named or self._fractional):
+        # A lone column without a telling name must have no rival, such as a whole-number "score".
+        if (
+            len(columns) == 1
+            and not named
+            and (not self._fractional or self._any_sounds_right(self._numeric))
+        ):
             return
         is_complete = sums_to_one or not self._table.has_header
         if columns and (choice := self._from_order(columns, is_complete=is_complete)):
@@ -230,15 +235,21 @@ class ColumnFinder:
         return Choice(columns, [mentioned.get(c, *others[:1]) for c in columns], "name")
 
     def _hold_scores(self, columns: list[int]) -> bool:
-        """Mostly numbers, with no id among them, and not all whole if others are fractions."""
+        """Mostly numbers, with no id among them, and not all whole beside likelier fractions."""
         if 2 * len(self._numeric.intersection(columns)) < len(columns):
             return False
         if self._fractional.intersection(columns):
             return not any(map(self._is_id, columns))
-        return not self._fractional.intersection(self._plausible())
+        rivals = self._fractional.intersection(self._plausible())
+        return not rivals or (
+            self._any_sounds_right(columns) and not self._any_sounds_right(rivals)
+        )
+
+    def _any_sounds_right(self, columns: Collection[int]) -> bool:
+        return any(sounds_like_a_score(self._table.names[column]) for column in columns)
 
     def _looks_like_scores(self, columns: list[int]) -> bool:
-        return sounds_like_a_score(self._table.names[columns[0]]) or self._sum_to_one(columns)
+        return self._any_sounds_right(columns) or self._sum_to_one(columns)
 
     def _sum_to_one(self, columns: list[int]) -> bool:
         """Or to 100. A few rows with a bad cell do not count: they get their own error."""

@@ -44,7 +44,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(options.command, named)
     except MemoryError:
         return _fail(options.command, "out of memory. Use fewer rows, or --method temperature.")
-    except ValueError as error:
+    except (ValueError, RuntimeError) as error:
         return _fail(options.command, error)
     return 0
 

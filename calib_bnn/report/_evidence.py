@@ -109,7 +109,7 @@ class Evidence:
     def _describe_class(self, column: int) -> dict[str, Any]:
         is_class = self._rows.labels == column
         # Only the mean is shown, and few draws settle that.
-        sampling = self._sampling | {"metric": "positive_ece", "n_resamples": 99}
+        sampling: dict[str, Any] = self._sampling | {"metric": "positive_ece", "n_resamples": 99}
         floors = {s: noise_floor(p[:, column], **sampling).mean for s, p in self._sides.items()}
         return {
             "class": plain_label(self._rows.classes[column]),

@@ -94,6 +94,7 @@ def test_class_without_a_row_keeps_its_column(headers, scores, labels, shell):
         (frame("ab", LOGITS[:, :2], n=range(N)), "has no score column among 'a', 'b'"),
         (frame(["x1", "x2"], LOGITS[:, :2], x0=range(N)), "has no score column"),
         (frame(["rf", "svm"], expit(MARGIN[:, None] + NOISE), SPAM), "cannot tell which"),
+        (frame(["score"], MARGIN.round()[:, None], SPAM).assign(age=NOISE[:, 0]), "cannot tell"),
         (pd.DataFrame({"id": range(N), "label": SPAM}), "no column of scores"),
         (frame(NAMES, labels=[*NAMES[CODES[1:]], "dgo"]), f"row {N + 1}, .*'dgo' .1 row."),
         (frame(NUMBERED, labels=[7, *CODES[1:]]), "row 2, column 'label': the label '7'"),
@@ -137,6 +138,12 @@ def test_lone_column_is_the_score_of_the_class_it_names(header, scores, labels, 
     proba = applied(shell, "in.csv")
     assert_allclose(proba, expected(MARGIN, IS_SPAM), atol=1e-6)
     assert_allclose(load("m.calib").predict_proba(pd.DataFrame({header: scores})), proba)
+
+
+def test_hard_votes_are_preferred_to_a_feature(shell):
+    votes = np.column_stack([MARGIN < 0, MARGIN >= 0]).astype(int)
+    table = frame(["p_ham", "p_spam"], votes, SPAM, age=NOISE[:, 0])
+    assert shell.fit(saved(table))["score_columns"] == ["p_ham", "p_spam"]
 
 
 def test_columns_named_true_and_false(shell):

@@ -133,6 +133,8 @@ def test_first_row_that_could_be_a_header_is_asked_about(shell):
     shell.fit(write("score,label\n0.2,0\n0.3,1\n0.6,0\n0.9,1\n"))
     assert len(applied(shell, write("score\n0,2\n0,7\n"))) == 2
     assert len(applied(shell, write("0.2\n0.7\n"))) == 2
+    write('score\n0.2\n""\n0.7\n')
+    assert "row 3, column 'score'" in shell.refusal("apply", "m.calib", "in.csv", "-o", "o")
     assert "--header-row 0" in shell.refusal("apply", "m.calib", write("0\n0.2\n0.7\n"), "-o", "o")
     assert len(applied(shell, "in.csv", "--header-row", "0")) == 3
     assert len(applied(shell, "in.csv", "--header-row", "1", "--scores", "0")) == 2

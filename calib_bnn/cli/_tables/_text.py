@@ -21,6 +21,7 @@ from calib_bnn.cli._tables._layout import find_layout, split_lines
 from calib_bnn.cli._tables._table import Block, Table
 
 _BLOCK_CHARACTERS = 1 << 22
+_BLANKS = " \t\r\n\xa0\x1a"  # Control-Z once ended a file.
 _GZIP_START = b"\x1f\x8b"
 # UTF-32 first: its little-endian mark starts with that of UTF-16.
 _MARKS = {
@@ -144,7 +145,9 @@ class TextTable(Table):
                     f"{self.name}, row {row}: a cell that starts with a quotation mark does not "
                     f"end with one ({error}). Close it, and double any quotation mark inside it."
                 ) from None
-            if "".join(cells).strip(" \t\r\n\x1a\xa0"):  # Control-Z once ended a file.
+            # In a lone column, "" is how writers tell a missing value from a blank row.
+            is_missing = cells == [""] and len(used) == 1
+            if is_missing or "".join(cells).strip(_BLANKS):
                 rows.append(row)
                 fits = is_compact and len(cells) == len(used)
                 records.append(cells if fits else self._used_cells(cells, row))
