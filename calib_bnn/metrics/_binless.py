@@ -150,4 +150,5 @@ def _kernel_norm(positions: Floats, residuals: Floats, bandwidth: float) -> floa
         sums[reach:] += decays * sums[:-reach]
         decays = decays[reach:] * decays[:-reach]
         reach *= 2
-    return float(np.sqrt(sums[:-1] ** 2 @ -np.expm1(-2 * steps) + sums[-1] ** 2))
+    # A dot product would wake BLAS's threads, which can take longer than all the rest.
+    return float(np.sqrt(np.sum(sums**2 * np.append(-np.expm1(-2 * steps), 1.0))))

@@ -7,11 +7,11 @@ from numpy.typing import ArrayLike
 
 from calib_bnn.decisions._costs import CostCurve, trace_cost_curve
 from calib_bnn.metrics._predictions import read_predictions
-from calib_bnn.plots._inputs import class_column, named_models, predict_each
+from calib_bnn.plots._inputs import FromClassifierMixin, class_column, named_models
 from calib_bnn.plots._style import Axes, draw_band, draw_guide, draw_series, finish, get_axes
 
 
-class CostCurveDisplay:
+class CostCurveDisplay(FromClassifierMixin):
     """The cost of acting on a model's probabilities, at every ratio of the two error costs.
 
     The shade beneath a curve is what calibration could save. Make one with
@@ -38,17 +38,6 @@ class CostCurveDisplay:
 
     def __init__(self, curves: Mapping[str | None, CostCurve]) -> None:
         self.curves = curves
-
-    @classmethod
-    def from_estimator(
-        cls, estimator: Any, X: Any, y: ArrayLike, *, name: str | None = None, **options: Any
-    ) -> Self:
-        """Plot a fitted classifier or calibrator, or a dict of them by name.
-
-        The options are those of :meth:`from_predictions`.
-        """
-        probas, classes = predict_each(estimator, X, name)
-        return cls.from_predictions(y, probas, labels=classes, **options)
 
     @classmethod
     def from_predictions(

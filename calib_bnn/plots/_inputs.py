@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -24,14 +24,25 @@ def named_models(models: Any, name: str | None) -> list[tuple[str | None, Any]]:
     return [(str(key), model) for key, model in models.items()]
 
 
-def predict_each(estimators: Any, X: Any, name: str | None) -> tuple[dict[str, Any], NDArray[Any]]:
-    """The probabilities of one classifier or a dict of them, by name, and their classes."""
-    models = named_models(estimators, name)
-    probas = {key or type(model).__name__: model.predict_proba(X) for key, model in models}
-    classes = models[0][1].classes_
-    if not all(np.array_equal(model.classes_, classes) for _, model in models):
-        raise ValueError("The estimators have different classes_. Plot them in separate calls.")
-    return probas, classes
+class FromClassifierMixin:
+    """``from_estimator`` for a Display that judges probabilities against labels."""
+
+    from_predictions: ClassVar[Any]
+
+    @classmethod
+    def from_estimator(
+        cls, estimator: Any, X: Any, y: ArrayLike, *, name: str | None = None, **options: Any
+    ) -> Self:
+        """Plot a fitted classifier or calibrator, or a dict of them by name.
+
+        The options are those of :meth:`from_predictions`.
+        """
+        models = named_models(estimator, name)
+        probas = {key or type(model).__name__: model.predict_proba(X) for key, model in models}
+        classes = models[0][1].classes_
+        if not all(np.array_equal(model.classes_, classes) for _, model in models):
+            raise ValueError("The estimators have different classes_. Plot them in separate calls.")
+        return cls.from_predictions(y, probas, labels=classes, **options)
 
 
 def class_column(classes: NDArray[Any], class_label: Any) -> int:

@@ -11,14 +11,14 @@ from calib_bnn._params import check_choice, check_count, check_number
 from calib_bnn._typing import Seed
 from calib_bnn.metrics._predictions import KINDS, Events, Predictions, read_predictions
 from calib_bnn.plots._curves import ReliabilityCurve, choose_tracer, reliability_curve
-from calib_bnn.plots._inputs import class_column, named_models, predict_each
+from calib_bnn.plots._inputs import FromClassifierMixin, class_column, named_models
 from calib_bnn.plots._style import Axes, draw_band, draw_guide, draw_series, finish, get_axes
 
 _HISTOGRAM_LABEL = "calib_bnn histogram"
 _HISTOGRAM_BOTTOM, _HISTOGRAM_HEIGHT = -0.26, 0.2
 
 
-class ReliabilityDisplay:
+class ReliabilityDisplay(FromClassifierMixin):
     """Observed frequency against predicted probability, above a histogram of the predictions.
 
     A curve outside its consistency band is further from the diagonal than chance explains. The
@@ -67,17 +67,6 @@ class ReliabilityDisplay:
         self.level = level
         self.xlabel = xlabel
         self.ylabel = ylabel
-
-    @classmethod
-    def from_estimator(
-        cls, estimator: Any, X: Any, y: ArrayLike, *, name: str | None = None, **options: Any
-    ) -> Self:
-        """Plot a fitted classifier or calibrator, or a dict of them by name.
-
-        The options are those of :meth:`from_predictions`.
-        """
-        probas, classes = predict_each(estimator, X, name)
-        return cls.from_predictions(y, probas, labels=classes, **options)
 
     @classmethod
     def from_predictions(
