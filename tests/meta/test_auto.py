@@ -7,8 +7,8 @@ from sklearn.model_selection import GroupKFold, KFold, cross_val_predict, cross_
 
 from calib_bnn import (
     AutoCalibrator,
+    HistogramBinning,
     IdentityCalibrator,
-    IsotonicCalibrator,
     TemperatureScaling,
     VectorScaling,
 )
@@ -59,7 +59,7 @@ def test_the_default_list_comes_close_to_the_truth_and_shows_progress(capsys):
 
 
 def test_calibrated_scores_are_left_alone():
-    candidates = {"alone": IdentityCalibrator(), "steps": IsotonicCalibrator()}
+    candidates = {"alone": IdentityCalibrator(), "bins": HistogramBinning(n_bins=50)}
     assert AutoCalibrator(candidates, random_state=0).fit(TRUTH, LABELS).best_name_ == "alone"
 
 

@@ -1,0 +1,1 @@
+"""The experiments of "Offline deep models calibration with Bayesian neural networks"."""
