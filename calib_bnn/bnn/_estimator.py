@@ -13,9 +13,9 @@ from calib_bnn._posterior import PosteriorCalibrator, Sampler
 from calib_bnn._typing import Floats, Seed
 from calib_bnn._validation import encode_labels, read_labels
 from calib_bnn.bnn._draw_count import DRAW_COUNTS, draws_by_error, draws_by_validation
-from calib_bnn.bnn._fitting import fit_networks
+from calib_bnn.bnn._fitting import fit_network
 from calib_bnn.bnn._prediction import NetworkSampler
-from calib_bnn.bnn._recipe import check_parameters, default_settings, prepare_rows
+from calib_bnn.bnn._recipe import check_parameters, prepare_rows
 from calib_bnn.exceptions import NoEffectWarning
 
 
@@ -194,11 +194,8 @@ learning_rate_
         params = self.get_params()
         given = check_parameters(params)
         rows = prepare_rows(data, self.architecture, self.preserve_accuracy)
-        settings = default_settings(rows, self.architecture, self.preserve_accuracy)._replace(
-            **given
-        )
         seed = draw_seed(self.random_state)
-        [(self._network, self.elbo_curve_)] = fit_networks(rows, settings, params, seed)
+        self._network, self.elbo_curve_, settings = fit_network(rows, params, given, seed)
         for name, value in settings._asdict().items():
             setattr(self, f"{name}_", value)
         self.n_iter_ = settings.max_iter

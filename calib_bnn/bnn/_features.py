@@ -14,11 +14,15 @@ N_ROW_FEATURES = 5
 # Beyond this gap a class has no probability to speak of, and only its order of magnitude counts.
 _COMPRESS_ABOVE = 14.0
 _CLIP = 4.0
+# Beyond this many classes a K×K matrix costs more than all the rest, and is left out.
+MATRIX_CLASSES = 128
+# Added to each variance before whitening, so that directions of pure noise are not blown up.
+_WHITENING_RIDGE = 0.05
 
 
 @storable
 class GapFeatures(NamedTuple):
-    """Turns logits into the columns ``[gaps, standardised gaps, standardised row features]``.
+    """Turns logits into the columns ``[gaps, whitened gaps, standardised row features]``.
 
     A gap is how far a class trails the top class after the base map.
     """
@@ -27,12 +31,16 @@ class GapFeatures(NamedTuple):
     typical_level: float
     centre: Floats
     spread: Floats
+    whitening: Floats | None
 
     def transform(self, logits: Floats) -> Floats:
         columns = _describe(logits, self.base_map)
         gaps = columns[:, : logits.shape[1]]
         columns[:, -1] = np.arcsinh(columns[:, -1] - self.typical_level)
-        return np.hstack([gaps, np.clip((columns - self.centre) / self.spread, -_CLIP, _CLIP)])
+        standard = np.clip((columns - self.centre) / self.spread, -_CLIP, _CLIP)
+        if self.whitening is not None:
+            standard[:, :-N_ROW_FEATURES] = standard[:, :-N_ROW_FEATURES] @ self.whitening
+        return np.hstack([gaps, standard])
 
 
 def learn_features(data: CalibrationSet, base_map: BaseMap) -> tuple[GapFeatures, Floats]:
@@ -57,7 +65,26 @@ def learn_features(data: CalibrationSet, base_map: BaseMap) -> tuple[GapFeatures
     spread = np.sqrt(variance) + 1e-3
     for rows in blocks:
         columns[rows] = np.clip((columns[rows] - centre) / spread, -_CLIP, _CLIP)
-    return GapFeatures(base_map, typical_level, centre, spread), features
+    whitening = None
+    if n_classes <= MATRIX_CLASSES:
+        whitening = _whiten(columns[:, :n_classes], shares, blocks)
+    return GapFeatures(base_map, typical_level, centre, spread, whitening), features
+
+
+def _whiten(standard: Floats, shares: Floats, blocks: list[slice]) -> Floats:
+    """Decorrelate the columns in place, and return the matrix that does it.
+
+    A factorised posterior cannot express the correlations that correlated inputs give to the
+    weights, and pays for that by switching units off.
+    """
+    covariance = sum((standard[rows].T * shares[rows]) @ standard[rows] for rows in blocks)
+    variances, axes = np.linalg.eigh(covariance)
+    gains = (variances + _WHITENING_RIDGE) ** -0.5
+    gains /= np.sqrt(max(np.mean(variances * gains**2), _WHITENING_RIDGE))
+    whitening = (axes * gains) @ axes.T
+    for rows in blocks:
+        standard[rows] = standard[rows] @ whitening
+    return whitening
 
 
 def _describe(logits: Floats, base_map: BaseMap) -> Floats:

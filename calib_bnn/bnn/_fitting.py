@@ -4,12 +4,18 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from scipy.special import log_softmax
 
 from calib_bnn._params import is_auto
 from calib_bnn._typing import Floats
 from calib_bnn.bnn._prediction import FittedNetwork
-from calib_bnn.bnn._recipe import Settings, TrainingRows, build_network
+from calib_bnn.bnn._recipe import Settings, TrainingRows, build_network, default_settings, lighten
 from calib_bnn.bnn._schedule import Schedule
+from calib_bnn.bnn._weights import WeightDraw, unflatten
+
+# Under the default prior, fitting noise does not bring the class network near this gain.
+_PROVEN_GAIN = 1.2
+_PROBE_SCORES = 1 << 17
 
 
 def fit_networks(
@@ -61,3 +67,33 @@ def fit_networks(
         (FittedNetwork(network, rows.features, posterior, seed), curve)
         for posterior, curve in trained
     ]
+
+
+def fit_network(
+    rows: TrainingRows, params: dict[str, Any], given: dict[str, Any], seed: int
+) -> tuple[FittedNetwork, Floats, Settings]:
+    """One fit with the settings that the user has ``given``, and the defaults for the rest."""
+    settings = default_settings(rows, params["architecture"], params["preserve_accuracy"])
+    [(fitted, curve)] = fit_networks(rows, settings._replace(**given), params, seed)
+    if "beta" not in given and _class_network_gain(fitted, rows) > _PROVEN_GAIN:
+        # The factorised posterior overstates the KL of a network that is in full use.
+        settings = lighten(settings)
+        [(fitted, curve)] = fit_networks(rows, settings._replace(**given), params, seed)
+    return fitted, curve, settings._replace(**given)
+
+
+def _class_network_gain(fitted: FittedNetwork, rows: TrainingRows) -> float:
+    """The log loss without the class network over that with it, at the posterior mean."""
+    network = fitted.network
+    weights = unflatten(np, network.blocks(), fitted.posterior.mean[None])
+    if "class_output" not in weights:
+        return 1.0
+    probe = slice(None, None, 1 + rows.data.logits.size // _PROBE_SCORES)
+    labels, counts = rows.data.labels[probe], rows.data.weights[probe]
+
+    def loss(weights: dict[str, Floats]) -> float:
+        logits = network.logits(np, WeightDraw(weights), rows.table[probe])[0]
+        # One nat more on each side keeps a near-perfect fit from making the ratio large.
+        return 1 - float(counts @ log_softmax(logits, axis=1)[np.arange(len(labels)), labels])
+
+    return loss(weights | {"class_output": 0 * weights["class_output"]}) / loss(weights)

@@ -71,7 +71,7 @@ class StructuredNetwork(NamedTuple):
 
     def logits(self, xp: Any, draw: Draw, features: Array) -> Array:
         k = self.n_classes
-        gaps, standard_gaps, row_features = (
+        gaps, white_gaps, row_features = (
             features[:, :k],
             features[:, k : 2 * k],
             features[:, 2 * k :],
@@ -87,7 +87,7 @@ class StructuredNetwork(NamedTuple):
         if self.has_matrix:
             logits += draw.dense("matrix", leads)
         if self.class_widths:
-            hidden = relu_layers(xp, draw, "class_hidden", len(self.class_widths), standard_gaps)
+            hidden = relu_layers(xp, draw, "class_hidden", len(self.class_widths), white_gaps)
             logits += draw.dense("class_output", hidden)
         logits += draw.vector("class_bias")
         return logits

@@ -13,15 +13,12 @@ from calib_bnn._params import check_choice, check_count, check_flag, check_numbe
 from calib_bnn._typing import Floats
 from calib_bnn.bnn._base_map import fit_base_map
 from calib_bnn.bnn._devices import check_device
-from calib_bnn.bnn._features import GapFeatures, learn_features
+from calib_bnn.bnn._features import MATRIX_CLASSES, GapFeatures, learn_features
 from calib_bnn.bnn._networks import Network, PlainNetwork, StructuredNetwork
 from calib_bnn.exceptions import NoEffectWarning
 
 _SLOPE_WIDTHS = (16,)
 _CLASS_WIDTHS = (64,)
-# Beyond this many classes a K×K matrix costs far more than the hidden layer, which is its
-# low-rank counterpart.
-_MATRIX_CLASSES = 128
 # At this much log loss for each class, in nats, the data and the prior count about equally.
 _HALF_EVIDENCE = 15.0
 
@@ -103,27 +100,17 @@ def prepare_rows(data: CalibrationSet, architecture: str, preserve_accuracy: boo
         return TrainingRows(data, None, data.logits.astype(np.float32), np.ones(len(rows)), 1.0)
 
     features, table = learn_features(data, fit_base_map(data, with_bias=not preserve_accuracy))
-    losses, spreads = np.empty(len(rows)), np.empty(len(rows))
+    losses = np.empty(len(rows))
     for block in row_blocks(*data.logits.shape):
         gaps = table[block, : data.n_classes]
-        odds = np.exp(-gaps)
-        total = np.einsum("ij->i", odds)
-        losses[block] = gaps[np.arange(len(gaps)), data.labels[block]] + np.log(total)
-        spreads[block] = np.sqrt(np.maximum(1 - np.einsum("ij,ij->i", odds, odds) / total**2, 0))
+        own_gaps = gaps[np.arange(len(gaps)), data.labels[block]]
+        losses[block] = own_gaps + np.log(np.einsum("ij->i", np.exp(-gaps)))
     evidence = weights @ losses / data.n_classes
     trust = float(evidence**2 / (evidence**2 + _HALF_EVIDENCE**2))
     # Rows that the base map gets wrong carry nearly all the gradient, so they are drawn more often.
     errors = -np.expm1(-losses)
-    importance = errors + FLOOR * np.average(errors, weights=weights) + 1e-3
+    importance = errors + np.average(errors, weights=weights) / 2 + 1e-3
     return TrainingRows(data, features, table, importance, trust)
-
-
-FLOOR = 0.5
-STEPS = 500
-BATCH = 128
-RATE = 0.04
-BETA_DROP = 0.5
-WARM = 0.6
 
 
 def default_settings(rows: TrainingRows, architecture: str, preserve_accuracy: bool) -> Settings:
@@ -132,14 +119,19 @@ def default_settings(rows: TrainingRows, architecture: str, preserve_accuracy: b
         return Settings((width, width), 1.0, 0.0, "local", 1, 5000, 256, 0.01)
     return Settings(
         hidden_layer_sizes=_SLOPE_WIDTHS if preserve_accuracy else _CLASS_WIDTHS,
-        beta=1 - rows.trust * BETA_DROP,
-        kl_warmup=WARM * rows.trust,
+        beta=1 - rows.trust / 2,
+        kl_warmup=0.6 * rows.trust,
         sampling="weights",
         mc_samples_train=2,
-        max_iter=STEPS,
-        batch_size=BATCH,
-        learning_rate=RATE,
+        max_iter=round(700 * np.clip(len(rows.table) / 5000, 1, 16) ** 0.5),
+        batch_size=128,
+        learning_rate=0.04,
     )
+
+
+def lighten(settings: Settings) -> Settings:
+    """The defaults for a class network that has proved to be the main model, not a correction."""
+    return settings._replace(beta=0.15, max_iter=3 * settings.max_iter)
 
 
 def build_network(
@@ -149,4 +141,4 @@ def build_network(
         return PlainNetwork(n_classes, widths)
     if preserve_accuracy:
         return StructuredNetwork(n_classes, widths, None, has_matrix=False)
-    return StructuredNetwork(n_classes, _SLOPE_WIDTHS, widths, n_classes <= _MATRIX_CLASSES)
+    return StructuredNetwork(n_classes, _SLOPE_WIDTHS, widths, n_classes <= MATRIX_CLASSES)

@@ -18,6 +18,8 @@ from calib_bnn.bnn._weights import Block, GaussianPosterior, per_weight
 from calib_bnn.exceptions import DivergenceError
 
 _LEAST_PADDED_ROWS = 8192
+# Beyond this size, doubling an array costs more than compiling again.
+_LARGE_BYTES = 1 << 26
 _ADAM = optax.scale_by_adam(b2=0.99)
 
 
@@ -155,8 +157,10 @@ def _start(blocks: tuple[Block, ...], rng: np.random.Generator, n_runs: int) -> 
 
 
 def _pad_rows(column: np.ndarray) -> np.ndarray:
-    """Grow to a power of two, so that sets of similar size share a compilation."""
-    n_rows = max(_LEAST_PADDED_ROWS, 1 << (len(column) - 1).bit_length())
+    """Grow to one of a few sizes, so that sets of similar size share a compilation."""
+    power_of_two = max(_LEAST_PADDED_ROWS, 1 << (len(column) - 1).bit_length())
+    step = power_of_two // 16 if column.nbytes > _LARGE_BYTES else power_of_two
+    n_rows = -(-len(column) // step) * step
     padded = np.zeros((n_rows, *column.shape[1:]), column.dtype)
     padded[: len(column)] = column
     return padded

@@ -15,7 +15,7 @@ import calib_bnn as cb
 from calib_bnn.datasets import make_scores, true_probabilities
 from calib_bnn.plots import CalibrationMapDisplay
 
-scores, y, _ = make_scores(3000, distortion="nonmonotone", random_state=0)
+scores, y, _ = make_scores(3000, distortion="non_monotone", random_state=0)
 calibrators = [
     cb.TemperatureScaling(posterior="laplace", random_state=0),
     cb.PlattScaling(posterior="laplace", random_state=0),
@@ -31,7 +31,7 @@ calibrators = [
     cb.BNNCalibrator(random_state=0),
 ]
 grid = np.linspace(0.002, 0.998, 300)
-truth = true_probabilities(np.outer(logit(grid), [-0.5, 0.5]), distortion="nonmonotone")[:, 1]
+truth = true_probabilities(np.outer(logit(grid), [-0.5, 0.5]), distortion="non_monotone")[:, 1]
 
 figure, axes = plt.subplots(4, 3, figsize=(9, 12), sharex=True, sharey=True, layout="constrained")
 for calibrator, ax in zip(calibrators, axes.flat, strict=True):

@@ -40,7 +40,9 @@ figure, axes = plt.subplots(1, 2, figsize=(9, 4.5), sharey=True, layout="constra
 for ax, (name, density) in zip(axes, densities.items(), strict=True):
     ax.scatter(*new_points.T, s=3, color="0.7", label="New points")
     ax.scatter(*points.T, color="#D55E00", label="Training points")
-    levels = ax.contour(*grid.transpose(2, 0, 1), density(grid), [1e-4, 1e-3, 1e-2], colors="#0072B2")
+    levels = ax.contour(
+        *grid.transpose(2, 0, 1), density(grid), [1e-4, 1e-3, 1e-2], colors="#0072B2"
+    )
     ax.clabel(levels, fmt="%g")
     surprise = -np.log(density(new_points))
     ax.set_title(f"{name}\nlog loss {surprise.mean():.2f}, worst {surprise.max():.1f}")
