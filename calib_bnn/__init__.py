@@ -1,10 +1,54 @@
 """Calibrated probabilities for any classifier, with uncertainty and evidence."""
 
-from calib_bnn._version import __version__ as __version__
-from calib_bnn.bnn import *  # noqa: F403
-from calib_bnn.gp import *  # noqa: F403
-from calib_bnn.meta import *  # noqa: F403
-from calib_bnn.nonparametric import *  # noqa: F403
-from calib_bnn.persistence import load as load
-from calib_bnn.persistence import save as save
-from calib_bnn.scaling import *  # noqa: F403
+from calib_bnn._version import __version__
+from calib_bnn.bnn import BNNCalibrator, BNNCalibratorCV
+from calib_bnn.gp import DirichletGPCalibrator, GPCalibrator
+from calib_bnn.meta import AutoCalibrator, CalibratedClassifier, ClassifierScores
+from calib_bnn.nonparametric import (
+    BayesianIsotonicCalibrator,
+    BBQCalibrator,
+    ENIRCalibrator,
+    HistogramBinning,
+    IsotonicCalibrator,
+    SplineCalibrator,
+    VennAbersCalibrator,
+)
+from calib_bnn.persistence import load, save
+from calib_bnn.scaling import (
+    BetaCalibrator,
+    DirichletCalibrator,
+    IdentityCalibrator,
+    MatrixScaling,
+    PlattScaling,
+    StructuredScaling,
+    TemperatureScaling,
+    VectorScaling,
+)
+
+__all__ = [
+    "AutoCalibrator",
+    "BBQCalibrator",
+    "BNNCalibrator",
+    "BNNCalibratorCV",
+    "BayesianIsotonicCalibrator",
+    "BetaCalibrator",
+    "CalibratedClassifier",
+    "ClassifierScores",
+    "DirichletCalibrator",
+    "DirichletGPCalibrator",
+    "ENIRCalibrator",
+    "GPCalibrator",
+    "HistogramBinning",
+    "IdentityCalibrator",
+    "IsotonicCalibrator",
+    "MatrixScaling",
+    "PlattScaling",
+    "SplineCalibrator",
+    "StructuredScaling",
+    "TemperatureScaling",
+    "VectorScaling",
+    "VennAbersCalibrator",
+    "__version__",
+    "load",
+    "save",
+]
