@@ -11,7 +11,7 @@ from calib_bnn._typing import Floats, Ints
 BIN_STRATEGIES = ("uniform", "quantile")
 
 # Keeps a mass that falls exactly on a cut on one side of it, however the weights were summed.
-_ROUNDING = 1e-9
+CUT_ROUNDING = 1e-9
 
 
 def bin_edges(
@@ -49,7 +49,7 @@ def edges_between_groups(lows: Floats, highs: Floats, masses: Floats, n_bins: in
     A group goes to the bin that holds the middle of its mass. Edges lie midway between groups.
     """
     cumulative = np.cumsum(masses)
-    bins = ((cumulative - masses / 2) * (n_bins / cumulative[-1]) - _ROUNDING).astype(np.intp)
+    bins = ((cumulative - masses / 2) * (n_bins / cumulative[-1]) - CUT_ROUNDING).astype(np.intp)
     last_of_bin = np.flatnonzero(np.diff(bins))
     below, above = highs[last_of_bin], lows[last_of_bin + 1]
     middle = below + (above - below) / 2

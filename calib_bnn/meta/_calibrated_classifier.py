@@ -1,5 +1,6 @@
 """The wrapper that trains a classifier and its calibrator together."""
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -20,8 +21,12 @@ from calib_bnn.meta._held_out import HeldOutScorer, pool
 from calib_bnn.meta._responses import INPUT_TYPE_OF, choose_response_method, class_scores
 
 
-def _has_posterior(wrapper: "CalibratedClassifier") -> bool:
-    return wrapper.calibrator is None or hasattr(wrapper.calibrator, "sample_proba")
+def _offers(method: str) -> Callable[["CalibratedClassifier"], bool]:
+    """An ensemble pools its members' draws, and a single calibrator answers for itself."""
+    return lambda wrapper: (
+        wrapper.calibrator is None
+        or hasattr(wrapper.calibrator, "sample_proba" if wrapper.ensemble else method)
+    )
 
 
 class CalibratedClassifier(ClassifierMixin, HeldOutScorer):
@@ -148,7 +153,7 @@ class CalibratedClassifier(ClassifierMixin, HeldOutScorer):
         columns = self.predict_proba(X).argmax(axis=1)
         return self.classes_[columns]
 
-    @available_if(_has_posterior)
+    @available_if(_offers("sample_proba"))
     def sample_proba(self, X: Any, n_draws: int | None = None) -> Floats:
         """Probabilities under draws of the calibration map, of shape (draws, n, K).
 
@@ -164,17 +169,29 @@ class CalibratedClassifier(ClassifierMixin, HeldOutScorer):
         draws = np.stack([calibrator.sample_proba(s, each) for calibrator, s in members], axis=1)
         return draws.reshape(-1, *draws.shape[2:])[:n_draws]
 
-    @available_if(_has_posterior)
+    @available_if(_offers("predict_interval"))
     def predict_interval(
-        self, X: Any, level: float = 0.9, n_draws: int = INTERVAL_DRAWS
+        self, X: Any, level: float | None = None, n_draws: int | None = None
     ) -> tuple[Floats, Floats]:
-        """A central credible interval for each probability: ``(lower, upper)``, each (n, K)."""
-        lower, upper = central_interval(self.sample_proba(X, n_draws), level)
+        """The calibrator's interval for each probability: ``(lower, upper)``, each (n, K).
+
+        The defaults are the calibrator's; ``level`` is 0.9 for a credible interval.
+        """
+        check_is_fitted(self, "estimators_")
+        if len(self.calibrators_) == 1:
+            given = {"level": level, "n_draws": n_draws}
+            options = {name: value for name, value in given.items() if value is not None}
+            return self.calibrators_[0].predict_interval(*self._member_scores(X), **options)
+        draws = self.sample_proba(X, INTERVAL_DRAWS if n_draws is None else n_draws)
+        lower, upper = central_interval(draws, 0.9 if level is None else level)
         return lower, upper
 
-    @available_if(_has_posterior)
+    @available_if(_offers("predict_uncertainty"))
     def predict_uncertainty(self, X: Any, n_draws: int | None = None) -> Uncertainty:
         """Each row's entropy in nats, with the fields ``total``, ``aleatoric``, ``epistemic``."""
+        check_is_fitted(self, "estimators_")
+        if len(self.calibrators_) == 1:
+            return self.calibrators_[0].predict_uncertainty(*self._member_scores(X), n_draws)
         return split_uncertainty(self.sample_proba(X, n_draws))
 
     def _member_scores(self, X: Any) -> list[Floats]:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from calib_bnn._binning import _ROUNDING
+from calib_bnn._binning import CUT_ROUNDING
 from calib_bnn._typing import Floats, Ints
 
 
@@ -27,6 +27,6 @@ def equal_mass_binnings(masses: Floats, counts: Ints) -> Binnings:
     """For each count of bins, the cuts that ``edges_between_groups`` makes."""
     cumulative = masses.cumsum()
     positions = np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts)
-    cuts = (positions + _ROUNDING) * (cumulative[-1] / counts).repeat(counts)
+    cuts = (positions + CUT_ROUNDING) * (cumulative[-1] / counts).repeat(counts)
     starts = np.where(positions > 0, np.searchsorted(cumulative - masses / 2, cuts), 0)
     return Binnings.from_starts(counts, starts, len(masses))

@@ -34,6 +34,7 @@ from calib_bnn import (
     ClassifierScores,
     IdentityCalibrator,
     TemperatureScaling,
+    VennAbersCalibrator,
 )
 from tests.common import assert_is_distribution
 
@@ -216,6 +217,13 @@ def test_the_wrapper_passes_the_posterior_on():
     np.testing.assert_allclose(wrapper.predict_interval(X), expected)
     assert wrapper.set_params(ensemble=True).fit(X, Y).sample_proba(X, 7).shape == (7, 300, 3)
     assert not hasattr(CalibratedClassifier(GaussianNB(), IdentityCalibrator()), "sample_proba")
+
+
+def test_the_wrapper_passes_a_venn_abers_interval_on():
+    wrapper = CalibratedClassifier(GaussianNB(), VennAbersCalibrator()).fit(X, Y)
+    expected = wrapper.calibrators_[0].predict_interval(wrapper.estimators_[0].predict_proba(X))
+    np.testing.assert_array_equal(wrapper.predict_interval(X), expected)
+    assert not hasattr(wrapper.set_params(ensemble=True), "predict_interval")
 
 
 def test_the_step_names_its_output():
