@@ -116,7 +116,7 @@ def prepare_rows(data: CalibrationSet, architecture: str, preserve_accuracy: boo
 def default_settings(rows: TrainingRows, architecture: str, preserve_accuracy: bool) -> Settings:
     if architecture == "mlp":
         width = min(512, 1 << (5 * rows.data.n_classes - 1).bit_length())
-        return Settings((width, width), 1.0, 0.0, "local", 1, 5000, 256, 0.01)
+        return Settings((width, width), 1.0, 0.0, "local", 1, 3000, 256, 0.003)
     return Settings(
         hidden_layer_sizes=_SLOPE_WIDTHS if preserve_accuracy else _CLASS_WIDTHS,
         beta=1 - rows.trust / 2,
