@@ -59,7 +59,7 @@ class CalibrationReport:
     def _repr_html_(self) -> str:
         # A frame keeps the page's style and the notebook's apart.
         return (
-            f'<iframe sandbox title="{_TITLE}" style="width: 100%; height: 50rem; border: 0" '
+            f'<iframe title="{_TITLE}" style="width: 100%; height: 50rem; border: 0" '
             f'srcdoc="{escape(self.to_html())}"></iframe>'
         )
 
