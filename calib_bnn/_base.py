@@ -15,6 +15,7 @@ from calib_bnn._scores import INPUT_TYPES, ScoreReader, check_values, learn_read
 from calib_bnn._typing import Floats, Ints
 from calib_bnn._validation import (
     as_numbers,
+    classes_in_headers,
     encode_labels,
     name_columns,
     read_labels,
@@ -54,6 +55,11 @@ class CalibrationSet(NamedTuple):
             keys[rows] += (bits ^ (bits >> np.uint64(31))) @ (multipliers | np.uint64(1))
         _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
         return first, np.bincount(inverse, self.weights).astype(np.float64)
+
+
+def forget_fit(estimator: BaseEstimator) -> None:
+    for name in [name for name in vars(estimator) if name.endswith("_") and name[0] != "_"]:
+        delattr(estimator, name)
 
 
 def mix_with_uniform(proba: Floats, n_rows: float) -> Floats:
@@ -130,8 +136,7 @@ class Calibrator(ClassifierMixin, BaseEstimator, ABC):
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None
     ) -> CalibrationSet:
         """Forget any earlier fit, apply the input rules and set the attributes that all share."""
-        for name in [name for name in vars(self) if name.endswith("_") and name[0] != "_"]:
-            delattr(self, name)
+        forget_fit(self)
         self._is_fitted = False
         check_flag("smoothing", self.smoothing)
         check_choice("input_type", self.input_type, INPUT_TYPES)
@@ -140,7 +145,8 @@ class Calibrator(ClassifierMixin, BaseEstimator, ABC):
         labels = read_labels(y, len(scores))
         weights = read_weights(sample_weight, len(scores))
         warn_if_weights_are_small(weights)
-        columns = name_columns(labels, max(2, scores.shape[1]), self._column_names(labels))
+        names = classes_in_headers(X, labels) if self.classes is None else self.classes
+        columns = name_columns(labels, max(2, scores.shape[1]), names)
         order = np.argsort(columns)
         self.classes_ = columns[order]
         codes = encode_labels(labels, self.classes_)
@@ -158,16 +164,6 @@ class Calibrator(ClassifierMixin, BaseEstimator, ABC):
 
     def _learn_reader(self, scores: NDArray[Any]) -> ScoreReader:
         return learn_reader(scores, self.input_type)
-
-    def _column_names(self, labels: NDArray[Any]) -> ArrayLike | None:
-        """``classes``, or else the headers of a data frame whose columns are named as classes."""
-        headers = getattr(self, "feature_names_in_", ())
-        if self.classes is not None or len(headers) < 2:
-            return self.classes
-        label_of = {str(label): label for label in np.unique(labels)}
-        if label_of.keys() == set(headers):
-            return np.array([label_of[header] for header in headers], dtype=labels.dtype)
-        return headers if label_of.keys() < set(headers) and labels.dtype.kind in "OU" else None
 
     def _read_scores(self, X: ArrayLike, *, reset: bool) -> NDArray[Any]:
         scores = as_numbers(X, "X")

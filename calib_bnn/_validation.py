@@ -135,6 +135,17 @@ def _check_whole_numbers(labels: NDArray[Any], name: str) -> None:
         )
 
 
+def classes_in_headers(table: Any, labels: NDArray[Any]) -> NDArray[Any] | None:
+    """The headers of a data frame, if its columns are named as the classes."""
+    headers = list(getattr(table, "columns", ()))
+    if len(headers) < 2:
+        return None
+    label_of = {str(label): label for label in np.unique(labels)}
+    if label_of.keys() == set(map(str, headers)):
+        return np.array([label_of[str(header)] for header in headers], dtype=labels.dtype)
+    return np.array(headers) if labels.dtype.kind in "OU" and set(label_of) < set(headers) else None
+
+
 def name_columns(
     labels: NDArray[Any], n_classes: int, names: ArrayLike | None, argument: str = "classes"
 ) -> NDArray[Any]:

@@ -15,7 +15,7 @@ NEW_LOGITS, NEW_LABELS, _ = overconfident(2000, seed=1)
 NO_FITTED_MAP = ["IdentityCalibrator"]
 # These see only a probability, so the scale of a margin is part of their input.
 NO_SCALE = [*NO_FITTED_MAP, "HistogramBinning", "BBQCalibrator", "BetaCalibrator"]
-NO_BIAS = [*NO_FITTED_MAP, "TemperatureScaling", "GPCalibrator"]
+NO_BIAS = [*NO_FITTED_MAP, "TemperatureScaling"]
 
 
 def calibrate(kind, scores=LOGITS, labels=LABELS, new=NEW_LOGITS, **fit_params):

@@ -5,7 +5,6 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn import get_config
 from sklearn.base import ClassifierMixin, clone
 from sklearn.utils import get_tags
 from sklearn.utils.metaestimators import available_if
@@ -16,6 +15,7 @@ from calib_bnn._params import check_count, check_flag
 from calib_bnn._posterior import INTERVAL_DRAWS, Uncertainty, central_interval, split_uncertainty
 from calib_bnn._typing import Floats
 from calib_bnn.bnn import BNNCalibrator
+from calib_bnn.meta._cross_fitting import CalibratorWrapper, fit_calibrator
 from calib_bnn.meta._folds import kernel_columns
 from calib_bnn.meta._held_out import HeldOutScorer, pool
 from calib_bnn.meta._responses import INPUT_TYPE_OF, choose_response_method, class_scores
@@ -29,7 +29,7 @@ def _offers(method: str) -> Callable[["CalibratedClassifier"], bool]:
     )
 
 
-class CalibratedClassifier(ClassifierMixin, HeldOutScorer):
+class CalibratedClassifier(ClassifierMixin, CalibratorWrapper, HeldOutScorer):
     """Any classifier with calibrated probabilities, like ``CalibratedClassifierCV``.
 
     The calibrator learns from scores of rows that the classifier was not trained on. ``X`` reaches
@@ -70,8 +70,7 @@ class CalibratedClassifier(ClassifierMixin, HeldOutScorer):
     array([0, 0, 0])
     """
 
-    # With routing on, weights need no request to reach the calibrator.
-    __metadata_request__fit = {"sample_weight": True}  # noqa: RUF012
+    _default_calibrator = BNNCalibrator
 
     def __init__(
         self,
@@ -90,13 +89,6 @@ class CalibratedClassifier(ClassifierMixin, HeldOutScorer):
         self.response_method = response_method
         self.n_jobs = n_jobs
 
-    def set_params(self, **params: Any) -> Self:
-        """Set parameters. Setting ``calibrator__name`` brings the default calibrator into being."""
-        is_nested = any(name.startswith("calibrator__") for name in params)
-        if is_nested and params.get("calibrator", self.calibrator) is None:
-            params["calibrator"] = BNNCalibrator()
-        return super().set_params(**params)
-
     def fit(
         self,
         X: Any,
@@ -110,12 +102,9 @@ class CalibratedClassifier(ClassifierMixin, HeldOutScorer):
         ``sample_weight`` goes to both, ``groups`` to the splitter, and the rest to the classifier.
         """
         keeps_folds = check_flag("ensemble", self.ensemble)
-        template = BNNCalibrator() if self.calibrator is None else self.calibrator
-        if not hasattr(template, "predict_proba") or isinstance(template, type):
-            raise ValueError(
-                f"calibrator is {template!r}; pass an instance, such as TemperatureScaling()."
-            )
+        template = self._template("predict_proba")
         job = self._start_fit(X, y, sample_weight, groups, fit_params)
+        self._find_classes(job)
         folds = self._fit_folds(job, self._splits(job), keep=keeps_folds)
         if keeps_folds:
             classifiers = [fold.classifier for fold in folds]
@@ -130,11 +119,8 @@ class CalibratedClassifier(ClassifierMixin, HeldOutScorer):
             f.train if has_kernel_folds else None for f in folds[: len(classifiers)]
         ]
         self.calibrators_ = Parallel(n_jobs=self.n_jobs if keeps_folds else 1)(
-            delayed(_fit_calibrator)(
-                _prepare(template, method, self.classes_),
-                scores,
-                job.labels[rows],
-                None if job.weights is None else job.weights[rows],
+            delayed(fit_calibrator)(
+                _prepare(template, method, self.classes_), job._replace(X=None), rows, scores
             )
             for method, (rows, scores) in zip(self._methods, held_out, strict=True)
         )
@@ -212,18 +198,3 @@ def _prepare(template: Any, response_method: str, classes: NDArray[Any]) -> Any:
     known = {"input_type": INPUT_TYPE_OF[response_method], "classes": classes}
     accepted = template.get_params(deep=False)
     return clone(template).set_params(**{name: known[name] for name in known if name in accepted})
-
-
-def _fit_calibrator(
-    calibrator: Any, scores: Floats, labels: NDArray[Any], weights: Floats | None
-) -> Any:
-    if weights is None or _declines_weights(calibrator):
-        return calibrator.fit(scores, labels)
-    return calibrator.fit(scores, labels, sample_weight=weights)
-
-
-def _declines_weights(calibrator: Any) -> bool:
-    if not get_config()["enable_metadata_routing"]:
-        return False
-    request = getattr(calibrator.get_metadata_routing(), "fit", None)
-    return request is not None and request.requests.get("sample_weight") is False

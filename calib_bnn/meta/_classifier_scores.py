@@ -10,7 +10,8 @@ from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.validation import check_is_fitted
 
 from calib_bnn._typing import Floats
-from calib_bnn.meta._held_out import HeldOutScorer, Job, pool
+from calib_bnn.meta._cross_fitting import Job
+from calib_bnn.meta._held_out import HeldOutScorer, pool
 from calib_bnn.meta._responses import choose_response_method, class_scores
 
 
@@ -78,7 +79,9 @@ class ClassifierScores(TransformerMixin, HeldOutScorer):
         **fit_params: Any,
     ) -> Self:
         """Fit the classifier on all rows."""
-        self._fit_classifier(self._start_fit(X, y, sample_weight, groups, fit_params))
+        job = self._start_fit(X, y, sample_weight, groups, fit_params)
+        self._find_classes(job)
+        self._fit_classifier(job)
         return self
 
     def fit_transform(
@@ -91,10 +94,11 @@ class ClassifierScores(TransformerMixin, HeldOutScorer):
     ) -> Floats:
         """Fit the classifier on all rows, and return out-of-fold scores for those rows."""
         job = self._start_fit(X, y, sample_weight, groups, fit_params)
+        self._find_classes(job)
         splits = self._splits(job)
         if splits:
             tested = np.concatenate([test for _, test in splits])
-            counts = np.bincount(tested, minlength=len(job.labels))
+            counts = np.bincount(tested, minlength=len(job.y))
             if (counts != 1).any():
                 row = int(np.argmax(counts != 1))
                 raise ValueError(

@@ -13,6 +13,7 @@ from calib_bnn._scores import sum_tolerance
 from calib_bnn._typing import Floats, Ints
 from calib_bnn._validation import (
     as_numbers,
+    classes_in_headers,
     encode_labels,
     first_row,
     name_columns,
@@ -153,17 +154,6 @@ def read_predictions(
 def are_counts(weights: Floats) -> bool:
     """Whether a row stands for that many observations. A fraction cannot: it only weighs one."""
     return bool(np.all(weights == np.rint(weights)))
-
-
-def classes_in_headers(y_proba: Any, truth: NDArray[Any]) -> NDArray[Any] | None:
-    """The headers of a data frame, if its columns are named as the classes."""
-    headers = list(getattr(y_proba, "columns", ()))
-    if len(headers) < 2:
-        return None
-    label_of = {str(label): label for label in np.unique(truth)}
-    if label_of.keys() == set(map(str, headers)):
-        return np.array([label_of[str(header)] for header in headers], dtype=truth.dtype)
-    return np.array(headers) if truth.dtype.kind in "OU" and set(label_of) < set(headers) else None
 
 
 def read_probabilities(y_proba: ArrayLike, name: str = "y_proba") -> Probabilities:

@@ -115,6 +115,8 @@ class CalibrationMapDisplay:
             grid = np.union1d(equal_width_edges(400)[1:-1], expit(np.linspace(-12, 12, 97)))
             estimator, X = probe(estimator, np.column_stack([1 - grid, grid]))
         has_band = level is not None and hasattr(estimator, "predict_interval")
+        # An interval that comes from no posterior, such as Venn-Abers', has no level.
+        level = level if hasattr(estimator, "sample_proba") else None
         return cls.from_predictions(
             uncalibrated(estimator, X),
             estimator.predict_proba(X),
@@ -195,7 +197,7 @@ class CalibrationMapDisplay:
             some = slice(None, None, 1 + len(keys) // _MOST_DOTS)
             ax.scatter(self.before[some], self.after[some], 4, color=color, alpha=0.25, linewidth=0)
         if band:
-            entry = f"{100 * self.level:g}% credible band" if self.level else "Credible band"
+            entry = f"{100 * self.level:g}% credible band" if self.level else "Interval"
             draw_band(ax, before, band[0], band[1], color, entry)
         ax.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02), aspect="equal")
         finish(ax, f"{self.subject}, before", f"{self.subject}, after")

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from calib_bnn._base import forget_fit
 from calib_bnn._params import check_flag, check_number
 from calib_bnn._typing import Floats
 from calib_bnn._validation import as_numbers, read_weights, warn_if_weights_are_small
@@ -25,11 +26,6 @@ def interval_levels(level: float) -> Floats:
     """The quantile levels at the two ends of a central interval."""
     tail = (1 - check_number("level", level, 0, 1, strict=True)) / 2
     return np.array([tail, 1 - tail])
-
-
-def forget_fit(estimator: BaseEstimator) -> None:
-    for name in [name for name in vars(estimator) if name.endswith("_") and name[0] != "_"]:
-        delattr(estimator, name)
 
 
 class DistributionRegressor(RegressorMixin, BaseEstimator, ABC):

@@ -1,0 +1,131 @@
+"""The bases of the meta-estimators that fit a user's model on folds."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn import get_config
+from sklearn.base import BaseEstimator, MetaEstimatorMixin
+from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection import check_cv
+from sklearn.utils import Tags, get_tags, indexable
+from sklearn.utils.metadata_routing import UNUSED, MetadataRouter
+
+from calib_bnn._base import forget_fit
+from calib_bnn._typing import Floats, Ints
+from calib_bnn._validation import read_weights
+from calib_bnn.meta._folds import Split, count_rows, fit_on_rows, fold_router, route
+
+
+class Job(NamedTuple):
+    """The checked arguments of ``fit``."""
+
+    X: Any
+    y: NDArray[Any]
+    weights: Floats | None
+    fit_params: dict[str, Any]
+    split_params: dict[str, Any]
+
+
+class CrossFitter(MetaEstimatorMixin, BaseEstimator):
+    """Fits ``estimator`` on the splits of ``cv`` and on all rows, unless it is frozen."""
+
+    # These reach the splitter by its own request.
+    __metadata_request__fit = {"groups": UNUSED}  # noqa: RUF012
+
+    _read_y: ClassVar[Callable[[Any, int], NDArray[Any]]]
+    estimator: Any
+    cv: Any
+    n_jobs: int | None
+
+    def get_metadata_routing(self) -> MetadataRouter:
+        """Weights and other metadata go to the estimator, and ``groups`` to the splitter."""
+        return fold_router(self)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags = get_tags(self.estimator).input_tags
+        tags.target_tags.required = True
+        return tags
+
+    def _start_fit(
+        self,
+        X: Any,
+        y: ArrayLike | None,
+        sample_weight: ArrayLike | None,
+        groups: ArrayLike | None,
+        params: dict[str, Any],
+    ) -> Job:
+        forget_fit(self)
+        (X,) = indexable(X)
+        targets = type(self)._read_y(y, count_rows(X))
+        weights = None if sample_weight is None else read_weights(sample_weight, len(targets))
+        if not isinstance(self.estimator, FrozenEstimator):
+            return Job(X, targets, weights, *route(self, weights, groups, params))
+        if params:
+            raise ValueError(f"A FrozenEstimator is not refitted, so remove {sorted(params)}.")
+        return Job(X, targets, weights, {}, {})
+
+    def _splits(self, job: Job) -> list[Split] | None:
+        """None for a frozen estimator, which needs no folds."""
+        if isinstance(self.estimator, FrozenEstimator):
+            return None
+        splitter = check_cv(self.cv, job.y, classifier=hasattr(self, "classes_"))
+        rows = np.arange(len(job.y))
+        splits = list(splitter.split(job.X, job.y, **job.split_params))
+        if not splits:
+            raise ValueError("cv gave no splits. If it is a spent generator, pass a list instead.")
+        return [(rows[train], rows[test]) for train, test in splits]
+
+    def _fit_all_rows(self, job: Job) -> Any:
+        if isinstance(self.estimator, FrozenEstimator):
+            return self.estimator
+        return fit_on_rows(self.estimator, job.X, job.y, None, job.fit_params)
+
+    def _copy_input_attributes(self, fitted: Any, X: Any) -> None:
+        for name in ("n_features_in_", "feature_names_in_"):
+            if hasattr(fitted, name):
+                setattr(self, name, getattr(fitted, name))
+        if get_tags(self.estimator).input_tags.pairwise:
+            self.n_features_in_ = np.shape(X)[1]
+
+
+class CalibratorWrapper(CrossFitter):
+    """Also holds a ``calibrator``, where None stands for a default whose parameters can be set."""
+
+    # With routing on, weights need no request to reach the calibrator.
+    __metadata_request__fit = {"sample_weight": True}  # noqa: RUF012
+
+    _default_calibrator: ClassVar[type]
+    calibrator: Any
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters. Setting ``calibrator__name`` brings the default calibrator into being."""
+        is_nested = any(name.startswith("calibrator__") for name in params)
+        if is_nested and params.get("calibrator", self.calibrator) is None:
+            params["calibrator"] = self._default_calibrator()
+        return super().set_params(**params)
+
+    def _template(self, needed_method: str) -> Any:
+        template = self._default_calibrator() if self.calibrator is None else self.calibrator
+        if not hasattr(template, needed_method) or isinstance(template, type):
+            raise ValueError(
+                f"calibrator is {template!r}; pass an instance with {needed_method}, such as "
+                f"{self._default_calibrator.__name__}()."
+            )
+        return template
+
+
+def fit_calibrator(calibrator: Any, job: Job, rows: Ints, outputs: Floats) -> Any:
+    """Fit our own clone of a calibrator on the estimator's outputs for these rows."""
+    if job.weights is None or _declines_weights(calibrator):
+        return calibrator.fit(outputs, job.y[rows])
+    return calibrator.fit(outputs, job.y[rows], sample_weight=job.weights[rows])
+
+
+def _declines_weights(calibrator: Any) -> bool:
+    if not get_config()["enable_metadata_routing"]:
+        return False
+    request = getattr(calibrator.get_metadata_routing(), "fit", None)
+    return request is not None and request.requests.get("sample_weight") is False
