@@ -10,6 +10,7 @@ from scipy.special import softmax
 
 from calib_bnn import BNNCalibrator, TemperatureScaling
 from calib_bnn._base import Calibrator
+from calib_bnn.bnn._features import MATRIX_CLASSES
 from calib_bnn.metrics import ece_scorer
 from calib_bnn.persistence import save
 from calib_bnn.persistence._catalogue import calibrator_classes
@@ -26,7 +27,12 @@ VARIANTS = {
             "cv": 2,
         }
     },
-    "BNNCalibrator": {"": SMALL_BNN, "-mlp": SMALL_BNN | {"architecture": "mlp"}},
+    "BNNCalibrator": {
+        "": SMALL_BNN,
+        "-mlp": SMALL_BNN | {"architecture": "mlp"},
+        "-preserving": SMALL_BNN | {"preserve_accuracy": True},
+        "-wide": SMALL_BNN | {"classes": list(range(MATRIX_CLASSES + 1))},
+    },
     "BNNCalibratorCV": {
         "": {
             "calibrator": BNNCalibrator(max_iter=50),
@@ -55,8 +61,9 @@ def fit_small(calibrator):
     """Fit on a few generated rows, and return five new ones."""
     rng = np.random.RandomState(0)
     if isinstance(calibrator, Calibrator):
-        X = 3 * rng.randn(65, 3)
-        y = np.array([rng.choice(["ant", "bee", "cat"], p=p) for p in softmax(X / 2, axis=1)])
+        classes = calibrator.classes or ["ant", "bee", "cat"]
+        X = 3 * rng.randn(65, len(classes))
+        y = np.array([rng.choice(classes, p=p) for p in softmax(X / 2, axis=1)])
     else:
         X = np.column_stack([rng.randn(65), rng.uniform(0.5, 1.5, 65)])
         y = X[:, 0] + 2 * X[:, 1] * rng.randn(65)
