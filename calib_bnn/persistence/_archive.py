@@ -92,8 +92,7 @@ def _check_format(manifest: dict[str, Any]) -> None:
     if version > FORMAT_VERSION:
         raise StorageError(
             f"has format version {version}, which is newer than this release reads (calib-bnn "
-            f"{__version__}, format version {FORMAT_VERSION}). Upgrade: pip install --upgrade "
-            "calib-bnn"
+            f"{__version__}, format version {FORMAT_VERSION}). Upgrade to a newer release."
         )
     if version != FORMAT_VERSION:
         raise ValueError(f"there is no format version {version}")

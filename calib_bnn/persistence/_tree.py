@@ -194,6 +194,6 @@ def _look_up(what: str, name: str, known: Mapping[str, _Known]) -> _Known:
 
 def _unknown(what: str, name: Any) -> StorageError:
     return StorageError(
-        f"holds an unknown {what}, {name!r}. If a newer release saved it, upgrade: "
-        "pip install --upgrade calib-bnn"
+        f"holds an unknown {what}, {name!r}. If a newer release saved it, install that "
+        "release of calib-bnn or a later one."
     )

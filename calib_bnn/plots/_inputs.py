@@ -88,10 +88,10 @@ def probe(calibrator: Calibrator, proba: Floats) -> tuple[Calibrator, Floats]:
     reader = calibrator._reader
     is_logit = reader.input_type == "logits"
     scores = np.log(proba) if is_logit else proba * reader.certainty
+    if reader.column_order is not None:
+        scores = scores[:, np.argsort(reader.column_order)]
     if calibrator.n_features_in_ == 1:
         scores = scores[:, 1] - scores[:, 0] if is_logit else scores[:, 1]
-    elif reader.column_order is not None:
-        scores = scores[:, np.argsort(reader.column_order)]
     unnamed = copy.copy(calibrator)
     unnamed.__dict__.pop("feature_names_in_", None)
     return unnamed, scores

@@ -24,7 +24,7 @@ def get_axes(ax: Axes, size: tuple[float, float]) -> Axes:
     try:
         from matplotlib import pyplot
     except ImportError as error:
-        raise ImportError("Plots need matplotlib: pip install 'calib-bnn[plot]'.") from error
+        raise ImportError("Plots need matplotlib: pip install matplotlib") from error
     return pyplot.subplots(figsize=size, layout="constrained")[1]
 
 

@@ -17,7 +17,7 @@ def diagram(rows: HeldOut, side: str, column: int | None = None) -> str:
         from matplotlib import style
         from matplotlib.figure import Figure
     except ImportError as error:
-        raise ImportError("The page needs matplotlib: pip install 'calib-bnn[plot]'.") from error
+        raise ImportError("The page needs matplotlib: pip install matplotlib") from error
 
     subject: dict[str, Any] = {"kind": "top_label"} if column is None else {"class_label": column}
     image = io.BytesIO()

@@ -12,7 +12,8 @@ from sklearn.calibration import calibration_curve
 from sklearn.isotonic import IsotonicRegression
 from sklearn.linear_model import LogisticRegression
 
-from calib_bnn import IdentityCalibrator, TemperatureScaling
+from calib_bnn import IdentityCalibrator, TemperatureScaling, VennAbersCalibrator, load
+from calib_bnn.cli import main
 from calib_bnn.decisions import cost_curve
 from calib_bnn.plots import (
     CalibrationMapDisplay,
@@ -153,6 +154,32 @@ def test_the_map_is_the_temperature_curve_for_every_form_of_score(form, options,
     assert_allclose(after, expit(logit(before) / model.temperature_))
 
 
+@pytest.mark.parametrize("form", [np.asarray, logit])
+def test_the_map_of_a_lone_column_of_the_first_class(form, ax, tmp_path):
+    pytest.importorskip("pyarrow")
+    y, proba = draw(n_classes=2)
+    table, saved = tmp_path / "in.csv", tmp_path / "m.calib"
+    labels = np.array(["ham", "spam"])[y]
+    pd.DataFrame({"p_ham": form(proba[:, 0]), "label": labels}).to_csv(table, index=False)
+    assert main(["fit", str(table), "--label=label", "--method=platt", f"-o{saved}"]) == 0
+    model = load(saved)
+    display = CalibrationMapDisplay.from_estimator(model, ax=ax)
+    assert np.all(np.diff(display.before) > 0)
+    expected = model.predict_proba(pd.DataFrame({"p_ham": form(1 - display.before)}))
+    assert_allclose(display.after, expected[:, 1], atol=1e-8)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_the_map_of_venn_abers_has_an_interval_without_a_level(n_classes, ax):
+    y, proba = draw(n_classes=n_classes)
+    model = VennAbersCalibrator().fit(proba, y)
+    display = CalibrationMapDisplay.from_estimator(model, None if n_classes == 2 else proba, ax=ax)
+    assert display.level is None
+    assert np.all(display.band[0] < display.band[1])
+    assert "Interval" in legend(ax)
+
+
 def test_the_multiclass_map_follows_the_top_class(ax):
     y, proba = draw()
     model = TemperatureScaling(posterior="laplace").fit(np.log(proba), y)
@@ -226,4 +253,4 @@ assert plot().figure_.number == 1
 """
     output = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert output.returncode == 0, output.stderr
-    assert "calib-bnn[plot]" in output.stdout
+    assert "pip install matplotlib" in output.stdout
