@@ -9,6 +9,7 @@ import numpy as np
 from calib_bnn._scores import sum_tolerance
 from calib_bnn.cli._console import InputError, listing, quote
 from calib_bnn.cli._headers import (
+    answer_in,
     is_bookkeeping,
     label_in,
     named_families,
@@ -177,7 +178,9 @@ class ColumnFinder:
     def _names(self, columns: Sequence[int]) -> dict[int, str]:
         """Without a header, the name of a column is only its position, which says nothing."""
         names = {column: self._table.names[column] for column in columns}
-        return {c: name for c, name in names.items() if self._table.has_header or "_" in name}
+        return {
+            c: name for c, name in names.items() if self._table.has_header or not name.isdigit()
+        }
 
     def _named_families(self, names: dict[int, str]) -> Iterator[dict[int, Any]]:
         label_of = {str(label): label for label in self._labels}
@@ -216,6 +219,8 @@ class ColumnFinder:
                 labels = list(range(n_classes))
         if len(labels) != n_classes:
             return None
+        if labels == [0, 1] and (choice := self._from_answers(columns, labels)):
+            return choice
         # A name that mentions a class overrules the order.
         label_of = {str(label): label for label in labels}
         mentioned = {
@@ -233,6 +238,13 @@ class ColumnFinder:
         if len(others) > 1 or len(mentioned) + len(others) != n_classes:
             raise NoColumnError(self._table, columns, others)
         return Choice(columns, [mentioned.get(c, *others[:1]) for c in columns], "name")
+
+    def _from_answers(self, columns: list[int], labels: list[Any]) -> Choice | None:
+        """Columns such as ``logit_yes, logit_no``, for the labels 0 and 1 or False and True."""
+        answers = [answer_in(self._table.names[column]) for column in columns]
+        if None in answers or len(set(answers)) < len(columns):
+            return None
+        return Choice(columns, labels if answers[-1] else labels[::-1], "number")
 
     def _hold_scores(self, columns: list[int]) -> bool:
         """Mostly numbers, with no id among them, and not all whole beside likelier fractions."""
@@ -293,6 +305,8 @@ class ColumnFinder:
             known = {str(number) for number in numbers}
             strangers = [label for label in labels if str(label) not in known]
             return NoColumnError(table, columns, strangers or labels)
+        if numbers:
+            columns = sorted({*columns, *self._plausible()})
         return InputError(
             f"{table.name}: cannot tell which of {table.quote(columns)} are the scores of "
             f"{listing(map(quote, sorted(labels)))}. {_ASK} If a class has no row, name the class "

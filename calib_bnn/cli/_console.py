@@ -64,6 +64,5 @@ def listing(items: Iterable[str], limit: int = 12) -> str:
 def require_extra(command: str, *modules: str) -> None:
     if missing := [module for module in modules if find_spec(module) is None]:
         raise InputError(
-            f"calib-bnn {command} needs {' and '.join(missing)}. Install the cli extra: "
-            "pip install 'calib-bnn[cli]' (in a checkout: pip install '.[cli]')"
+            f"calib-bnn {command} needs {' and '.join(missing)}: pip install {' '.join(missing)}"
         )

@@ -1,18 +1,23 @@
 """Reading a whole table of scores with its labels, for ``fit`` and ``report``."""
 
-import math
 from argparse import Namespace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import linear_sum_assignment
 
 from calib_bnn._scores import learn_reader
 from calib_bnn._typing import Floats, Ints
 from calib_bnn.cli._columns import Choice, ColumnFinder, NoColumnError, columns_by_pattern
 from calib_bnn.cli._console import Console, InputError, listing, quote
+from calib_bnn.cli._guesses import (
+    check_order,
+    check_pair,
+    check_stray_cell,
+    separation,
+    warn_if_no_margin,
+)
 from calib_bnn.cli._inputs import check_scores, note_columns, open_input
 from calib_bnn.cli._labels import LabelColumn, as_labels
 from calib_bnn.cli._limits import MAX_SCORES
@@ -64,25 +69,29 @@ def read_dataset(options: Namespace, console: Console) -> Dataset:
 
     reader = learn_reader(scores, options.input_type)
     check_scores(reader, scores, table, choice.columns, rows)
+    is_logit = reader.input_type == "logits"
+    if is_logit and options.input_type == "auto":
+        check_stray_cell(table, choice.columns, scores, rows)
+        if scores.shape[1] == 1:
+            warn_if_no_margin(scores, console)
     console.note(f"Read {len(rows):,} rows of {reader.input_type}.")
-    is_guessed_margin = options.input_type == "auto" and scores.shape[1] == 1
-    if (
-        is_guessed_margin
-        and reader.input_type == "logits"
-        and 0 <= scores.min() <= scores.max() <= 100
-    ):
-        console.warn(
-            "The scores run from 0 to 100 and are read as logits. If they are percentages, write "
-            "each with a % sign; if not, --input-type logits says so."
-        )
     if not options.classes and choice.matched_by != "name":
         column_of = {label: column for column, label in enumerate(choice.classes)}
         codes = np.array([column_of[label] for label in labels.values])[labels.codes]
-        _check_order(table, choice, scores, codes)
+        if is_logit and not given and choice.matched_by == "order" and scores.shape[1] == 2:
+            check_pair(table, choice, reader.logits(scores), codes)
+        # A lone "logit_0" may be class 0's, or just the first output of a network that has one.
+        is_first = scores.shape[1] == 1 and choice.classes == [1, 0]
+        if is_first and separation(scores[:, 0], codes) < -2:
+            choice = choice._replace(classes=choice.classes[::-1])
+            console.note(
+                f"The labels show it to be the score of {quote(choice.classes[1])} instead."
+            )
+        else:
+            check_order(table, choice, scores, codes)
     is_mirrored = len(choice.columns) == 1 and choice.classes[0] > choice.classes[1]
     if is_mirrored:
-        is_proba = reader.input_type == "probabilities"
-        scores = 1 - scores if is_proba else np.diff(-reader.logits(scores), axis=1)
+        scores = np.diff(-reader.logits(scores), axis=1) if is_logit else 1 - scores
     names = [table.names[column] for column in choice.columns]
     return Dataset(
         scores,
@@ -212,27 +221,3 @@ def _check_weights(table: Table, block: Block, column: int, weights: Floats) -> 
         row = np.argmax(weights < 0)
         cause = f"the weight {weights[row]:g} is negative. Weights count rows."
         raise table.cell_error(block.rows[row], column, cause)
-
-
-def _check_order(table: Table, choice: Choice, scores: Floats, codes: Ints) -> None:
-    """Refuse an assumed order of the classes when the labels plainly follow another."""
-    n_classes = len(choice.classes)
-    if scores.shape[1] == 1:
-        predicted = (scores[:, 0] > np.median(scores)).astype(int)
-    else:
-        predicted = scores.argmax(axis=1)
-    pairs = np.bincount(codes * n_classes + predicted, minlength=n_classes**2)
-    counts = np.bincount(codes, minlength=n_classes).clip(min=1)[:, None]
-    recalls = pairs.reshape(n_classes, -1) / counts
-    labels, columns = linear_sum_assignment(recalls + 1e-9 * np.eye(n_classes), maximize=True)
-    moved = labels[labels != columns]
-    best, assumed = recalls[moved, columns[moved]], recalls[moved, moved]
-    # The best of all K! orders gains something by chance; this is far beyond that.
-    chance = 3 + math.sqrt(2 * math.lgamma(n_classes + 1))
-    if (best - assumed).sum() > chance * math.sqrt(((best + assumed) / counts[moved, 0]).sum()):
-        better = ",".join(str(choice.classes[label]) for label in np.argsort(columns))
-        raise InputError(
-            f"{table.name}: the header does not name the classes, and the labels contradict the "
-            f"order {listing(map(quote, choice.classes))} for {table.quote(choice.columns)}. They "
-            f"fit --classes={better!r} far better. Pass that, or the order that you know is right."
-        )

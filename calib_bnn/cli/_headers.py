@@ -10,10 +10,13 @@ _SCORE_WORDS = re.compile(
     r"|conf|confidence|decision|output|softmax|sigmoid|yhat"
 )
 _BOOKKEEPING_WORDS = re.compile(
-    r"id|uid|uuid|idx|index|key|no|nr|rownum|rowid|fold|split|weight|group|seed|epoch|step|time"
+    r"id|uid|uuid|idx|index|key|nr|rownum|rowid|fold|split|weight|group|seed|epoch|step|time"
     r"|timestamp|date|year"
 )
 _SUMMARY_WORDS = re.compile(r"max|min|mean|sum|total|std|top|value|entropy|loss")
+_ANSWERS = dict.fromkeys(["yes", "true", "pos", "positive"], True) | dict.fromkeys(
+    ["no", "false", "neg", "negative"], False
+)
 _INDEX_NAMES = re.compile(r"|#|unnamed:.*|_*(index_)?level_\d+_*|row|\.\.\.\d+", re.IGNORECASE)
 # The last number in a name. A hyphen after a letter or digit joins, and is no minus sign.
 _NUMBERED = re.compile(r"(.*?)((?<![^\W_])-\d{1,9}|\d{1,9})(?:\.0)?(\D*)")
@@ -31,6 +34,12 @@ def is_bookkeeping(name: str) -> bool:
     """An id, an index, a fold, a weight and their like."""
     last = words(name)[-1:]
     return bool(_INDEX_NAMES.fullmatch(name) or any(map(_BOOKKEEPING_WORDS.fullmatch, last)))
+
+
+def answer_in(name: str) -> bool | None:
+    """True for ``p_yes`` or ``positive``, False for ``p_no`` or ``negative``, or else None."""
+    rest = [word for word in words(name) if not _SCORE_WORDS.fullmatch(word)]
+    return _ANSWERS.get(" ".join(rest))
 
 
 def numbered_families(names: Mapping[int, str]) -> list[dict[int, int]]:

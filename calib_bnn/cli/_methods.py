@@ -16,13 +16,16 @@ def _short_name(class_name: str) -> str:
 METHODS: dict[str, type[Calibrator]] = {
     _short_name(cls.__name__): cls for cls in calibrator_classes() if issubclass(cls, Calibrator)
 }
+# As scikit-learn and the papers call them.
+_ALIASES = {"sigmoid": "platt", "ts": "temperature", "sms": "structured", "none": "identity"}
 
 
 def method_name(text: str) -> str:
     """The key in ``METHODS`` for a short name or a class name, however it is spelled."""
     letters = re.sub("[^a-z]", "", text.lower())
+    stem = re.sub("(calibrator|calibration|scaling|binning|regression)$", "", letters)
     for name, cls in METHODS.items():
-        if letters in (name.replace("-", ""), cls.__name__.lower()):
+        if _ALIASES.get(stem, stem) == name.replace("-", "") or letters == cls.__name__.lower():
             return name
     raise ArgumentTypeError(f"unknown method {text!r}; choose from {', '.join(sorted(METHODS))}")
 

@@ -95,6 +95,9 @@ def test_class_without_a_row_keeps_its_column(headers, scores, labels, shell):
         (frame(["x1", "x2"], LOGITS[:, :2], x0=range(N)), "has no score column"),
         (frame(["rf", "svm"], expit(MARGIN[:, None] + NOISE), SPAM), "cannot tell which"),
         (frame(["score"], MARGIN.round()[:, None], SPAM).assign(age=NOISE[:, 0]), "cannot tell"),
+        (frame(["score_a", "score_b"], MARGIN[:, None] + NOISE, SPAM), "not look like one model"),
+        (frame(["svm"], MARGIN[:, None], SPAM, income=1e4 * NOISE[:, 0]), "'svm' alone fits"),
+        (frame(["s0", "s1", "s2"], age=NOISE[:, 0]), "cannot tell which of 'age', 's0'"),
         (pd.DataFrame({"id": range(N), "label": SPAM}), "no column of scores"),
         (frame(NAMES, labels=[*NAMES[CODES[1:]], "dgo"]), f"row {N + 1}, .*'dgo' .1 row."),
         (frame(NUMBERED, labels=[7, *CODES[1:]]), "row 2, column 'label': the label '7'"),
@@ -128,7 +131,10 @@ def test_options_settle_it(shell):
         ("p_spam", expit(MARGIN), SPAM),
         ("p_ham", expit(-MARGIN), SPAM),
         ("logit_0", -MARGIN, IS_SPAM.astype(int)),
+        ("logit_0", MARGIN, IS_SPAM.astype(int)),
         ("prob", expit(MARGIN), IS_SPAM),
+        ("p_no", expit(-MARGIN), np.where(IS_SPAM, "yes", "no")),
+        ("p_negative", expit(-MARGIN), IS_SPAM.astype(int)),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -149,6 +155,43 @@ def test_hard_votes_are_preferred_to_a_feature(shell):
 def test_columns_named_true_and_false(shell):
     table = frame(["p_true", "p_false"], expit(np.outer(MARGIN, [1, -1])), IS_SPAM)
     assert shell.fit(saved(table))["classes"] == [True, False]
+
+
+@pytest.mark.parametrize("labels", [IS_SPAM, IS_SPAM.astype(int)], ids=["flags", "numbers"])
+@pytest.mark.parametrize("headers", [["logit_yes", "logit_no"], ["positive", "negative"]], ids=str)
+def test_yes_and_no_stand_for_one_and_zero(headers, labels, shell):
+    scores = np.column_stack([MARGIN + NOISE[:, 0], NOISE[:, 0]])
+    table = frame(headers, scores, labels, **{"No.": range(N)})
+    assert shell.fit(saved(table))["score_columns"] == headers
+    assert_allclose(applied(shell, "in.csv"), expected(MARGIN, IS_SPAM), atol=1e-6)
+
+
+def test_array_of_a_network_with_one_output(shell):
+    np.savez("in.npz", logits=MARGIN[:, None], label=IS_SPAM)
+    shell.fit("in.npz")
+    assert_allclose(applied(shell, "in.npz"), expected(MARGIN, IS_SPAM))
+
+
+@pytest.mark.parametrize(
+    ("headers", "scores", "labels", "typo"),
+    [
+        (NUMBERED, PROBA, CODES, 1.5),
+        (NUMBERED, 100 * PROBA, CODES, -3),
+        (["score"], expit(MARGIN[:, None]), SPAM, 85),
+    ],
+    ids=["probabilities", "percentages", "lone"],
+)
+def test_one_typo_does_not_turn_probabilities_into_logits(headers, scores, labels, typo, shell):
+    table = frame(headers, scores, labels)
+    table.loc[7, headers[-1]] = typo
+    message = shell.refusal(*shell.fit_command(saved(table)))
+    assert f"row 9, column {headers[-1]!r}: {typo} is not from 0 to" in message
+    assert shell.fit("in.csv", "--input-type", "logits")["input_type"] == "logits"
+
+
+def test_lone_column_that_could_be_log_probabilities_gets_a_warning(shell):
+    shell.fit(saved(frame(["logprob"], np.log(expit(MARGIN[:, None])), SPAM)))
+    assert "If they are log-probabilities" in shell.err
 
 
 def test_lone_column_that_could_be_percentages_gets_a_warning(shell):

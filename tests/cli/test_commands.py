@@ -53,8 +53,9 @@ def test_fit_uses_the_bnn_by_default(shell):
 
 def test_methods_by_short_name_or_class_name(shell):
     assert {"auto", "bnn", "temperature", "histogram", "venn-abers"} <= METHODS.keys()
-    for name in ("isotonic", "IsotonicCalibrator"):
+    for name in ("isotonic", "IsotonicCalibrator", "isotonic_regression"):
         assert shell.fit("in.csv", "--method", name)["method"] == "IsotonicCalibrator"
+    assert shell.fit("in.csv", "--method", "sigmoid")["method"] == "PlattScaling"
     shell.fit("in.csv", "--set", "smoothing=false", "--set", "posterior=laplace")
     assert (load("m.calib").smoothing, load("m.calib").posterior) == (False, "laplace")
 
@@ -150,7 +151,7 @@ def test_without_the_extras_the_demo_runs_and_fit_says_what_to_install():
     """
     done = python("-c", script, text=True)
     assert done.returncode == 1
-    assert "pip install 'calib-bnn[cli]'" in done.stderr
+    assert "pip install pyarrow" in done.stderr
     none, temperature, bnn = (float(line.split()[-3]) for line in done.stdout.splitlines()[-3:])
     assert bnn < temperature < none
 
