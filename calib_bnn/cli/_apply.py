@@ -11,7 +11,7 @@ from calib_bnn._scores import sum_tolerance
 from calib_bnn._typing import Floats
 from calib_bnn.cli._columns import ColumnFinder, columns_by_pattern
 from calib_bnn.cli._console import Console, InputError, listing, quote
-from calib_bnn.cli._headers import words
+from calib_bnn.cli._headers import numbered_families, words
 from calib_bnn.cli._inputs import check_output, check_scores, note_columns, open_input
 from calib_bnn.cli._labels import as_labels
 from calib_bnn.cli._tables._cells import NumberReader, as_text
@@ -41,6 +41,8 @@ def run(options: Namespace, console: Console) -> tuple[dict[str, Any], str]:
     with open_input(options.table, options.scores or names, options, console) as table:
         columns = _match_columns(table, names, classes, calibrator.n_features_in_, options.scores)
         note_columns(table, columns, classes, (), console)
+        if not options.scores:
+            _warn_of_further_classes(table, columns, console)
         kept = sorted(set(range(len(table.names))).difference(columns))
         if kept and not keeps_other_columns(options.output):
             console.warn(f"A .npy file holds the probabilities alone, without {table.quote(kept)}.")
@@ -148,6 +150,17 @@ def _refuse_summary(
             if _SUMMARY_WORDS.intersection(words(cell)):
                 cause = f"{quote(cell)} sums up the other rows, and is no example. Remove the row."
                 raise table.cell_error(block.rows[-1], column, cause)
+
+
+def _warn_of_further_classes(table: Table, columns: list[int], console: Console) -> None:
+    families = numbered_families(dict(enumerate(table.names))) if table.has_header else []
+    for numbers in families:
+        if set(columns) < set(numbers.values()):
+            extras = table.quote([column for column in numbers.values() if column not in columns])
+            console.warn(
+                f"The calibrator has no class for {extras}, named like its score columns. Check "
+                "that the file is from the model that it was fitted on."
+            )
 
 
 def _warn_if_probabilities(calibrator: Calibrator, scores: Floats, console: Console) -> None:

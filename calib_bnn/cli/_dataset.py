@@ -12,8 +12,8 @@ from calib_bnn._typing import Floats, Ints
 from calib_bnn.cli._columns import Choice, ColumnFinder, NoColumnError, columns_by_pattern
 from calib_bnn.cli._console import Console, InputError, listing, quote
 from calib_bnn.cli._guesses import (
+    check_one_model,
     check_order,
-    check_pair,
     check_stray_cell,
     separation,
     warn_if_no_margin,
@@ -78,8 +78,8 @@ def read_dataset(options: Namespace, console: Console) -> Dataset:
     if not options.classes and choice.matched_by != "name":
         column_of = {label: column for column, label in enumerate(choice.classes)}
         codes = np.array([column_of[label] for label in labels.values])[labels.codes]
-        if is_logit and not given and choice.matched_by == "order" and scores.shape[1] == 2:
-            check_pair(table, choice, reader.logits(scores), codes)
+        if is_logit and not given and choice.matched_by == "order":
+            check_one_model(table, choice, reader.logits(scores), codes)
         # A lone "logit_0" may be class 0's, or just the first output of a network that has one.
         is_first = scores.shape[1] == 1 and choice.classes == [1, 0]
         if is_first and separation(scores[:, 0], codes) < -2:

@@ -54,7 +54,26 @@ def separation(scores: Floats, codes: Ints) -> float:
     return float(excess / math.sqrt(max(1, n_first * n_second * (len(codes) + 1) / 12)))
 
 
-def check_pair(table: Table, choice: Choice, logits: Floats, codes: Ints) -> None:
+def check_one_model(table: Table, choice: Choice, logits: Floats, codes: Ints) -> None:
+    """Refuse columns that were taken for logits only because there is one for each class."""
+    if len(choice.columns) == 2:
+        _check_pair(table, choice, logits, codes)
+    elif len(choice.columns) > 2:
+        _check_scales(table, choice, logits)
+
+
+def _check_scales(table: Table, choice: Choice, logits: Floats) -> None:
+    spreads = logits.std(axis=0)
+    if spreads.max() > 100 * np.sort(spreads)[-2] > 0:
+        widest = table.names[choice.columns[int(spreads.argmax())]]
+        raise InputError(
+            f"{table.name}: {table.quote(choice.columns)} do not look like one model's scores: "
+            f"{quote(widest)} varies over 100 times as much as the rest. Name the score columns "
+            "with --scores."
+        )
+
+
+def _check_pair(table: Table, choice: Choice, logits: Floats, codes: Ints) -> None:
     """Two logits of one model tell the classes apart by their difference; two others do not."""
     alone = [abs(separation(column, codes)) for column in logits.T]
     if max(alone) - abs(separation(logits[:, 1] - logits[:, 0], codes)) > 3:

@@ -97,6 +97,7 @@ def test_class_without_a_row_keeps_its_column(headers, scores, labels, shell):
         (frame(["score"], MARGIN.round()[:, None], SPAM).assign(age=NOISE[:, 0]), "cannot tell"),
         (frame(["score_a", "score_b"], MARGIN[:, None] + NOISE, SPAM), "not look like one model"),
         (frame(["svm"], MARGIN[:, None], SPAM, income=1e4 * NOISE[:, 0]), "'svm' alone fits"),
+        (frame("ab", LOGITS[:, :2], income=1e4 * NOISE[:, 0]), "'income' varies over 100 times"),
         (frame(["s0", "s1", "s2"], age=NOISE[:, 0]), "cannot tell which of 'age', 's0'"),
         (pd.DataFrame({"id": range(N), "label": SPAM}), "no column of scores"),
         (frame(NAMES, labels=[*NAMES[CODES[1:]], "dgo"]), f"row {N + 1}, .*'dgo' .1 row."),
@@ -205,6 +206,12 @@ def test_apply_asks_when_a_score_column_is_missing(shell):
     message = shell.refusal("apply", "m.calib", "in.csv", "-o", "out.csv")
     assert "lacks the score columns 'logit_0', 'logit_1'" in message
     assert_allclose(applied(shell, "in.csv", "--scores", "b,a,logit_2"), expected())
+
+
+def test_apply_warns_of_a_column_for_a_further_class(shell):
+    shell.fit(saved(frame(NUMBERED)))
+    assert_allclose(applied(shell, saved(frame(NUMBERED, logit_3=NOISE[:, 0]))), expected())
+    assert "warning: The calibrator has no class for 'logit_3'" in shell.err
 
 
 def test_apply_matches_a_calibrator_from_python_by_class(shell):
