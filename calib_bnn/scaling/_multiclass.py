@@ -1,14 +1,18 @@
 """What the vector and matrix maps share: ``softmax(W x + b)`` on features of the logits."""
 
 from abc import abstractmethod
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import softmax
 
 from calib_bnn._base import CalibrationSet
 from calib_bnn._blocks import row_blocks
 from calib_bnn._params import is_auto
 from calib_bnn._posterior import Sampler, draw_stream
+from calib_bnn._scores import _HUGE, ScoreReader
 from calib_bnn._temperature import FLOAT32_FROM, row_maxima
 from calib_bnn._typing import Floats
 from calib_bnn.scaling._curvature import ExplicitCurvature
@@ -55,6 +59,13 @@ class MulticlassScaling(PenalisedCalibrator):
 
     def _group_weight(self, size: int) -> float:
         return 1.0
+
+    def _learn_reader(self, scores: NDArray[Any]) -> ScoreReader:
+        reader = super()._learn_reader(scores)
+        if reader.input_type == "logits" and scores.shape[1] > 1 and float(scores.min()) >= -_HUGE:
+            # A minus infinity that comes later must still be recognisable as a mask.
+            return reader._replace(floor_gap=_HUGE)
+        return reader
 
     def _fit(self, data: CalibrationSet) -> None:
         self._check_penalty()
@@ -120,8 +131,22 @@ class MulticlassScaling(PenalisedCalibrator):
         return slopes / self._feature_scale() + self.intercept_[:, None]
 
     def _calibrate(self, logits: Floats) -> Floats:
-        features = self._features(np.ascontiguousarray(logits.T))
-        return softmax(self._best_logits(features), axis=0).T
+        return self._apply(self._best_logits, logits)
+
+    def _apply(self, linear_map: Callable[[Floats], Floats], logits: Floats) -> Floats:
+        """Probabilities under a map from features to logits. A leading axis of draws is kept."""
+        columns = np.ascontiguousarray(logits.T)
+        masked = self._units.unseen_masks(columns)
+        if masked.any():
+            # Weights fitted to ordinary logits would blow a mask up. It rules its own class out,
+            # and to the other classes it looks like the row's lowest ordinary logit.
+            lowest = columns.min(axis=0, where=~masked, initial=np.inf)
+            mapped = linear_map(self._features(np.maximum(columns, lowest)))
+            top = mapped.max(axis=-2, keepdims=True, where=~masked, initial=-np.inf)
+            mapped = np.where(masked, -self._units.floor_gap * self._units.scale, mapped - top)
+        else:
+            mapped = linear_map(self._features(columns))
+        return softmax(mapped, axis=-2).swapaxes(-1, -2)
 
     def _default_draws(self) -> int:
         pairs = max(8, _DRAWN_PARAMETERS // (2 * self.coef_.size))
@@ -132,9 +157,8 @@ class MulticlassScaling(PenalisedCalibrator):
         design = self._design()
         changes = draw_around(self._laplace, n_draws, draw_stream(self._seed))
 
-        def sample(logits: Floats) -> Floats:
-            features = self._features(np.ascontiguousarray(logits.T))
+        def drawn_logits(features: Floats) -> Floats:
             draws = np.stack([design.logits(change, features) for change in changes])
-            return softmax(draws + self._best_logits(features), axis=1).transpose(0, 2, 1)
+            return draws + self._best_logits(features)
 
-        return sample
+        return lambda logits: self._apply(drawn_logits, logits)

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from calib_bnn._base import CalibrationSet
 from calib_bnn._blocks import row_blocks
@@ -23,10 +24,15 @@ _LEAST_FLOOR_GAP = 36.0
 class LogitUnits(NamedTuple):
     scale: float  # the inverse temperature
     floor_gap: float  # in the scores' own units
+    mask_gap: float = np.inf  # beyond this lie masks, if fit saw none
 
     def floor(self, logits: Floats, axis: int) -> Floats:
         """Raise masks such as -1e9, which any weight on them would turn into nonsense."""
         return np.maximum(logits, logits.max(axis=axis, keepdims=True) - self.floor_gap)
+
+    def unseen_masks(self, logits: Floats) -> NDArray[np.bool_]:
+        """Where columns of logits hold a mask about which the fit has learned nothing."""
+        return logits.max(axis=0) - logits > self.mask_gap
 
 
 def learn_units(data: CalibrationSet) -> LogitUnits:
@@ -34,11 +40,13 @@ def learn_units(data: CalibrationSet) -> LogitUnits:
     scale = best.inverse_temperature
     if best.typical_margin:
         scale = max(scale, _LEAST_MARGIN / best.typical_margin)
-    widest = 0.0
+    widest, mask_gap = 0.0, _MASK_GAP / float(scale)
     for rows in row_blocks(*data.logits.shape):
         logits = data.logits[rows]
         gaps = row_maxima(logits)[:, None] - logits
         if gaps.max() * scale > _MASK_GAP:
             gaps[gaps * scale > _MASK_GAP] = 0
+            mask_gap = np.inf
         widest = max(widest, float(gaps.max()))
-    return LogitUnits(float(scale), max(_HEADROOM * widest, _LEAST_FLOOR_GAP / float(scale)))
+    floor_gap = max(_HEADROOM * widest, _LEAST_FLOOR_GAP / float(scale))
+    return LogitUnits(float(scale), floor_gap, max(mask_gap, floor_gap))

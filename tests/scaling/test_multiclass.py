@@ -162,6 +162,36 @@ def test_masked_logits_rule_a_class_out(kind):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("mask", [-np.inf, -1e9])
+@pytest.mark.parametrize("posterior", [None, "laplace"])
+def test_masks_that_appear_only_at_prediction(kind, mask, posterior):
+    rng = np.random.default_rng(0)
+    logits = 2 * rng.normal(size=(1500, 4))
+    y = draw_labels(logits, rng)
+    model = kind(posterior=posterior, random_state=0).fit(2 * logits[:500], y[:500])
+    is_masked = (rng.random(logits.shape) < 0.3) & (np.arange(4) != y[:, None])
+    proba = model.predict_proba(np.where(is_masked, mask, 2 * logits))
+    truth = softmax(np.where(is_masked, -np.inf, logits), axis=1)
+    assert proba[is_masked].max() < 1 / 500
+    assert log_loss(y[500:], proba[500:]) < 1.03 * log_loss(y[500:], truth[500:])
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_negative_slope_does_not_favour_a_masked_class(kind):
+    scores, y, *_ = affine_problem(400, 3, mixing=0)
+    model = kind().fit(scores * [1, 1, -1], y)
+    assert model.predict_proba([[1, 0, -1e9], [1, 0, -np.inf]])[:, 2].max() < 1 / 400
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_masked_margins_at_prediction(kind):
+    scores, y, *_ = affine_problem(400, 2, mixing=0)
+    model = kind().fit(scores[:, 1] - scores[:, 0], y)
+    proba = model.predict_proba([-np.inf, -1e20, -1e9, 1e9])
+    np.testing.assert_allclose(proba[:, 1], [0, 0, 0, 1], atol=0.005)
+
+
+@pytest.mark.parametrize("kind", KINDS)
 def test_reversed_scores_are_turned_round(kind):
     scores, y, *_ = affine_problem(1000, 3)
     losses = [log_loss(y, kind().fit(X, y).predict_proba(X)) for X in (scores, -scores)]
