@@ -15,6 +15,7 @@ from calib_bnn._scores import INPUT_TYPES, ScoreReader, check_values, learn_read
 from calib_bnn._typing import Floats, Ints
 from calib_bnn._validation import (
     as_numbers,
+    check_header_order,
     classes_in_headers,
     encode_labels,
     name_columns,
@@ -176,6 +177,8 @@ class Calibrator(ClassifierMixin, BaseEstimator, ABC):
             X = scores = scores[:, None]
         named = hasattr(X, "columns")
         validate_data(self, X if named else scores, reset=reset, skip_check_array=True)
+        if named and not reset and self.classes is None:
+            check_header_order(X, self.classes_, self._reader.column_order)
         return scores
 
     def _logit_blocks(self, scores: NDArray[Any]) -> Iterator[tuple[slice, Floats]]:

@@ -1,5 +1,6 @@
 """Rules for arrays, labels and weights, shared by calibrators and metrics."""
 
+import re
 import warnings
 from typing import Any
 
@@ -137,13 +138,30 @@ def _check_whole_numbers(labels: NDArray[Any], name: str) -> None:
 
 def classes_in_headers(table: Any, labels: NDArray[Any]) -> NDArray[Any] | None:
     """The headers of a data frame, if its columns are named as the classes."""
-    headers = list(getattr(table, "columns", ()))
+    headers = [str(header) for header in getattr(table, "columns", ())]
     if len(headers) < 2:
         return None
     label_of = {str(label): label for label in np.unique(labels)}
-    if label_of.keys() == set(map(str, headers)):
-        return np.array([label_of[str(header)] for header in headers], dtype=labels.dtype)
-    return np.array(headers) if labels.dtype.kind in "OU" and set(label_of) < set(headers) else None
+    if label_of.keys() == set(headers):
+        return np.array([label_of[header] for header in headers], dtype=labels.dtype)
+    if labels.dtype.kind in "OU":
+        names = np.array(headers)
+    elif labels.dtype.kind in "iuf" and all(re.fullmatch(r"-?[0-9]{1,18}", h) for h in headers):
+        names = np.array(headers).astype(float if labels.dtype.kind == "f" else np.int64)
+    else:
+        return None
+    return names if set(label_of.values()) <= set(names) else None
+
+
+def check_header_order(table: Any, classes: NDArray[Any], column_order: Ints | None) -> None:
+    """scikit-learn checks the order of the headers only where they are strings."""
+    headers = list(getattr(table, "column_names", table.columns))  # Arrow's columns hold the data.
+    fitted = (classes if column_order is None else classes[np.argsort(column_order)]).tolist()
+    if headers != fitted and set(headers) == set(fitted):
+        raise ValueError(
+            f"X has the columns {preview(headers)}, but fit saw the classes in the order "
+            f"{preview(fitted)}. Put the columns in that order."
+        )
 
 
 def name_columns(

@@ -92,6 +92,23 @@ def test_classes_names_the_columns_in_their_order():
         np.testing.assert_allclose(proba, PROBA[:, [1, 2, 0]])
 
 
+@pytest.mark.parametrize("headers", [[1, 2, 3], [1, 2, 0], ["1", "2", "3"]])
+@pytest.mark.parametrize("label_type", [int, float])
+def test_numbered_headers_name_the_columns_when_y_lacks_a_class(headers, label_type):
+    names = np.array(headers).astype(label_type)
+    table = pd.DataFrame(LOGITS, columns=headers)
+    calibrator = IdentityCalibrator().fit(table, names[LABELS % 2])
+    np.testing.assert_array_equal(calibrator.predict(table), names[LOGITS.argmax(axis=1)])
+
+
+def test_numbered_columns_in_another_order_than_in_fit_are_refused():
+    table = pd.DataFrame(LOGITS, columns=[7, 5, 6])
+    calibrator = IdentityCalibrator().fit(table, table.columns[LABELS])
+    np.testing.assert_allclose(calibrator.predict_proba(table), PROBA[:, [1, 2, 0]])
+    with pytest.raises(ValueError, match=r"fit saw the classes in the order \[7, 5, 6\]"):
+        calibrator.predict_proba(table[[5, 6, 7]])
+
+
 @pytest.mark.parametrize(
     ("scores", "labels", "message"),
     [
