@@ -1,5 +1,6 @@
 """The bases of the meta-estimators that fit a user's model on folds."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -11,10 +12,12 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import check_cv
 from sklearn.utils import Tags, get_tags, indexable
 from sklearn.utils.metadata_routing import UNUSED, MetadataRouter
+from sklearn.utils.validation import has_fit_parameter
 
 from calib_bnn._base import forget_fit
 from calib_bnn._typing import Floats, Ints
-from calib_bnn._validation import read_weights
+from calib_bnn._validation import read_weights, warn_if_weights_are_small
+from calib_bnn.exceptions import SmallWeightsWarning
 from calib_bnn.meta._folds import Split, count_rows, fit_on_rows, fold_router, route
 
 
@@ -71,6 +74,11 @@ class CrossFitter(MetaEstimatorMixin, BaseEstimator):
         """None for a frozen estimator, which needs no folds."""
         if isinstance(self.estimator, FrozenEstimator):
             return None
+        if isinstance(self.cv, str):
+            raise ValueError(
+                f"cv is {self.cv!r}; pass a number of folds or a splitter. To calibrate a model "
+                "that is already fitted, pass it as sklearn.frozen.FrozenEstimator(model)."
+            )
         splitter = check_cv(self.cv, job.y, classifier=hasattr(self, "classes_"))
         rows = np.arange(len(job.y))
         splits = list(splitter.split(job.X, job.y, **job.split_params))
@@ -114,14 +122,32 @@ class CalibratorWrapper(CrossFitter):
                 f"calibrator is {template!r}; pass an instance with {needed_method}, such as "
                 f"{self._default_calibrator.__name__}()."
             )
+        if isinstance(template, FrozenEstimator):
+            raise ValueError(
+                "calibrator is frozen, but it must be fitted to this estimator's outputs. Pass it "
+                "without FrozenEstimator."
+            )
         return template
 
 
 def fit_calibrator(calibrator: Any, job: Job, rows: Ints, outputs: Floats) -> Any:
-    """Fit our own clone of a calibrator on the estimator's outputs for these rows."""
-    if job.weights is None or _declines_weights(calibrator):
+    """Fit our own clone of a calibrator on the estimator's outputs for these rows.
+
+    A row that several splits test is still one row of evidence, so its copies share its weight.
+    """
+    weights = None if job.weights is None or _declines_weights(calibrator) else job.weights
+    copies = np.bincount(rows)[rows]
+    if copies.max() > 1 and has_fit_parameter(calibrator, "sample_weight"):
+        whole = np.ones(len(job.y)) if weights is None else weights
+        warn_if_weights_are_small(whole)
+        with warnings.catch_warnings():
+            warnings.simplefilter(
+                "ignore", SmallWeightsWarning
+            )  # The shares are meant to be small.
+            return calibrator.fit(outputs, job.y[rows], sample_weight=whole[rows] / copies)
+    if weights is None:
         return calibrator.fit(outputs, job.y[rows])
-    return calibrator.fit(outputs, job.y[rows], sample_weight=job.weights[rows])
+    return calibrator.fit(outputs, job.y[rows], sample_weight=weights[rows])
 
 
 def _declines_weights(calibrator: Any) -> bool:

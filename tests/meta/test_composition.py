@@ -230,3 +230,30 @@ def test_the_step_names_its_output():
     step = ClassifierScores(LogisticRegression()).set_output(transform="pandas")
     assert list(step.fit_transform(X, Y)) == ["score_0", "score_1", "score_2"]
     assert list(step.fit(X, Y == 1).transform(X)) == ["score_True"]
+
+
+@pytest.mark.parametrize("weight", [None, 2.0])
+def test_repeating_the_splits_adds_no_evidence(weight):
+    features, labels = load_iris(return_X_y=True)
+    weights = weight and np.full(len(labels), weight)
+    splits = list(StratifiedKFold(2).split(features, labels))
+    calibrator = TemperatureScaling(posterior="laplace", random_state=0)
+    once, repeated = (
+        CalibratedClassifier(GaussianNB(), calibrator, cv=cv).fit(features, labels, weights)
+        for cv in (splits, splits * 12)
+    )
+    np.testing.assert_allclose(
+        repeated.predict_interval(features), once.predict_interval(features), atol=1e-6
+    )
+
+
+@pytest.mark.parametrize(
+    ("params", "message"),
+    [
+        ({"cv": "prefit"}, r"FrozenEstimator\(model\)"),
+        ({"calibrator": FrozenEstimator(TemperatureScaling())}, "without FrozenEstimator"),
+    ],
+)
+def test_fitted_parts_in_the_wrong_place_get_a_remedy(params, message):
+    with pytest.raises(ValueError, match=message):
+        CalibratedClassifier(GaussianNB(), **params).fit(*load_iris(return_X_y=True))
