@@ -47,8 +47,8 @@ class BinaryMapCalibrator(Calibrator):
     """A calibrator made of two-class maps, which it keeps in ``maps_``.
 
     A subclass stores ``multiclass`` and implements ``_fit_map``. Two classes need one map, of the
-    margin of ``classes_[1]``. With more, logits are first divided by their best temperature,
-    because their softmax means nothing until they have a scale.
+    margin of ``classes_[1]``. With more, and with smoothing, logits are first divided by their best
+    temperature, because their softmax means nothing until they have a scale.
     """
 
     multiclass: str
@@ -60,7 +60,7 @@ class BinaryMapCalibrator(Calibrator):
     def _fit(self, data: CalibrationSet) -> None:
         check_choice("multiclass", self.multiclass, REDUCTIONS)
         self.reduction_ = "binary" if data.n_classes == 2 else self.multiclass
-        needs_scale = data.n_classes > 2 and self.input_type_ == "logits"
+        needs_scale = data.n_classes > 2 and self.smoothing and self.input_type_ == "logits"
         self._logit_scale = fit_temperature(data).inverse_temperature if needs_scale else 1.0
         logits = data.logits.astype(np.float64, copy=False)
         events: Sequence[Any]

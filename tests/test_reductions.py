@@ -4,9 +4,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose
-from scipy.special import logsumexp
+from scipy.special import logsumexp, softmax
+from sklearn.isotonic import IsotonicRegression
+from sklearn.linear_model import LogisticRegression
 
-from calib_bnn import HistogramBinning, IsotonicCalibrator
+from calib_bnn import HistogramBinning, IsotonicCalibrator, PlattScaling
 from calib_bnn._reductions import one_vs_rest_log_odds
 from calib_bnn.datasets import make_scores
 
@@ -44,6 +46,19 @@ def test_logits_get_a_scale_before_their_softmax(multiclass):
         for c in (1e-4, 1e4)
     )
     assert_allclose(small, large, atol=1e-7)
+
+
+def test_unsmoothed_maps_read_the_plain_softmax_of_logits():
+    scores, y, _ = make_scores(300, n_classes=3, random_state=0)
+    isotonic, platt = np.empty((2, 300, 3))
+    for k, proba in enumerate(softmax(scores, axis=1).T):
+        isotonic[:, k] = IsotonicRegression().fit_transform(proba, y == k)
+        log_odds = (scores[:, k] - logsumexp(np.delete(scores, k, axis=1), axis=1))[:, None]
+        regression = LogisticRegression(C=1e12, tol=1e-10).fit(log_odds, y == k)
+        platt[:, k] = regression.predict_proba(log_odds)[:, 1]
+    for model, own in (IsotonicCalibrator(), isotonic), (PlattScaling(penalty=None), platt):
+        found = model.set_params(smoothing=False).fit(scores, y).predict_proba(scores)
+        assert_allclose(found, own / own.sum(axis=1, keepdims=True), atol=1e-6)
 
 
 def test_a_map_is_found_by_its_label():

@@ -66,7 +66,7 @@ class BinaryScaling(PenalisedCalibrator, BayesianBinaryMapCalibrator):
 
     def _starting_slope(self) -> float:
         """The slope that temperature scaling gives the event scores."""
-        is_scaled = self.reduction_ != "binary" and self.input_type_ == "logits"
+        is_scaled = self.reduction_ != "binary" and self._needs_temperature()
         return 1.0 if is_scaled else self._units.scale
 
     def _constrain(self, fit: BinaryFit) -> BinaryFit:
