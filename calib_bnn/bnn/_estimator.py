@@ -79,7 +79,7 @@ class BNNCalibrator(PosteriorCalibrator):
         The sorted labels, which order the probability columns.
     input_type_ : str
         How the scores are read.
-    elbo_curve_ : ndarray of shape (n_iter_,)
+    elbo_curve_ : ndarray of shape (steps,)
         The objective per row (higher is better) on each step's batch, at the full ``beta_``.
     n_iter_ : int
         Steps taken.

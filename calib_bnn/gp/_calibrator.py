@@ -42,7 +42,7 @@ class GPCalibrator(DrawAveragingCalibrator):
     ----------
     length_scale_ : float
         The kernel's length scale, on a scale that runs from 0 to 1 over the calibration scores.
-    elbo_curve_ : ndarray of shape (n_iter_,)
+    elbo_curve_ : ndarray of shape (steps,)
         The objective per row (higher is better) on each step's batch.
     n_iter_ : int
         Steps taken after the pilot run.

@@ -50,7 +50,7 @@ class GPBetaCalibrator(RegressionCalibrator):
     length_scales_ : ndarray of shape (2,)
         The kernel's length scale for the mean and for the deviation, on scales that run from 0 to
         1 over the calibration rows. Above 1, the correction hardly bends with that input.
-    elbo_curve_ : ndarray of shape (n_iter_,)
+    elbo_curve_ : ndarray of shape (steps,)
         The objective per row (higher is better) on each step's batch, up to a constant.
     n_iter_ : int
         Steps taken after the pilot run.

@@ -39,5 +39,5 @@ for calibrator, ax in zip(calibrators, axes.flat, strict=True):
     ax.plot(grid, truth, color="black", linewidth=1, label="True")
     ax.set_title(type(calibrator).__name__)
     ax.label_outer()
-    ax.legend().set_visible(ax is axes[0, 0])
+    ax.legend(loc="lower right", fontsize="small").set_visible(ax is axes[0, 0])
 plt.show()

@@ -4,7 +4,7 @@ Why average over models
 
 After the appendix of "Offline deep models calibration with Bayesian neural networks". A few points
 come from two clusters, and we fit one Gaussian, which is the wrong model. The single best fit is
-sure of itself, and gives almost no density to new points at the edge of the small cluster. The
+sure of itself, and gives almost no density to new points at the edges of the clusters. The
 average over the posterior also holds the other plausible fits, and is far less surprised.
 """
 
