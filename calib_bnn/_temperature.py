@@ -22,6 +22,8 @@ _WARM_START_ROWS = 1000
 _WARM_START_STEPS = 100
 # A margin this many times the median comes from a mask such as -1e9, and says nothing of the scale.
 _MASK_RATIO = 1e3
+# After scaling, a logit this far below the top has probability 0 in float64: it is a mask.
+MASK_GAP = 745.0
 
 
 class TemperatureFit(NamedTuple):

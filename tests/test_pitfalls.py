@@ -68,6 +68,14 @@ def test_masked_logits(kind, mask):
     assert log_loss(NEW_LABELS, proba) < log_loss(NEW_LABELS, softmax(new, axis=1))
 
 
+@for_each_calibrator(but=NO_FITTED_MAP)
+def test_one_masked_label_does_not_spoil_the_fit(kind):
+    given = LOGITS.copy()
+    given[0, LABELS[0]] = -1e9
+    clean, spoiled = (log_loss(NEW_LABELS, calibrate(kind, z)) for z in (LOGITS, given))
+    assert spoiled < 1.1 * clean
+
+
 @for_each_calibrator()
 def test_rows_that_nearly_sum_to_one(kind):
     proba = softmax(LOGITS, axis=1)

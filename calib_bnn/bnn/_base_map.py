@@ -10,7 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from calib_bnn._base import CalibrationSet
 from calib_bnn._blocks import row_blocks
 from calib_bnn._storable import storable
-from calib_bnn._temperature import fit_temperature
+from calib_bnn._temperature import MASK_GAP, fit_temperature, row_maxima
 from calib_bnn._typing import Floats
 
 # The network refines the map, so it is enough to come within a fraction of a standard error.
@@ -30,13 +30,16 @@ def fit_base_map(data: CalibrationSet, *, with_bias: bool) -> BaseMap:
     if not with_bias:
         return BaseMap(scale, np.zeros(n_classes))
 
+    own = data.logits[np.arange(len(data.labels)), data.labels].astype(np.float64)
+    label_gaps = scale * (row_maxima(data.logits) - own)
+    # A row whose label is masked would drag the scale to 0.
+    data = data._replace(weights=data.weights * (label_gaps < MASK_GAP))
     blocks = []
     for rows in row_blocks(*data.logits.shape):
         logits = data.logits[rows].astype(np.float64)
         logits -= logits.max(axis=1, keepdims=True)
         blocks.append(((logits.T * scale).astype(np.float32, order="C"), data.weights[rows]))
-    own = data.logits[np.arange(len(data.labels)), data.labels].astype(np.float64)
-    target = scale * float(data.weights @ (own - data.logits.max(axis=1)))
+    target = -float(data.weights @ label_gaps)
     counts = np.bincount(data.labels, data.weights, n_classes)
     # Rough standard errors, as units, make the problem nearly round.
     units = np.append(temperature.curvature * scale**2 + 1, counts / 4 + n_classes) ** -0.5

@@ -141,9 +141,8 @@ def fit_calibrator(calibrator: Any, job: Job, rows: Ints, outputs: Floats) -> An
         whole = np.ones(len(job.y)) if weights is None else weights
         warn_if_weights_are_small(whole)
         with warnings.catch_warnings():
-            warnings.simplefilter(
-                "ignore", SmallWeightsWarning
-            )  # The shares are meant to be small.
+            # The shares are meant to be small.
+            warnings.simplefilter("ignore", SmallWeightsWarning)
             return calibrator.fit(outputs, job.y[rows], sample_weight=whole[rows] / copies)
     if weights is None:
         return calibrator.fit(outputs, job.y[rows])

@@ -8,13 +8,11 @@ from numpy.typing import NDArray
 from calib_bnn._base import CalibrationSet
 from calib_bnn._blocks import row_blocks
 from calib_bnn._storable import storable
-from calib_bnn._temperature import fit_temperature, row_maxima
+from calib_bnn._temperature import MASK_GAP, fit_temperature, row_maxima
 from calib_bnn._typing import Floats
 
 # The best temperature of useless or reversed scores is infinite, which would erase them.
 _LEAST_MARGIN = 0.3
-# After scaling, a logit this far below the top has probability 0 in float64: it is a mask.
-_MASK_GAP = 745.0
 # The floor lies well beyond the gaps that fit saw, and where a probability is lost in rounding.
 _HEADROOM = 1.5
 _LEAST_FLOOR_GAP = 36.0
@@ -40,12 +38,12 @@ def learn_units(data: CalibrationSet) -> LogitUnits:
     scale = best.inverse_temperature
     if best.typical_margin:
         scale = max(scale, _LEAST_MARGIN / best.typical_margin)
-    widest, mask_gap = 0.0, _MASK_GAP / float(scale)
+    widest, mask_gap = 0.0, MASK_GAP / float(scale)
     for rows in row_blocks(*data.logits.shape):
         logits = data.logits[rows]
         gaps = row_maxima(logits)[:, None] - logits
-        if gaps.max() * scale > _MASK_GAP:
-            gaps[gaps * scale > _MASK_GAP] = 0
+        if gaps.max() * scale > MASK_GAP:
+            gaps[gaps * scale > MASK_GAP] = 0
             mask_gap = np.inf
         widest = max(widest, float(gaps.max()))
     floor_gap = max(_HEADROOM * widest, _LEAST_FLOOR_GAP / float(scale))

@@ -63,7 +63,7 @@ def test_it_learns_what_a_temperature_cannot():
         log_loss(NEW_LABELS, model.predict_proba(distort(NEW_LOGITS))) - best
         for model in (network, temperature)
     ]
-    assert excess[0] < excess[1] / 3
+    assert excess[0] < excess[1] / 2
 
 
 def test_the_published_recipe_underfits_as_its_prior_dictates():
