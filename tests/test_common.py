@@ -119,8 +119,8 @@ def test_wrapper_and_pipeline_equal_a_fit_on_out_of_fold_scores(kind, n_classes)
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_posterior(kind, n_classes):
     params = {"posterior": "laplace"} if "posterior" in kind().get_params() else {}
-    logits, labels, _ = overconfident(3000, n_classes)
-    few = make(kind, **params).fit(logits[:100], labels[:100])
+    logits, labels, _ = overconfident(6000, n_classes)
+    few = make(kind, **params).fit(logits[:60], labels[:60])
     many = make(kind, **params).fit(logits, labels)
     new = logits[:50]
 

@@ -39,7 +39,8 @@ def fit_base_map(data: CalibrationSet, *, with_bias: bool) -> BaseMap:
         logits = data.logits[rows].astype(np.float64)
         logits -= logits.max(axis=1, keepdims=True)
         blocks.append(((logits.T * scale).astype(np.float32, order="C"), data.weights[rows]))
-    target = -float(data.weights @ label_gaps)
+    # As in the temperature fit, half a row of doubt keeps rows without errors from looking certain.
+    target = -float(data.weights @ label_gaps) - scale * temperature.typical_margin / 2
     counts = np.bincount(data.labels, data.weights, n_classes)
     # Rough standard errors, as units, make the problem nearly round.
     units = np.append(temperature.curvature * scale**2 + 1, counts / 4 + n_classes) ** -0.5
@@ -47,7 +48,6 @@ def fit_base_map(data: CalibrationSet, *, with_bias: bool) -> BaseMap:
     def objective(steps: Floats) -> tuple[float, Floats]:
         log_ratio, bias = steps[0] * units[0], steps[1:] * units[1:]
         ratio = float(np.exp(log_ratio))
-        # A wide prior on the ratio to the plain temperature keeps separated rows finite.
         loss = (log_ratio**2 + n_classes * bias @ bias) / 2 - ratio * target - counts @ bias
         gradient = np.append(log_ratio - ratio * target, n_classes * bias - counts)
         odds = np.exp(bias - bias.max()).clip(min=1e-30)

@@ -52,7 +52,8 @@ class StructuredNetwork(NamedTuple):
         prior = None if prior_scale is None else prior_scale**2
         slope_sizes = (N_ROW_FEATURES, *self.slope_widths)
         blocks = [
-            Block("slope", (1, 1), 1.0),
+            # The base map has fitted the scale; a wide prior would let a few rows fit it again.
+            Block("slope", (1, 1), 0.1),
             Block("segment_slopes", (1, n_segments), prior),
             *relu_blocks("slope_hidden", slope_sizes, scaled_prior=True),
             Block("slope_output", (slope_sizes[-1], n_segments), prior, 0.003),

@@ -31,7 +31,7 @@ def test_a_local_cluster_gives_the_in_memory_result():
     lazy = da.from_array(y, 700), da.from_array(proba, (300, 2))
     with (
         distributed.LocalCluster(
-            n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+            n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
         ) as cluster,
         distributed.Client(cluster) as client,
         distributed.get_task_stream(client) as stream,

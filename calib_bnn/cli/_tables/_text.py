@@ -180,7 +180,7 @@ def _without_blank_rows(block: Block) -> Block:
         blank &= pc.equal(pc.utf8_trim_whitespace(column), "").to_numpy(zero_copy_only=False)
         if not blank.any():
             return block
-    return Block(block.rows[~blank], [column.filter(~blank) for column in block.columns])
+    return Block(block.rows[~blank], [column.filter(pa.array(~blank)) for column in block.columns])
 
 
 def _count_lines(text: str) -> int:
