@@ -29,8 +29,7 @@ def device_sampler(
         padded[: len(features)] = features
         with jax.default_matmul_precision("highest"):
             result = _proba(network, resident, jax.device_put(padded, sharding(devices, 0)))
-        proba = np.asarray(result)[:, : len(features)].astype(np.float64)
-        return proba / proba.sum(axis=-1, keepdims=True)
+        return np.asarray(result)[:, : len(features)]
 
     return sample
 

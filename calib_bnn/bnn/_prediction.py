@@ -1,4 +1,4 @@
-"""Probabilities under weight draws: in NumPy float64 on the host, or in JAX on a device."""
+"""Probabilities under weight draws: in NumPy on the host, or in JAX on a device."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
@@ -11,16 +11,18 @@ from calib_bnn._posterior import draw_stream
 from calib_bnn._storable import storable
 from calib_bnn._typing import Floats
 from calib_bnn.bnn._devices import find_devices, predicts_with_numpy
-from calib_bnn.bnn._features import GapFeatures
-from calib_bnn.bnn._networks import Network
+from calib_bnn.bnn._features import MATRIX_CLASSES, GapFeatures
+from calib_bnn.bnn._networks import Network, StructuredNetwork
 from calib_bnn.bnn._weights import GaussianPosterior, WeightDraw, unflatten
 
 # Sizes in numbers. Weights beyond the first are drawn again for each block of rows, not kept.
 _KEPT_WEIGHTS = 1 << 25
-_GROUP_WEIGHTS = 1 << 21
+_GROUP_WEIGHTS = 1 << 20
 _CACHED_NOISE = 1 << 20
 _ACTIVATIONS = 1 << 17
-_LEAST_ROWS = 32
+# With fewer rows than this, a matrix product spends its time loading the weights.
+_PRODUCT_ROWS = 128
+_SHORT_ROW = 32
 
 
 @storable
@@ -63,6 +65,7 @@ class NetworkSampler:
         self.fitted, self.n_draws = fitted, n_draws
         self.devices = None if predicts_with_numpy(device) else find_devices(device)
         size = len(fitted.posterior.mean)
+        self.dtype = _precision(fitted.network)
         self.groups = list(row_blocks(n_draws, size, _GROUP_WEIGHTS))
         self.kept = list(self._draw_groups()) if n_draws * size <= _KEPT_WEIGHTS else None
 
@@ -71,20 +74,23 @@ class NetworkSampler:
         result = np.empty((self.n_draws, *logits.shape))
         for draws, rows, proba in self._pieces(logits):
             result[draws, rows] = proba
+        result /= result.sum(axis=-1, keepdims=True)
         return result
 
     def mean(self, logits: Floats) -> Floats:
         total = np.zeros(logits.shape)
         for _, rows, proba in self._pieces(logits):
             total[rows] += proba.sum(axis=0)
-        return total / self.n_draws
+        return total / total.sum(axis=-1, keepdims=True)
 
     def _draw_groups(self) -> Iterator[Callable[[Floats], Floats]]:
         network, _, posterior, seed = self.fitted
         for group in self.groups:
             weights = draw_weights(posterior, seed, range(group.start, group.stop))
             if self.devices is None:
-                draw = WeightDraw(unflatten(np, network.blocks(), weights))
+                draw = WeightDraw(
+                    unflatten(np, network.blocks(), weights.astype(self.dtype, copy=False))
+                )
                 yield partial(_numpy_proba, network, draw)
             else:
                 yield _on_devices(network, weights, self.devices)
@@ -97,14 +103,20 @@ class NetworkSampler:
         for group, apply in zip(self.groups, self.kept or self._draw_groups(), strict=True):
             row_size = (group.stop - group.start) * width
             # A device wants large pieces, and the host wants pieces that stay in cache.
-            elements = max(_ACTIVATIONS, _LEAST_ROWS * row_size) * (32 if self.devices else 1)
+            elements = max(_ACTIVATIONS, _PRODUCT_ROWS * row_size) * (32 if self.devices else 1)
             for rows in row_blocks(len(logits), row_size, elements):
-                yield group, rows, apply(features[rows])
+                yield group, rows, apply(features[rows].astype(self.dtype, copy=False))
+
+
+def _precision(network: Network) -> type:
+    """float32 halves the time on many classes, but could tie two whose order must be kept."""
+    keeps_order = isinstance(network, StructuredNetwork) and network.class_widths is None
+    return np.float32 if network.n_classes > MATRIX_CLASSES and not keeps_order else np.float64
 
 
 def _numpy_proba(network: Network, draw: WeightDraw, features: Floats) -> Floats:
     logits = network.logits(np, draw, features)
-    if logits.shape[-1] < _LEAST_ROWS:  # NumPy reduces short rows slowly.
+    if logits.shape[-1] < _SHORT_ROW:  # NumPy reduces short rows slowly.
         logits = np.ascontiguousarray(logits.transpose(2, 0, 1)).transpose(1, 2, 0)
     logits -= logits.max(axis=-1, keepdims=True)
     proba = np.exp(logits, out=logits)

@@ -117,13 +117,14 @@ def default_settings(rows: TrainingRows, architecture: str, preserve_accuracy: b
     if architecture == "mlp":
         width = min(512, 1 << (5 * rows.data.n_classes - 1).bit_length())
         return Settings((width, width), 1.0, 0.0, "local", 1, 3000, 256, 0.003)
+    plenty = len(rows.table) / max(5000, 50 * rows.data.n_classes)
     return Settings(
         hidden_layer_sizes=_SLOPE_WIDTHS if preserve_accuracy else _CLASS_WIDTHS,
         beta=1 - rows.trust / 2,
         kl_warmup=0.6 * rows.trust,
         sampling="weights",
         mc_samples_train=2,
-        max_iter=round(700 * np.clip(len(rows.table) / 5000, 1, 16) ** 0.5),
+        max_iter=round(700 * np.clip(plenty, 1, 16) ** 0.5),
         batch_size=128,
         learning_rate=0.04,
     )

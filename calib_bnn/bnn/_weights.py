@@ -74,7 +74,9 @@ class WeightDraw(NamedTuple):
 
     def dense(self, name: str, inputs: Array, bias: str | None = None) -> Array:
         outputs = inputs @ self.weights[name]
-        return outputs if bias is None else outputs + self.weights[bias]
+        if bias is not None:
+            outputs += self.weights[bias]
+        return outputs
 
     def vector(self, name: str) -> Array:
         return self.weights[name]
@@ -111,5 +113,7 @@ def relu_blocks(prefix: str, widths: Sequence[int], *, scaled_prior: bool) -> li
 
 def relu_layers(xp: Any, draw: Draw, prefix: str, n_layers: int, inputs: Array) -> Array:
     for layer in range(n_layers):
-        inputs = xp.maximum(draw.dense(f"{prefix}{layer}", inputs, f"{prefix}{layer}_bias"), 0)
+        inputs = draw.dense(f"{prefix}{layer}", inputs, f"{prefix}{layer}_bias")
+        # In NumPy, clipping in place is several times as fast as a maximum.
+        inputs = inputs.clip(0, np.inf, out=inputs) if xp is np else xp.maximum(inputs, 0)
     return inputs
