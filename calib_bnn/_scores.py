@@ -15,7 +15,7 @@ from calib_bnn.exceptions import AmbiguousScoresWarning
 INPUT_TYPES = ("auto", "logits", "probabilities")
 
 # Frameworks mask a class with the most negative float, so such sizes stand for infinity.
-_HUGE = 1e30
+HUGE = 1e30
 # How far arithmetic in a low precision can carry a probability outside [0, 1].
 _OVERSHOOT = 1e-3
 _UNDERSHOOT = 1e-6
@@ -54,7 +54,7 @@ class ScoreReader(NamedTuple):
             logits = np.log(proba, out=proba)
         else:
             logits = scores if scores.dtype == np.float32 else scores.astype(np.float64, copy=False)
-            if low < -_HUGE:
+            if low < -HUGE:
                 logits = _floor_logits(logits, self.floor_gap, first_index)
             if logits.shape[1] == 1:
                 logits = logits * np.array([-0.5, 0.5])
@@ -69,8 +69,8 @@ def check_values(scores: NDArray[Any], first_index: int = 0) -> tuple[float, flo
             f"X contains NaN, first in row {first_index + first_row(np.isnan(scores))}. The model "
             "gave no score there: drop those rows or score them again."
         )
-    if high > _HUGE:
-        row = first_row(scores > np.float64(_HUGE))
+    if high > HUGE:
+        row = first_row(scores > np.float64(HUGE))
         raise ValueError(
             f"X contains plus infinity or a value too large to use ({scores[row].max()}), first in "
             f"row {first_index + row}. If it is the logit of a probability of 1, pass the "
@@ -119,7 +119,7 @@ def _probability_reader(scores: NDArray[Any], certainty: float) -> ScoreReader:
 
 
 def _logit_reader(scores: NDArray[Any], low: float) -> ScoreReader:
-    if low >= -_HUGE:
+    if low >= -HUGE:
         spread = max(float(scores.max()), 0.0) - min(low, 0.0)
         widest = max(spread, -float(np.log(_LEAST_WITHOUT_ZEROS)))
     elif scores.shape[1] == 1:
@@ -131,7 +131,7 @@ def _logit_reader(scores: NDArray[Any], low: float) -> ScoreReader:
 
 
 def _is_usable(logits: NDArray[Any]) -> NDArray[np.bool_]:
-    return logits >= np.float64(-_HUGE)
+    return logits >= np.float64(-HUGE)
 
 
 def _floor_logits(logits: Floats, floor_gap: float, first_index: int) -> Floats:

@@ -18,10 +18,10 @@ _DISTINCT_ROWS = 100_000
 _LIMIT_MEGABYTES = 1000
 _APPLY = """
 import sys
-from benchmarks.speed.harness import _peak_megabytes
+from benchmarks.speed.harness import peak_megabytes
 from calib_bnn.cli import main
 code = main(sys.argv[1:])
-print(_peak_megabytes())
+print(peak_megabytes())
 sys.exit(code)
 """
 

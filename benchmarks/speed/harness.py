@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import os
 import pickle
 import resource
 import statistics
@@ -45,12 +46,12 @@ def time_contender(module: str, comparison: str, contender: str, data_file: Path
     command = [sys.executable, "-m", __name__, module, comparison, contender, str(data_file)]
     runs: list[Timing] = []
     while len(runs) < _PROCESSES and sum(run.cold for run in runs) < 3 * _PATIENCE:
-        output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+        output = subprocess.check_output(command, text=True, env=os.environ | {"TQDM_DISABLE": "1"})
         runs.append(Timing(*json.loads(output.splitlines()[-1])))
     return Timing(*map(statistics.median, zip(*runs, strict=True)))
 
 
-def _peak_megabytes() -> float:
+def peak_megabytes() -> float:
     status = Path("/proc/self/status")
     if status.exists():  # On Linux, ru_maxrss can be the parent's.
         return float(status.read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
@@ -67,7 +68,7 @@ def _time_here(module: str, name: str, contender: str, data_file: str) -> Timing
         start = time.perf_counter()
         result = comparison.contenders[contender](data)
         seconds.append(time.perf_counter() - start)
-    peak = _peak_megabytes()
+    peak = peak_megabytes()
     check = float(comparison.check(result, data))
     return Timing(seconds[0], statistics.median(seconds[1:]), peak, check)
 

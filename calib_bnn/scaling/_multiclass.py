@@ -12,7 +12,7 @@ from calib_bnn._base import CalibrationSet
 from calib_bnn._blocks import row_blocks
 from calib_bnn._params import is_auto
 from calib_bnn._posterior import Sampler, draw_stream
-from calib_bnn._scores import _HUGE, ScoreReader
+from calib_bnn._scores import HUGE, ScoreReader
 from calib_bnn._temperature import FLOAT32_FROM, row_maxima
 from calib_bnn._typing import Floats
 from calib_bnn.scaling._curvature import ExplicitCurvature
@@ -62,9 +62,9 @@ class MulticlassScaling(PenalisedCalibrator):
 
     def _learn_reader(self, scores: NDArray[Any]) -> ScoreReader:
         reader = super()._learn_reader(scores)
-        if reader.input_type == "logits" and scores.shape[1] > 1 and float(scores.min()) >= -_HUGE:
+        if reader.input_type == "logits" and scores.shape[1] > 1 and float(scores.min()) >= -HUGE:
             # A minus infinity that comes later must still be recognisable as a mask.
-            return reader._replace(floor_gap=_HUGE)
+            return reader._replace(floor_gap=HUGE)
         return reader
 
     def _fit(self, data: CalibrationSet) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from calib_bnn._scores import _HUGE
+from calib_bnn._scores import HUGE
 from calib_bnn._typing import Floats
 from calib_bnn.cli._console import quote
 from calib_bnn.cli._tables._numbers import (
@@ -86,7 +86,7 @@ class NumberReader:
         for place in set(range(len(cells))).difference(typed):
             values[place] = _as_floats(cells[place])
 
-        bad = ~(values <= _HUGE)
+        bad = ~(values <= HUGE)
         bad |= percent.any(axis=1, keepdims=True) & ~percent & (np.abs(values) > 1)
         if bad.any():
             row, place = np.argwhere(bad.T)[0]
@@ -98,7 +98,7 @@ class NumberReader:
         other = OTHER_MARK[self._mark]
         if not cell.strip():
             return "the cell is empty. Fill it in or remove the row."
-        if value > _HUGE:
+        if value > HUGE:
             return (
                 f"{quote(cell)} is infinite or too large. If it is the logit of a probability of "
                 "1, give the probabilities instead."
