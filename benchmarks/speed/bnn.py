@@ -26,9 +26,7 @@ def fit_netcal_variational(task: Task) -> Predict:
     calibrator.fit(softmax(task.logits.astype(float), axis=1), task.labels)
     # netcal 1.4 stores tensors here, but predicts only from arrays.
     params = calibrator.vi_model["params"]
-    params.update(
-        {name: np.asarray(value.tolist(), dtype=np.float32) for name, value in params.items()}
-    )
+    params.update({name: np.array(value.tolist()) for name, value in params.items()})
     return lambda z: calibrator.transform(softmax(z.astype(float), axis=1), mean_estimate=True)
 
 
