@@ -136,6 +136,6 @@ def test_posterior(kind, n_classes):
     )
     assert np.mean((lower <= few.predict_proba(new)) & (few.predict_proba(new) <= upper)) > 0.9
 
-    uncertainty = few.predict_uncertainty(new)
+    uncertainty = few.predict_uncertainty(new, n_draws=100)
     np.testing.assert_allclose(uncertainty.total, uncertainty.aleatoric + uncertainty.epistemic)
-    assert 0 < many.predict_uncertainty(new).epistemic.mean() < uncertainty.epistemic.mean()
+    assert 0 < many.predict_uncertainty(new, 100).epistemic.mean() < uncertainty.epistemic.mean()
