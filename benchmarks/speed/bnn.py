@@ -24,10 +24,8 @@ def fit_netcal_variational(task: Task) -> Predict:
 
     calibrator = TemperatureScaling(method="variational")
     calibrator.fit(softmax(task.logits.astype(float), axis=1), task.labels)
-    # netcal 1.4 stores tensors here, but predicts only from arrays.
-    params = calibrator.vi_model["params"]
-    params.update({name: np.array(value.tolist()) for name, value in params.items()})
-    return lambda z: calibrator.transform(softmax(z.astype(float), axis=1), mean_estimate=True)
+    # In netcal 1.4, mean_estimate=True fails, so average its draws.
+    return lambda z: calibrator.transform(softmax(z.astype(float), axis=1), num_samples=32).mean(0)
 
 
 def fit_and_predict(task: Task, n_rows: int | None = None) -> Predict:
