@@ -109,7 +109,7 @@ class NetworkSampler:
 
 
 def _precision(network: Network) -> type:
-    """float32 halves the time on many classes, but could tie two whose order must be kept."""
+    """float32 is faster on many classes, but could tie two whose order must be kept."""
     keeps_order = isinstance(network, StructuredNetwork) and network.class_widths is None
     return np.float32 if network.n_classes > MATRIX_CLASSES and not keeps_order else np.float64
 

@@ -114,6 +114,6 @@ def relu_blocks(prefix: str, widths: Sequence[int], *, scaled_prior: bool) -> li
 def relu_layers(xp: Any, draw: Draw, prefix: str, n_layers: int, inputs: Array) -> Array:
     for layer in range(n_layers):
         inputs = draw.dense(f"{prefix}{layer}", inputs, f"{prefix}{layer}_bias")
-        # In NumPy, clipping in place is several times as fast as a maximum.
+        # NumPy can work in place, which spares the largest temporary.
         inputs = inputs.clip(0, np.inf, out=inputs) if xp is np else xp.maximum(inputs, 0)
     return inputs
