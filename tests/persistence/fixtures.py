@@ -1,93 +1,201 @@
-"""Write the saved file of each calibrator that has none: ``python -m tests.persistence.fixtures``.
+"""Record each case that has no saved form yet: ``python -m tests.persistence.fixtures``.
 
-The files stand for those that users hold. Once released, never write them again.
+A case is a ``.calib`` file, a joblib pickle, and an ``.npz`` of new rows with their answers. They
+stand for the files that users hold. Once released, never write them again.
 """
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any, NamedTuple
 
+import joblib
 import numpy as np
+import pandas as pd
 from scipy.special import softmax
+from sklearn.base import is_classifier
+from sklearn.linear_model import BayesianRidge
+from sklearn.naive_bayes import GaussianNB
+from sklearn.pipeline import make_pipeline
 
-from calib_bnn import BNNCalibrator, TemperatureScaling
-from calib_bnn._base import Calibrator
-from calib_bnn.bnn._features import MATRIX_CLASSES
+import calib_bnn as cb
 from calib_bnn.metrics import ece_scorer
-from calib_bnn.persistence import save
 from calib_bnn.persistence._catalogue import calibrator_classes
+from calib_bnn.regression import CalibratedRegressor, GPBetaCalibrator
 
 SAVED = Path(__file__).with_name("saved")
 CLASSES = {cls.__name__: cls for cls in calibrator_classes()}
+N_NEW = 5
+
+
+def logits(classes=("ant", "bee", "cat"), n_rows=65):
+    rng = np.random.RandomState(0)
+    X = 3 * rng.randn(n_rows, len(classes))
+    return X, np.array([rng.choice(classes, p=p) for p in softmax(X / 2, axis=1)])
+
+
+def wide(n_classes):
+    return partial(logits, list(range(n_classes)))
+
+
+def margins():
+    X, y = logits([False, True])
+    X[1, 1] = -np.inf
+    return X[:, 1] - X[:, 0], y
+
+
+def one_probability():
+    X, y = logits(["no", "yes"])
+    return softmax(X, axis=1)[:, 1].round(1), y
+
+
+def probabilities():
+    X, y = logits()
+    return softmax(X, axis=1).round(2), y
+
+
+def percentages():
+    X, y = probabilities()
+    return 100 * X, y
+
+
+def masked_later():
+    X, y = logits()
+    X[[0, 1], [2, 0]] = -np.inf, -1e9
+    return X, y
+
+
+def named_out_of_order():
+    X, y = logits(["cat", "ant", "bee"])
+    return pd.DataFrame(X, columns=["cat", "ant", "bee"]), y
+
+
+def moments():
+    rng = np.random.RandomState(0)
+    X = np.column_stack([rng.randn(65), rng.uniform(0.5, 1.5, 65)])
+    return X, X[:, 0] + 2 * X[:, 1] * rng.randn(65)
+
+
+class Case(NamedTuple):
+    estimator: Any
+    rows: Callable = logits
+
+    def fit(self):
+        """Fit on a few generated rows, and return some new ones."""
+        X, y = self.rows()
+        self.estimator.fit(X[N_NEW:], y[N_NEW:])
+        return X[:N_NEW]
+
+
 # Files stay small, and every kind of fitted state is in one of them.
 SMALL_BNN = {"hidden_layer_sizes": (4,), "max_iter": 50}
-VARIANTS = {
+SMALL = {
     "AutoCalibrator": {
-        "": {
-            "candidates": [TemperatureScaling(), BNNCalibrator(**SMALL_BNN)],
-            "scoring": ece_scorer,
-            "cv": 2,
-        }
+        "candidates": [cb.TemperatureScaling(), cb.BNNCalibrator(**SMALL_BNN)],
+        "scoring": ece_scorer,
+        "cv": 2,
     },
-    "BNNCalibrator": {
-        "": SMALL_BNN,
-        "-mlp": SMALL_BNN | {"architecture": "mlp"},
-        "-preserving": SMALL_BNN | {"preserve_accuracy": True},
-        "-wide": SMALL_BNN | {"classes": list(range(MATRIX_CLASSES + 1))},
-    },
+    "BNNCalibrator": SMALL_BNN,
     "BNNCalibratorCV": {
-        "": {
-            "calibrator": BNNCalibrator(max_iter=50),
-            "betas": (0.5, 1),
-            "hidden_layer_sizes": [(4,)],
-            "cv": 2,
-        }
+        "calibrator": cb.BNNCalibrator(max_iter=50),
+        "betas": (0.5, 1),
+        "hidden_layer_sizes": [(4,)],
+        "cv": 2,
     },
+}
+LAPLACE = {"posterior": "laplace"}
+VARIANTS = {
+    "BNNCalibrator-mlp": ({"architecture": "mlp"}, logits),
+    "BNNCalibrator-preserving": ({"preserve_accuracy": True}, logits),
+    "BNNCalibrator-wide": ({"classes": list(range(129))}, wide(129)),
+    "BNNCalibrator-chosen-draws": ({"mc_samples": "auto", "smoothing": False}, probabilities),
+    "BNNCalibrator-named": ({}, named_out_of_order),
+    "BetaCalibrator-percentages": ({}, percentages),
+    "DirichletCalibrator-probabilities": ({}, probabilities),
+    "GPCalibrator-no-intercept": ({"fit_intercept": False}, probabilities),
+    "IsotonicCalibrator-linear": ({"smoothing": False}, probabilities),
+    "IsotonicCalibrator-step": ({"interpolation": "step"}, one_probability),
+    "MatrixScaling-classwise": (LAPLACE, wide(45)),
+    "MatrixScaling-diagonal": (LAPLACE | {"penalty": "l0"}, wide(45)),
+    "MatrixScaling-masked": (LAPLACE, masked_later),
+    "PlattScaling-raw": ({"feature": "raw"}, probabilities),
+    "PlattScaling-raw-logits": ({"feature": "raw", "multiclass": "top_label"}, masked_later),
+    "StructuredScaling-vector": (LAPLACE | {"form": "vector"}, probabilities),
+    "TemperatureScaling-named": ({}, named_out_of_order),
+    "VectorScaling-classwise": (LAPLACE, wide(1000)),
+    "VennAbersCalibrator-probability": ({}, one_probability),
 }
 
 
+def small(name, **params):
+    cls = CLASSES[name]
+    seed = {"random_state": 0} if "random_state" in cls().get_params() else {}
+    return cls(**seed | SMALL.get(name, {}) | params)
+
+
 def cases():
-    """Each file's name, with the unfitted calibrator that it holds."""
+    """The unfitted calibrators that ``save`` takes, by file name."""
     found = {}
     for name, cls in CLASSES.items():
-        defaults = cls().get_params()
-        variants = dict(VARIANTS.get(name, {"": {}}))
-        if "posterior" in defaults:
-            variants["-laplace"] = {"posterior": "laplace"}
-        seed = {"random_state": 0} if "random_state" in defaults else {}
-        found |= {name + suffix: cls(**seed, **params) for suffix, params in variants.items()}
+        if not is_classifier(cls()):
+            found[name] = Case(small(name), moments)
+            continue
+        found[name], found[f"{name}-margin"] = Case(small(name)), Case(small(name), margins)
+        if "posterior" in cls().get_params():
+            found[f"{name}-laplace"] = Case(small(name, **LAPLACE))
+        if "multiclass" in cls().get_params():
+            found[f"{name}-top-label"] = Case(small(name, multiclass="top_label"))
+    for name, (params, rows) in VARIANTS.items():
+        found[name] = Case(small(name.split("-")[0], **params), rows)
     return found
 
 
-def fit_small(calibrator):
-    """Fit on a few generated rows, and return five new ones."""
-    rng = np.random.RandomState(0)
-    if isinstance(calibrator, Calibrator):
-        classes = calibrator.classes or ["ant", "bee", "cat"]
-        X = 3 * rng.randn(65, len(classes))
-        y = np.array([rng.choice(classes, p=p) for p in softmax(X / 2, axis=1)])
-    else:
-        X = np.column_stack([rng.randn(65), rng.uniform(0.5, 1.5, 65)])
-        y = X[:, 0] + 2 * X[:, 1] * rng.randn(65)
-    calibrator.fit(X[5:], y[5:])
-    return X[:5]
+def wrappers():
+    """What holds a user's model, and so can only be pickled."""
+    model, bnn = GaussianNB(), partial(small, "BNNCalibrator")
+    return {
+        "AutoCalibrator-foreign": Case(
+            small("AutoCalibrator", candidates=[model, cb.TemperatureScaling()], scoring=None)
+        ),
+        "CalibratedClassifier": Case(cb.CalibratedClassifier(model, bnn())),
+        "CalibratedClassifier-ensemble": Case(
+            cb.CalibratedClassifier(model, small("SplineCalibrator"), cv=2, ensemble=True)
+        ),
+        "CalibratedRegressor": Case(
+            CalibratedRegressor(BayesianRidge(), GPBetaCalibrator(n_inducing=4, random_state=0)),
+            moments,
+        ),
+        "Pipeline": Case(make_pipeline(cb.ClassifierScores(model), bnn())),
+    }
 
 
-def predictions(calibrator, X):
-    if not isinstance(calibrator, Calibrator):
-        return {"quantiles": calibrator.predict_quantiles(X, [0.1, 0.5, 0.9])}
-    found = {"proba": calibrator.predict_proba(X)}
-    if hasattr(calibrator, "sample_proba"):
-        found["draws"] = calibrator.sample_proba(X, n_draws=4)
+def predictions(estimator, X):
+    if not is_classifier(estimator):
+        return {"quantiles": estimator.predict_quantiles(X, [0.1, 0.5, 0.9])}
+    found = {"proba": estimator.predict_proba(X)}
+    if hasattr(estimator, "sample_proba"):
+        found["draws"] = estimator.sample_proba(X, n_draws=4)
+    elif hasattr(estimator, "predict_interval"):
+        found["interval"] = np.array(estimator.predict_interval(X))
     return found
 
 
 def main():
     SAVED.mkdir(exist_ok=True)
-    for name, calibrator in cases().items():
-        if not (path := SAVED / f"{name}.calib").exists():
-            X = fit_small(calibrator)
-            np.savez(path.with_suffix(".npz"), X=X, **predictions(calibrator, X))
-            save(calibrator, path)
-            print(f"wrote {path.name}, {path.stat().st_size} bytes")
+    for name, case in (cases() | wrappers()).items():
+        stem = SAVED / name
+        if stem.with_suffix(".joblib").exists():
+            continue
+        if stem.with_suffix(".calib").exists():
+            joblib.dump(cb.load(stem.with_suffix(".calib")), stem.with_suffix(".joblib"))
+            continue
+        X = case.fit()
+        columns = {"columns": list(X.columns)} if hasattr(X, "columns") else {}
+        np.savez_compressed(stem, X=X, **columns, **predictions(case.estimator, X))
+        joblib.dump(case.estimator, stem.with_suffix(".joblib"))
+        if name not in wrappers():
+            cb.save(case.estimator, stem.with_suffix(".calib"))
+        print("wrote", name)
 
 
 if __name__ == "__main__":

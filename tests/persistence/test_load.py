@@ -13,10 +13,10 @@ from numpy.testing import assert_array_equal
 from calib_bnn import TemperatureScaling
 from calib_bnn.persistence import StorageError, _archive, load, save
 from calib_bnn.persistence._tree import Encoder
-from tests.persistence.fixtures import fit_small
+from tests.persistence.fixtures import Case
 
 CALIBRATOR = TemperatureScaling(posterior="laplace", random_state=np.random.RandomState(0))
-X = fit_small(CALIBRATOR)
+X = Case(CALIBRATOR).fit()
 
 
 @pytest.fixture
