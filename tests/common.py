@@ -5,7 +5,7 @@ import pytest
 from scipy.special import softmax
 
 import calib_bnn
-from calib_bnn._base import Calibrator
+from calib_bnn._core.estimator import Calibrator
 
 CALIBRATORS = [
     value

@@ -12,7 +12,7 @@ from sklearn.model_selection import GridSearchCV, cross_val_predict
 from sklearn.pipeline import make_pipeline
 
 from calib_bnn import CalibratedClassifier, ClassifierScores
-from calib_bnn._posterior import PosteriorCalibrator
+from calib_bnn._core.draws import PosteriorCalibrator
 from tests.common import (
     CALIBRATORS,
     assert_is_distribution,

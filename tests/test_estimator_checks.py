@@ -9,7 +9,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from calib_bnn import CalibratedClassifier, ClassifierScores
-from calib_bnn._validation import read_weights
+from calib_bnn._inputs.weights import read_weights
 from tests.common import CALIBRATORS, make
 
 # The stock data is random numbers, often within [0, 1], which rightly draws this warning.

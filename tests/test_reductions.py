@@ -9,7 +9,7 @@ from sklearn.isotonic import IsotonicRegression
 from sklearn.linear_model import LogisticRegression
 
 from calib_bnn import HistogramBinning, IsotonicCalibrator, PlattScaling
-from calib_bnn._reductions import one_vs_rest_log_odds
+from calib_bnn._core.reductions import one_vs_rest_log_odds
 from calib_bnn.datasets import make_scores
 
 

@@ -7,11 +7,11 @@ import numpy as np
 from scipy.optimize import minimize
 from sklearn.exceptions import ConvergenceWarning
 
-from calib_bnn._base import CalibrationSet
-from calib_bnn._blocks import row_blocks
-from calib_bnn._storable import storable
-from calib_bnn._temperature import MASK_GAP, fit_temperature, row_maxima
-from calib_bnn._typing import Floats
+from calib_bnn._core.estimator import CalibrationSet
+from calib_bnn._core.record import storable
+from calib_bnn._core.temperature import MASK_GAP, fit_temperature, row_maxima
+from calib_bnn._inputs.blocks import row_blocks
+from calib_bnn._inputs.types import Floats
 
 # The network refines the map, so it is enough to come within a fraction of a standard error.
 _GRADIENT_TOLERANCE = 0.05

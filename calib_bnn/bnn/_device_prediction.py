@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from calib_bnn._typing import Floats
-from calib_bnn.bnn._devices import sharding
+from calib_bnn._inputs.types import Floats
+from calib_bnn._variational.devices import sharding
+from calib_bnn._variational.weights import WeightDraw, unflatten
 from calib_bnn.bnn._networks import Network
-from calib_bnn.bnn._weights import WeightDraw, unflatten
 
 _LEAST_PADDED_ROWS = 64
 

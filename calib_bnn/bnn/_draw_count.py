@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from scipy.special import entr
 
-from calib_bnn._base import CalibrationSet
-from calib_bnn._blocks import row_blocks
-from calib_bnn._posterior import DRAW_ELEMENTS
-from calib_bnn._typing import Floats, Ints
+from calib_bnn._core.draws import DRAW_ELEMENTS
+from calib_bnn._core.estimator import CalibrationSet
+from calib_bnn._inputs.blocks import row_blocks
+from calib_bnn._inputs.types import Floats, Ints
 
 DRAW_COUNTS = (2, 4, 8, 16, 32, 64, 128, 256)
 # A change in log loss below this share of it does not count as an improvement.

@@ -7,11 +7,11 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from calib_bnn._base import CalibrationSet
-from calib_bnn._params import check_count, draw_seed, is_auto
-from calib_bnn._posterior import PosteriorCalibrator, Sampler
-from calib_bnn._typing import Floats, Seed
-from calib_bnn._validation import encode_labels, read_labels
+from calib_bnn._core.draws import PosteriorCalibrator, Sampler
+from calib_bnn._core.estimator import CalibrationSet
+from calib_bnn._inputs.labels import encode_labels, read_labels
+from calib_bnn._inputs.params import check_count, draw_seed, is_auto
+from calib_bnn._inputs.types import Floats, Seed
 from calib_bnn.bnn._draw_count import DRAW_COUNTS, draws_by_error, draws_by_validation
 from calib_bnn.bnn._fitting import fit_network
 from calib_bnn.bnn._prediction import NetworkSampler

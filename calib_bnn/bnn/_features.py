@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from calib_bnn._base import CalibrationSet
-from calib_bnn._blocks import row_blocks
-from calib_bnn._storable import storable
-from calib_bnn._typing import Floats
+from calib_bnn._core.estimator import CalibrationSet
+from calib_bnn._core.record import storable
+from calib_bnn._inputs.blocks import row_blocks
+from calib_bnn._inputs.types import Floats
 from calib_bnn.bnn._base_map import BaseMap
 
 N_ROW_FEATURES = 5

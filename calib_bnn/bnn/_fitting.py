@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from scipy.special import log_softmax
 
-from calib_bnn._params import is_auto
-from calib_bnn._typing import Floats
+from calib_bnn._inputs.params import is_auto
+from calib_bnn._inputs.types import Floats
+from calib_bnn._variational.schedule import Schedule
+from calib_bnn._variational.weights import WeightDraw, unflatten
 from calib_bnn.bnn._prediction import FittedNetwork
 from calib_bnn.bnn._recipe import Settings, TrainingRows, build_network, default_settings, lighten
-from calib_bnn.bnn._schedule import Schedule
-from calib_bnn.bnn._weights import WeightDraw, unflatten
 
 # Under the default prior, fitting noise does not bring the class network near this gain.
 _PROVEN_GAIN = 1.2
@@ -29,9 +29,9 @@ def fit_networks(
 
     ``params`` are the checked parameters of a ``BNNCalibrator``.
     """
-    from calib_bnn.bnn._elbo import Model
+    from calib_bnn._variational.elbo import Model
+    from calib_bnn._variational.training import train
     from calib_bnn.bnn._likelihood import ClassificationLoss
-    from calib_bnn.bnn._training import train
 
     data, architecture = rows.data, params["architecture"]
     network = build_network(

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from calib_bnn._variational.weights import Draw
 from calib_bnn.bnn._networks import Network
-from calib_bnn.bnn._weights import Draw
 
 _MMCE_BANDWIDTH = 0.4
 

@@ -4,9 +4,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from calib_bnn._storable import storable
+from calib_bnn._core.record import storable
+from calib_bnn._variational.weights import Array, Block, Draw, relu_blocks, relu_layers
 from calib_bnn.bnn._features import N_ROW_FEATURES
-from calib_bnn.bnn._weights import Array, Block, Draw, relu_blocks, relu_layers
 
 # The monotone part is linear in the gap between these points.
 _SEGMENT_STARTS = np.array([0, 0.5, 1.25, 2.5, 4, 6, 9, 14], dtype=np.float32)[:, None]

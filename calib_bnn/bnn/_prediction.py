@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from calib_bnn._blocks import row_blocks
-from calib_bnn._posterior import draw_stream
-from calib_bnn._storable import storable
-from calib_bnn._typing import Floats
-from calib_bnn.bnn._devices import find_devices, predicts_with_numpy
+from calib_bnn._core.draws import draw_stream
+from calib_bnn._core.record import storable
+from calib_bnn._inputs.blocks import row_blocks
+from calib_bnn._inputs.types import Floats
+from calib_bnn._variational.devices import find_devices, predicts_with_numpy
+from calib_bnn._variational.weights import GaussianPosterior, WeightDraw, unflatten
 from calib_bnn.bnn._features import MATRIX_CLASSES, GapFeatures
 from calib_bnn.bnn._networks import Network, StructuredNetwork
-from calib_bnn.bnn._weights import GaussianPosterior, WeightDraw, unflatten
 
 # Sizes in numbers. Weights beyond the first are drawn again for each block of rows, not kept.
 _KEPT_WEIGHTS = 1 << 25

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from calib_bnn._base import CalibrationSet
-from calib_bnn._blocks import row_blocks
-from calib_bnn._params import check_choice, check_count, check_flag, check_number, is_auto
-from calib_bnn._typing import Floats
+from calib_bnn._core.estimator import CalibrationSet
+from calib_bnn._inputs.blocks import row_blocks
+from calib_bnn._inputs.params import check_choice, check_count, check_flag, check_number, is_auto
+from calib_bnn._inputs.types import Floats
+from calib_bnn._variational.devices import check_device
 from calib_bnn.bnn._base_map import fit_base_map
-from calib_bnn.bnn._devices import check_device
 from calib_bnn.bnn._features import MATRIX_CLASSES, GapFeatures, learn_features
 from calib_bnn.bnn._networks import Network, PlainNetwork, StructuredNetwork
 from calib_bnn.exceptions import NoEffectWarning

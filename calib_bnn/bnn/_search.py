@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from calib_bnn._base import CalibrationSet, mix_with_uniform
-from calib_bnn._params import check_count, check_number, draw_seed
-from calib_bnn._posterior import PosteriorCalibrator, Sampler
-from calib_bnn._search import Fold, SearchCalibrator, fit_clone, reweigh
-from calib_bnn._typing import Floats, Seed
+from calib_bnn._core.draws import PosteriorCalibrator, Sampler
+from calib_bnn._core.estimator import CalibrationSet, mix_with_uniform
+from calib_bnn._core.search import Fold, SearchCalibrator, fit_clone, reweigh
+from calib_bnn._inputs.params import check_count, check_number, draw_seed
+from calib_bnn._inputs.types import Floats, Seed
 from calib_bnn.bnn._draw_count import log_loss_by_draws
 from calib_bnn.bnn._estimator import BNNCalibrator
 from calib_bnn.bnn._fitting import fit_networks

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from calib_bnn._base import Calibrator
-from calib_bnn._scores import sum_tolerance
-from calib_bnn._typing import Floats
+from calib_bnn._core.estimator import Calibrator
+from calib_bnn._inputs.scores import sum_tolerance
+from calib_bnn._inputs.types import Floats
 from calib_bnn.cli._columns import ColumnFinder, columns_by_pattern
 from calib_bnn.cli._console import Console, InputError, listing, quote
 from calib_bnn.cli._headers import numbered_families, words

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from calib_bnn._scores import sum_tolerance
+from calib_bnn._inputs.scores import sum_tolerance
 from calib_bnn.cli._console import InputError, listing, quote
 from calib_bnn.cli._headers import (
     answer_in,

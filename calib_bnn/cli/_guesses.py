@@ -6,8 +6,8 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.stats import rankdata
 
-from calib_bnn._scores import sum_tolerance
-from calib_bnn._typing import Floats, Ints
+from calib_bnn._inputs.scores import sum_tolerance
+from calib_bnn._inputs.types import Floats, Ints
 from calib_bnn.cli._columns import Choice
 from calib_bnn.cli._console import Console, InputError, listing, quote
 from calib_bnn.cli._tables._table import Table

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from calib_bnn._scores import ScoreReader
-from calib_bnn._typing import Floats, Ints
+from calib_bnn._inputs.scores import ScoreReader
+from calib_bnn._inputs.types import Floats, Ints
 from calib_bnn.cli._console import Console, InputError, listing, quote
 from calib_bnn.cli._tables._open import open_table
 from calib_bnn.cli._tables._table import Table

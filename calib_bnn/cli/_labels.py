@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from calib_bnn._typing import Ints
+from calib_bnn._inputs.types import Ints
 from calib_bnn.cli._console import InputError, quote
 from calib_bnn.cli._tables._cells import as_text
 from calib_bnn.cli._tables._numbers import read_number

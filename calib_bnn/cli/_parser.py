@@ -7,7 +7,7 @@ import csv
 import textwrap
 from typing import Any
 
-from calib_bnn._scores import INPUT_TYPES
+from calib_bnn._inputs.scores import INPUT_TYPES
 from calib_bnn._version import __version__
 from calib_bnn.cli._limits import LIMITS
 from calib_bnn.cli._methods import METHODS, method_name

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from calib_bnn._binning import pool_ties
-from calib_bnn._params import check_number
-from calib_bnn._validation import read_weights
+from calib_bnn._core.binning import pool_ties
+from calib_bnn._inputs.params import check_number
+from calib_bnn._inputs.weights import read_weights
 from calib_bnn.metrics._predictions import read_probabilities
 
 

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from calib_bnn._blocks import row_blocks
-from calib_bnn._posterior import PosteriorCalibrator, Sampler
-from calib_bnn._typing import Floats
+from calib_bnn._core.draws import PosteriorCalibrator, Sampler
+from calib_bnn._inputs.blocks import row_blocks
+from calib_bnn._inputs.types import Floats
 
 PREDICTION_DRAWS = 32
 

@@ -3,10 +3,10 @@
 from numpy.typing import ArrayLike
 from scipy.special import softmax
 
-from calib_bnn._base import CalibrationSet
-from calib_bnn._params import check_count, check_flag, draw_seed
-from calib_bnn._posterior import Sampler
-from calib_bnn._typing import Floats, Seed
+from calib_bnn._core.draws import Sampler
+from calib_bnn._core.estimator import CalibrationSet
+from calib_bnn._inputs.params import check_count, check_flag, draw_seed
+from calib_bnn._inputs.types import Floats, Seed
 from calib_bnn.gp._averaging import DrawAveragingCalibrator
 from calib_bnn.gp._inducing import LENGTH_SCALES, InducingPoints
 from calib_bnn.gp._inputs import ScoreScale, merge_repeats

@@ -4,10 +4,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import minimize_scalar
 
-from calib_bnn._base import CalibrationSet
-from calib_bnn._params import check_count, check_number, draw_seed, is_auto
-from calib_bnn._posterior import Sampler
-from calib_bnn._typing import Floats, Seed
+from calib_bnn._core.draws import Sampler
+from calib_bnn._core.estimator import CalibrationSet
+from calib_bnn._inputs.params import check_count, check_number, draw_seed, is_auto
+from calib_bnn._inputs.types import Floats, Seed
 from calib_bnn.gp._averaging import PREDICTION_DRAWS, DrawAveragingCalibrator, mean_of_draws
 from calib_bnn.gp._dirichlet_regression import ClassProcesses, LabelSums
 from calib_bnn.gp._inducing import LENGTH_SCALES, InducingPoints

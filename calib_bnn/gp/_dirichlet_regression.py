@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-from calib_bnn._base import CalibrationSet
-from calib_bnn._blocks import row_blocks
-from calib_bnn._posterior import Sampler
-from calib_bnn._storable import storable
-from calib_bnn._typing import Floats
+from calib_bnn._core.draws import Sampler
+from calib_bnn._core.estimator import CalibrationSet
+from calib_bnn._core.record import storable
+from calib_bnn._inputs.blocks import row_blocks
+from calib_bnn._inputs.types import Floats
 from calib_bnn.gp._evidence import Quadratic, fit_amplitudes
 from calib_bnn.gp._inducing import InducingPoints
 from calib_bnn.gp._variational import antithetic_noise

@@ -4,10 +4,10 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from calib_bnn._binning import pool_ties
-from calib_bnn._storable import storable
-from calib_bnn._typing import Floats
-from calib_bnn.bnn._weights import Array
+from calib_bnn._core.binning import pool_ties
+from calib_bnn._core.record import storable
+from calib_bnn._inputs.types import Floats
+from calib_bnn._variational.weights import Array
 
 _WARP_KNOTS = 17
 # Bounds the whitening matrix, whose products cancel in float32 during training.

@@ -5,11 +5,11 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.special import expit
 
-from calib_bnn._base import CalibrationSet
-from calib_bnn._reductions import one_vs_rest_log_odds
-from calib_bnn._storable import storable
-from calib_bnn._temperature import fit_temperature
-from calib_bnn._typing import Floats
+from calib_bnn._core.estimator import CalibrationSet
+from calib_bnn._core.record import storable
+from calib_bnn._core.reductions import one_vs_rest_log_odds
+from calib_bnn._core.temperature import fit_temperature
+from calib_bnn._inputs.types import Floats
 from calib_bnn.gp._inducing import QuantileWarp
 
 # A masked class stays negligible, and within the precision of float32.

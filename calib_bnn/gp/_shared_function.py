@@ -7,10 +7,10 @@ import numpy as np
 from scipy.linalg import block_diag
 from scipy.special import softmax
 
-from calib_bnn._base import CalibrationSet
-from calib_bnn._blocks import row_blocks
-from calib_bnn._typing import Floats, Ints
-from calib_bnn.bnn._weights import Array, Block, Draw
+from calib_bnn._core.estimator import CalibrationSet
+from calib_bnn._inputs.blocks import row_blocks
+from calib_bnn._inputs.types import Floats, Ints
+from calib_bnn._variational.weights import Array, Block, Draw
 from calib_bnn.gp._evidence import FIXED, Quadratic
 from calib_bnn.gp._inducing import InducingPoints
 from calib_bnn.gp._inputs import ScoreScale

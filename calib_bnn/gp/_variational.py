@@ -10,12 +10,12 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from calib_bnn._params import check_count, is_auto
-from calib_bnn._posterior import draw_stream
-from calib_bnn._storable import storable
-from calib_bnn._typing import Floats, Ints
-from calib_bnn.bnn._schedule import Schedule
-from calib_bnn.bnn._weights import Block, GaussianPosterior
+from calib_bnn._core.draws import draw_stream
+from calib_bnn._core.record import storable
+from calib_bnn._inputs.params import check_count, is_auto
+from calib_bnn._inputs.types import Floats, Ints
+from calib_bnn._variational.schedule import Schedule
+from calib_bnn._variational.weights import Block, GaussianPosterior
 from calib_bnn.gp._evidence import Quadratic, fit_amplitudes
 from calib_bnn.gp._inducing import InducingPoints
 
@@ -114,8 +114,8 @@ def _choose_basis(
 def _train(
     problem: Problem, inducing: InducingPoints, basis: Floats, n_steps: int, seed: int
 ) -> tuple[SparsePosterior, Floats]:
-    from calib_bnn.bnn._elbo import Model
-    from calib_bnn.bnn._training import train
+    from calib_bnn._variational.elbo import Model
+    from calib_bnn._variational.training import train
 
     blocks = (Block("process", (1, len(basis)), 1.0, START_DEVIATION), *problem.further_blocks)
     basis = basis.astype(np.float32)

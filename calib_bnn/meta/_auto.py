@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.metrics import get_scorer as get_sklearn_scorer
 
-from calib_bnn._base import CalibrationSet
-from calib_bnn._params import check_flag, is_auto
-from calib_bnn._search import Fold, SearchCalibrator, fit_clone, reweigh
-from calib_bnn._typing import Floats, Seed
+from calib_bnn._core.estimator import CalibrationSet
+from calib_bnn._core.search import Fold, SearchCalibrator, fit_clone, reweigh
+from calib_bnn._inputs.params import check_flag, is_auto
+from calib_bnn._inputs.types import Floats, Seed
 from calib_bnn.meta._candidates import default_candidates, keep_the_order, name_candidates
 from calib_bnn.meta._comparison import HeldOutRows, blend_shares, log_loss_score, scorer_score
 from calib_bnn.metrics import get_scorer, get_scorer_names

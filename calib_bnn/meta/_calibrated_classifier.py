@@ -11,9 +11,9 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 
-from calib_bnn._params import check_count, check_flag
-from calib_bnn._posterior import INTERVAL_DRAWS, Uncertainty, central_interval, split_uncertainty
-from calib_bnn._typing import Floats
+from calib_bnn._core.draws import INTERVAL_DRAWS, Uncertainty, central_interval, split_uncertainty
+from calib_bnn._inputs.params import check_count, check_flag
+from calib_bnn._inputs.types import Floats
 from calib_bnn.bnn import BNNCalibrator
 from calib_bnn.meta._cross_fitting import CalibratorWrapper, fit_calibrator
 from calib_bnn.meta._folds import kernel_columns

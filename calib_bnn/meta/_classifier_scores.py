@@ -9,7 +9,7 @@ from sklearn.utils import Tags
 from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.validation import check_is_fitted
 
-from calib_bnn._typing import Floats
+from calib_bnn._inputs.types import Floats
 from calib_bnn.meta._cross_fitting import Job
 from calib_bnn.meta._held_out import HeldOutScorer, pool
 from calib_bnn.meta._responses import choose_response_method, class_scores

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
 
-from calib_bnn._typing import Floats, Ints
+from calib_bnn._inputs.types import Floats, Ints
 
 _EM_STEPS = 300
 # A smaller share of the blend is not worth a fit and a prediction.

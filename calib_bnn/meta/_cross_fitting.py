@@ -14,9 +14,9 @@ from sklearn.utils import Tags, get_tags, indexable
 from sklearn.utils.metadata_routing import UNUSED, MetadataRouter
 from sklearn.utils.validation import has_fit_parameter
 
-from calib_bnn._base import forget_fit
-from calib_bnn._typing import Floats, Ints
-from calib_bnn._validation import read_weights, warn_if_weights_are_small
+from calib_bnn._core.estimator import forget_fit
+from calib_bnn._inputs.types import Floats, Ints
+from calib_bnn._inputs.weights import read_weights, warn_if_weights_are_small
 from calib_bnn.exceptions import SmallWeightsWarning
 from calib_bnn.meta._folds import Split, count_rows, fit_on_rows, fold_router, route
 

@@ -7,9 +7,10 @@ from numpy.typing import NDArray
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
-from calib_bnn._params import check_choice
-from calib_bnn._typing import Floats
-from calib_bnn._validation import as_numbers, encode_labels
+from calib_bnn._inputs.arrays import as_numbers
+from calib_bnn._inputs.labels import encode_labels
+from calib_bnn._inputs.params import check_choice
+from calib_bnn._inputs.types import Floats
 
 INPUT_TYPE_OF = {"decision_function": "logits", "predict_proba": "probabilities"}
 

@@ -7,24 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from calib_bnn._blocks import row_blocks
-from calib_bnn._params import check_choice
-from calib_bnn._scores import sum_tolerance
-from calib_bnn._typing import Floats, Ints
-from calib_bnn._validation import (
-    as_numbers,
-    classes_in_headers,
-    encode_labels,
-    first_row,
-    name_columns,
-    read_labels,
-    read_weights,
-)
+from calib_bnn._inputs.arrays import as_numbers, first_row
+from calib_bnn._inputs.blocks import row_blocks
+from calib_bnn._inputs.labels import classes_in_headers, encode_labels, name_columns, read_labels
+from calib_bnn._inputs.params import check_choice
+from calib_bnn._inputs.scores import OVERSHOOT, UNDERSHOOT, sum_tolerance
+from calib_bnn._inputs.types import Floats, Ints
+from calib_bnn._inputs.weights import read_weights
 
 KINDS = ("top_label", "classwise", "positive")
-
-# How far arithmetic in a low precision can carry a probability outside [0, 1].
-_LEAST, _GREATEST = -1e-6, 1 + 1e-3
 
 
 class Probabilities:
@@ -164,7 +155,7 @@ def read_probabilities(y_proba: ArrayLike, name: str = "y_proba") -> Probabiliti
     ones = np.ones(values.shape[1], dtype=np.result_type(values.dtype, np.float32))
     for rows in row_blocks(*values.shape):
         block = values[rows].astype(ones.dtype, copy=False)
-        if not (block.min() >= _LEAST and block.max() <= _GREATEST):
+        if not (block.min() >= -UNDERSHOOT and block.max() <= 1 + OVERSHOOT):
             raise ValueError(_describe_bad_value(block, rows.start, name))
         if len(ones) > 1 and (off := np.abs(block @ ones - 1) > tolerance).any():
             row = first_row(off)
@@ -182,7 +173,7 @@ def _describe_bad_value(block: Floats, first_index: int, name: str) -> str:
             f"{name} contains NaN, first in row {first_index + first_row(missing)}. Drop those "
             "rows or predict them again."
         )
-    outside = (block < _LEAST) | (block > _GREATEST)
+    outside = (block < -UNDERSHOOT) | (block > 1 + OVERSHOOT)
     row = first_row(outside)
     return (
         f"{name} must hold probabilities, but row {first_index + row} has the value "

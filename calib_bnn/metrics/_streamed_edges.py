@@ -4,8 +4,8 @@ from functools import partial
 
 import numpy as np
 
-from calib_bnn._binning import edges_between_groups
-from calib_bnn._typing import Floats
+from calib_bnn._core.binning import edges_between_groups
+from calib_bnn._inputs.types import Floats
 from calib_bnn.metrics._chunks import ChunkedPredictions
 from calib_bnn.metrics._predictions import Predictions
 

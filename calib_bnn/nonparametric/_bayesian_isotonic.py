@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from calib_bnn._base import CalibrationSet
-from calib_bnn._params import check_count, draw_seed, is_auto
-from calib_bnn._posterior import Sampler
-from calib_bnn._reductions import BayesianBinaryMapCalibrator, BinarySet
-from calib_bnn._storable import storable
-from calib_bnn._typing import Floats, Ints, Seed
+from calib_bnn._core.draws import Sampler
+from calib_bnn._core.estimator import CalibrationSet
+from calib_bnn._core.record import storable
+from calib_bnn._core.reductions import BayesianBinaryMapCalibrator, BinarySet
+from calib_bnn._inputs.params import check_count, draw_seed, is_auto
+from calib_bnn._inputs.types import Floats, Ints, Seed
 from calib_bnn.nonparametric._centring import centred_curve, informative_mass
 from calib_bnn.nonparametric._curves import LinearCurve, inside_unit
 from calib_bnn.nonparametric._monotone_posterior import MonotonePosterior

@@ -6,13 +6,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import betaln, expit, softmax
 
-from calib_bnn._base import CalibrationSet
-from calib_bnn._params import check_number, draw_seed
-from calib_bnn._posterior import Sampler
-from calib_bnn._reductions import BinarySet
-from calib_bnn._storable import storable
-from calib_bnn._temperature import fit_temperature
-from calib_bnn._typing import Floats, Ints, Seed
+from calib_bnn._core.draws import Sampler
+from calib_bnn._core.estimator import CalibrationSet
+from calib_bnn._core.record import storable
+from calib_bnn._core.reductions import BinarySet
+from calib_bnn._core.temperature import fit_temperature
+from calib_bnn._inputs.params import check_number, draw_seed
+from calib_bnn._inputs.types import Floats, Ints, Seed
 from calib_bnn.nonparametric._binned import BinnedCalibrator
 from calib_bnn.nonparametric._binnings import equal_mass_binnings
 from calib_bnn.nonparametric._curves import StepCurve

@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from calib_bnn._posterior import INTERVAL_DRAWS
-from calib_bnn._reductions import BayesianBinaryMapCalibrator
-from calib_bnn._typing import Floats
+from calib_bnn._core.draws import INTERVAL_DRAWS
+from calib_bnn._core.reductions import BayesianBinaryMapCalibrator
+from calib_bnn._inputs.types import Floats
 
 
 class BinnedCalibrator(BayesianBinaryMapCalibrator):

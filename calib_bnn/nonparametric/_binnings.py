@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from calib_bnn._binning import CUT_ROUNDING
-from calib_bnn._typing import Floats, Ints
+from calib_bnn._core.binning import CUT_ROUNDING
+from calib_bnn._inputs.types import Floats, Ints
 
 
 class Binnings(NamedTuple):

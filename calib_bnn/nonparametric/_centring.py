@@ -4,7 +4,7 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit, logit
 
-from calib_bnn._typing import Floats, Ints
+from calib_bnn._inputs.types import Floats, Ints
 from calib_bnn.nonparametric._curves import LinearCurve, inside_unit
 from calib_bnn.nonparametric._tally import Tally
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, log_expit, logit
 
-from calib_bnn._binning import assign_bins
-from calib_bnn._storable import storable
-from calib_bnn._typing import Floats, Ints
+from calib_bnn._core.binning import assign_bins
+from calib_bnn._core.record import storable
+from calib_bnn._inputs.types import Floats, Ints
 from calib_bnn.nonparametric._tally import Tally
 
 

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import softmax, xlogy
 
-from calib_bnn._reductions import BinaryMapCalibrator, BinarySet
-from calib_bnn._storable import storable
-from calib_bnn._typing import Floats, Ints
+from calib_bnn._core.record import storable
+from calib_bnn._core.reductions import BinaryMapCalibrator, BinarySet
+from calib_bnn._inputs.types import Floats, Ints
 from calib_bnn.nonparametric._curves import LinearCurve, inside_unit, ramp_curve
 from calib_bnn.nonparametric._near_isotonic import NearIsotonicPath, near_isotonic_path
 from calib_bnn.nonparametric._tally import run_starts, tally_rows

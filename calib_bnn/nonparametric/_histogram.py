@@ -7,15 +7,15 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import betaincinv, expit, logit
 
-from calib_bnn._base import CalibrationSet
-from calib_bnn._binning import BIN_STRATEGIES, equal_width_edges
-from calib_bnn._params import check_choice, check_count, check_number, draw_seed, is_auto
-from calib_bnn._posterior import Sampler
-from calib_bnn._reductions import BinarySet
-from calib_bnn._scores import LEAST_NORMAL, ScoreReader
-from calib_bnn._storable import storable
-from calib_bnn._typing import Floats, Seed
-from calib_bnn._validation import as_numbers, preview
+from calib_bnn._core.binning import BIN_STRATEGIES, equal_width_edges
+from calib_bnn._core.draws import Sampler
+from calib_bnn._core.estimator import CalibrationSet
+from calib_bnn._core.record import storable
+from calib_bnn._core.reductions import BinarySet
+from calib_bnn._inputs.arrays import as_numbers, preview
+from calib_bnn._inputs.params import check_choice, check_count, check_number, draw_seed, is_auto
+from calib_bnn._inputs.scores import LEAST_NORMAL, ScoreReader
+from calib_bnn._inputs.types import Floats, Seed
 from calib_bnn.exceptions import NoEffectWarning
 from calib_bnn.nonparametric._binned import BinnedCalibrator
 from calib_bnn.nonparametric._binnings import Binnings, equal_mass_binnings

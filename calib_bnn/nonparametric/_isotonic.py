@@ -6,12 +6,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import expit
 
-from calib_bnn._base import CalibrationSet
-from calib_bnn._params import check_choice, is_auto
-from calib_bnn._reductions import BinaryMapCalibrator, BinarySet
-from calib_bnn._scores import LEAST_NORMAL, ScoreReader
-from calib_bnn._storable import storable
-from calib_bnn._typing import Floats
+from calib_bnn._core.estimator import CalibrationSet
+from calib_bnn._core.record import storable
+from calib_bnn._core.reductions import BinaryMapCalibrator, BinarySet
+from calib_bnn._inputs.params import check_choice, is_auto
+from calib_bnn._inputs.scores import LEAST_NORMAL, ScoreReader
+from calib_bnn._inputs.types import Floats
 from calib_bnn.nonparametric._centring import centred_curve, smoothed_blocks
 from calib_bnn.nonparametric._curves import LinearCurve, StepCurve, ramp_curve, step_curve
 from calib_bnn.nonparametric._tally import tally_rows

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.interpolate import CubicSpline
 
-from calib_bnn._typing import Floats
+from calib_bnn._inputs.types import Floats
 
 
 def evaluate(knots: Floats, values: Floats, x: Floats) -> Floats:

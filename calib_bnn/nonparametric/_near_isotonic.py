@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import isotonic_regression
 
-from calib_bnn._typing import Floats, Ints
+from calib_bnn._inputs.types import Floats, Ints
 from calib_bnn.nonparametric._tally import Tally, run_starts
 
 # Blocks whose values are this close have met.

@@ -9,12 +9,12 @@ from scipy.linalg import solve_triangular
 from scipy.special import expit, log_expit
 from sklearn.exceptions import ConvergenceWarning
 
-from calib_bnn._base import CalibrationSet
-from calib_bnn._params import check_count, check_number, draw_seed, is_auto
-from calib_bnn._posterior import Sampler
-from calib_bnn._reductions import BayesianBinaryMapCalibrator, BinarySet
-from calib_bnn._storable import storable
-from calib_bnn._typing import Floats, Seed
+from calib_bnn._core.draws import Sampler
+from calib_bnn._core.estimator import CalibrationSet
+from calib_bnn._core.record import storable
+from calib_bnn._core.reductions import BayesianBinaryMapCalibrator, BinarySet
+from calib_bnn._inputs.params import check_count, check_number, draw_seed, is_auto
+from calib_bnn._inputs.types import Floats, Seed
 from calib_bnn.nonparametric._centring import informative_mass
 from calib_bnn.nonparametric._natural_spline import bends, evaluate
 from calib_bnn.nonparametric._tally import Tally, tally_rows

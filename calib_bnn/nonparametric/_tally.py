@@ -6,9 +6,9 @@ import numpy as np
 from scipy.optimize import isotonic_regression
 from scipy.special import log_expit
 
-from calib_bnn._binning import edges_between_groups
-from calib_bnn._reductions import BinarySet
-from calib_bnn._typing import Floats, Ints
+from calib_bnn._core.binning import edges_between_groups
+from calib_bnn._core.reductions import BinarySet
+from calib_bnn._inputs.types import Floats, Ints
 
 
 class Tally(NamedTuple):

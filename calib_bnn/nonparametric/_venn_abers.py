@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from calib_bnn._reductions import BinaryMapCalibrator, BinarySet
-from calib_bnn._storable import storable
-from calib_bnn._typing import Floats
+from calib_bnn._core.record import storable
+from calib_bnn._core.reductions import BinaryMapCalibrator, BinarySet
+from calib_bnn._inputs.types import Floats
 from calib_bnn.exceptions import NoEffectWarning
 from calib_bnn.nonparametric._curves import StepCurve
 from calib_bnn.nonparametric._tally import Tally, run_starts, tally_rows

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from calib_bnn._base import Calibrator
+from calib_bnn._core.estimator import Calibrator
 from calib_bnn.persistence._archive import read_archive, write_archive
 from calib_bnn.persistence._atomic import FilePath, atomic_write
 from calib_bnn.persistence._errors import StorageError

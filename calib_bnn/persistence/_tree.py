@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 
-from calib_bnn._storable import RECORD_TYPES
+from calib_bnn._core.record import RECORD_TYPES
 from calib_bnn.metrics._names import METRICS
 from calib_bnn.metrics._scorers import Scorer
 from calib_bnn.persistence._catalogue import (

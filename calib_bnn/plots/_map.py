@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import expit
 
-from calib_bnn._binning import assign_bins, equal_width_edges, pool_ties
-from calib_bnn._typing import Floats
-from calib_bnn._validation import as_numbers
+from calib_bnn._core.binning import assign_bins, equal_width_edges, pool_ties
+from calib_bnn._inputs.arrays import as_numbers
+from calib_bnn._inputs.types import Floats
 from calib_bnn.metrics._predictions import Probabilities
 from calib_bnn.plots._inputs import (
     check_calibrator,

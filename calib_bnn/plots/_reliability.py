@@ -6,9 +6,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from calib_bnn._binning import BIN_STRATEGIES, equal_width_edges
-from calib_bnn._params import check_choice, check_count, check_number
-from calib_bnn._typing import Seed
+from calib_bnn._core.binning import BIN_STRATEGIES, equal_width_edges
+from calib_bnn._inputs.params import check_choice, check_count, check_number
+from calib_bnn._inputs.types import Seed
 from calib_bnn.metrics._predictions import KINDS, Events, Predictions, read_predictions
 from calib_bnn.plots._curves import ReliabilityCurve, choose_tracer, reliability_curve
 from calib_bnn.plots._inputs import FromClassifierMixin, class_column, named_models

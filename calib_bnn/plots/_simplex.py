@@ -6,8 +6,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from calib_bnn._binning import pool_ties
-from calib_bnn._typing import Floats
+from calib_bnn._core.binning import pool_ties
+from calib_bnn._inputs.types import Floats
 from calib_bnn.plots._inputs import check_calibrator, probe, read_both_sides, uncalibrated
 from calib_bnn.plots._style import COLORS, Axes, get_axes, plain
 

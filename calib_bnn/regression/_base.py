@@ -8,10 +8,11 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from calib_bnn._base import forget_fit
-from calib_bnn._params import check_flag, check_number
-from calib_bnn._typing import Floats
-from calib_bnn._validation import as_numbers, read_weights, warn_if_weights_are_small
+from calib_bnn._core.estimator import forget_fit
+from calib_bnn._inputs.arrays import as_numbers
+from calib_bnn._inputs.params import check_flag, check_number
+from calib_bnn._inputs.types import Floats
+from calib_bnn._inputs.weights import read_weights, warn_if_weights_are_small
 from calib_bnn.regression._distribution import PredictiveDistribution, Shape
 from calib_bnn.regression._inputs import (
     ResidualSet,

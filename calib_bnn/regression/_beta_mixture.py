@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, log_expit, logsumexp, ndtr
 
-from calib_bnn._blocks import row_blocks
-from calib_bnn._typing import Floats
+from calib_bnn._inputs.blocks import row_blocks
+from calib_bnn._inputs.types import Floats
 from calib_bnn.gp._inducing import InducingPoints
 from calib_bnn.regression._beta_process import latent_values
 from calib_bnn.regression._empirical import EmpiricalShape, logistic_logpdf, moments_of

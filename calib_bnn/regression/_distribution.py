@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri
 
-from calib_bnn._storable import storable
-from calib_bnn._typing import Floats
+from calib_bnn._core.record import storable
+from calib_bnn._inputs.types import Floats
 
 LOG_ROOT_TWO_PI = float(np.log(2 * np.pi) / 2)
 

@@ -6,9 +6,9 @@ import numpy as np
 from scipy.ndimage import gaussian_filter1d
 from scipy.special import expit, log_expit, logit
 
-from calib_bnn._binning import pool_ties
-from calib_bnn._storable import storable
-from calib_bnn._typing import Floats
+from calib_bnn._core.binning import pool_ties
+from calib_bnn._core.record import storable
+from calib_bnn._inputs.types import Floats
 
 _LOG_ODDS_GRID = np.linspace(-40.0, 40.0, 8001)
 _SMOOTHING_GRID = np.linspace(-6.0, 6.0, 121)

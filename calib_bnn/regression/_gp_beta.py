@@ -4,8 +4,8 @@ from itertools import product
 
 import numpy as np
 
-from calib_bnn._params import check_count, draw_seed
-from calib_bnn._typing import Floats, Seed
+from calib_bnn._inputs.params import check_count, draw_seed
+from calib_bnn._inputs.types import Floats, Seed
 from calib_bnn.gp._inducing import InducingPoints, QuantileWarp
 from calib_bnn.gp._variational import count_steps, fit_sparse_posterior
 from calib_bnn.regression._base import RegressionCalibrator

@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import roots_legendre
 
-from calib_bnn._typing import Floats
-from calib_bnn._validation import first_row, read_weights
+from calib_bnn._inputs.arrays import first_row
+from calib_bnn._inputs.types import Floats
+from calib_bnn._inputs.weights import read_weights
 from calib_bnn.regression._base import interval_levels
 from calib_bnn.regression._distribution import NormalShape, PredictiveDistribution
 from calib_bnn.regression._inputs import read_levels, read_moments, read_targets

@@ -1,7 +1,7 @@
 """Quantile recalibration."""
 
-from calib_bnn._params import check_count, is_auto
-from calib_bnn._typing import Floats
+from calib_bnn._inputs.params import check_count, is_auto
+from calib_bnn._inputs.types import Floats
 from calib_bnn.regression._base import RegressionCalibrator
 from calib_bnn.regression._empirical import EmpiricalShape, count_bins
 from calib_bnn.regression._inputs import ResidualSet

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
-from calib_bnn._params import check_choice
+from calib_bnn._inputs.params import check_choice
 from calib_bnn.metrics._scorers import Scorer
 from calib_bnn.regression._inputs import predict_moments
 from calib_bnn.regression._metrics import (

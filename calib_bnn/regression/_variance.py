@@ -1,6 +1,6 @@
 """Variance scaling."""
 
-from calib_bnn._typing import Floats
+from calib_bnn._inputs.types import Floats
 from calib_bnn.regression._base import RegressionCalibrator
 from calib_bnn.regression._distribution import NormalShape
 from calib_bnn.regression._inputs import ResidualSet

@@ -8,7 +8,7 @@ from sklearn.base import clone
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 
-from calib_bnn._typing import Floats, Ints
+from calib_bnn._inputs.types import Floats, Ints
 from calib_bnn.meta._cross_fitting import CalibratorWrapper, Job, fit_calibrator
 from calib_bnn.meta._folds import (
     Split,

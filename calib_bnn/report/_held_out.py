@@ -8,10 +8,11 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import clone
 from tqdm.auto import tqdm
 
-from calib_bnn._base import CalibrationSet, Calibrator
-from calib_bnn._search import deal_folds, fit_clone, reweigh
-from calib_bnn._typing import Floats, Ints
-from calib_bnn._validation import encode_labels, read_labels, read_weights
+from calib_bnn._core.estimator import CalibrationSet, Calibrator
+from calib_bnn._core.search import deal_folds, fit_clone, reweigh
+from calib_bnn._inputs.labels import encode_labels, read_labels
+from calib_bnn._inputs.types import Floats, Ints
+from calib_bnn._inputs.weights import read_weights
 from calib_bnn.meta._candidates import default_candidates
 from calib_bnn.scaling import IdentityCalibrator
 

@@ -5,10 +5,10 @@ from collections.abc import Callable
 import numpy as np
 from sklearn.exceptions import NotFittedError
 
-from calib_bnn._blocks import row_blocks
-from calib_bnn._params import check_choice, draw_seed
-from calib_bnn._posterior import DRAW_ELEMENTS, PosteriorCalibrator
-from calib_bnn._typing import Floats, Seed
+from calib_bnn._core.draws import DRAW_ELEMENTS, PosteriorCalibrator
+from calib_bnn._inputs.blocks import row_blocks
+from calib_bnn._inputs.params import check_choice, draw_seed
+from calib_bnn._inputs.types import Floats, Seed
 
 POSTERIORS = (None, "laplace")
 

@@ -5,9 +5,9 @@ from operator import itemgetter
 import numpy as np
 from numpy.typing import ArrayLike
 
-from calib_bnn._base import CalibrationSet
-from calib_bnn._params import check_choice
-from calib_bnn._typing import Floats, Seed
+from calib_bnn._core.estimator import CalibrationSet
+from calib_bnn._inputs.params import check_choice
+from calib_bnn._inputs.types import Floats, Seed
 from calib_bnn.scaling._binary import BinaryFit, BinaryScaling
 from calib_bnn.scaling._newton import Penalty
 from calib_bnn.scaling._parameter_docs import with_shared_parameters

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from calib_bnn._base import CalibrationSet
-from calib_bnn._reductions import BayesianBinaryMapCalibrator, BinarySet
-from calib_bnn._storable import storable
-from calib_bnn._typing import Floats
+from calib_bnn._core.estimator import CalibrationSet
+from calib_bnn._core.record import storable
+from calib_bnn._core.reductions import BayesianBinaryMapCalibrator, BinarySet
+from calib_bnn._inputs.types import Floats
 from calib_bnn.scaling._designs import BinaryDesign
 from calib_bnn.scaling._gaussians import FullGaussian, draw_around
 from calib_bnn.scaling._loss import Block, LogLoss

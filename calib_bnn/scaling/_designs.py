@@ -7,8 +7,8 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from calib_bnn._blocks import CACHE_ELEMENTS, row_blocks
-from calib_bnn._typing import Floats, Ints
+from calib_bnn._inputs.blocks import CACHE_ELEMENTS, row_blocks
+from calib_bnn._inputs.types import Floats, Ints
 
 # Matrix products lose speed on fewer rows than this.
 _LEAST_BLOCK_ROWS = 1024

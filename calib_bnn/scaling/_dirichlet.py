@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.special import log_softmax, softmax
 
-from calib_bnn._base import CalibrationSet
-from calib_bnn._typing import Floats
+from calib_bnn._core.estimator import CalibrationSet
+from calib_bnn._inputs.types import Floats
 from calib_bnn.scaling._designs import ClassDesign, MatrixDesign
 from calib_bnn.scaling._multiclass import MulticlassScaling
 from calib_bnn.scaling._parameter_docs import with_shared_parameters

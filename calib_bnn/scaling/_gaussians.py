@@ -8,8 +8,8 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from calib_bnn._storable import storable
-from calib_bnn._typing import Floats
+from calib_bnn._core.record import storable
+from calib_bnn._inputs.types import Floats
 
 
 @storable

@@ -5,9 +5,9 @@ from typing import Any
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import softmax
 
-from calib_bnn._base import CalibrationSet, Calibrator
-from calib_bnn._scores import ScoreReader
-from calib_bnn._typing import Floats
+from calib_bnn._core.estimator import CalibrationSet, Calibrator
+from calib_bnn._inputs.scores import ScoreReader
+from calib_bnn._inputs.types import Floats
 
 
 class IdentityCalibrator(Calibrator):

@@ -8,13 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import softmax
 
-from calib_bnn._base import CalibrationSet
-from calib_bnn._blocks import row_blocks
-from calib_bnn._params import is_auto
-from calib_bnn._posterior import Sampler, draw_stream
-from calib_bnn._scores import HUGE, ScoreReader
-from calib_bnn._temperature import FLOAT32_FROM, row_maxima
-from calib_bnn._typing import Floats
+from calib_bnn._core.draws import Sampler, draw_stream
+from calib_bnn._core.estimator import CalibrationSet
+from calib_bnn._core.temperature import FLOAT32_FROM, row_maxima
+from calib_bnn._inputs.blocks import row_blocks
+from calib_bnn._inputs.params import is_auto
+from calib_bnn._inputs.scores import HUGE, ScoreReader
+from calib_bnn._inputs.types import Floats
 from calib_bnn.scaling._curvature import ExplicitCurvature
 from calib_bnn.scaling._designs import ClassDesign
 from calib_bnn.scaling._gaussians import draw_around

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
-from calib_bnn._params import check_choice, check_count, check_number, is_auto
-from calib_bnn._typing import Floats, Seed
+from calib_bnn._inputs.params import check_choice, check_count, check_number, is_auto
+from calib_bnn._inputs.types import Floats, Seed
 from calib_bnn.exceptions import NoEffectWarning
 from calib_bnn.scaling._bayes import LaplaceOption
 from calib_bnn.scaling._newton import Newton, Penalty

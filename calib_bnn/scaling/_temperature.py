@@ -3,11 +3,11 @@
 from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri, softmax
 
-from calib_bnn._base import CalibrationSet
-from calib_bnn._params import check_count
-from calib_bnn._posterior import Sampler, draw_stream
-from calib_bnn._temperature import fit_temperature
-from calib_bnn._typing import Floats, Seed
+from calib_bnn._core.draws import Sampler, draw_stream
+from calib_bnn._core.estimator import CalibrationSet
+from calib_bnn._core.temperature import fit_temperature
+from calib_bnn._inputs.params import check_count
+from calib_bnn._inputs.types import Floats, Seed
 from calib_bnn.scaling._bayes import LaplaceOption
 
 

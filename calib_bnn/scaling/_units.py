@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from calib_bnn._base import CalibrationSet
-from calib_bnn._blocks import row_blocks
-from calib_bnn._storable import storable
-from calib_bnn._temperature import MASK_GAP, fit_temperature, row_maxima
-from calib_bnn._typing import Floats
+from calib_bnn._core.estimator import CalibrationSet
+from calib_bnn._core.record import storable
+from calib_bnn._core.temperature import MASK_GAP, fit_temperature, row_maxima
+from calib_bnn._inputs.blocks import row_blocks
+from calib_bnn._inputs.types import Floats
 
 # The best temperature of useless or reversed scores is infinite, which would erase them.
 _LEAST_MARGIN = 0.3

@@ -9,15 +9,15 @@ import pytest
 from scipy import integrate, optimize, stats
 from scipy.special import log_expit, softmax
 
-from calib_bnn._base import CalibrationSet
+from calib_bnn._core.estimator import CalibrationSet
+from calib_bnn._variational.elbo import Model, Variational, expected_loss, kl_to_prior
+from calib_bnn._variational.schedule import Schedule, plan_chunks
+from calib_bnn._variational.training import train
+from calib_bnn._variational.weights import Block, WeightDraw, unflatten
 from calib_bnn.bnn._base_map import fit_base_map
-from calib_bnn.bnn._elbo import Model, Variational, expected_loss, kl_to_prior
 from calib_bnn.bnn._likelihood import ClassificationLoss, batch_mmce
 from calib_bnn.bnn._networks import PlainNetwork
 from calib_bnn.bnn._recipe import build_network, prepare_rows
-from calib_bnn.bnn._schedule import Schedule, plan_chunks
-from calib_bnn.bnn._training import train
-from calib_bnn.bnn._weights import Block, WeightDraw, unflatten
 from calib_bnn.metrics import maximum_mean_calibration_error
 from tests.common import overconfident
 

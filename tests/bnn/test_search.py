@@ -5,7 +5,7 @@ from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.pipeline import make_pipeline
 
 from calib_bnn import BNNCalibrator, BNNCalibratorCV, CalibratedClassifier, ClassifierScores
-from calib_bnn.bnn import _training
+from calib_bnn._variational import training
 from calib_bnn.metrics import ece_scorer
 from tests.common import overconfident
 
@@ -36,8 +36,8 @@ def test_grid_search_works_in_all_three_ways_and_in_parallel():
 
 def test_a_search_over_beta_and_the_folds_compiles_once(monkeypatch):
     traces = []
-    step = _training._step
-    monkeypatch.setattr(_training, "_step", lambda *args: traces.append(1) or step(*args))
+    step = training._step
+    monkeypatch.setattr(training, "_step", lambda *args: traces.append(1) or step(*args))
     # No other test uses this width, so nothing is compiled yet.
     calibrator = BNNCalibrator(hidden_layer_sizes=(7,), max_iter=20)
     grid = {"beta": [1, 0.5], "learning_rate": [0.01, 0.02], "max_iter": [20, 300]}

@@ -3,7 +3,7 @@
 import numpy as np
 from hypothesis import strategies as st
 
-from calib_bnn._reductions import BinarySet
+from calib_bnn._core.reductions import BinarySet
 from calib_bnn.nonparametric._tally import tally_rows
 
 

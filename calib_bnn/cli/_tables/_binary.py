@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet
 from numpy.typing import NDArray
 
-from calib_bnn._blocks import row_blocks
+from calib_bnn._inputs.blocks import row_blocks
 from calib_bnn.cli._console import InputError, listing, quote
 from calib_bnn.cli._limits import MAX_COLUMNS, MAX_UNPACKED_BYTES
 from calib_bnn.cli._tables._table import BLOCK_CELLS, Block, NameIndex, Table, too_wide

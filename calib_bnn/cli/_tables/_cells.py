@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from calib_bnn._scores import HUGE
-from calib_bnn._typing import Floats
+from calib_bnn._inputs.scores import HUGE
+from calib_bnn._inputs.types import Floats
 from calib_bnn.cli._console import quote
 from calib_bnn.cli._tables._numbers import (
     OTHER_MARK,

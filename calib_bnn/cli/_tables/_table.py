@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from calib_bnn._typing import Ints
+from calib_bnn._inputs.types import Ints
 from calib_bnn.cli._console import InputError, listing, quote
 from calib_bnn.cli._limits import MAX_COLUMNS
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
 
-from calib_bnn._typing import Floats
+from calib_bnn._inputs.types import Floats
 from calib_bnn.cli._console import InputError
 from calib_bnn.cli._tables._cells import as_text
 from calib_bnn.persistence._atomic import atomic_write

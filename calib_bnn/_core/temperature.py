@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from calib_bnn._base import CalibrationSet
-from calib_bnn._blocks import row_blocks
-from calib_bnn._typing import Floats
+from calib_bnn._core.estimator import CalibrationSet
+from calib_bnn._inputs.blocks import row_blocks
+from calib_bnn._inputs.types import Floats
 
 # Beyond this many scores float32 pays for itself; its error is far below the sampling error.
 FLOAT32_FROM = 1 << 18

@@ -10,11 +10,11 @@ import numpy as np
 import optax
 from tqdm.auto import tqdm
 
-from calib_bnn._typing import Floats
-from calib_bnn.bnn._devices import find_devices, sharding
-from calib_bnn.bnn._elbo import Model, Variational, expected_loss, is_random, kl_to_prior
-from calib_bnn.bnn._schedule import CHUNK_STEPS, NOISE_OFFSETS, Chunk, Schedule, plan_chunks
-from calib_bnn.bnn._weights import Block, GaussianPosterior, per_weight
+from calib_bnn._inputs.types import Floats
+from calib_bnn._variational.devices import find_devices, sharding
+from calib_bnn._variational.elbo import Model, Variational, expected_loss, is_random, kl_to_prior
+from calib_bnn._variational.schedule import CHUNK_STEPS, NOISE_OFFSETS, Chunk, Schedule, plan_chunks
+from calib_bnn._variational.weights import Block, GaussianPosterior, per_weight
 from calib_bnn.exceptions import DivergenceError
 
 _LEAST_PADDED_ROWS = 8192

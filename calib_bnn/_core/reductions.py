@@ -8,12 +8,12 @@ import numpy as np
 from scipy.special import softmax
 from sklearn.utils.validation import check_is_fitted
 
-from calib_bnn._base import CalibrationSet, Calibrator
-from calib_bnn._params import check_choice
-from calib_bnn._posterior import PosteriorCalibrator, Sampler, draw_stream
-from calib_bnn._temperature import fit_temperature
-from calib_bnn._typing import Floats
-from calib_bnn._validation import preview
+from calib_bnn._core.draws import PosteriorCalibrator, Sampler, draw_stream
+from calib_bnn._core.estimator import CalibrationSet, Calibrator
+from calib_bnn._core.temperature import fit_temperature
+from calib_bnn._inputs.arrays import preview
+from calib_bnn._inputs.params import check_choice
+from calib_bnn._inputs.types import Floats
 
 REDUCTIONS = ("ovr", "top_label")
 

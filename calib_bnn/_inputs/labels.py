@@ -1,87 +1,21 @@
-"""Rules for arrays, labels and weights, shared by calibrators and metrics."""
+"""Class labels, and which score column belongs to each."""
 
 import re
-import warnings
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.utils import check_array, column_or_1d
+from sklearn.utils import column_or_1d
 
-from calib_bnn._typing import Floats, Ints
-from calib_bnn.exceptions import SmallWeightsWarning
-
-# Below this mean weight, the priors would count for ten times what the user expects.
-_SMALL_MEAN_WEIGHT = 0.1
-
-
-def first_row(bad: ArrayLike) -> int:
-    """The first row in which ``bad`` holds anywhere."""
-    return int(np.unravel_index(np.argmax(bad), np.shape(bad))[0])
-
-
-def preview(values: ArrayLike, limit: int = 8) -> str:
-    """The start of a list of values, for an error message."""
-    items = np.asarray(values).tolist()
-    return f"[{', '.join(map(repr, items[:limit]))}{', ...' if len(items) > limit else ''}]"
-
-
-def _unwrap(data: Any, name: str) -> Any:
-    if hasattr(data, "detach"):  # A torch tensor, which may track gradients or be bfloat16.
-        data = data.detach().cpu()
-        return (data.float() if "bfloat16" in str(data.dtype) else data).numpy()
-    if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
-        raise ValueError(
-            f"{name} has a masked value in row {first_row(np.ma.getmaskarray(data))}. "
-            "Drop or fill the masked rows."
-        )
-    return data
-
-
-def as_numbers(data: Any, name: str) -> NDArray[Any]:
-    """Read any container as a numeric array with at least one row, copying only if it must.
-
-    The values are not looked at, and the dtype is kept, so a memory map stays on disk.
-    """
-    data = _unwrap(data, name)
-    if not (isinstance(data, np.ndarray) and data.dtype.kind in "fiu"):
-        data = check_array(
-            data,
-            dtype=[np.float64, np.float32],
-            ensure_2d=False,
-            allow_nd=True,
-            ensure_all_finite=False,
-            ensure_min_samples=0,
-            input_name=name,
-        )
-    array = np.asarray(data)
-    if array.ndim not in (1, 2):
-        raise ValueError(
-            f"{name} has shape {array.shape}; expected (rows,) or (rows, columns). "
-            "Reshape your data so that each row is one example."
-        )
-    if len(array) == 0:
-        raise ValueError(f"{name} has no rows (shape {array.shape}). Pass at least one example.")
-    if array.size == 0:
-        raise ValueError(
-            f"{name} has 0 feature(s) (shape={array.shape}) while a minimum of 1 is required."
-        )
-    return array
-
-
-def check_length(name: str, length: int, n_rows: int) -> None:
-    if length != n_rows:
-        raise ValueError(
-            f"{name} has {length} rows but there are {n_rows} rows of scores: inconsistent numbers "
-            "of samples. Pass one entry for each row, in the same order."
-        )
+from calib_bnn._inputs.arrays import check_length, first_row, preview, unwrap
+from calib_bnn._inputs.types import Ints
 
 
 def read_labels(y: Any, n_rows: int | None = None, name: str = "y") -> NDArray[Any]:
     """Read one class label a row, of any type."""
     if y is None:
         raise ValueError(f"This requires {name} to be passed, but the target y is None.")
-    given = _unwrap(y, name)
+    given = unwrap(y, name)
     labels = np.asarray(given)
     if labels.ndim == 0 or labels.shape[1:] not in ((), (1,)):
         raise ValueError(
@@ -211,35 +145,3 @@ def encode_labels(labels: NDArray[Any], classes: NDArray[Any], name: str = "y") 
         f"{name} has the label {labels[row : row + 1].tolist()[0]!r} in row {row}, which is not "
         f"one of the classes {preview(classes)}. Check its spelling and type."
     )
-
-
-def read_weights(sample_weight: ArrayLike | None, n_rows: int) -> Floats:
-    """Read non-negative float64 weights, which are all 1 by default."""
-    if sample_weight is None:
-        return np.ones(n_rows)
-    weights = as_numbers(sample_weight, "sample_weight").astype(np.float64)
-    if weights.ndim != 1:
-        raise ValueError(f"sample_weight has shape {weights.shape}; pass one weight a row.")
-    check_length("sample_weight", len(weights), n_rows)
-    if (bad := ~np.isfinite(weights) | (weights < 0)).any():
-        row = first_row(bad)
-        raise ValueError(
-            f"sample_weight is {weights[row]} in row {row}. Weights are counts: they must be "
-            "finite and not negative."
-        )
-    if not weights.any():
-        raise ValueError("Every sample_weight is zero. Give at least one row a positive weight.")
-    return weights
-
-
-def warn_if_weights_are_small(weights: Floats) -> None:
-    """For uses in which the sum of the weights is the amount of evidence."""
-    n_rows, total = np.count_nonzero(weights), weights.sum()
-    if total < _SMALL_MEAN_WEIGHT * n_rows:
-        warnings.warn(
-            f"sample_weight sums to {total:.3g} over {n_rows} rows. Weights are counts, so this is "
-            f"read as {total:.3g} rows of evidence. Rescale them to a mean of 1: "
-            "sample_weight / sample_weight.mean().",
-            SmallWeightsWarning,
-            stacklevel=4,
-        )

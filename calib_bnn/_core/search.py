@@ -13,10 +13,11 @@ from sklearn.model_selection import check_cv
 from sklearn.utils.parallel import Parallel, delayed
 from tqdm.auto import tqdm
 
-from calib_bnn._base import CalibrationSet, Calibrator
-from calib_bnn._params import check_count, draw_seed
-from calib_bnn._typing import Floats, Seed
-from calib_bnn._validation import read_labels, read_weights
+from calib_bnn._core.estimator import CalibrationSet, Calibrator
+from calib_bnn._inputs.labels import read_labels
+from calib_bnn._inputs.params import check_count, draw_seed
+from calib_bnn._inputs.types import Floats, Seed
+from calib_bnn._inputs.weights import read_weights
 from calib_bnn.exceptions import SmallWeightsWarning
 
 

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from calib_bnn._blocks import row_blocks
-from calib_bnn._storable import storable
-from calib_bnn._typing import Floats, Ints
-from calib_bnn._validation import first_row
+from calib_bnn._core.record import storable
+from calib_bnn._inputs.arrays import first_row
+from calib_bnn._inputs.blocks import row_blocks
+from calib_bnn._inputs.types import Floats, Ints
 from calib_bnn.exceptions import AmbiguousScoresWarning
 
 INPUT_TYPES = ("auto", "logits", "probabilities")
@@ -17,8 +17,8 @@ INPUT_TYPES = ("auto", "logits", "probabilities")
 # Frameworks mask a class with the most negative float, so such sizes stand for infinity.
 HUGE = 1e30
 # How far arithmetic in a low precision can carry a probability outside [0, 1].
-_OVERSHOOT = 1e-3
-_UNDERSHOOT = 1e-6
+OVERSHOOT = 1e-3
+UNDERSHOOT = 1e-6
 # Without a zero among the calibration rows, nothing says that small values are unreliable.
 _LEAST_WITHOUT_ZEROS = 1e-12
 LEAST_NORMAL = float(np.finfo(np.float64).tiny)
@@ -82,16 +82,16 @@ def check_values(scores: NDArray[Any], first_index: int = 0) -> tuple[float, flo
 def learn_reader(scores: NDArray[Any], input_type: str) -> ScoreReader:
     """Decide how to read scores like these, which have passed :func:`check_values`."""
     low = float(scores.min())
-    if input_type == "logits" or (input_type == "auto" and low < -_UNDERSHOOT):
+    if input_type == "logits" or (input_type == "auto" and low < -UNDERSHOOT):
         return _logit_reader(scores, low)
     is_one_column = scores.shape[1] == 1
-    within_unit = scores.max() <= 1 + _OVERSHOOT
+    within_unit = scores.max() <= 1 + OVERSHOOT
     sums = scores.sum(axis=1, dtype=np.float64)
     tolerance = sum_tolerance(scores.shape[1])
     if not is_one_column and np.all(np.abs(sums / 100 - 1) <= tolerance):
         return _probability_reader(scores, 100.0)
     if input_type == "auto":
-        if not within_unit or (low < 0 and scores.max() <= _OVERSHOOT):
+        if not within_unit or (low < 0 and scores.max() <= OVERSHOOT):
             return _logit_reader(scores, low)
         if not is_one_column and np.any(off := np.abs(sums - 1) > tolerance):
             taken = "probabilities" if sums.any() else "logits"
@@ -159,9 +159,9 @@ def _normalise(scores: NDArray[Any], certainty: float) -> Floats:
 def _check_probability_range(
     scores: NDArray[Any], low: float, high: float, certainty: float, first_index: int
 ) -> None:
-    upper = certainty * (1 + _OVERSHOOT)
-    if low < -_UNDERSHOOT or high > upper:
-        outside = (scores < np.float64(-_UNDERSHOOT)) | (scores > np.float64(upper))
+    upper = certainty * (1 + OVERSHOOT)
+    if low < -UNDERSHOOT or high > upper:
+        outside = (scores < np.float64(-UNDERSHOOT)) | (scores > np.float64(upper))
         row = first_row(outside)
         raise ValueError(
             f"X is read as probabilities, but row {first_index + row} has the value "

@@ -5,8 +5,8 @@ Edges include both ends. A bin is closed on the right, and the first also holds 
 
 import numpy as np
 
-from calib_bnn._params import check_choice, check_count
-from calib_bnn._typing import Floats, Ints
+from calib_bnn._inputs.params import check_choice, check_count
+from calib_bnn._inputs.types import Floats, Ints
 
 BIN_STRATEGIES = ("uniform", "quantile")
 

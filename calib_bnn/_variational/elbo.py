@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from calib_bnn.bnn._weights import Block, Draw, LocalDraw, WeightDraw, per_weight, unflatten
+from calib_bnn._variational.weights import Block, Draw, LocalDraw, WeightDraw, per_weight, unflatten
 
 
 class Likelihood(Protocol):

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
-from calib_bnn._storable import storable
-from calib_bnn._typing import Floats
+from calib_bnn._core.record import storable
+from calib_bnn._inputs.types import Floats
 
 Array: TypeAlias = Any  # of NumPy or of JAX
 

@@ -10,10 +10,10 @@ from scipy.special import entr
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from calib_bnn._base import Calibrator
-from calib_bnn._blocks import row_blocks
-from calib_bnn._params import check_count, check_number
-from calib_bnn._typing import Floats
+from calib_bnn._core.estimator import Calibrator
+from calib_bnn._inputs.blocks import row_blocks
+from calib_bnn._inputs.params import check_count, check_number
+from calib_bnn._inputs.types import Floats
 
 # Takes a block of rows and returns its probabilities, with the draws along a new first axis.
 Sampler: TypeAlias = Callable[[Floats], Floats]

@@ -9,20 +9,19 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from calib_bnn._blocks import is_dask_array, row_blocks
-from calib_bnn._params import check_choice, check_flag
-from calib_bnn._scores import INPUT_TYPES, ScoreReader, check_values, learn_reader
-from calib_bnn._typing import Floats, Ints
-from calib_bnn._validation import (
-    as_numbers,
+from calib_bnn._inputs.arrays import as_numbers
+from calib_bnn._inputs.blocks import is_dask_array, row_blocks
+from calib_bnn._inputs.labels import (
     check_header_order,
     classes_in_headers,
     encode_labels,
     name_columns,
     read_labels,
-    read_weights,
-    warn_if_weights_are_small,
 )
+from calib_bnn._inputs.params import check_choice, check_flag
+from calib_bnn._inputs.scores import INPUT_TYPES, ScoreReader, check_values, learn_reader
+from calib_bnn._inputs.types import Floats, Ints
+from calib_bnn._inputs.weights import read_weights, warn_if_weights_are_small
 
 
 class CalibrationSet(NamedTuple):

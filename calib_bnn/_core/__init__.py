@@ -1,0 +1,1 @@
+"""The fitted map and its compositions, and the estimator that holds one."""

@@ -1,0 +1,1 @@
+"""What scores, labels, weights and headers mean: every input rule, once."""

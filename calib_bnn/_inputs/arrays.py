@@ -1,0 +1,69 @@
+"""Reading any container as an array, and pointing at its rows in an error."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.utils import check_array
+
+
+def first_row(bad: ArrayLike) -> int:
+    """The first row in which ``bad`` holds anywhere."""
+    return int(np.unravel_index(np.argmax(bad), np.shape(bad))[0])
+
+
+def preview(values: ArrayLike, limit: int = 8) -> str:
+    """The start of a list of values, for an error message."""
+    items = np.asarray(values).tolist()
+    return f"[{', '.join(map(repr, items[:limit]))}{', ...' if len(items) > limit else ''}]"
+
+
+def unwrap(data: Any, name: str) -> Any:
+    if hasattr(data, "detach"):  # A torch tensor, which may track gradients or be bfloat16.
+        data = data.detach().cpu()
+        return (data.float() if "bfloat16" in str(data.dtype) else data).numpy()
+    if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
+        raise ValueError(
+            f"{name} has a masked value in row {first_row(np.ma.getmaskarray(data))}. "
+            "Drop or fill the masked rows."
+        )
+    return data
+
+
+def as_numbers(data: Any, name: str) -> NDArray[Any]:
+    """Read any container as a numeric array with at least one row, copying only if it must.
+
+    The values are not looked at, and the dtype is kept, so a memory map stays on disk.
+    """
+    data = unwrap(data, name)
+    if not (isinstance(data, np.ndarray) and data.dtype.kind in "fiu"):
+        data = check_array(
+            data,
+            dtype=[np.float64, np.float32],
+            ensure_2d=False,
+            allow_nd=True,
+            ensure_all_finite=False,
+            ensure_min_samples=0,
+            input_name=name,
+        )
+    array = np.asarray(data)
+    if array.ndim not in (1, 2):
+        raise ValueError(
+            f"{name} has shape {array.shape}; expected (rows,) or (rows, columns). "
+            "Reshape your data so that each row is one example."
+        )
+    if len(array) == 0:
+        raise ValueError(f"{name} has no rows (shape {array.shape}). Pass at least one example.")
+    if array.size == 0:
+        raise ValueError(
+            f"{name} has 0 feature(s) (shape={array.shape}) while a minimum of 1 is required."
+        )
+    return array
+
+
+def check_length(name: str, length: int, n_rows: int) -> None:
+    if length != n_rows:
+        raise ValueError(
+            f"{name} has {length} rows but there are {n_rows} rows of scores: inconsistent numbers "
+            "of samples. Pass one entry for each row, in the same order."
+        )

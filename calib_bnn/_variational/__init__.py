@@ -1,0 +1,1 @@
+"""Variational inference with a factorised Gaussian posterior, for any model."""
