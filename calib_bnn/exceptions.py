@@ -17,3 +17,7 @@ class NoEffectWarning(UserWarning):
 
 class DivergenceError(FloatingPointError, ValueError, RuntimeError):
     """Training left the range of finite numbers, so there is no fitted model."""
+
+
+class StorageError(ValueError, TypeError):
+    """An object cannot be saved, or a file is no calibrator that this release can load."""

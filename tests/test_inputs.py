@@ -11,7 +11,7 @@ from scipy.special import expit, softmax
 from sklearn.exceptions import NotFittedError
 
 from calib_bnn import IdentityCalibrator, TemperatureScaling
-from calib_bnn._core.estimator import CalibrationSet
+from calib_bnn._core.rows import CalibrationSet
 from calib_bnn.exceptions import AmbiguousScoresWarning
 from tests.common import assert_is_distribution, overconfident
 

@@ -1,8 +1,7 @@
 """What every calibrator with a posterior offers: draws, intervals and uncertainty."""
 
-from abc import abstractmethod
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -11,16 +10,13 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from calib_bnn._core.estimator import Calibrator
+from calib_bnn._core.maps import DRAW_ELEMENTS
 from calib_bnn._inputs.blocks import row_blocks
 from calib_bnn._inputs.params import check_count, check_number
 from calib_bnn._inputs.types import Floats
 
-# Takes a block of rows and returns its probabilities, with the draws along a new first axis.
-Sampler: TypeAlias = Callable[[Floats], Floats]
-
 # Enough to put ten draws beyond each end of a 90% interval.
 INTERVAL_DRAWS = 200
-DRAW_ELEMENTS = 1 << 21
 
 
 class Uncertainty(NamedTuple):
@@ -37,6 +33,11 @@ class Uncertainty(NamedTuple):
 def draw_stream(seed: int, *indices: int) -> np.random.RandomState:
     """The noise of one draw. NumPy has frozen this generator, so saved models keep their draws."""
     return np.random.RandomState([seed, *indices])
+
+
+def antithetic_noise(n_draws: int, shape: tuple[int, ...], seed: int) -> Floats:
+    noise = draw_stream(seed).standard_normal(((n_draws + 1) // 2, 1, *shape))
+    return np.concatenate([noise, -noise], axis=1).reshape(-1, *shape)[:n_draws]
 
 
 def split_uncertainty(draws: Floats) -> Uncertainty:
@@ -56,18 +57,11 @@ def _offers_draws(calibrator: "PosteriorCalibrator") -> bool:
 
 
 class PosteriorCalibrator(Calibrator):
-    """A calibrator that can draw maps from a posterior. A subclass implements ``_sampler``."""
-
-    @abstractmethod
-    def _sampler(self, n_draws: int) -> Sampler:
-        """Draw the maps, from a seed fixed in ``fit``; the result applies them to logits."""
+    """A calibrator whose map gives ``draws``, from a seed that was fixed in ``fit``."""
 
     def _has_posterior(self) -> bool:
         """Override this where a parameter turns the posterior on."""
         return True
-
-    def _default_draws(self) -> int:
-        return INTERVAL_DRAWS
 
     @available_if(_offers_draws)
     def sample_proba(self, X: ArrayLike, n_draws: int | None = None) -> Floats:
@@ -103,12 +97,13 @@ class PosteriorCalibrator(Calibrator):
 
     def _start_sampling(self, X: ArrayLike, n_draws: int | None) -> tuple[NDArray[Any], int]:
         check_is_fitted(self)
-        n_draws = self._default_draws() if n_draws is None else check_count("n_draws", n_draws)
-        return self._read_scores(X, reset=False), n_draws
+        if n_draws is None:
+            n_draws = self._current_map().averaged_draws() or INTERVAL_DRAWS
+        return self._read_scores(X, reset=False), check_count("n_draws", n_draws)
 
     def _draw_blocks(self, scores: NDArray[Any], n_draws: int) -> Iterator[tuple[slice, Floats]]:
-        sampler = self._sampler(n_draws)
+        drawn = self._current_map().draws(n_draws)
         for outer, logits in self._logit_blocks(scores):
             for inner in row_blocks(len(logits), n_draws * logits.shape[1], DRAW_ELEMENTS):
                 rows = slice(outer.start + inner.start, outer.start + inner.stop)
-                yield rows, self._smooth(sampler(logits[inner]))
+                yield rows, drawn.apply(np, logits[inner])

@@ -1,14 +1,76 @@
-"""The record types that a saved calibrator may hold."""
+"""Immutable records, which files and pickles know by a name and a version."""
 
-from typing import TypeVar
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform
 
-_Record = TypeVar("_Record", bound=type[tuple])
+import numpy as np
 
-RECORD_TYPES: dict[str, type[tuple]] = {}
+from calib_bnn._core.state import RECORDS, is_ours, restore
 
 
-def storable(record_type: _Record) -> _Record:
-    """Allow a ``NamedTuple`` in fitted state. Its name and fields join the file format."""
-    if RECORD_TYPES.setdefault(record_type.__name__, record_type) is not record_type:
-        raise TypeError(f"Two storable records are named {record_type.__name__}; rename one.")
-    return record_type
+@dataclass_transform(frozen_default=True)
+class Record:
+    """A frozen dataclass. ``class Name(Record, name=..., version=...)`` lets files hold it.
+
+    The name, the version and the fields are then the format; the class and its module are not.
+    Whatever would change the result of a saved record needs a new version.
+    """
+
+    key: ClassVar[tuple[str, int] | None] = None
+
+    def __init_subclass__(cls, name: str | None = None, version: int = 1) -> None:
+        dataclasses.dataclass(frozen=True)(cls)
+        cls.key = None if name is None else (name, version)
+        if cls.key is not None:
+            if is_ours(known := RECORDS.get(cls.key, object)):
+                raise TypeError(f"{known.__name__} is already named {name!r}; choose another name.")
+            RECORDS[cls.key] = cls
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if isinstance(value, np.generic):
+                vars(self)[name] = value.item()
+            elif isinstance(value, list):
+                vars(self)[name] = tuple(value)
+            elif self.key and isinstance(value, np.ndarray) and value.flags.writeable:
+                vars(self)[name] = frozen = np.array(value)
+                frozen.flags.writeable = False
+
+    def replace(self, **changes: Any) -> Self:
+        return type(self)(**vars(self) | changes)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        if self.key and is_ours(type(self)):
+            return restore, (self.key, dict(vars(self)))
+        return super().__reduce_ex__(protocol)
+
+
+def transform(tree: Any, kind: Any, change: Callable[[Any], Any]) -> Any:
+    """A copy of nested records and sequences, with ``change`` applied to each part of that kind."""
+    if isinstance(tree, kind):
+        return change(tree)
+    if isinstance(tree, Record):
+        return type(tree)(*(transform(value, kind, change) for value in vars(tree).values()))
+    if isinstance(tree, Sequence) and not isinstance(tree, str):
+        return tuple(transform(item, kind, change) for item in tree)
+    return tree
+
+
+class _Slot(NamedTuple):
+    position: int
+
+
+def take_out(tree: Any, kind: Any, convert: Callable[[Any], Any]) -> tuple[Any, list[Any]]:
+    """A hashable skeleton, and its parts of one kind, converted. ``put_back`` joins them."""
+    parts: list[Any] = []
+
+    def slot(part: Any) -> _Slot:
+        parts.append(convert(part))
+        return _Slot(len(parts) - 1)
+
+    return transform(tree, kind, slot), parts
+
+
+def put_back(skeleton: Any, parts: Sequence[Any]) -> Any:
+    return transform(skeleton, _Slot, lambda slot: parts[slot.position])

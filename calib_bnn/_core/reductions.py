@@ -1,21 +1,18 @@
-"""Two-class maps on any number of classes, by one-vs-rest or by the top label."""
+"""Two-class curves on any number of classes, by one-vs-rest or by the top label."""
 
-from abc import abstractmethod
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import softmax
-from sklearn.utils.validation import check_is_fitted
 
-from calib_bnn._core.draws import PosteriorCalibrator, Sampler, draw_stream
-from calib_bnn._core.estimator import CalibrationSet, Calibrator
+from calib_bnn._core.draws import draw_stream
+from calib_bnn._core.maps import Deferred, Map, MeanOfDraws
+from calib_bnn._core.numerics import is_top, softmax
+from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._core.temperature import fit_temperature
-from calib_bnn._inputs.arrays import preview
 from calib_bnn._inputs.params import check_choice
-from calib_bnn._inputs.types import Floats
-
-REDUCTIONS = ("ovr", "top_label")
+from calib_bnn._inputs.types import Array, Floats, Namespace
 
 # Far above the rounding of a log-odds, and far below any difference that data could show.
 _RESOLUTION = 2.0**-32
@@ -24,119 +21,111 @@ _RESOLUTION = 2.0**-32
 class BinarySet(NamedTuple):
     """One two-class problem, as float64 vectors. The outcomes may all be the same."""
 
-    scores: Floats  # log-odds of the event, unless the calibrator overrides ``_event_scores``
+    scores: Floats
     outcomes: Floats  # 0 or 1
     weights: Floats
+    prior: float = 0.5  # the chance of the event before any row is seen
 
 
-def one_vs_rest_log_odds(logits: Floats) -> Floats:
-    """``log(p / (1 - p))`` for each column of ``p = softmax(logits)``, exact near 0 and 1."""
-    at_top = np.arange(len(logits)), logits.argmax(axis=1)
-    gaps = logits - logits[at_top][:, None]
-    gaps[at_top] = -np.inf
-    second = gaps.max(axis=1, keepdims=True)
-    relative = np.exp(gaps - second)
-    rest = relative.sum(axis=1, keepdims=True)
-    log_odds = gaps - np.log1p(np.exp(second) * (rest - relative))
-    log_odds[at_top] = -(second + np.log(rest))[:, 0]
-    # Sums round differently with the order of a row's values; equal probabilities must still tie.
-    return np.rint(log_odds / _RESOLUTION) * _RESOLUTION
+class Curve(Deferred):
+    """The fit to one two-class problem: from scores (n,) to the probability of its event.
 
-
-class BinaryMapCalibrator(Calibrator):
-    """A calibrator made of two-class maps, which it keeps in ``maps_``.
-
-    A subclass stores ``multiclass`` and implements ``_fit_map``. Two classes need one map, of the
-    margin of ``classes_[1]``. With more, and with smoothing, logits are first divided by their best
-    temperature, because their softmax means nothing until they have a scale.
+    Users meet these in ``maps_``, where they predict, and unpack as tuples.
     """
 
-    multiclass: str
+    def sample(self, n_draws: int, rng: np.random.RandomState) -> Map:
+        """Draws of the curve, as one map to an array (draws, n)."""
+        raise TypeError(f"{type(self).__name__} has no posterior.")
 
-    @abstractmethod
-    def _fit_map(self, problem: BinarySet) -> Any:
-        """A storable record whose ``predict(scores)`` gives the probability of the event."""
+    def predict(self, scores: Floats) -> Floats:
+        return self.apply(np, scores)
 
-    def _fit(self, data: CalibrationSet) -> None:
-        check_choice("multiclass", self.multiclass, REDUCTIONS)
-        self.reduction_ = "binary" if data.n_classes == 2 else self.multiclass
-        needs_scale = data.n_classes > 2 and self.smoothing and self.input_type_ == "logits"
-        self._logit_scale = fit_temperature(data).inverse_temperature if needs_scale else 1.0
+    def __getitem__(self, index: Any) -> Any:
+        return tuple(vars(self).values())[index]
+
+
+class EventLogOdds(Map, name="event_log_odds", version=1):
+    """The log-odds of each event under ``softmax(scale * logits)``, exact near 0 and 1."""
+
+    kind: str
+    scale: float
+    resolution: float = _RESOLUTION
+
+    def apply(self, xp: Namespace, logits: Array) -> Array:
+        if self.kind == "binary":
+            return (logits[:, 1:] - logits[:, :1]) * self.scale
+        logits = logits * self.scale
+        top, gaps = is_top(xp, logits), logits - xp.max(logits, axis=1, keepdims=True)
+        rivals = xp.where(top, -math.inf, gaps)
+        second = xp.max(rivals, axis=1, keepdims=True)
+        relative = xp.exp(rivals - second)
+        rest = xp.sum(relative, axis=1, keepdims=True)
+        log_odds = -(second + xp.log(rest))
+        if self.kind == "ovr":
+            log_odds = xp.where(top, log_odds, gaps - xp.log1p(xp.exp(second) * (rest - relative)))
+        # Sums round differently with the order of a row's values; equal probabilities must tie.
+        return xp.round(log_odds / self.resolution) * self.resolution
+
+
+class Reduction(Map, name="reduction", version=1):
+    """One curve for each event, joined into rows that sum to 1."""
+
+    kind: str  # "binary", "ovr" or "top_label"
+    scale: float  # of the logits, where the top label's rivals share what it leaves
+    scores: Map  # from logits to a column for each curve
+    curves: tuple[Any, ...] = ()
+    seed: int = 0
+
+    def apply(self, xp: Namespace, logits: Array) -> Array:
+        events = self.events(xp, logits)
+        if self.kind == "binary":
+            return xp.concat([1 - events, events], axis=-1)
+        if self.kind == "ovr":
+            sums = xp.sum(events, axis=-1, keepdims=True)
+            return xp.where(sums > 0, events / xp.where(sums > 0, sums, 1.0), 1 / len(self.curves))
+        top = is_top(xp, logits)
+        shares = softmax(xp, xp.where(top, -math.inf, logits * self.scale))
+        return xp.where(top, events, (1 - events) * shares)
+
+    def events(self, xp: Namespace, logits: Array) -> Array:
+        """Each curve's own output, along the last axis."""
+        scores = self.scores.apply(xp, logits)
+        return xp.stack([f.apply(xp, scores[:, i]) for i, f in enumerate(self.curves)], axis=-1)
+
+    def with_each(self, change: Callable[[Any], Map]) -> "Reduction":
+        return self.replace(curves=[change(curve) for curve in self.curves])
+
+    def prepared(self) -> Map:
+        return self.with_each(lambda curve: curve.prepared())
+
+    def draws(self, n_draws: int) -> Map:
+        drawn = [f.sample(n_draws, draw_stream(self.seed, i)) for i, f in enumerate(self.curves)]
+        return self.replace(curves=drawn)
+
+    def problems(self, data: CalibrationSet) -> Iterator[BinarySet]:
+        """What each curve is to be fitted on."""
         logits = data.logits.astype(np.float64, copy=False)
-        events: Sequence[Any]
-        if self.reduction_ == "top_label":
+        events: Any = range(data.n_classes) if self.kind == "ovr" else [1]
+        if self.kind == "top_label":
             events = [logits.argmax(axis=1)]
-        else:
-            events = range(data.n_classes) if self.reduction_ == "ovr" else [1]
-        self.maps_ = [
-            self._fit_map(BinarySet(scores, (data.labels == event).astype(float), data.weights))
-            for scores, event in zip(self._event_scores(logits), events, strict=True)
-        ]
-
-    def _event_prior(self) -> float:
-        """The chance of a map's event before any row is seen."""
-        return 1 / len(self.classes_) if self.reduction_ == "ovr" else 0.5
-
-    def _map_for(self, label: Any) -> Any:
-        """The one-vs-rest map of class ``label``, or with ``None`` the only map."""
-        check_is_fitted(self)
-        classes = self.classes_.tolist()
-        if self.reduction_ == "ovr":
-            if label not in classes:
-                raise ValueError(
-                    f"Each class has its own map: pass label= one of {preview(self.classes_)}, "
-                    f"not {label!r}."
-                )
-            return self.maps_[classes.index(label)]
-        event = classes[1] if self.reduction_ == "binary" else None
-        if label is not None and label != event:
-            subject = "the top label" if event is None else f"class {event!r}"
-            raise ValueError(f"The only map is that of {subject}, not {label!r}. Omit label.")
-        return self.maps_[0]
-
-    def _event_scores(self, logits: Floats) -> Floats:
-        """The input of each map, of shape (maps, n)."""
-        if self.reduction_ == "binary":
-            return (logits[:, 1] - logits[:, 0])[None]
-        log_odds = one_vs_rest_log_odds(logits * self._logit_scale)
-        return (
-            np.ascontiguousarray(log_odds.T) if self.reduction_ == "ovr" else log_odds.max(1)[None]
-        )
-
-    def _calibrate(self, logits: Floats) -> Floats:
-        return self._apply_maps([fitted.predict for fitted in self.maps_], logits)
-
-    def _event_proba(self, maps: Sequence[Callable[[Floats], Floats]], logits: Floats) -> Floats:
-        """Each map's own output, along the last axis."""
-        outputs = [f(scores) for f, scores in zip(maps, self._event_scores(logits), strict=True)]
-        return np.stack(outputs, axis=-1)
-
-    def _apply_maps(self, maps: Sequence[Callable[[Floats], Floats]], logits: Floats) -> Floats:
-        """Join the maps' outputs into rows that sum to 1. A leading axis of draws is kept."""
-        events = self._event_proba(maps, logits)
-        if self.reduction_ == "binary":
-            return np.concatenate([1 - events, events], axis=-1)
-        if self.reduction_ == "ovr":
-            sums = events.sum(axis=-1, keepdims=True)
-            uniform = np.full_like(events, 1 / len(maps))
-            return np.divide(events, sums, out=uniform, where=sums > 0)
-        is_top = np.arange(logits.shape[1]) == logits.argmax(axis=1)[:, None]
-        shares = softmax(np.where(is_top, -np.inf, logits * self._logit_scale), axis=1)
-        return np.where(is_top, events, (1 - events) * shares)
+        prior = 1 / data.n_classes if self.kind == "ovr" else 0.5
+        columns = np.ascontiguousarray(self.scores.apply(np, logits).T)
+        for scores, event in zip(columns, events, strict=True):
+            yield BinarySet(scores, (data.labels == event).astype(float), data.weights, prior)
 
 
-class BayesianBinaryMapCalibrator(BinaryMapCalibrator, PosteriorCalibrator):
-    """Two-class maps with a posterior.
+def choose_reduction(data: CalibrationSet, multiclass: str, needs_scale: bool) -> Reduction:
+    """A reduction that has no curves yet. Two classes need one, of the second one's margin.
 
-    A subclass sets ``_seed`` in ``_fit``. Its maps also have ``sampler(n_draws, rng)``, which
-    draws from a ``RandomState`` and returns a function from scores (n,) to an array (draws, n).
+    With more classes, the softmax of logits means nothing until they have their best temperature.
     """
+    check_choice("multiclass", multiclass, ("ovr", "top_label"))
+    kind = "binary" if data.n_classes == 2 else multiclass
+    scale = fit_temperature(data).inverse_temperature if needs_scale and kind != "binary" else 1.0
+    return Reduction(kind, scale, EventLogOdds(kind, scale))
 
-    _seed: int
 
-    def _sampler(self, n_draws: int) -> Sampler:
-        samplers = [
-            fitted.sampler(n_draws, draw_stream(self._seed, index))
-            for index, fitted in enumerate(self.maps_)
-        ]
-        return lambda logits: self._apply_maps(samplers, logits)
+def fitted_curves(calibrator: Any) -> list[Any]:
+    """The two-class maps: one for each class under one-vs-rest, and otherwise one."""
+    fitted = calibrator._map
+    return list((fitted.source if isinstance(fitted, MeanOfDraws) else fitted).curves)

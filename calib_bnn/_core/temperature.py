@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from calib_bnn._core.estimator import CalibrationSet
+from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._inputs.blocks import row_blocks
 from calib_bnn._inputs.types import Floats
 

@@ -1,6 +1,7 @@
 """What a sample weight means."""
 
 import warnings
+from contextlib import AbstractContextManager
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -43,3 +44,8 @@ def warn_if_weights_are_small(weights: Floats) -> None:
             SmallWeightsWarning,
             stacklevel=4,
         )
+
+
+def small_weights_expected() -> AbstractContextManager[None]:
+    """For an inner fit on a part of the weights: the outer fit has judged them whole."""
+    return warnings.catch_warnings(action="ignore", category=SmallWeightsWarning)

@@ -1,9 +1,17 @@
 """Where JAX runs."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
+from calib_bnn._core.maps import Deferred, Map
+from calib_bnn._core.numerics import in_row_blocks
+from calib_bnn._inputs.types import Array, Floats, Namespace
+
+# The most activations that one call should hold on a device.
+_DEVICE_ELEMENTS = 1 << 24
 _DEVICE = re.compile(r"auto|(cpu|gpu|cuda|tpu)(?::(\d+|all))?")
 
 
@@ -16,8 +24,39 @@ def check_device(device: Any) -> re.Match[str]:
     return match
 
 
-def predicts_with_numpy(device: str) -> bool:
-    return check_device(device)[0] in ("auto", "cpu")
+def placed(fitted: Map, device: str, width: int) -> Map:
+    """The map as it runs under ``device``. One draw holds about ``width`` numbers for each row."""
+    return (
+        fitted if check_device(device)[0] in ("auto", "cpu") else _OnDevice(fitted, device, width)
+    )
+
+
+class _OnDevice(Deferred):
+    fitted: Map
+    device: str
+    width: int
+
+    def prepared(self) -> Map:
+        return self._send(self.fitted.prepared(), self.averaged_draws() or 1)
+
+    def draws(self, n_draws: int) -> Map:
+        return self._send(self.fitted.draws(n_draws), n_draws)
+
+    def averaged_draws(self) -> int | None:
+        return self.fitted.averaged_draws()
+
+    def _send(self, prepared: Map, n_draws: int) -> Map:
+        from calib_bnn._variational.jax_maps import on_devices
+
+        return _Resident(on_devices(prepared, find_devices(self.device)), n_draws * self.width)
+
+
+class _Resident(Map):
+    run: Callable[[Floats], Floats]
+    row_size: int
+
+    def apply(self, xp: Namespace, rows: Array) -> Array:
+        return in_row_blocks(np, self.run, rows, self.row_size, _DEVICE_ELEMENTS)
 
 
 def find_devices(device: str) -> Sequence[Any]:
@@ -45,7 +84,6 @@ def find_devices(device: str) -> Sequence[Any]:
 def sharding(devices: Sequence[Any], split_axis: int | None = None) -> Any:
     """A copy on every device, or a slice of one axis on each."""
     import jax.sharding as js
-    import numpy as np
 
     if len(devices) == 1:
         return js.SingleDeviceSharding(devices[0])

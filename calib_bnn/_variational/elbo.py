@@ -6,7 +6,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from calib_bnn._variational.weights import Block, Draw, LocalDraw, WeightDraw, per_weight, unflatten
+from calib_bnn._variational.weights import (
+    Draw,
+    LocalDraw,
+    WeightBlock,
+    WeightDraw,
+    per_weight,
+    unflatten,
+)
 
 
 class Likelihood(Protocol):
@@ -19,7 +26,7 @@ class Likelihood(Protocol):
 class Model(NamedTuple):
     """All that is fixed at compile time."""
 
-    blocks: tuple[Block, ...]
+    blocks: tuple[WeightBlock, ...]
     likelihood: Likelihood
     sampling: str = "weights"
     n_draws: int = 2
@@ -29,11 +36,11 @@ class Model(NamedTuple):
     def n_independent_draws(self) -> int:
         return (self.n_draws + 1) // 2 if self.antithetic else self.n_draws
 
-    def noise_blocks(self, batch_size: int) -> tuple[Block, ...]:
+    def noise_blocks(self, batch_size: int) -> tuple[WeightBlock, ...]:
         """The layout of one draw's noise."""
         if self.sampling == "weights":
             return self.blocks
-        return tuple(Block(block.name, (batch_size, block.shape[1])) for block in self.blocks)
+        return tuple(WeightBlock(block.name, (batch_size, block.shape[1])) for block in self.blocks)
 
 
 class Variational(NamedTuple):
@@ -43,13 +50,13 @@ class Variational(NamedTuple):
     log_deviation: jax.Array
 
 
-def is_random(blocks: tuple[Block, ...]) -> np.ndarray | float:
+def is_random(blocks: tuple[WeightBlock, ...]) -> np.ndarray | float:
     """1 for each weight that has a posterior, and 0 for a point estimate."""
     flags = [float(block.start_deviation > 0) for block in blocks]
     return 1.0 if all(flags) else per_weight(blocks, flags)
 
 
-def kl_to_prior(blocks: tuple[Block, ...], posterior: Variational) -> jax.Array:
+def kl_to_prior(blocks: tuple[WeightBlock, ...], posterior: Variational) -> jax.Array:
     """KL(posterior ‖ prior). A learned prior takes its best variance, the mean second moment."""
     second_moments = posterior.mean**2 + jnp.exp(2 * posterior.log_deviation)
     moments = unflatten(jnp, blocks, second_moments)

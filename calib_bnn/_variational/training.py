@@ -14,7 +14,7 @@ from calib_bnn._inputs.types import Floats
 from calib_bnn._variational.devices import find_devices, sharding
 from calib_bnn._variational.elbo import Model, Variational, expected_loss, is_random, kl_to_prior
 from calib_bnn._variational.schedule import CHUNK_STEPS, NOISE_OFFSETS, Chunk, Schedule, plan_chunks
-from calib_bnn._variational.weights import Block, GaussianPosterior, per_weight
+from calib_bnn._variational.weights import GaussianWeights, WeightBlock, per_weight
 from calib_bnn.exceptions import DivergenceError
 
 _LEAST_PADDED_ROWS = 8192
@@ -24,7 +24,7 @@ _ADAM = optax.scale_by_adam(b2=0.99)
 
 
 class TrainedPosterior(NamedTuple):
-    posterior: GaussianPosterior
+    posterior: GaussianWeights
     elbo_curve: Floats  # the ELBO per row on each step's batch, at the final KL weight
 
 
@@ -94,7 +94,7 @@ def train(
         deviations = np.exp(log_deviations) * is_random(model.blocks)
     _check_finite(np.array([means, deviations]), schedule)
     return [
-        TrainedPosterior(GaussianPosterior(np.array(mean), deviation), curve)
+        TrainedPosterior(GaussianWeights(np.array(mean), deviation), curve)
         for mean, deviation, curve in zip(means, deviations, np.hstack(curves), strict=True)
     ]
 
@@ -146,7 +146,7 @@ def _step(
     return _State(posterior, moments), elbo
 
 
-def _start(blocks: tuple[Block, ...], rng: np.random.Generator, n_runs: int) -> _State:
+def _start(blocks: tuple[WeightBlock, ...], rng: np.random.Generator, n_runs: int) -> _State:
     """Built in NumPy, since each eager JAX operation would be compiled for itself."""
     spread = per_weight(blocks, [block.start_spread for block in blocks])
     mean = spread * rng.standard_normal(len(spread), dtype=np.float32)

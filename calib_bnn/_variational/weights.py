@@ -1,22 +1,20 @@
 """How a model lays its weights out in one flat vector, and how it reads a draw of them.
 
 A network is written once, against :class:`Draw` and an array module ``xp``. JAX then trains it,
-and NumPy serves it.
+and any array library serves it.
 """
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from calib_bnn._core.record import storable
-from calib_bnn._inputs.types import Floats
-
-Array: TypeAlias = Any  # of NumPy or of JAX
+from calib_bnn._core.record import Record
+from calib_bnn._inputs.types import Array, Floats
 
 
-class Block(NamedTuple):
+class WeightBlock(NamedTuple):
     """A matrix of weights that share a prior and a start. A vector has one row."""
 
     name: str
@@ -35,20 +33,19 @@ class Block(NamedTuple):
         return self.shape[0] * self.shape[1]
 
 
-@storable
-class GaussianPosterior(NamedTuple):
+class GaussianWeights(Record, name="gaussian_weights", version=1):
     """Independent Gaussians on the flat vector of weights."""
 
     mean: Floats
     deviation: Floats
 
 
-def per_weight(blocks: Sequence[Block], values: Sequence[float]) -> Floats:
+def per_weight(blocks: Sequence[WeightBlock], values: Sequence[float]) -> Floats:
     """Spread one value for each block over the flat vector."""
     return np.repeat(np.array(values, dtype=np.float32), [block.size for block in blocks])
 
 
-def unflatten(xp: Any, blocks: Sequence[Block], flat: Array) -> dict[str, Array]:
+def unflatten(xp: Any, blocks: Sequence[WeightBlock], flat: Array) -> dict[str, Array]:
     """Name the parts of a flat vector. Leading axes, such as one of draws, are kept."""
     parts = xp.split(flat, np.cumsum([block.size for block in blocks])[:-1].tolist(), axis=-1)
     return {
@@ -101,13 +98,15 @@ class LocalDraw(NamedTuple):
         return mean + (variance + 1e-16) ** 0.5 * self.noise[name]
 
 
-def relu_blocks(prefix: str, widths: Sequence[int], *, scaled_prior: bool) -> list[Block]:
+def relu_blocks(prefix: str, widths: Sequence[int], *, scaled_prior: bool) -> list[WeightBlock]:
     """The hidden layers of a ReLU network whose input is ``widths[0]`` wide."""
     blocks = []
     for layer, shape in enumerate(pairwise(widths)):
         variance = 1 / shape[0] if scaled_prior else 1.0
-        blocks.append(Block(f"{prefix}{layer}", shape, variance, start_spread=shape[0] ** -0.5))
-        blocks.append(Block(f"{prefix}{layer}_bias", (1, shape[1]), 1.0))
+        blocks.append(
+            WeightBlock(f"{prefix}{layer}", shape, variance, start_spread=shape[0] ** -0.5)
+        )
+        blocks.append(WeightBlock(f"{prefix}{layer}_bias", (1, shape[1]), 1.0))
     return blocks
 
 

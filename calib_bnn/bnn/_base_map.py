@@ -1,14 +1,12 @@
 """The structured network's prior mean: one scale, and a bias for each class."""
 
 import warnings
-from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
 from sklearn.exceptions import ConvergenceWarning
 
-from calib_bnn._core.estimator import CalibrationSet
-from calib_bnn._core.record import storable
+from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._core.temperature import MASK_GAP, fit_temperature, row_maxima
 from calib_bnn._inputs.blocks import row_blocks
 from calib_bnn._inputs.types import Floats
@@ -17,18 +15,12 @@ from calib_bnn._inputs.types import Floats
 _GRADIENT_TOLERANCE = 0.05
 
 
-@storable
-class BaseMap(NamedTuple):
-    scale: float
-    bias: Floats
-
-
-def fit_base_map(data: CalibrationSet, *, with_bias: bool) -> BaseMap:
+def fit_base_map(data: CalibrationSet, *, with_bias: bool) -> tuple[float, Floats]:
     """Fit ``softmax(scale * logits + bias)``, with the prior N(0, 1/K) on each bias."""
     temperature = fit_temperature(data)
     scale, n_classes = temperature.inverse_temperature, data.n_classes
     if not with_bias:
-        return BaseMap(scale, np.zeros(n_classes))
+        return scale, np.zeros(n_classes)
 
     own = data.logits[np.arange(len(data.labels)), data.labels].astype(np.float64)
     label_gaps = scale * (row_maxima(data.logits) - own)
@@ -72,4 +64,4 @@ def fit_base_map(data: CalibrationSet, *, with_bias: bool) -> BaseMap:
         message = "The base map did not converge; the network starts from its last iterate."
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
     solution = result.x * units
-    return BaseMap(scale * float(np.exp(solution[0])), solution[1:])
+    return scale * float(np.exp(solution[0])), solution[1:]

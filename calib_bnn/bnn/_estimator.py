@@ -1,20 +1,22 @@
 """The flagship calibrator."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from calib_bnn._core.draws import PosteriorCalibrator, Sampler
-from calib_bnn._core.estimator import CalibrationSet
+from calib_bnn._core.draws import PosteriorCalibrator
+from calib_bnn._core.maps import Map, MeanOfDraws, chain
+from calib_bnn._core.parameter_docs import with_shared_docs
+from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._inputs.labels import encode_labels, read_labels
 from calib_bnn._inputs.params import check_count, draw_seed, is_auto
-from calib_bnn._inputs.types import Floats, Seed
-from calib_bnn.bnn._draw_count import DRAW_COUNTS, draws_by_error, draws_by_validation
+from calib_bnn._inputs.types import Seed
+from calib_bnn.bnn._draw_count import draws_by_error, draws_by_validation
 from calib_bnn.bnn._fitting import fit_network
-from calib_bnn.bnn._prediction import NetworkSampler
+from calib_bnn.bnn._posterior import on_device
 from calib_bnn.bnn._recipe import check_parameters, prepare_rows
 from calib_bnn.exceptions import NoEffectWarning
 
@@ -64,12 +66,8 @@ class BNNCalibrator(PosteriorCalibrator):
         shares the rows among all such devices.
     verbose : bool, default=False
         Show a progress bar on standard error.
-    smoothing : bool, default=True
-        Mix the output with the uniform distribution by ``1 / (n + 1)``.
-    input_type : {"auto", "logits", "probabilities"}, default="auto"
-        How to read the scores; see :doc:`/inputs`.
-    classes : array-like, optional
-        The class of each score column, where ``y`` lacks some.
+    {smoothing}
+    {reading}
     random_state : int, RandomState or None, default=None
         Seeds training and the draws at prediction.
 
@@ -96,6 +94,8 @@ learning_rate_
     >>> calibrator.predict_proba([4.0]).round(1)
     array([[0.2, 0.8]])
     """
+
+    _map: MeanOfDraws
 
     def __init__(
         self,
@@ -144,6 +144,7 @@ learning_rate_
         self.classes = classes
         self.random_state = random_state
 
+    @with_shared_docs
     def fit(
         self,
         X: ArrayLike,
@@ -156,24 +157,18 @@ learning_rate_
 
         Parameters
         ----------
-        X : array-like of shape (n, K), or (n,) for two classes
-            Logits, margins or probabilities. A single column is the score of ``classes_[1]``.
-        y : array-like of shape (n,)
-            The true labels, of any type.
-        sample_weight : array-like of shape (n,), optional
-            Counts: 2 repeats a row and 0 removes it.
+        {rows}
         X_val, y_val : array-like, optional
             Further scores and labels, on which ``mc_samples="auto"`` chooses.
         """
         data = self._start_fit(X, y, sample_weight)
-        self._fit(data, self._read_validation(X_val, y_val))
-        self._is_fitted = True
+        self._map = self._fit(data, self._read_validation(X_val, y_val))
         return self
 
     @property
     def mc_samples_(self) -> int:
         """The number of draws that a prediction averages now."""
-        chosen = self._chosen_draws
+        chosen = self._map.n_draws
         return chosen if is_auto(self.mc_samples) else check_count("mc_samples", self.mc_samples)
 
     def _read_validation(
@@ -190,37 +185,23 @@ learning_rate_
         labels = encode_labels(read_labels(y_val, len(logits), "y_val"), self.classes_, "y_val")
         return CalibrationSet(logits, labels, np.ones(len(labels)))
 
-    def _fit(self, data: CalibrationSet, validation: CalibrationSet | None = None) -> None:
+    def _fit(self, data: CalibrationSet, validation: CalibrationSet | None = None) -> MeanOfDraws:
         params = self.get_params()
         given = check_parameters(params)
         rows = prepare_rows(data, self.architecture, self.preserve_accuracy)
         seed = draw_seed(self.random_state)
-        self._network, self.elbo_curve_, settings = fit_network(rows, params, given, seed)
+        posterior, self.elbo_curve_, settings = fit_network(rows, params, given, seed)
         for name, value in settings._asdict().items():
             setattr(self, f"{name}_", value)
         self.n_iter_ = settings.max_iter
-        self._chosen_draws = self._choose_draws(rows.data, validation)
-
-    def _choose_draws(self, data: CalibrationSet, validation: CalibrationSet | None) -> int:
+        source = chain(rows.features, posterior)
         if not is_auto(self.mc_samples):
-            return int(self.mc_samples)
-        sampler = self._sampler(DRAW_COUNTS[-1])
-
-        def sample(logits: Floats) -> Floats:
-            return self._smooth(sampler(logits))
-
+            return MeanOfDraws(source, int(self.mc_samples))
+        served = self._smoothed(on_device(source, self.device))
         if validation is None:
-            return draws_by_error(sample, data)
-        return draws_by_validation(sample, validation)
+            return MeanOfDraws(source, draws_by_error(served, rows.data))
+        return MeanOfDraws(source, draws_by_validation(served, validation))
 
-    def _default_draws(self) -> int:
-        return self.mc_samples_
-
-    def _sampler(self, n_draws: int) -> Sampler:
-        return NetworkSampler(self._network, n_draws, self.device).draws
-
-    def _block_calibrator(self) -> Callable[[Floats], Floats]:
-        return NetworkSampler(self._network, self.mc_samples_, self.device).mean
-
-    def _calibrate(self, logits: Floats) -> Floats:
-        return self._block_calibrator()(logits)
+    def _current_map(self, *, on_host: bool = False) -> Map:
+        mean = self._map.replace(n_draws=self.mc_samples_)
+        return self._smoothed(mean if on_host else on_device(mean, self.device))

@@ -1,56 +1,92 @@
 """What the structured network sees of a row of logits."""
 
-from typing import NamedTuple
+import math
 
 import numpy as np
 
-from calib_bnn._core.estimator import CalibrationSet
-from calib_bnn._core.record import storable
+from calib_bnn._core.maps import Map
+from calib_bnn._core.numerics import by_column, is_top
+from calib_bnn._core.record import Record
+from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._inputs.blocks import row_blocks
-from calib_bnn._inputs.types import Floats
-from calib_bnn.bnn._base_map import BaseMap
+from calib_bnn._inputs.types import Array, Floats, Namespace
 
 N_ROW_FEATURES = 5
 # Beyond this gap a class has no probability to speak of, and only its order of magnitude counts.
 _COMPRESS_ABOVE = 14.0
 _CLIP = 4.0
+# These keep the logarithms of the row features finite.
+_LEAST_DOUBT = 1e-12
+_GAP_OFFSET = 0.05
 # Beyond this many classes a K×K matrix costs more than all the rest, and is left out.
 MATRIX_CLASSES = 128
 # Added to each variance before whitening, so that directions of pure noise are not blown up.
 _WHITENING_RIDGE = 0.05
 
 
-@storable
-class GapFeatures(NamedTuple):
-    """Turns logits into the columns ``[gaps, whitened gaps, standardised row features]``.
+class RowSummary(Record, name="row_summary", version=1):
+    """A gap is how far a class trails the top class after the base map, a scale and a bias."""
 
-    A gap is how far a class trails the top class after the base map.
-    """
+    scale: float
+    bias: Floats
+    compress_above: float
+    least_doubt: float
+    gap_offset: float
 
-    base_map: BaseMap
+    def describe(self, xp: Namespace, logits: Array) -> tuple[Array, Array, Array]:
+        """The gaps, four features of each row, and its level, which a softmax discards."""
+        scaled = by_column(xp, logits) * self.scale
+        peak = xp.max(scaled, axis=1, keepdims=True)
+        level = peak + xp.log(xp.sum(xp.exp(scaled - peak), axis=1, keepdims=True))
+        scaled = scaled + self.bias
+        gaps = xp.max(scaled, axis=1, keepdims=True) - scaled
+        excess = xp.maximum(gaps - self.compress_above, 0.0)
+        gaps = xp.minimum(gaps, self.compress_above) + xp.log1p(excess)
+        odds = xp.exp(-gaps)
+        total = xp.sum(odds, axis=1)
+        second = xp.min(xp.where(is_top(xp, scaled), math.inf, gaps), axis=1)
+        variance = xp.var(gaps, axis=1)
+        deviation = xp.where(variance > 0, xp.sqrt(xp.where(variance > 0, variance, 1.0)), 0.0)
+        features = [
+            xp.log(xp.maximum(1 - 1 / total, self.least_doubt)),
+            xp.log(total) + xp.sum(odds * gaps, axis=1) / total,  # the entropy
+            xp.log(second + self.gap_offset),
+            xp.log(deviation + self.gap_offset),
+        ]
+        return gaps, xp.stack(features, axis=1), level
+
+
+class NetworkInputs(Map, name="network_inputs", version=1):
+    """From logits to the columns ``[gaps, whitened gaps, standardised row features]``."""
+
+    summary: RowSummary
     typical_level: float
     centre: Floats
     spread: Floats
+    clip: float
     whitening: Floats | None
 
-    def transform(self, logits: Floats) -> Floats:
-        columns = _describe(logits, self.base_map)
-        gaps = columns[:, : logits.shape[1]]
-        columns[:, -1] = np.arcsinh(columns[:, -1] - self.typical_level)
-        standard = np.clip((columns - self.centre) / self.spread, -_CLIP, _CLIP)
-        if self.whitening is not None:
-            standard[:, :-N_ROW_FEATURES] = standard[:, :-N_ROW_FEATURES] @ self.whitening
-        return np.hstack([gaps, standard])
+    def apply(self, xp: Namespace, logits: Array) -> Array:
+        gaps, features, level = self.summary.describe(xp, logits)
+        columns = xp.concat([gaps, features, xp.asinh(level - self.typical_level)], axis=1)
+        standard = xp.clip((columns - self.centre) / self.spread, -self.clip, self.clip)
+        if self.whitening is None:
+            return xp.concat([gaps, standard], axis=1)
+        k = self.whitening.shape[0]
+        return xp.concat([gaps, standard[:, :k] @ self.whitening, standard[:, k:]], axis=1)
 
 
-def learn_features(data: CalibrationSet, base_map: BaseMap) -> tuple[GapFeatures, Floats]:
+def learn_features(
+    data: CalibrationSet, scale: float, bias: Floats
+) -> tuple[NetworkInputs, Floats]:
     """Learn the standardisation. Also returns the float32 features of the rows."""
+    summary = RowSummary(scale, bias, _COMPRESS_ABOVE, _LEAST_DOUBT, _GAP_OFFSET)
     n_rows, n_classes = data.logits.shape
     features = np.empty((n_rows, 2 * n_classes + N_ROW_FEATURES), dtype=np.float32)
     columns, levels = features[:, n_classes:], np.empty(n_rows)
     blocks = list(row_blocks(n_rows, n_classes))
     for rows in blocks:
-        described = _describe(data.logits[rows].astype(np.float64), base_map)
+        described = np.hstack(summary.describe(np, data.logits[rows].astype(np.float64)))
         columns[rows], levels[rows] = described, described[:, -1]
     features[:, :n_classes] = columns[:, :n_classes]
 
@@ -68,7 +104,7 @@ def learn_features(data: CalibrationSet, base_map: BaseMap) -> tuple[GapFeatures
     whitening = None
     if n_classes <= MATRIX_CLASSES:
         whitening = _whiten(columns[:, :n_classes], shares, blocks)
-    return GapFeatures(base_map, typical_level, centre, spread, whitening), features
+    return NetworkInputs(summary, typical_level, centre, spread, _CLIP, whitening), features
 
 
 def _whiten(standard: Floats, shares: Floats, blocks: list[slice]) -> Floats:
@@ -85,26 +121,3 @@ def _whiten(standard: Floats, shares: Floats, blocks: list[slice]) -> Floats:
     for rows in blocks:
         standard[rows] = standard[rows] @ whitening
     return whitening
-
-
-def _describe(logits: Floats, base_map: BaseMap) -> Floats:
-    """The gaps, then the row features. The last is the row's level, which a softmax discards."""
-    # Classes run down the first axis here, because NumPy reduces short rows slowly.
-    scaled = np.multiply(logits.T, base_map.scale, order="C")
-    peak = scaled.max(axis=0)
-    level = peak + np.log(np.exp(scaled - peak).sum(axis=0))
-    scaled += base_map.bias[:, None]
-    gaps = scaled.max(axis=0) - scaled
-    gaps = np.minimum(gaps, _COMPRESS_ABOVE) + np.log1p(np.maximum(gaps - _COMPRESS_ABOVE, 0))
-    odds = np.exp(-gaps)
-    total = odds.sum(axis=0)
-    is_top = gaps == 0
-    second = np.where(is_top.sum(axis=0) > 1, 0, np.where(is_top, np.inf, gaps).min(axis=0))
-    row_features = [
-        np.log(np.maximum(1 - 1 / total, 1e-12)),
-        np.log(total) + (odds * gaps).sum(axis=0) / total,  # the entropy
-        np.log(second + 0.05),
-        np.log(gaps.std(axis=0) + 0.05),
-        level,
-    ]
-    return np.vstack([gaps, row_features]).T

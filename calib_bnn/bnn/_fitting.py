@@ -10,7 +10,8 @@ from calib_bnn._inputs.params import is_auto
 from calib_bnn._inputs.types import Floats
 from calib_bnn._variational.schedule import Schedule
 from calib_bnn._variational.weights import WeightDraw, unflatten
-from calib_bnn.bnn._prediction import FittedNetwork
+from calib_bnn.bnn._features import MATRIX_CLASSES
+from calib_bnn.bnn._posterior import NetworkPosterior
 from calib_bnn.bnn._recipe import Settings, TrainingRows, build_network, default_settings, lighten
 
 # Under the default prior, fitting noise does not bring the class network near this gain.
@@ -24,7 +25,7 @@ def fit_networks(
     params: dict[str, Any],
     seed: int,
     betas: Sequence[float] = (),
-) -> list[tuple[FittedNetwork, Floats]]:
+) -> list[tuple[NetworkPosterior, Floats]]:
     """A network and its ELBO curve for ``settings.beta``, or for each of ``betas`` together.
 
     ``params`` are the checked parameters of a ``BNNCalibrator``.
@@ -63,15 +64,15 @@ def fit_networks(
         device=params["device"],
         verbose=bool(params["verbose"]),
     )
-    return [
-        (FittedNetwork(network, rows.features, posterior, seed), curve)
-        for posterior, curve in trained
-    ]
+    # float32 is faster on many classes, but could tie two whose order must be kept.
+    is_single = data.n_classes > MATRIX_CLASSES and not params["preserve_accuracy"]
+    dtype = "float32" if is_single else "float64"
+    return [(NetworkPosterior(network, weights, seed, dtype), curve) for weights, curve in trained]
 
 
 def fit_network(
     rows: TrainingRows, params: dict[str, Any], given: dict[str, Any], seed: int
-) -> tuple[FittedNetwork, Floats, Settings]:
+) -> tuple[NetworkPosterior, Floats, Settings]:
     """One fit with the settings that the user has ``given``, and the defaults for the rest."""
     settings = default_settings(rows, params["architecture"], params["preserve_accuracy"])
     [(fitted, curve)] = fit_networks(rows, settings._replace(**given), params, seed)
@@ -82,10 +83,10 @@ def fit_network(
     return fitted, curve, settings._replace(**given)
 
 
-def _class_network_gain(fitted: FittedNetwork, rows: TrainingRows) -> float:
+def _class_network_gain(fitted: NetworkPosterior, rows: TrainingRows) -> float:
     """The log loss without the class network over that with it, at the posterior mean."""
     network = fitted.network
-    weights = unflatten(np, network.blocks(), fitted.posterior.mean[None])
+    weights = unflatten(np, network.blocks(), fitted.weights.mean[None])
     if "class_output" not in weights:
         return 1.0
     probe = slice(None, None, 1 + rows.data.logits.size // _PROBE_SCORES)

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from calib_bnn._variational.weights import Draw
-from calib_bnn.bnn._networks import Network
+from calib_bnn.bnn._architectures import Network
 
 _MMCE_BANDWIDTH = 0.4
 

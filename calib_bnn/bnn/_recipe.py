@@ -7,18 +7,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from calib_bnn._core.estimator import CalibrationSet
+from calib_bnn._core.maps import Map, chain
+from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._inputs.blocks import row_blocks
 from calib_bnn._inputs.params import check_choice, check_count, check_flag, check_number, is_auto
 from calib_bnn._inputs.types import Floats
 from calib_bnn._variational.devices import check_device
+from calib_bnn.bnn._architectures import Network, PlainNetwork, StructuredNetwork
 from calib_bnn.bnn._base_map import fit_base_map
-from calib_bnn.bnn._features import MATRIX_CLASSES, GapFeatures, learn_features
-from calib_bnn.bnn._networks import Network, PlainNetwork, StructuredNetwork
+from calib_bnn.bnn._features import MATRIX_CLASSES, N_ROW_FEATURES, learn_features
 from calib_bnn.exceptions import NoEffectWarning
 
 _SLOPE_WIDTHS = (16,)
 _CLASS_WIDTHS = (64,)
+_SEGMENT_STARTS = (0.0, 0.5, 1.25, 2.5, 4.0, 6.0, 9.0, 14.0)
+_GREATEST_LOG_SLOPE = 20.0
 # At this much log loss for each class, in nats, the data and the prior count about equally.
 _HALF_EVIDENCE = 15.0
 
@@ -27,7 +30,7 @@ class TrainingRows(NamedTuple):
     """The distinct calibration rows, as one architecture reads them."""
 
     data: CalibrationSet
-    features: GapFeatures | None
+    features: Map
     table: Floats
     importance: Floats
     trust: float  # from 0, with no evidence beyond the base map, to 1 with plenty
@@ -97,9 +100,10 @@ def prepare_rows(data: CalibrationSet, architecture: str, preserve_accuracy: boo
     rows, weights = data.distinct_rows()
     data = data.take(rows)._replace(weights=weights)
     if architecture == "mlp":
-        return TrainingRows(data, None, data.logits.astype(np.float32), np.ones(len(rows)), 1.0)
+        table: Floats = data.logits.astype(np.float32)
+        return TrainingRows(data, chain(), table, np.ones(len(rows)), 1.0)
 
-    features, table = learn_features(data, fit_base_map(data, with_bias=not preserve_accuracy))
+    features, table = learn_features(data, *fit_base_map(data, with_bias=not preserve_accuracy))
     losses = np.empty(len(rows))
     for block in row_blocks(*data.logits.shape):
         gaps = table[block, : data.n_classes]
@@ -140,6 +144,8 @@ def build_network(
 ) -> Network:
     if architecture == "mlp":
         return PlainNetwork(n_classes, widths)
+    monotone = N_ROW_FEATURES, _SEGMENT_STARTS, _GREATEST_LOG_SLOPE
     if preserve_accuracy:
-        return StructuredNetwork(n_classes, widths, None, has_matrix=False)
-    return StructuredNetwork(n_classes, _SLOPE_WIDTHS, widths, n_classes <= MATRIX_CLASSES)
+        return StructuredNetwork(n_classes, widths, None, False, *monotone)
+    has_matrix = n_classes <= MATRIX_CLASSES
+    return StructuredNetwork(n_classes, _SLOPE_WIDTHS, widths, has_matrix, *monotone)

@@ -1,21 +1,24 @@
 """A search over the BNN's settings that repeats no work."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import product
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from calib_bnn._core.draws import PosteriorCalibrator, Sampler
-from calib_bnn._core.estimator import CalibrationSet, mix_with_uniform
-from calib_bnn._core.search import Fold, SearchCalibrator, fit_clone, reweigh
+from calib_bnn._core.draws import PosteriorCalibrator
+from calib_bnn._core.folds import Folds, fit_clone
+from calib_bnn._core.maps import Map, Smoothing, chain
+from calib_bnn._core.rows import CalibrationSet
+from calib_bnn._core.search import SearchCalibrator
 from calib_bnn._inputs.params import check_count, check_number, draw_seed
 from calib_bnn._inputs.types import Floats, Seed
 from calib_bnn.bnn._draw_count import log_loss_by_draws
 from calib_bnn.bnn._estimator import BNNCalibrator
 from calib_bnn.bnn._fitting import fit_networks
-from calib_bnn.bnn._prediction import NetworkSampler
+from calib_bnn.bnn._posterior import on_device
 from calib_bnn.bnn._recipe import check_parameters, check_widths, default_settings, prepare_rows
 
 
@@ -35,16 +38,9 @@ class BNNCalibratorCV(SearchCalibrator, PosteriorCalibrator):
         The grid.
     cv : int, splitter or iterable of splits, default=3
         An integer means shuffled, stratified folds.
-    n_jobs : int, optional
-        Fits to run at once, through joblib.
-    verbose : bool, default=False
-        Show a progress bar on standard error.
-    smoothing : bool, default=True
-        Mix the output with the uniform distribution by ``1 / (n + 1)``.
-    input_type : {"auto", "logits", "probabilities"}, default="auto"
-        How to read the scores; see :doc:`/inputs`.
-    classes : array-like, optional
-        The class of each score column, where ``y`` lacks some.
+    {parallel}
+    {smoothing}
+    {reading}
     random_state : int, RandomState or None, default=None
         Seeds the folds, and the network unless ``calibrator`` has its own seed.
 
@@ -56,6 +52,8 @@ class BNNCalibratorCV(SearchCalibrator, PosteriorCalibrator):
         Their mean negated log loss over the folds.
     cv_results_ : dict
         The columns ``params``, ``mean_test_score`` and ``std_test_score``, as in ``GridSearchCV``.
+    elbo_curve_ : ndarray of shape (steps,)
+        The ELBO curve of the final fit.
 
     Examples
     --------
@@ -93,12 +91,7 @@ class BNNCalibratorCV(SearchCalibrator, PosteriorCalibrator):
         self.classes = classes
         self.random_state = random_state
 
-    @property
-    def elbo_curve_(self) -> Floats:
-        """The ELBO curve of the final fit."""
-        return self._best.elbo_curve_
-
-    def _search(self, data: CalibrationSet, folds: list[Fold], seed: int) -> None:
+    def _search(self, folds: Folds, seed: int) -> Map:
         betas = _check_grid("betas", self.betas, check_number)
         widths = _check_grid("hidden_layer_sizes", self.hidden_layer_sizes, check_widths)
         counts = _check_grid("mc_samples", self.mc_samples, check_count)
@@ -108,11 +101,10 @@ class BNNCalibratorCV(SearchCalibrator, PosteriorCalibrator):
             )
         template = self._adopt(self.calibrator or BNNCalibrator(), seed)
 
-        tasks = [(template, data, fold, betas, sizes, counts) for fold in folds for sizes in widths]
-        losses = np.reshape(
-            self._run(_score_grid, tasks), (len(folds), len(widths), len(betas), -1)
-        )
-        scores = -losses.swapaxes(1, 2).reshape(len(folds), -1)
+        task = partial(_score_grid, template, betas, counts)
+        losses = np.array(folds.run(task, widths, self.n_jobs, self.verbose))
+        # From (widths, folds, betas, counts) to a row for each fold, in the order of the grid.
+        scores = -losses.transpose(1, 2, 0, 3).reshape(len(folds.weights), -1)
         names = ("beta", "hidden_layer_sizes", "mc_samples")
         grid = [dict(zip(names, values, strict=True)) for values in product(betas, widths, counts)]
         best = int(scores.mean(axis=0).argmax())
@@ -122,21 +114,14 @@ class BNNCalibratorCV(SearchCalibrator, PosteriorCalibrator):
             "std_test_score": scores.std(axis=0),
         }
         self.best_params_, self.best_score_ = dict(grid[best]), float(scores[:, best].mean())
-        self._best = fit_clone(template.set_params(**grid[best]), data)
+        final = fit_clone(template.set_params(**grid[best]), folds.data)
+        self.elbo_curve_ = final.elbo_curve_
+        return final._current_map(on_host=True)
 
-    def _calibrate(self, logits: Floats) -> Floats:
-        return self._block_calibrator()(logits)
-
-    def _block_calibrator(self) -> Callable[[Floats], Floats]:
-        calibrate = self._best._block_calibrator()
-        return lambda logits: self._best._smooth(calibrate(logits))
-
-    def _sampler(self, n_draws: int) -> Sampler:
-        sample = self._best._sampler(n_draws)
-        return lambda logits: self._best._smooth(sample(logits))
-
-    def _default_draws(self) -> int:
-        return self._best.mc_samples_
+    def _current_map(self, *, on_host: bool = False) -> Map:
+        if on_host or self.calibrator is None:
+            return self._map
+        return on_device(self._map, self.calibrator.device)
 
 
 def _check_grid(name: str, values: Any, check: Callable[[str, Any], Any]) -> list[Any]:
@@ -147,23 +132,19 @@ def _check_grid(name: str, values: Any, check: Callable[[str, Any], Any]) -> lis
 
 def _score_grid(
     template: BNNCalibrator,
-    data: CalibrationSet,
-    fold: Fold,
     betas: list[float],
-    widths: tuple[int, ...],
     counts: list[int],
+    widths: tuple[int, ...],
+    train: CalibrationSet,
+    test: CalibrationSet,
 ) -> list[Floats]:
     """The held-out log loss of each β (rows) and each number of draws (columns)."""
     params = template.get_params() | {"hidden_layer_sizes": widths}
     given = check_parameters(params)
     design = template.architecture, template.preserve_accuracy
-    rows = prepare_rows(reweigh(data, fold.train), *design)
+    rows = prepare_rows(train, *design)
     settings = default_settings(rows, *design)._replace(**given)
     networks = fit_networks(rows, settings, params, draw_seed(template.random_state), betas)
-    n_rows = rows.data.total_weight if template.smoothing else np.inf
-    test = reweigh(data, fold.test)
-
-    def score(sampler: NetworkSampler) -> Floats:
-        return log_loss_by_draws(lambda z: mix_with_uniform(sampler.draws(z), n_rows), test, counts)
-
-    return [score(NetworkSampler(net, max(counts), template.device)) for net, _ in networks]
+    smoothing = Smoothing(train.total_weight if template.smoothing else np.inf, train.n_classes)
+    maps = (chain(rows.features, posterior, smoothing) for posterior, _ in networks)
+    return [log_loss_by_draws(on_device(fitted, template.device), test, counts) for fitted in maps]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from calib_bnn._inputs.scores import learn_reader
+from calib_bnn._core.reading import learn_reader
 from calib_bnn._inputs.types import Floats, Ints
 from calib_bnn.cli._columns import Choice, ColumnFinder, NoColumnError, columns_by_pattern
 from calib_bnn.cli._console import Console, InputError, listing, quote

@@ -26,7 +26,7 @@ def run(options: Namespace, console: Console) -> tuple[dict[str, Any], str]:
         calibrator.feature_names_in_ = np.array(data.names, dtype=object)
     if data.is_mirrored:
         # From now on the calibrator mirrors the column itself, as it stands in the user's files.
-        calibrator._reader = calibrator._reader._replace(column_order=np.array([1, 0]))
+        calibrator._reader = calibrator._reader.replace(column_order=np.array([1, 0]))
     save(calibrator, options.output)
     console.note(f"Wrote {options.output}.")
     result = {

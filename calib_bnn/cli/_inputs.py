@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from calib_bnn._inputs.scores import ScoreReader
+from calib_bnn._core.reading import ScoreReader
 from calib_bnn._inputs.types import Floats, Ints
 from calib_bnn.cli._console import Console, InputError, listing, quote
 from calib_bnn.cli._tables._open import open_table

@@ -1,20 +1,19 @@
 """Calibration by one latent Gaussian process."""
 
 from numpy.typing import ArrayLike
-from scipy.special import softmax
 
-from calib_bnn._core.draws import Sampler
-from calib_bnn._core.estimator import CalibrationSet
+from calib_bnn._core.draws import PosteriorCalibrator
+from calib_bnn._core.maps import Map, MeanOfDraws, Softmax, chain
+from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._inputs.params import check_count, check_flag, draw_seed
-from calib_bnn._inputs.types import Floats, Seed
-from calib_bnn.gp._averaging import DrawAveragingCalibrator
-from calib_bnn.gp._inducing import LENGTH_SCALES, InducingPoints
-from calib_bnn.gp._inputs import ScoreScale, merge_repeats
-from calib_bnn.gp._shared_function import SharedProblem, corrections
-from calib_bnn.gp._variational import count_steps, fit_sparse_posterior
+from calib_bnn._inputs.types import Seed
+from calib_bnn.gp._kernel import LENGTH_SCALES, InducingPoints
+from calib_bnn.gp._positions import PREDICTION_DRAWS, Positions, merge_repeats
+from calib_bnn.gp._shared_function import SharedProblem, SharedProcess
+from calib_bnn.gp._sparse import count_steps, fit_sparse_posterior
 
 
-class GPCalibrator(DrawAveragingCalibrator):
+class GPCalibrator(PosteriorCalibrator):
     """Correct every logit by one function with a Gaussian-process prior (Wenger et al. 2020).
 
     The prior mean is temperature scaling, so few rows are enough. With more, the function can
@@ -29,12 +28,8 @@ class GPCalibrator(DrawAveragingCalibrator):
     max_iter : int or "auto", default="auto"
         Optimiser steps, after a pilot run of half as many. ``"auto"`` is a tenth of the number of
         rows, kept between 500 and 10,000.
-    smoothing : bool, default=True
-        Mix the output with the uniform distribution by ``1 / (n + 1)``.
-    input_type : {"auto", "logits", "probabilities"}, default="auto"
-        How to read the scores; see :doc:`/inputs`.
-    classes : array-like, optional
-        The class of each score column, where ``y`` lacks some.
+    {smoothing}
+    {reading}
     random_state : int, RandomState or None, default=None
         Seeds training and the draws at prediction.
 
@@ -75,29 +70,19 @@ class GPCalibrator(DrawAveragingCalibrator):
         self.classes = classes
         self.random_state = random_state
 
-    def _fit(self, data: CalibrationSet) -> None:
+    def _fit(self, data: CalibrationSet) -> Map:
         n_inducing = check_count("n_inducing", self.n_inducing, minimum=2)
         has_intercept = check_flag("fit_intercept", self.fit_intercept)
         data = merge_repeats(data)
         self.n_iter_ = count_steps(self.max_iter, data.total_weight)
-        self._seed = draw_seed(self.random_state)
-        self._scale = ScoreScale.fit(data)
-        self._posterior, self.elbo_curve_ = fit_sparse_posterior(
-            SharedProblem(data, self._scale, has_intercept),
+        seed = draw_seed(self.random_state)
+        positions = Positions.fit(data)
+        posterior, self.elbo_curve_ = fit_sparse_posterior(
+            SharedProblem(data, positions, has_intercept),
             [InducingPoints.on_grid(n_inducing, length) for length in LENGTH_SCALES],
             self.n_iter_,
-            self._seed,
+            seed,
         )
-        self.length_scale_ = float(self._posterior.inducing.length_scales[0])
-
-    def _sampler(self, n_draws: int) -> Sampler:
-        draws = self._posterior.draws(n_draws, self._seed)
-
-        def sample(logits: Floats) -> Floats:
-            prior_mean, positions = self._scale.scaled_gaps(logits), self._scale.positions(logits)
-            process, intercepts = corrections(
-                self._posterior.inducing, draws, prior_mean, positions
-            )
-            return softmax(prior_mean + process + intercepts, axis=-1)
-
-        return sample
+        self.length_scale_ = float(posterior.inducing.length_scales[0])
+        source = chain(SharedProcess(positions, posterior, seed), Softmax())
+        return MeanOfDraws(source, PREDICTION_DRAWS)

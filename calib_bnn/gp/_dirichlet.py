@@ -4,21 +4,21 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import minimize_scalar
 
-from calib_bnn._core.draws import Sampler
-from calib_bnn._core.estimator import CalibrationSet
+from calib_bnn._core.draws import PosteriorCalibrator
+from calib_bnn._core.maps import Map, MeanOfDraws, Softmax, chain
+from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._inputs.params import check_count, check_number, draw_seed, is_auto
 from calib_bnn._inputs.types import Floats, Seed
-from calib_bnn.gp._averaging import PREDICTION_DRAWS, DrawAveragingCalibrator, mean_of_draws
-from calib_bnn.gp._dirichlet_regression import ClassProcesses, LabelSums
-from calib_bnn.gp._inducing import LENGTH_SCALES, InducingPoints
-from calib_bnn.gp._inputs import ScoreScale, merge_repeats
+from calib_bnn.gp._dirichlet_regression import ClasswiseProcesses, LabelSums
+from calib_bnn.gp._kernel import LENGTH_SCALES, InducingPoints
+from calib_bnn.gp._positions import PREDICTION_DRAWS, Positions, merge_repeats
 
 _LOG_CONCENTRATION_BOUNDS = (np.log(1e-6), np.log(10.0))
 # Rows times classes on which a concentration is scored. One number needs no more.
 _SEARCH_ELEMENTS = 100_000
 
 
-class DirichletGPCalibrator(DrawAveragingCalibrator):
+class DirichletGPCalibrator(PosteriorCalibrator):
     """Gaussian-process regression on labels seen as Dirichlet draws (Milios et al. 2018).
 
     Each class gets its own function of its log-odds. The posterior has a closed form, so the fit
@@ -31,12 +31,8 @@ class DirichletGPCalibrator(DrawAveragingCalibrator):
     concentration : float or "auto", default="auto"
         The pseudo-count that every class gets in every row (α_ε in the paper). A smaller one
         allows more confident output. ``"auto"`` minimises the log loss on the calibration rows.
-    smoothing : bool, default=True
-        Mix the output with the uniform distribution by ``1 / (n + 1)``.
-    input_type : {"auto", "logits", "probabilities"}, default="auto"
-        How to read the scores; see :doc:`/inputs`.
-    classes : array-like, optional
-        The class of each score column, where ``y`` lacks some.
+    {smoothing}
+    {reading}
     random_state : int, RandomState or None, default=None
         Fixes the posterior draws that predictions average.
 
@@ -73,29 +69,26 @@ class DirichletGPCalibrator(DrawAveragingCalibrator):
         self.classes = classes
         self.random_state = random_state
 
-    def _fit(self, data: CalibrationSet) -> None:
+    def _fit(self, data: CalibrationSet) -> Map:
         n_inducing = check_count("n_inducing", self.n_inducing, minimum=2)
         if not is_auto(self.concentration):
             self.concentration_ = check_number("concentration", self.concentration, strict=True)
-        self._seed = draw_seed(self.random_state)
+        seed = draw_seed(self.random_state)
         data = merge_repeats(data)
-        self._scale = ScoreScale.fit(data)
-        positions = self._scale.positions(data.logits)
+        to_positions = Positions.fit(data)
+        positions = to_positions.apply(np, data.logits)
         candidates = [
             LabelSums(data, positions, InducingPoints.on_grid(n_inducing, length))
             for length in LENGTH_SCALES
         ]
         if is_auto(self.concentration):
-            self.concentration_ = _choose_concentration(candidates, data, positions, self._seed)
-        self._processes = _best_regression(candidates, self.concentration_)
-        self.length_scale_ = float(self._processes.inducing.length_scales[0])
-
-    def _sampler(self, n_draws: int) -> Sampler:
-        sample = self._processes.sampler(n_draws, self._seed)
-        return lambda logits: sample(self._scale.positions(logits))
+            self.concentration_ = _choose_concentration(candidates, data, positions, seed)
+        processes = _best_regression(candidates, self.concentration_).replace(seed=seed)
+        self.length_scale_ = float(processes.inducing.length_scales[0])
+        return MeanOfDraws(chain(to_positions, processes, Softmax()), PREDICTION_DRAWS)
 
 
-def _best_regression(candidates: list[LabelSums], concentration: float) -> ClassProcesses:
+def _best_regression(candidates: list[LabelSums], concentration: float) -> ClasswiseProcesses:
     return max((sums.regress(concentration) for sums in candidates), key=lambda fit: fit[0])[1]
 
 
@@ -110,8 +103,10 @@ def _choose_concentration(
     targets = (1 - doubt) * (labels[:, None] == np.arange(data.n_classes)) + doubt / data.n_classes
 
     def log_loss(log_concentration: float) -> float:
-        processes = _best_regression(candidates, np.exp(log_concentration))
-        proba = mean_of_draws(processes.sampler(PREDICTION_DRAWS, seed), positions[rows])
+        processes = _best_regression(candidates, np.exp(log_concentration)).replace(seed=seed)
+        proba = MeanOfDraws(chain(processes, Softmax()), PREDICTION_DRAWS).apply(
+            np, positions[rows]
+        )
         return -float(weights @ (targets * np.log(proba + 1e-300)).sum(axis=1))
 
     best = minimize_scalar(log_loss, bounds=_LOG_CONCENTRATION_BOUNDS, options={"xatol": 0.05})

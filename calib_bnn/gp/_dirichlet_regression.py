@@ -1,18 +1,14 @@
 """The model of ``DirichletGPCalibrator``: a regression on transformed labels, in closed form."""
 
-from typing import NamedTuple
-
 import numpy as np
-from scipy.special import softmax
 
-from calib_bnn._core.draws import Sampler
-from calib_bnn._core.estimator import CalibrationSet
-from calib_bnn._core.record import storable
+from calib_bnn._core.draws import antithetic_noise
+from calib_bnn._core.maps import Map, Posterior
+from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._inputs.blocks import row_blocks
-from calib_bnn._inputs.types import Floats
+from calib_bnn._inputs.types import Array, Floats, Namespace
 from calib_bnn.gp._evidence import Quadratic, fit_amplitudes
-from calib_bnn.gp._inducing import InducingPoints
-from calib_bnn.gp._variational import antithetic_noise
+from calib_bnn.gp._kernel import InducingPoints
 
 
 def lognormal_targets(concentration: float) -> tuple[Floats, Floats]:
@@ -25,25 +21,31 @@ def lognormal_targets(concentration: float) -> tuple[Floats, Floats]:
     return np.log(shapes) - variances / 2, variances
 
 
-@storable
-class ClassProcesses(NamedTuple):
+class ClasswiseProcesses(Posterior, name="classwise_processes", version=1):
     """An independent Gaussian posterior on the kernel weights of each class."""
 
     inducing: InducingPoints
     prior_means: Floats  # (K,)
     coefficients: Floats  # (K, m)
     covariance_roots: Floats  # (K, m, m)
+    seed: int = 0
 
-    def sampler(self, n_draws: int, seed: int) -> Sampler:
-        """From positions (n, K) to probabilities (draws, n, K)."""
-        noise = antithetic_noise(n_draws, self.coefficients.shape, seed).transpose(1, 2, 0)
-        draws = self.coefficients[..., None] + self.covariance_roots @ noise
+    def draws(self, n_draws: int) -> Map:
+        noise = antithetic_noise(n_draws, self.coefficients.shape, self.seed).transpose(1, 2, 0)
+        drawn = self.coefficients[..., None] + self.covariance_roots @ noise
+        return _DrawnProcesses(self.inducing, self.prior_means, drawn)
 
-        def sample(positions: Floats) -> Floats:
-            latent = self.inducing.kernel(positions.T[..., None]) @ draws
-            return softmax(latent.T + self.prior_means, axis=-1)
 
-        return sample
+class _DrawnProcesses(Map):
+    """From positions (n, K) to logits (draws, n, K)."""
+
+    inducing: InducingPoints
+    prior_means: Floats
+    coefficients: Floats  # (K, m, draws)
+
+    def apply(self, xp: Namespace, positions: Array) -> Array:
+        kernels = self.inducing.kernel(xp.matrix_transpose(positions)[..., None], xp)
+        return xp.permute_dims(kernels @ self.coefficients, (2, 1, 0)) + self.prior_means
 
 
 class LabelSums:
@@ -66,7 +68,7 @@ class LabelSums:
                 self.sums[:, column] += weights @ features
                 self.products[:, column] += (features.T * weights[:, None]) @ features
 
-    def regress(self, concentration: float) -> tuple[float, ClassProcesses]:
+    def regress(self, concentration: float) -> tuple[float, ClasswiseProcesses]:
         """The log evidence, up to a constant of the concentration, and the posterior."""
         targets, variances = lognormal_targets(concentration)
         precisions = self.counts / variances[:, None]
@@ -82,4 +84,5 @@ class LabelSums:
         evidence, scales = fit_amplitudes(likelihood, groups, typical)
         mean, root = likelihood.scaled(scales).posterior()
         basis = whitening * scales
-        return evidence, ClassProcesses(self.inducing, prior_means, mean @ basis.T, basis @ root)
+        posterior = ClasswiseProcesses(self.inducing, prior_means, mean @ basis.T, basis @ root)
+        return evidence, posterior

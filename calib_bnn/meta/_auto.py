@@ -7,12 +7,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.metrics import get_scorer as get_sklearn_scorer
 
-from calib_bnn._core.estimator import CalibrationSet
-from calib_bnn._core.search import Fold, SearchCalibrator, fit_clone, reweigh
+from calib_bnn._core.estimator import whole_map
+from calib_bnn._core.folds import Folds, fit_and_predict, fit_clone, run_all
+from calib_bnn._core.maps import Blend, Map
+from calib_bnn._core.rows import CalibrationSet
+from calib_bnn._core.search import SearchCalibrator
 from calib_bnn._inputs.params import check_flag, is_auto
-from calib_bnn._inputs.types import Floats, Seed
+from calib_bnn._inputs.types import Seed
 from calib_bnn.meta._candidates import default_candidates, keep_the_order, name_candidates
-from calib_bnn.meta._comparison import HeldOutRows, blend_shares, log_loss_score, scorer_score
+from calib_bnn.meta._comparison import blend_shares, log_loss_score, scorer_score
 from calib_bnn.metrics import get_scorer, get_scorer_names
 
 
@@ -34,16 +37,9 @@ class AutoCalibrator(SearchCalibrator):
         Use only maps that never change the predicted class.
     cv : int, splitter or iterable of splits, default=5
         An integer means shuffled, stratified folds.
-    n_jobs : int, optional
-        Fits to run at once, through joblib.
-    verbose : bool, default=False
-        Show a progress bar on standard error.
-    smoothing : bool, default=True
-        Mix the output with the uniform distribution by ``1 / (n + 1)``.
-    input_type : {"auto", "logits", "probabilities"}, default="auto"
-        How to read the scores; see :doc:`/inputs`.
-    classes : array-like, optional
-        The class of each score column, where ``y`` lacks some.
+    {parallel}
+    {smoothing}
+    {reading}
     random_state : int, RandomState or None, default=None
         Seeds the folds, and each candidate that has no seed of its own.
 
@@ -93,17 +89,15 @@ class AutoCalibrator(SearchCalibrator):
         self.classes = classes
         self.random_state = random_state
 
-    def _search(self, data: CalibrationSet, folds: list[Fold], seed: int) -> None:
+    def _search(self, folds: Folds, seed: int) -> Map:
         check_flag("blend", self.blend)
         scorer = _find_scorer(self.scoring)
-        candidates = self._make_candidates(data, seed)
-        tasks = [(candidate, data, fold) for candidate in candidates.values() for fold in folds]
-        flat = self._run(_predict_fold, tasks)
-        predictions = [
-            flat[start : start + len(folds)] for start in range(0, len(flat), len(folds))
-        ]
+        candidates = self._make_candidates(folds.data, seed)
+        predictions = folds.run(
+            fit_and_predict, list(candidates.values()), self.n_jobs, self.verbose
+        )
 
-        held_out = [HeldOutRows(data.labels[f.test > 0], f.test[f.test > 0]) for f in folds]
+        held_out = folds.tested()
         labels, weights = map(np.concatenate, zip(*held_out, strict=True))
         at_label = np.arange(len(labels)), labels
         of_label = np.array([np.concatenate(parts)[at_label] for parts in predictions])
@@ -130,8 +124,11 @@ class AutoCalibrator(SearchCalibrator):
         }
         self.best_name_ = names[means.argmax()]
         kept = [name for name, share in zip(names, shares, strict=True) if share > 0]
-        fitted = self._run(fit_clone, [(candidates[name], data) for name in kept])
+        calls = [(candidates[name], folds.data) for name in kept]
+        fitted = run_all(fit_clone, calls, self.n_jobs, self.verbose, "Refitting")
         self.calibrators_ = dict(zip(kept, fitted, strict=True))
+        members = tuple(whole_map(member, on_host=True) for member in fitted)
+        return Blend(members, tuple(shares[shares > 0].tolist()))
 
     def _make_candidates(self, data: CalibrationSet, seed: int) -> dict[str, Any]:
         keeps_order = check_flag("preserve_accuracy", self.preserve_accuracy)
@@ -144,17 +141,13 @@ class AutoCalibrator(SearchCalibrator):
                 keep_the_order(candidate)
         return candidates
 
-    def _calibrate(self, logits: Floats) -> Floats:
-        shares = self.cv_results_["weight"]
-        members = [calibrator.predict_proba(logits) for calibrator in self.calibrators_.values()]
-        return np.average(members, axis=0, weights=shares[shares > 0])
+    def _current_map(self, *, on_host: bool = False) -> Map:
+        # The members' own parameters still act.
+        members = [whole_map(member, on_host=on_host) for member in self.calibrators_.values()]
+        return self._map.replace(members=members)
 
 
 def _find_scorer(scoring: Any) -> Any:
     if scoring is None or callable(scoring):
         return scoring
     return get_scorer(scoring) if scoring in get_scorer_names() else get_sklearn_scorer(scoring)
-
-
-def _predict_fold(candidate: Any, data: CalibrationSet, fold: Fold) -> Floats:
-    return fit_clone(candidate, reweigh(data, fold.train)).predict_proba(data.logits[fold.test > 0])

@@ -5,13 +5,14 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import ClassifierMixin, clone
+from sklearn.base import ClassifierMixin
 from sklearn.utils import get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 
 from calib_bnn._core.draws import INTERVAL_DRAWS, Uncertainty, central_interval, split_uncertainty
+from calib_bnn._core.folds import adopt
 from calib_bnn._inputs.params import check_count, check_flag
 from calib_bnn._inputs.types import Floats
 from calib_bnn.bnn import BNNCalibrator
@@ -120,7 +121,10 @@ class CalibratedClassifier(ClassifierMixin, CalibratorWrapper, HeldOutScorer):
         ]
         self.calibrators_ = Parallel(n_jobs=self.n_jobs if keeps_folds else 1)(
             delayed(fit_calibrator)(
-                _prepare(template, method, self.classes_), job._replace(X=None), rows, scores
+                adopt(template, input_type=INPUT_TYPE_OF[method], classes=self.classes_),
+                job._replace(X=None),
+                rows,
+                scores,
             )
             for method, (rows, scores) in zip(self._methods, held_out, strict=True)
         )
@@ -192,9 +196,3 @@ class CalibratedClassifier(ClassifierMixin, CalibratorWrapper, HeldOutScorer):
                 self.estimators_, self._methods, self._kernel_columns, strict=True
             )
         ]
-
-
-def _prepare(template: Any, response_method: str, classes: NDArray[Any]) -> Any:
-    known = {"input_type": INPUT_TYPE_OF[response_method], "classes": classes}
-    accepted = template.get_params(deep=False)
-    return clone(template).set_params(**{name: known[name] for name in known if name in accepted})

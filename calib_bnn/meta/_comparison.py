@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
 
+from calib_bnn._inputs.scores import LEAST_SCORED
 from calib_bnn._inputs.types import Floats, Ints
 
 _EM_STEPS = 300
@@ -18,14 +19,9 @@ class Score(NamedTuple):
     standard_error: float
 
 
-class HeldOutRows(NamedTuple):
-    labels: Ints
-    weights: Floats
-
-
 def log_loss_score(of_label: Floats, weights: Floats) -> Score:
     """The negated log loss, from each row's probability of its label."""
-    scores = np.log(np.maximum(of_label, 1e-15))
+    scores = np.log(np.maximum(of_label, LEAST_SCORED))
     mean = float(np.average(scores, weights=weights))
     variance = np.average((scores - mean) ** 2, weights=weights)
     return Score(mean, float(np.sqrt(variance / weights.sum())))
@@ -36,7 +32,7 @@ def blend_shares(of_label: Floats, weights: Floats) -> Floats:
 
     One row's worth of prior is spread over them, so that it blends those it cannot tell apart.
     """
-    of_label = np.maximum(of_label, 1e-15)
+    of_label = np.maximum(of_label, LEAST_SCORED)
     shares = np.full(len(of_label), 1 / len(of_label))
     for _ in range(_EM_STEPS):
         counts = shares * (of_label @ (weights / (shares @ of_label))) + 1 / len(shares)
@@ -58,7 +54,7 @@ class _GivenProbabilities(ClassifierMixin, BaseEstimator):
 
 
 def scorer_score(
-    scorer: Any, classes: NDArray[Any], folds: list[HeldOutRows], predictions: list[Floats]
+    scorer: Any, classes: NDArray[Any], folds: list[tuple[Ints, Floats]], predictions: list[Floats]
 ) -> Score:
     """The mean of a scorer over the folds."""
     given = _GivenProbabilities()

@@ -1,23 +1,25 @@
 """The bases of the meta-estimators that fit a user's model on folds."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn import get_config
-from sklearn.base import BaseEstimator, MetaEstimatorMixin
+from sklearn.base import MetaEstimatorMixin
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import check_cv
 from sklearn.utils import Tags, get_tags, indexable
 from sklearn.utils.metadata_routing import UNUSED, MetadataRouter
 from sklearn.utils.validation import has_fit_parameter
 
-from calib_bnn._core.estimator import forget_fit
+from calib_bnn._core.state import Versioned
 from calib_bnn._inputs.types import Floats, Ints
-from calib_bnn._inputs.weights import read_weights, warn_if_weights_are_small
-from calib_bnn.exceptions import SmallWeightsWarning
+from calib_bnn._inputs.weights import (
+    read_weights,
+    small_weights_expected,
+    warn_if_weights_are_small,
+)
 from calib_bnn.meta._folds import Split, count_rows, fit_on_rows, fold_router, route
 
 
@@ -31,7 +33,7 @@ class Job(NamedTuple):
     split_params: dict[str, Any]
 
 
-class CrossFitter(MetaEstimatorMixin, BaseEstimator):
+class CrossFitter(MetaEstimatorMixin, Versioned):
     """Fits ``estimator`` on the splits of ``cv`` and on all rows, unless it is frozen."""
 
     # These reach the splitter by its own request.
@@ -60,7 +62,7 @@ class CrossFitter(MetaEstimatorMixin, BaseEstimator):
         groups: ArrayLike | None,
         params: dict[str, Any],
     ) -> Job:
-        forget_fit(self)
+        self._forget_fit()
         (X,) = indexable(X)
         targets = type(self)._read_y(y, count_rows(X))
         weights = None if sample_weight is None else read_weights(sample_weight, len(targets))
@@ -140,9 +142,7 @@ def fit_calibrator(calibrator: Any, job: Job, rows: Ints, outputs: Floats) -> An
     if copies.max() > 1 and has_fit_parameter(calibrator, "sample_weight"):
         whole = np.ones(len(job.y)) if weights is None else weights
         warn_if_weights_are_small(whole)
-        with warnings.catch_warnings():
-            # The shares are meant to be small.
-            warnings.simplefilter("ignore", SmallWeightsWarning)
+        with small_weights_expected():
             return calibrator.fit(outputs, job.y[rows], sample_weight=whole[rows] / copies)
     if weights is None:
         return calibrator.fit(outputs, job.y[rows])

@@ -14,7 +14,7 @@ from calib_bnn.meta._folds import Split, fit_on_rows, take_rows
 from calib_bnn.meta._responses import choose_response_method, class_scores
 
 
-class Fold(NamedTuple):
+class ScoredFold(NamedTuple):
     classifier: Any
     response_method: str
     train: Ints | None  # None where the classifier did not come from a split
@@ -41,12 +41,12 @@ class HeldOutScorer(CrossFitter):
                 "least two classes."
             )
 
-    def _fit_folds(self, job: Job, splits: list[Split] | None, *, keep: bool) -> list[Fold]:
+    def _fit_folds(self, job: Job, splits: list[Split] | None, *, keep: bool) -> list[ScoredFold]:
         """Score each split's test rows. ``keep`` says whether to return its classifier."""
         if splits is None:
             method = choose_response_method(self.estimator, self.response_method)
             scores = class_scores(self.estimator, method, job.X, self.classes_)
-            return [Fold(self.estimator, method, None, np.arange(len(scores)), scores)]
+            return [ScoredFold(self.estimator, method, None, np.arange(len(scores)), scores)]
         return Parallel(n_jobs=self.n_jobs)(
             delayed(_fit_fold)(
                 self.estimator, self.response_method, self.classes_, job, split, keep
@@ -57,15 +57,15 @@ class HeldOutScorer(CrossFitter):
 
 def _fit_fold(
     estimator: Any, requested: str, classes: NDArray[Any], job: Job, split: Split, keep: bool
-) -> Fold:
+) -> ScoredFold:
     train, test = split
     classifier = fit_on_rows(estimator, job.X, job.y, train, job.fit_params)
     method = choose_response_method(classifier, requested)
     scores = class_scores(classifier, method, take_rows(estimator, job.X, test, train), classes)
-    return Fold(classifier if keep else None, method, train, test, scores)
+    return ScoredFold(classifier if keep else None, method, train, test, scores)
 
 
-def pool(folds: list[Fold], response_method: str) -> tuple[Ints, Floats]:
+def pool(folds: list[ScoredFold], response_method: str) -> tuple[Ints, Floats]:
     """The tested rows in their original order, with their scores."""
     if other := {fold.response_method for fold in folds} - {response_method}:
         raise ValueError(

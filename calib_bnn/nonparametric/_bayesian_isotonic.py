@@ -1,18 +1,18 @@
 """Bayesian isotonic calibration, with the prior of Allikivi and Kull."""
 
-from typing import NamedTuple
-
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import logit
 
-from calib_bnn._core.draws import Sampler
-from calib_bnn._core.estimator import CalibrationSet
-from calib_bnn._core.record import storable
-from calib_bnn._core.reductions import BayesianBinaryMapCalibrator, BinarySet
-from calib_bnn._inputs.params import check_count, draw_seed, is_auto
+from calib_bnn._core.curves import Lines, inside_unit
+from calib_bnn._core.draws import PosteriorCalibrator
+from calib_bnn._core.maps import Map
+from calib_bnn._core.reductions import BinarySet, Curve
+from calib_bnn._core.rows import CalibrationSet
+from calib_bnn._inputs.params import check_count, is_auto
 from calib_bnn._inputs.types import Floats, Ints, Seed
+from calib_bnn.nonparametric._base import CurveCalibrator
 from calib_bnn.nonparametric._centring import centred_curve, informative_mass
-from calib_bnn.nonparametric._curves import LinearCurve, inside_unit
 from calib_bnn.nonparametric._monotone_posterior import MonotonePosterior
 from calib_bnn.nonparametric._tally import Tally, tally_rows
 
@@ -21,24 +21,23 @@ _LEAST_GROUPS, _MOST_GROUPS = 24, 64
 _GROUP_LIMIT = 128
 
 
-@storable
-class BayesianIsotonicMap(NamedTuple):
-    curve: LinearCurve  # the posterior mean
+class BayesianIsotonicCurve(Curve, name="bayesian_isotonic_curve", version=1):
+    curve: Lines  # the posterior mean
     # Each group's counts, from which the posterior is rebuilt for draws.
     positives: Floats
     weights: Floats
     n_scores: Floats
 
-    def predict(self, scores: Floats) -> Floats:
-        return self.curve.predict(scores)
+    def prepared(self) -> Map:
+        return self.curve
 
-    def sampler(self, n_draws: int, rng: np.random.RandomState) -> Sampler:
+    def sample(self, n_draws: int, rng: np.random.RandomState) -> Map:
         groups = Tally(self.curve.knots, self.positives, self.weights)
         draws = MonotonePosterior(groups, self.n_scores).sample(n_draws, rng)
-        return self.curve._replace(values=inside_unit(draws)).predict
+        return self.curve.replace(heights=logit(inside_unit(draws)))
 
 
-class BayesianIsotonicCalibrator(BayesianBinaryMapCalibrator):
+class BayesianIsotonicCalibrator(CurveCalibrator, PosteriorCalibrator):
     """The posterior mean over rising maps: isotonic regression without its over-confidence.
 
     The prior picks one of the distinct scores, draws its probability uniformly between the bounds,
@@ -51,16 +50,10 @@ class BayesianIsotonicCalibrator(BayesianBinaryMapCalibrator):
         With more distinct scores than this, neighbours are grouped and share a value. Groups are
         smallest where the outcome is least certain. The cost is cubic in their number, which may be
         128 at most. ``"auto"`` is the cube root of n, kept between 24 and 64.
-    multiclass : {"ovr", "top_label"}, default="ovr"
-        For more than two classes: a map for each class, or one for the winner's confidence.
-    smoothing : bool, default=True
-        Mix the output with the uniform distribution by ``1 / (n + 1)``.
-    input_type : {"auto", "logits", "probabilities"}, default="auto"
-        How to read the scores; see :doc:`/inputs`.
-    classes : array-like, optional
-        The class of each score column, where ``y`` lacks some.
-    random_state : int, RandomState or None, default=None
-        Fixes the posterior draws. ``predict_proba`` does not depend on it.
+    {multiclass}
+    {smoothing}
+    {reading}
+    {draws_seed}
 
     Attributes
     ----------
@@ -92,17 +85,17 @@ class BayesianIsotonicCalibrator(BayesianBinaryMapCalibrator):
         self.classes = classes
         self.random_state = random_state
 
-    def _fit(self, data: CalibrationSet) -> None:
+    def _fit(self, data: CalibrationSet) -> Map:
         if not is_auto(self.n_bins) and check_count("n_bins", self.n_bins) > _GROUP_LIMIT:
             raise ValueError(
                 f"n_bins must be at most {_GROUP_LIMIT}, since the cost is cubic in it; got "
                 f"{self.n_bins}. For a finer map use IsotonicCalibrator."
             )
-        self._seed = draw_seed(self.random_state)
-        super()._fit(data)
-        self.n_bins_ = np.array([len(fitted.weights) for fitted in self.maps_])
+        fitted = self._fit_curves(data, self._fit_curve)
+        self.n_bins_ = np.array([len(curve.weights) for curve in fitted.curves])
+        return fitted
 
-    def _fit_map(self, problem: BinarySet) -> BayesianIsotonicMap:
+    def _fit_curve(self, problem: BinarySet) -> BayesianIsotonicCurve:
         tally = tally_rows(problem)
         automatic = np.clip(np.cbrt(self.total_weight_), _LEAST_GROUPS, _MOST_GROUPS)
         n_bins = int(automatic if is_auto(self.n_bins) else self.n_bins)
@@ -110,8 +103,8 @@ class BayesianIsotonicCalibrator(BayesianBinaryMapCalibrator):
         if len(tally.scores) <= n_bins:
             starts = np.arange(len(tally.scores))
         else:
-            starts = tally.equal_mass_starts(informative_mass(tally, self._event_prior()), n_bins)
+            starts = tally.equal_mass_starts(informative_mass(tally, problem.prior), n_bins)
         groups = tally.pool(starts)
         n_scores = np.diff(starts, append=len(tally.scores)).astype(np.float64)
         curve = centred_curve(tally, starts, MonotonePosterior(groups, n_scores).mean())
-        return BayesianIsotonicMap(curve, groups.positives, groups.weights, n_scores)
+        return BayesianIsotonicCurve(curve, groups.positives, groups.weights, n_scores)

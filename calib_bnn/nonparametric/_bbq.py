@@ -1,21 +1,22 @@
 """Bayesian binning into quantiles, after Naeini, Cooper and Hauskrecht."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import betaln, expit, softmax
 
-from calib_bnn._core.draws import Sampler
-from calib_bnn._core.estimator import CalibrationSet
-from calib_bnn._core.record import storable
-from calib_bnn._core.reductions import BinarySet
+from calib_bnn._core.curves import Steps
+from calib_bnn._core.maps import Map
+from calib_bnn._core.record import Record
+from calib_bnn._core.reductions import BinarySet, Curve
+from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._core.temperature import fit_temperature
-from calib_bnn._inputs.params import check_number, draw_seed
+from calib_bnn._inputs.params import check_number
 from calib_bnn._inputs.types import Floats, Ints, Seed
-from calib_bnn.nonparametric._binned import BinnedCalibrator
+from calib_bnn.nonparametric._base import BinnedCalibrator
 from calib_bnn.nonparametric._binnings import equal_mass_binnings
-from calib_bnn.nonparametric._curves import StepCurve
 from calib_bnn.nonparametric._tally import tally_rows
 
 _NEGLIGIBLE_WEIGHT = 1e-12
@@ -24,41 +25,40 @@ _MOST_BINNINGS = 1000
 _MOST_BINS = 10_000
 
 
-@storable
-class BetaBins(NamedTuple):
+class BetaBinning(Record, name="beta_binning", version=1):
     """One binning, with a Beta posterior in each bin."""
 
     edges: Floats
     a: Floats
     b: Floats
 
+    def refine(self, values: Floats, edges: Floats) -> Floats:
+        """From a value for each bin to one for each of the finer bins between ``edges``."""
+        return values.repeat(np.diff(np.searchsorted(edges, self.edges)), axis=-1)
 
-@storable
-class BBQMap(NamedTuple):
-    curve: StepCurve  # the weighted mean of the binnings
+
+class BBQCurve(Curve, name="bbq_curve", version=1):
+    curve: Steps  # the weighted mean of the binnings
     # The binnings whose weight is not negligible: the count asked of each, and its weight.
     bin_counts: Ints
     weights: Floats
-    binnings: list[BetaBins]
+    binnings: Sequence[BetaBinning]
 
-    def predict(self, scores: Floats) -> Floats:
-        return self.curve.predict(scores)
+    def prepared(self) -> Map:
+        return self.curve
 
-    def sampler(self, n_draws: int, rng: np.random.RandomState) -> Sampler:
+    def sample(self, n_draws: int, rng: np.random.RandomState) -> Map:
         chosen = rng.choice(len(self.weights), n_draws, p=self.weights)
-        groups = []
+        edges = _all_edges([self.binnings[index] for index in np.unique(chosen)])
+        values = np.empty((n_draws, len(edges) - 1))
         for index in np.unique(chosen):
-            edges, a, b = self.binnings[index]
-            draws = np.flatnonzero(chosen == index)
-            groups.append((draws, StepCurve(edges, rng.beta(a, b, (len(draws), len(a))))))
+            bins, draws = self.binnings[index], np.flatnonzero(chosen == index)
+            values[draws] = bins.refine(rng.beta(bins.a, bins.b, (len(draws), len(bins.a))), edges)
+        return Steps(edges, values)
 
-        def sample(scores: Floats) -> Floats:
-            proba = np.empty((n_draws, len(scores)))
-            for draws, curve in groups:
-                proba[draws] = curve.predict(scores)
-            return proba
 
-        return sample
+def _all_edges(binnings: list[BetaBinning]) -> Floats:
+    return np.unique(np.concatenate([binning.edges for binning in binnings]))
 
 
 def bin_counts(total_weight: float) -> Ints:
@@ -69,12 +69,12 @@ def bin_counts(total_weight: float) -> Ints:
     return np.arange(least, most + 1, (most - least) // _MOST_BINNINGS + 1)
 
 
-def _mean_curve(binnings: list[BetaBins], weights: Floats) -> StepCurve:
-    edges = np.unique(np.concatenate([binning.edges for binning in binnings]))
+def _mean_curve(binnings: list[BetaBinning], weights: Floats) -> Steps:
+    edges = _all_edges(binnings)
     values = np.zeros(len(edges) - 1)
-    for (own_edges, a, b), weight in zip(binnings, weights, strict=True):
-        values += (weight * a / (a + b)).repeat(np.diff(np.searchsorted(edges, own_edges)))
-    return StepCurve(edges, values.clip(0, 1))
+    for bins, weight in zip(binnings, weights, strict=True):
+        values += bins.refine(weight * bins.a / (bins.a + bins.b), edges)
+    return Steps(edges, values.clip(0, 1))
 
 
 class BBQCalibrator(BinnedCalibrator):
@@ -88,16 +88,10 @@ class BBQCalibrator(BinnedCalibrator):
     ----------
     prior_strength : float, default=2.0
         The number of rows that the prior is worth, over all the bins of a binning.
-    multiclass : {"ovr", "top_label"}, default="ovr"
-        For more than two classes: a map for each class, or one for the winner's confidence.
-    smoothing : bool, default=True
-        Mix the output with the uniform distribution by ``1 / (n + 1)``.
-    input_type : {"auto", "logits", "probabilities"}, default="auto"
-        How to read the scores; see :doc:`/inputs`.
-    classes : array-like, optional
-        The class of each score column, where ``y`` lacks some.
-    random_state : int, RandomState or None, default=None
-        Fixes the posterior draws. ``predict_proba`` does not depend on it.
+    {multiclass}
+    {smoothing}
+    {reading}
+    {draws_seed}
 
     Attributes
     ----------
@@ -133,22 +127,21 @@ class BBQCalibrator(BinnedCalibrator):
         self.classes = classes
         self.random_state = random_state
 
-    def _fit(self, data: CalibrationSet) -> None:
+    def _fit(self, data: CalibrationSet) -> Map:
         check_number("prior_strength", self.prior_strength, strict=True)
-        self._seed = draw_seed(self.random_state)
         # A margin has no midpoint in probability until it has a scale.
         is_margin = data.n_classes == 2 and self.input_type_ == "logits"
-        self._margin_scale = fit_temperature(data).inverse_temperature if is_margin else 1.0
-        super()._fit(data)
+        scale = fit_temperature(data).inverse_temperature if is_margin else 1.0
+        return self._fit_curves(data, partial(self._fit_curve, scale))
 
-    def _fit_map(self, problem: BinarySet) -> BBQMap:
+    def _fit_curve(self, margin_scale: float, problem: BinarySet) -> BBQCurve:
         tally = tally_rows(problem)
         total = tally.weights.sum()
         counts = bin_counts(total)
         owners, starts, stops = equal_mass_binnings(tally.weights, counts)
         sizes = np.bincount(owners)
         lows = tally.edges_before(starts, self.input_type_ == "probabilities")
-        low_proba = expit(lows * self._margin_scale)
+        low_proba = expit(lows * margin_scale)
         midpoints = (low_proba + np.where(stops < len(tally.scores), np.roll(low_proba, -1), 1)) / 2
         # Otherwise one error of an over-confident model would rule out every fine binning.
         midpoints = midpoints.clip(1 / (total + 2), 1 - 1 / (total + 2))
@@ -162,5 +155,5 @@ class BBQCalibrator(BinnedCalibrator):
         kept = np.flatnonzero(weights > _NEGLIGIBLE_WEIGHT)
         weights = weights[kept] / weights[kept].sum()
         spans = map(slice, (sizes.cumsum() - sizes)[kept], sizes.cumsum()[kept])
-        binnings = [BetaBins(np.append(lows[s], np.inf), a[s].copy(), b[s].copy()) for s in spans]
-        return BBQMap(_mean_curve(binnings, weights), counts[kept], weights, binnings)
+        binnings = [BetaBinning(np.append(lows[s], np.inf), a[s], b[s]) for s in spans]
+        return BBQCurve(_mean_curve(binnings, weights), counts[kept], weights, binnings)

@@ -4,8 +4,8 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit, logit
 
+from calib_bnn._core.curves import Lines, inside_unit
 from calib_bnn._inputs.types import Floats, Ints
-from calib_bnn.nonparametric._curves import LinearCurve, inside_unit
 from calib_bnn.nonparametric._tally import Tally
 
 # A count of none makes up to about this many expected rows plausible.
@@ -19,7 +19,7 @@ def smoothed_blocks(tally: Tally, starts: Ints, prior: float) -> tuple[Ints, Flo
     return starts[kept], blocks.pool(kept).rates
 
 
-def centred_curve(tally: Tally, starts: Ints, values: Floats) -> LinearCurve:
+def centred_curve(tally: Tally, starts: Ints, values: Floats) -> Lines:
     """Join rising ``values`` at the blocks' mean scores, by lines in log-odds."""
     knots, values = tally.pool(starts).scores, inside_unit(values)
     if len(starts) > 1:
@@ -30,7 +30,7 @@ def centred_curve(tally: Tally, starts: Ints, values: Floats) -> LinearCurve:
             -tally.scores[last], tally.weights[last], -knots[:-3:-1], -heights[:-3:-1]
         )
         knots[0], knots[-1] = lower, -upper
-    return LinearCurve(knots, values, "log_odds")
+    return Lines(knots, logit(values), "log_odds")
 
 
 def _end_knot(scores: Floats, weights: Floats, knots: Floats, heights: Floats) -> float:
@@ -56,5 +56,5 @@ def informative_mass(tally: Tally, prior: float) -> Floats:
     Knots at quantiles of the rows alone would pass over a rare class.
     """
     curve = centred_curve(tally, *smoothed_blocks(tally, tally.isotonic_starts(), prior))
-    proba = inside_unit(expit(np.interp(tally.scores, curve.knots, logit(curve.values))))
+    proba = inside_unit(expit(np.interp(tally.scores, curve.knots, curve.heights)))
     return tally.weights * np.sqrt(proba * (1 - proba))

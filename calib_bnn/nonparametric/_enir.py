@@ -6,10 +6,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import softmax, xlogy
 
-from calib_bnn._core.record import storable
-from calib_bnn._core.reductions import BinaryMapCalibrator, BinarySet
+from calib_bnn._core.curves import Lines, inside_unit
+from calib_bnn._core.maps import Map
+from calib_bnn._core.reductions import BinarySet, Curve
+from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._inputs.types import Floats, Ints
-from calib_bnn.nonparametric._curves import LinearCurve, inside_unit, ramp_curve
+from calib_bnn.nonparametric._base import CurveCalibrator
+from calib_bnn.nonparametric._curves import ramp_curve
 from calib_bnn.nonparametric._near_isotonic import NearIsotonicPath, near_isotonic_path
 from calib_bnn.nonparametric._tally import run_starts, tally_rows
 
@@ -17,15 +20,14 @@ from calib_bnn.nonparametric._tally import run_starts, tally_rows
 _NEGLIGIBLE_NATS = 28.0
 
 
-@storable
-class ENIRMap(NamedTuple):
-    curve: LinearCurve
+class ENIRCurve(Curve, name="enir_curve", version=1):
+    curve: Lines
     # The models whose weight is not negligible.
     penalties: Floats
     weights: Floats
 
-    def predict(self, scores: Floats) -> Floats:
-        return self.curve.predict(scores)
+    def prepared(self) -> Map:
+        return self.curve
 
 
 class _Model(NamedTuple):
@@ -82,7 +84,7 @@ def _plausible_models(path: NearIsotonicPath) -> list[_Model]:
     return sorted(kept, key=lambda model: model.penalty)
 
 
-class ENIRCalibrator(BinaryMapCalibrator):
+class ENIRCalibrator(CurveCalibrator):
     """Average nearly-isotonic regressions: monotone, except where the data insists otherwise.
 
     A penalty on each fall of the map runs from 0 up to where the fit is isotonic. The models at the
@@ -90,15 +92,11 @@ class ENIRCalibrator(BinaryMapCalibrator):
 
     Parameters
     ----------
-    multiclass : {"ovr", "top_label"}, default="ovr"
-        For more than two classes: a map for each class, or one for the winner's confidence.
+    {multiclass}
     smoothing : bool, default=True
         Add a pseudo-row to each block, and mix the output with the uniform distribution by
         ``1 / (n + 1)``.
-    input_type : {"auto", "logits", "probabilities"}, default="auto"
-        How to read the scores; see :doc:`/inputs`.
-    classes : array-like, optional
-        The class of each score column, where ``y`` lacks some.
+    {reading}
 
     Attributes
     ----------
@@ -129,7 +127,10 @@ class ENIRCalibrator(BinaryMapCalibrator):
         self.input_type = input_type
         self.classes = classes
 
-    def _fit_map(self, problem: BinarySet) -> ENIRMap:
+    def _fit(self, data: CalibrationSet) -> Map:
+        return self._fit_curves(data, self._fit_curve)
+
+    def _fit_curve(self, problem: BinarySet) -> ENIRCurve:
         tally = tally_rows(problem)
         path = near_isotonic_path(tally)
         models = _plausible_models(path)
@@ -139,8 +140,8 @@ class ENIRCalibrator(BinaryMapCalibrator):
         for (penalty, bounds, _), share in zip(models, shares, strict=True):
             _, weights, values = path.blocks(bounds, penalty)
             if self.smoothing:
-                values = (values * weights + self._event_prior()) / (weights + 1)
+                values = (values * weights + problem.prior) / (weights + 1)
             mean += share * values.repeat(np.diff(np.searchsorted(finest, bounds)))
         in_probability = self.input_type_ == "probabilities"
         curve = ramp_curve(tally, path.starts[finest[:-1]], mean, in_probability)
-        return ENIRMap(curve, np.array([model.penalty for model in models]), shares)
+        return ENIRCurve(curve, np.array([model.penalty for model in models]), shares)

@@ -8,18 +8,17 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.special import betaincinv, expit, logit
 
 from calib_bnn._core.binning import BIN_STRATEGIES, equal_width_edges
-from calib_bnn._core.draws import Sampler
-from calib_bnn._core.estimator import CalibrationSet
-from calib_bnn._core.record import storable
-from calib_bnn._core.reductions import BinarySet
+from calib_bnn._core.curves import Steps, inside_unit
+from calib_bnn._core.maps import Map
+from calib_bnn._core.reading import LEAST_NORMAL, ScoreReader
+from calib_bnn._core.reductions import BinarySet, Curve
+from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._inputs.arrays import as_numbers, preview
-from calib_bnn._inputs.params import check_choice, check_count, check_number, draw_seed, is_auto
-from calib_bnn._inputs.scores import LEAST_NORMAL, ScoreReader
+from calib_bnn._inputs.params import check_choice, check_count, check_number, is_auto
 from calib_bnn._inputs.types import Floats, Seed
 from calib_bnn.exceptions import NoEffectWarning
-from calib_bnn.nonparametric._binned import BinnedCalibrator
+from calib_bnn.nonparametric._base import BinnedCalibrator
 from calib_bnn.nonparametric._binnings import Binnings, equal_mass_binnings
-from calib_bnn.nonparametric._curves import StepCurve, inside_unit
 from calib_bnn.nonparametric._tally import Tally, tally_rows
 
 # In log-odds. A probability that lies on an edge stays in the lower bin despite rounding.
@@ -40,19 +39,18 @@ class BinTable(NamedTuple):
     upper: Floats
 
 
-@storable
-class HistogramMap(NamedTuple):
-    curve: StepCurve
+class HistogramCurve(Curve, name="histogram_curve", version=1):
+    curve: Steps
     weights: Floats
     # Each bin's Beta posterior.
     a: Floats
     b: Floats
 
-    def predict(self, scores: Floats) -> Floats:
-        return self.curve.predict(scores)
+    def prepared(self) -> Map:
+        return self.curve
 
-    def sampler(self, n_draws: int, rng: np.random.RandomState) -> Sampler:
-        return self.curve._replace(values=rng.beta(self.a, self.b, (n_draws, len(self.a)))).predict
+    def sample(self, n_draws: int, rng: np.random.RandomState) -> Map:
+        return Steps(self.curve.edges, rng.beta(self.a, self.b, (n_draws, len(self.a))))
 
 
 class HistogramBinning(BinnedCalibrator):
@@ -70,17 +68,12 @@ class HistogramBinning(BinnedCalibrator):
     bin_edges : array-like, optional
         Increasing probabilities to use as the edges, in place of ``n_bins`` and ``strategy``.
         Bins are closed on the right. Scores beyond the outer edges join the nearest bin.
-    multiclass : {"ovr", "top_label"}, default="ovr"
-        For more than two classes: a map for each class, or one for the winner's confidence.
+    {multiclass}
     smoothing : bool, default=True
         Predict each bin's posterior mean, mixed with the uniform distribution by ``1 / (n + 1)``.
         False predicts the raw share; draws and intervals still come from the posterior.
-    input_type : {"auto", "logits", "probabilities"}, default="auto"
-        How to read the scores; see :doc:`/inputs`.
-    classes : array-like, optional
-        The class of each score column, where ``y`` lacks some.
-    random_state : int, RandomState or None, default=None
-        Fixes the posterior draws. ``predict_proba`` does not depend on it.
+    {reading}
+    {draws_seed}
 
     Attributes
     ----------
@@ -130,7 +123,7 @@ class HistogramBinning(BinnedCalibrator):
         level : float, default=0.9
             The mass of each bin's central credible interval, which is exact.
         """
-        fitted = self._map_for(label)
+        fitted = self._curve_for(label)
         tail = (1 - check_number("level", level, 0, 1, strict=True)) / 2
         lower, upper = betaincinv(fitted.a, fitted.b, [[tail], [1 - tail]])
         edges = expit(fitted.curve.edges)
@@ -138,9 +131,9 @@ class HistogramBinning(BinnedCalibrator):
 
     def _learn_reader(self, scores: NDArray[Any]) -> ScoreReader:
         # A floor could lift a probability of 0 out of the first bin.
-        return super()._learn_reader(scores)._replace(least_probability=LEAST_NORMAL)
+        return super()._learn_reader(scores).replace(least_probability=LEAST_NORMAL)
 
-    def _fit(self, data: CalibrationSet) -> None:
+    def _fit(self, data: CalibrationSet) -> Map:
         check_choice("strategy", self.strategy, BIN_STRATEGIES)
         if not is_auto(self.n_bins):
             check_count("n_bins", self.n_bins)
@@ -149,35 +142,35 @@ class HistogramBinning(BinnedCalibrator):
         ):
             message = "n_bins and strategy have no effect beside bin_edges. Set one or the other."
             warnings.warn(message, NoEffectWarning, stacklevel=3)
-        self._seed = draw_seed(self.random_state)
-        super()._fit(data)
-        self.n_bins_ = np.array([len(fitted.weights) for fitted in self.maps_])
+        fitted = self._fit_curves(data, self._fit_curve)
+        self.n_bins_ = np.array([len(curve.weights) for curve in fitted.curves])
+        return fitted
 
-    def _fit_map(self, problem: BinarySet) -> HistogramMap:
+    def _fit_curve(self, problem: BinarySet) -> HistogramCurve:
         tally = tally_rows(problem)
-        edges = self._edges(tally)
+        edges = self._edges(tally, problem.prior)
         ends = np.searchsorted(tally.scores, edges, side="right")
         positives, negatives = tally.counts_between(ends[:-1], ends[1:])
         weights = positives + negatives
         centres = inside_unit((expit(edges[:-1]) + expit(edges[1:])) / 2)
-        prior = np.where(weights > 0, self._event_prior(), centres)
+        prior = np.where(weights > 0, problem.prior, centres)
         a, b = positives + prior, negatives + (1 - prior)
         values = a / (a + b)
         if not self.smoothing:
             np.divide(positives, weights, out=values, where=weights > 0)
-        return HistogramMap(StepCurve(edges, values), weights, a, b)
+        return HistogramCurve(Steps(edges, values), weights, a, b)
 
-    def _edges(self, tally: Tally) -> Floats:
+    def _edges(self, tally: Tally, prior: float) -> Floats:
         if self.bin_edges is not None:
             return _in_log_odds(_read_edges(self.bin_edges))
-        n_bins = self._best_count(tally) if is_auto(self.n_bins) else int(self.n_bins)
+        n_bins = self._best_count(tally, prior) if is_auto(self.n_bins) else int(self.n_bins)
         if self.strategy == "uniform":
             return _in_log_odds(equal_width_edges(n_bins))
         starts = tally.equal_mass_starts(tally.weights, n_bins)
         return np.append(tally.edges_before(starts, self.input_type_ == "probabilities"), np.inf)
 
-    def _best_count(self, tally: Tally) -> int:
-        total, prior = tally.weights.sum(), self._event_prior()
+    def _best_count(self, tally: Tally, prior: float) -> int:
+        total = tally.weights.sum()
         most = np.clip(min(total, _MOST_BINS_PER_CUBE_ROOT * np.cbrt(total)), 1, _MOST_BINS)
         counts = np.unique(np.geomspace(1, most, _N_CANDIDATES).round().astype(np.intp))
         if self.strategy == "quantile":

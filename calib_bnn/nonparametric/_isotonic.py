@@ -6,14 +6,16 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import expit
 
-from calib_bnn._core.estimator import CalibrationSet
-from calib_bnn._core.record import storable
-from calib_bnn._core.reductions import BinaryMapCalibrator, BinarySet
+from calib_bnn._core.curves import Lines, Steps
+from calib_bnn._core.maps import Map
+from calib_bnn._core.reading import LEAST_NORMAL, ScoreReader
+from calib_bnn._core.reductions import BinarySet, Curve
+from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._inputs.params import check_choice, is_auto
-from calib_bnn._inputs.scores import LEAST_NORMAL, ScoreReader
 from calib_bnn._inputs.types import Floats
+from calib_bnn.nonparametric._base import CurveCalibrator
 from calib_bnn.nonparametric._centring import centred_curve, smoothed_blocks
-from calib_bnn.nonparametric._curves import LinearCurve, StepCurve, ramp_curve, step_curve
+from calib_bnn.nonparametric._curves import ramp_curve, step_curve
 from calib_bnn.nonparametric._tally import tally_rows
 
 
@@ -25,19 +27,18 @@ class RocHull(NamedTuple):
     thresholds: Floats
 
 
-@storable
-class IsotonicMap(NamedTuple):
-    curve: StepCurve | LinearCurve
+class IsotonicCurve(Curve, name="isotonic_curve", version=1):
+    curve: Steps | Lines
     # The unsmoothed blocks: the cut below each, and its counts.
     cuts: Floats
     positives: Floats
     negatives: Floats
 
-    def predict(self, scores: Floats) -> Floats:
-        return self.curve.predict(scores)
+    def prepared(self) -> Map:
+        return self.curve
 
 
-class IsotonicCalibrator(BinaryMapCalibrator):
+class IsotonicCalibrator(CurveCalibrator):
     """The rising map that fits the labels best, smoothed so that it never gives 0 or 1.
 
     Parameters
@@ -47,15 +48,11 @@ class IsotonicCalibrator(BinaryMapCalibrator):
         lines in log-odds, and needs ``smoothing``. ``"linear"`` is level within a block and
         straight between blocks, as in scikit-learn. ``"step"`` jumps halfway between blocks.
         ``"auto"`` is ``"centered"`` with smoothing and ``"linear"`` without.
-    multiclass : {"ovr", "top_label"}, default="ovr"
-        For more than two classes: a map for each class, or one for the winner's confidence.
+    {multiclass}
     smoothing : bool, default=True
         Add a pseudo-row to each block, and mix the output with the uniform distribution by
         ``1 / (n + 1)``. False gives plain isotonic regression.
-    input_type : {"auto", "logits", "probabilities"}, default="auto"
-        How to read the scores; see :doc:`/inputs`.
-    classes : array-like, optional
-        The class of each score column, where ``y`` lacks some.
+    {reading}
 
     Attributes
     ----------
@@ -98,7 +95,7 @@ class IsotonicCalibrator(BinaryMapCalibrator):
         label : optional
             The class whose one-vs-rest hull is wanted, where each class has a map.
         """
-        fitted = self._map_for(label)
+        fitted = self._curve_for(label)
         counts = np.cumsum(
             np.pad([fitted.negatives[::-1], fitted.positives[::-1]], ((0, 0), (1, 0))), axis=1
         )
@@ -128,25 +125,25 @@ class IsotonicCalibrator(BinaryMapCalibrator):
         if self._resolve_interpolation() == "centered":
             return reader
         # A floor would bend the lines that start at a probability of 0 or 1.
-        return reader._replace(least_probability=LEAST_NORMAL)
+        return reader.replace(least_probability=LEAST_NORMAL)
 
-    def _fit(self, data: CalibrationSet) -> None:
+    def _fit(self, data: CalibrationSet) -> Map:
         self.interpolation_ = self._resolve_interpolation()
-        super()._fit(data)
+        return self._fit_curves(data, self._fit_curve)
 
-    def _fit_map(self, problem: BinarySet) -> IsotonicMap:
+    def _fit_curve(self, problem: BinarySet) -> IsotonicCurve:
         tally = tally_rows(problem)
         in_probability = self.input_type_ == "probabilities"
         starts = tally.isotonic_starts()
         blocks, cuts = tally.pool(starts), tally.edges_before(starts, in_probability)
         values = blocks.rates
         if self.smoothing:
-            starts, values = smoothed_blocks(tally, starts, self._event_prior())
-        curve: StepCurve | LinearCurve
+            starts, values = smoothed_blocks(tally, starts, problem.prior)
+        curve: Steps | Lines
         if self.interpolation_ == "centered":
             curve = centred_curve(tally, starts, values)
         elif self.interpolation_ == "linear":
             curve = ramp_curve(tally, starts, values, in_probability)
         else:
             curve = step_curve(tally, starts, values, in_probability)
-        return IsotonicMap(curve, cuts, blocks.positives, blocks.weights - blocks.positives)
+        return IsotonicCurve(curve, cuts, blocks.positives, blocks.weights - blocks.positives)

@@ -11,9 +11,9 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.special import logit, xlogy
 
+from calib_bnn._core.curves import inside_unit
 from calib_bnn._inputs.blocks import row_blocks
 from calib_bnn._inputs.types import Floats, Ints
-from calib_bnn.nonparametric._curves import inside_unit
 from calib_bnn.nonparametric._tally import Tally
 
 # A position's cells cover this many standard errors on each side.

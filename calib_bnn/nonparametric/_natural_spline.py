@@ -3,15 +3,30 @@
 import numpy as np
 from scipy.interpolate import CubicSpline
 
-from calib_bnn._inputs.types import Floats
+from calib_bnn._core.curves import find_pieces
+from calib_bnn._core.maps import Map
+from calib_bnn._inputs.types import Array, Floats, Namespace
 
 
-def evaluate(knots: Floats, values: Floats, x: Floats) -> Floats:
-    """The splines through each row of ``values``, at ``x``. They are straight beyond the ends."""
-    spline = CubicSpline(knots, values, axis=-1, bc_type="natural")
-    inside = x.clip(knots[0], knots[-1])
-    end_slopes = spline(knots[[0, -1]], 1)
-    return spline(inside) + (x - inside) * end_slopes[..., (x > inside).astype(np.intp)]
+class _Cubics(Map):
+    """A cubic between each two knots, and a straight line beyond the ends."""
+
+    knots: Floats
+    coefficients: Floats  # (4, ..., pieces), from the highest power down
+
+    def apply(self, xp: Namespace, x: Array) -> Array:
+        inside = xp.minimum(xp.maximum(x, self.knots[:1]), self.knots[-1:])
+        piece = find_pieces(xp, self.knots, inside)
+        t = inside - xp.take(self.knots, piece, axis=0)
+        a, b, c, d = (xp.take(self.coefficients[power, ...], piece, axis=-1) for power in range(4))
+        values = ((a * t + b) * t + c) * t + d
+        return values + (x - inside) * ((3 * a * t + 2 * b) * t + c)
+
+
+def natural_spline(knots: Floats, values: Floats) -> Map:
+    """The splines through each row of ``values``."""
+    coefficients = CubicSpline(knots, values, axis=-1, bc_type="natural").c
+    return _Cubics(knots, np.ascontiguousarray(np.moveaxis(coefficients, 1, -1)))
 
 
 def bends(knots: Floats) -> Floats:

@@ -9,14 +9,16 @@ from scipy.linalg import solve_triangular
 from scipy.special import expit, log_expit
 from sklearn.exceptions import ConvergenceWarning
 
-from calib_bnn._core.draws import Sampler
-from calib_bnn._core.estimator import CalibrationSet
-from calib_bnn._core.record import storable
-from calib_bnn._core.reductions import BayesianBinaryMapCalibrator, BinarySet
-from calib_bnn._inputs.params import check_count, check_number, draw_seed, is_auto
-from calib_bnn._inputs.types import Floats, Seed
+from calib_bnn._core import numerics
+from calib_bnn._core.draws import PosteriorCalibrator
+from calib_bnn._core.maps import Map, chain
+from calib_bnn._core.reductions import BinarySet, Curve
+from calib_bnn._core.rows import CalibrationSet
+from calib_bnn._inputs.params import check_count, check_number, is_auto
+from calib_bnn._inputs.types import Array, Floats, Namespace, Seed
+from calib_bnn.nonparametric._base import CurveCalibrator
 from calib_bnn.nonparametric._centring import informative_mass
-from calib_bnn.nonparametric._natural_spline import bends, evaluate
+from calib_bnn.nonparametric._natural_spline import bends, natural_spline
 from calib_bnn.nonparametric._tally import Tally, tally_rows
 
 # Lengths are in units of the scores' interquartile range.
@@ -31,26 +33,37 @@ _GROUPS_PER_KNOT = 10
 _NEWTON_STEPS, _TOLERANCE = 200, 1e-9
 
 
-def _standardise(scores: Floats, centre: float, unit: float) -> Floats:
-    return _COMPRESS_BEYOND * np.arcsinh((scores - centre) / (unit * _COMPRESS_BEYOND))
+class _Standardise(Map):
+    centre: float
+    unit: float
+    compress_beyond: float
+
+    def apply(self, xp: Namespace, scores: Array) -> Array:
+        reach = self.compress_beyond
+        return reach * xp.asinh((scores - self.centre) / (self.unit * reach))
 
 
-@storable
-class SplineMap(NamedTuple):
+class _Expit(Map):
+    def apply(self, xp: Namespace, log_odds: Array) -> Array:
+        return numerics.expit(xp, log_odds)
+
+
+class SplineCurve(Curve, name="spline_curve", version=1):
     centre: float
     unit: float
     knots: Floats  # standardised
     log_odds: Floats  # at the knots
     deviations: Floats  # their posterior covariance is deviations.T @ deviations
     alpha: float
+    compress_beyond: float
 
-    def predict(self, scores: Floats) -> Floats:
-        x = _standardise(scores, self.centre, self.unit)
-        return expit(evaluate(self.knots, self.log_odds, x))
+    def prepared(self) -> Map:
+        standardise = _Standardise(self.centre, self.unit, self.compress_beyond)
+        return chain(standardise, natural_spline(self.knots, self.log_odds), _Expit())
 
-    def sampler(self, n_draws: int, rng: np.random.RandomState) -> Sampler:
+    def sample(self, n_draws: int, rng: np.random.RandomState) -> Map:
         noise = rng.standard_normal((n_draws, len(self.knots)))
-        return self._replace(log_odds=self.log_odds + noise @ self.deviations).predict
+        return self.replace(log_odds=self.log_odds + noise @ self.deviations).prepared()
 
 
 class _Mode(NamedTuple):
@@ -102,7 +115,7 @@ def _spread_out(knots: Floats) -> Floats:
     return np.array(kept if len(kept) > 1 else [-1.0, 1.0])
 
 
-class SplineCalibrator(BayesianBinaryMapCalibrator):
+class SplineCalibrator(CurveCalibrator, PosteriorCalibrator):
     """A smooth map of any shape: logistic regression on a natural cubic spline of the log-odds.
 
     A roughness penalty pulls the spline towards a straight line, which is Platt scaling. Knots
@@ -117,16 +130,10 @@ class SplineCalibrator(BayesianBinaryMapCalibrator):
         The summed log loss gains ``alpha / 2`` times the integral of the squared second derivative,
         with the scores in units of their interquartile range. ``"auto"`` takes, for each map, the
         value of greatest marginal likelihood.
-    multiclass : {"ovr", "top_label"}, default="ovr"
-        For more than two classes: a map for each class, or one for the winner's confidence.
-    smoothing : bool, default=True
-        Mix the output with the uniform distribution by ``1 / (n + 1)``.
-    input_type : {"auto", "logits", "probabilities"}, default="auto"
-        How to read the scores; see :doc:`/inputs`.
-    classes : array-like, optional
-        The class of each score column, where ``y`` lacks some.
-    random_state : int, RandomState or None, default=None
-        Fixes the posterior draws. ``predict_proba`` does not depend on it.
+    {multiclass}
+    {smoothing}
+    {reading}
+    {draws_seed}
 
     Attributes
     ----------
@@ -162,31 +169,32 @@ class SplineCalibrator(BayesianBinaryMapCalibrator):
         self.classes = classes
         self.random_state = random_state
 
-    def _fit(self, data: CalibrationSet) -> None:
+    def _fit(self, data: CalibrationSet) -> Map:
         check_count("n_knots", self.n_knots, minimum=2)
         if not is_auto(self.alpha):
             check_number("alpha", self.alpha, strict=True)
-        self._seed = draw_seed(self.random_state)
-        super()._fit(data)
-        self.alpha_ = np.array([fitted.alpha for fitted in self.maps_])
+        fitted = self._fit_curves(data, self._fit_curve)
+        self.alpha_ = np.array([curve.alpha for curve in fitted.curves])
+        return fitted
 
-    def _fit_map(self, problem: BinarySet) -> SplineMap:
+    def _fit_curve(self, problem: BinarySet) -> SplineCurve:
         tally = tally_rows(problem)
-        masses = informative_mass(tally, self._event_prior())
+        masses = informative_mass(tally, problem.prior)
         low, centre, high = _quantiles(tally.scores, masses, [0.25, 0.5, 0.75]).tolist()
         unit = (high - low) or 1.0
         places = _quantiles(tally.scores, masses, np.linspace(0, 1, self.n_knots))
-        knots = _spread_out(_standardise(places, centre, unit))
+        standardise = _Standardise(centre, unit, _COMPRESS_BEYOND)
+        knots = _spread_out(standardise.apply(np, places))
 
         n_groups = _GROUPS_PER_KNOT * max(self.n_knots, 20)
-        x = _standardise(tally.scores, centre, unit)
+        x = standardise.apply(np, tally.scores)
         # Cutting by width as well keeps the sparse scores of the tails apart.
         by_width = np.searchsorted(x, np.linspace(x[0], x[-1], n_groups, endpoint=False))
         starts = np.union1d(tally.equal_mass_starts(masses, n_groups), by_width)
         groups = tally._replace(scores=x).pool(starts)
 
         shapes = np.vstack([np.ones_like(knots), knots, bends(knots).T])
-        design = evaluate(knots, shapes, groups.scores).T
+        design = natural_spline(knots, shapes).apply(np, groups.scores).T
         # Each fit starts from the stiffer one before it, which keeps Newton's steps short.
         alphas = _ALPHAS
         if not is_auto(self.alpha):
@@ -199,4 +207,5 @@ class SplineCalibrator(BayesianBinaryMapCalibrator):
         best = np.argmax([mode.log_evidence for mode in modes]) if is_auto(self.alpha) else -1
         coef, root, _ = modes[best]
         deviations = solve_triangular(root, shapes, lower=True)
-        return SplineMap(centre, unit, knots, coef @ shapes, deviations, float(alphas[best]))
+        alpha = float(alphas[best])
+        return SplineCurve(centre, unit, knots, coef @ shapes, deviations, alpha, _COMPRESS_BEYOND)

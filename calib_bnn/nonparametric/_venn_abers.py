@@ -1,21 +1,22 @@
 """The inductive Venn-Abers predictor of Vovk, Petej and Fedorova."""
 
 import warnings
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from calib_bnn._core.record import storable
-from calib_bnn._core.reductions import BinaryMapCalibrator, BinarySet
-from calib_bnn._inputs.types import Floats
+from calib_bnn._core.curves import Steps
+from calib_bnn._core.maps import Map
+from calib_bnn._core.reductions import BinarySet, Curve, Reduction
+from calib_bnn._core.rows import CalibrationSet
+from calib_bnn._inputs.types import Array, Floats, Namespace
 from calib_bnn.exceptions import NoEffectWarning
-from calib_bnn.nonparametric._curves import StepCurve
+from calib_bnn.nonparametric._base import CurveCalibrator
 from calib_bnn.nonparametric._tally import Tally, run_starts, tally_rows
 
 
-def refit_with_positive(tally: Tally) -> StepCurve:
+def refit_with_positive(tally: Tally) -> Steps:
     """The isotonic fit at a new score, once that score is added with a positive outcome.
 
     Plot cumulative positives against cumulative weight. The block that takes in the new row starts
@@ -42,23 +43,34 @@ def refit_with_positive(tally: Tally) -> StepCurve:
     values = np.append(np.maximum.accumulate(slope_to(low)).clip(0, 1), 1.0)
     edges = np.append(np.where(points > 0, tally.scores[points - 1], -np.inf), tally.scores[-1])
     kept = run_starts(values)
-    return StepCurve(np.append(edges[kept], np.inf), values[kept])
+    return Steps(np.append(edges[kept], np.inf), values[kept])
 
 
-@storable
-class VennAbersMap(NamedTuple):
-    upper: StepCurve
-    mirrored_upper: StepCurve  # the same for negated scores and swapped outcomes
+class VennAbersCurve(Curve, name="venn_abers_curve", version=1):
+    upper: Steps
+    mirrored_upper: Steps  # the same for negated scores and swapped outcomes
 
-    def interval(self, scores: Floats) -> Floats:
-        return np.stack([1 - self.mirrored_upper.predict(-scores), self.upper.predict(scores)])
-
-    def predict(self, scores: Floats) -> Floats:
-        lower, upper = self.interval(scores)
+    def apply(self, xp: Namespace, scores: Array) -> Array:
+        lower, upper = self.ends(xp, scores)
         return upper / (1 - lower + upper)
 
+    def prepared(self) -> Map:
+        return self
 
-class VennAbersCalibrator(BinaryMapCalibrator):
+    def ends(self, xp: Namespace, scores: Array) -> tuple[Array, Array]:
+        return 1 - self.mirrored_upper.apply(xp, -scores), self.upper.apply(xp, scores)
+
+
+class _Ends(Map):
+    """The two ends of a curve's interval, in the place of two draws."""
+
+    curve: VennAbersCurve
+
+    def apply(self, xp: Namespace, scores: Array) -> Array:
+        return xp.stack(self.curve.ends(xp, scores))
+
+
+class VennAbersCalibrator(CurveCalibrator):
     """Isotonic regression refitted with each new score as a negative, and then as a positive.
 
     That gives two probabilities, ``p0`` and ``p1``. For exchangeable rows, the one that assumed the
@@ -67,14 +79,9 @@ class VennAbersCalibrator(BinaryMapCalibrator):
 
     Parameters
     ----------
-    multiclass : {"ovr", "top_label"}, default="ovr"
-        For more than two classes: a map for each class, or one for the winner's confidence.
-    smoothing : bool, default=True
-        Mix the output with the uniform distribution by ``1 / (n + 1)``.
-    input_type : {"auto", "logits", "probabilities"}, default="auto"
-        How to read the scores; see :doc:`/inputs`.
-    classes : array-like, optional
-        The class of each score column, where ``y`` lacks some.
+    {multiclass}
+    {smoothing}
+    {reading}
 
     Examples
     --------
@@ -114,20 +121,24 @@ class VennAbersCalibrator(BinaryMapCalibrator):
         scores = self._read_scores(X, reset=False)
         lower, upper = np.empty((2, len(scores), len(self.classes_)))
         for rows, logits in self._logit_blocks(scores):
-            ends = np.concatenate([self._ends(logits), self._smooth(self._calibrate(logits))[None]])
+            ends = np.concatenate([self._ends(logits), self._current_map().apply(np, logits)[None]])
             lower[rows], upper[rows] = ends.min(axis=0), ends.max(axis=0)
         return lower, upper
 
     def _ends(self, logits: Floats) -> Floats:
-        intervals = [fitted.interval for fitted in self.maps_]
+        assert isinstance(self._map, Reduction)
+        intervals = self._map.with_each(_Ends)
         if self.reduction_ != "ovr":
-            return self._apply_maps(intervals, logits)
-        own = self._event_proba(intervals, logits)
+            return intervals.apply(np, logits)
+        own = intervals.events(np, logits)
         # A class's share is least when it is at its lower end and the rest are at their upper.
         totals = own + (own.sum(axis=-1, keepdims=True) - own)[::-1]
         return np.divide(own, totals, out=np.zeros_like(own), where=totals > 0)
 
-    def _fit_map(self, problem: BinarySet) -> VennAbersMap:
+    def _fit(self, data: CalibrationSet) -> Map:
+        return self._fit_curves(data, self._fit_curve)
+
+    def _fit_curve(self, problem: BinarySet) -> VennAbersCurve:
         scores, positives, weights = tally = tally_rows(problem)
         mirrored = Tally(-scores[::-1], (weights - positives)[::-1], weights[::-1])
-        return VennAbersMap(refit_with_positive(tally), refit_with_positive(mirrored))
+        return VennAbersCurve(refit_with_positive(tally), refit_with_positive(mirrored))

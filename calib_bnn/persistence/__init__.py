@@ -1,6 +1,6 @@
 """Calibrators as files of arrays and JSON, which are safe to load."""
 
-from calib_bnn.persistence._errors import StorageError
+from calib_bnn.exceptions import StorageError
 from calib_bnn.persistence._files import load, save
 
 __all__ = ["StorageError", "load", "save"]

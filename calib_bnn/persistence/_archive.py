@@ -10,11 +10,11 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
+from calib_bnn._core.state import FORMAT_VERSION, check_format_version
 from calib_bnn._version import __version__
-from calib_bnn.persistence._errors import StorageError
+from calib_bnn.exceptions import StorageError
 
 FORMAT = "calib-bnn"
-FORMAT_VERSION = 1
 MANIFEST = "calibrator.json"
 
 _ZIP_START = b"PK\x03\x04"
@@ -40,8 +40,8 @@ def write_archive(file: BinaryIO, tree: Any, arrays: Sequence[NDArray[Any]]) -> 
             archive.writestr(zipfile.ZipInfo(f"{index}.npy"), blob)
 
 
-def read_archive(file: BinaryIO) -> tuple[Any, list[NDArray[Any]]]:
-    """The tree and its arrays. The message of a ``StorageError`` follows the file's name."""
+def read_archive(file: BinaryIO) -> tuple[Any, list[NDArray[Any]], int]:
+    """The tree, its arrays and its format. A ``StorageError``'s message follows the file's name."""
     _check_start(file.read(len(_ZIP_START)))
     size = file.seek(0, io.SEEK_END)
     with zipfile.ZipFile(file) as archive:
@@ -55,7 +55,7 @@ def read_archive(file: BinaryIO) -> tuple[Any, list[NDArray[Any]]]:
     if _digest(manifest["calibrator"], blobs) != manifest["sha256"]:
         raise ValueError("its content does not match its checksum")
     arrays = [np.lib.format.read_array(io.BytesIO(blob), allow_pickle=False) for blob in blobs]
-    return manifest["calibrator"], arrays
+    return manifest["calibrator"], arrays, manifest["format_version"]
 
 
 def _to_npy(array: NDArray[Any]) -> bytes:
@@ -88,14 +88,7 @@ def _check_start(start: bytes) -> None:
 def _check_format(manifest: dict[str, Any]) -> None:
     if manifest["format"] != FORMAT:
         raise _foreign(f"in the format {manifest['format']!r}")
-    version = manifest["format_version"]
-    if version > FORMAT_VERSION:
-        raise StorageError(
-            f"has format version {version}, which is newer than this release reads (calib-bnn "
-            f"{__version__}, format version {FORMAT_VERSION}). Upgrade to a newer release."
-        )
-    if version != FORMAT_VERSION:
-        raise ValueError(f"there is no format version {version}")
+    check_format_version(manifest["format_version"])
 
 
 def _foreign(what: str) -> StorageError:

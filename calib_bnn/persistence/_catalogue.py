@@ -8,6 +8,7 @@ from sklearn import metrics, model_selection
 from sklearn.base import BaseEstimator
 
 from calib_bnn import bnn, gp, meta, nonparametric, regression, scaling
+from calib_bnn._core.state import ESTIMATORS, is_ours
 
 SPLITTERS: dict[str, type] = {
     name: getattr(model_selection, name)
@@ -33,6 +34,12 @@ def calibrator_classes() -> Iterator[type[BaseEstimator]]:
             is_estimator = isinstance(exported, type) and issubclass(exported, BaseEstimator)
             if is_estimator and "estimator" not in parameter_names(exported):
                 yield exported
+
+
+def savable_classes() -> dict[str, type]:
+    """Ours, and any other calibrator that has been defined with a fit of its own."""
+    others = {n: c for n, c in ESTIMATORS.items() if not is_ours(c) and "_fit" in vars(c)}
+    return others | {cls.__name__: cls for cls in calibrator_classes()}
 
 
 def parameter_names(cls: type) -> list[str]:

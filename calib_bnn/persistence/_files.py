@@ -7,10 +7,10 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from calib_bnn._core.estimator import Calibrator
+from calib_bnn._core.estimator import Calibrator, whole_map
+from calib_bnn.exceptions import StorageError
 from calib_bnn.persistence._archive import read_archive, write_archive
 from calib_bnn.persistence._atomic import FilePath, atomic_write
-from calib_bnn.persistence._errors import StorageError
 from calib_bnn.persistence._tree import Decoder, Encoder
 from calib_bnn.regression import PredictiveDistribution
 
@@ -75,8 +75,8 @@ def load(path: FilePath) -> Any:
     name = repr(os.fspath(path))
     with open(path, "rb") as file:
         try:
-            tree, arrays = read_archive(file)
-            calibrator = Decoder(arrays).decode(tree)
+            tree, arrays, version = read_archive(file)
+            calibrator = Decoder(arrays, version).decode(tree)
             check_is_fitted(calibrator)
             _try_predicting(calibrator)
         except StorageError as error:
@@ -93,10 +93,11 @@ def _try_predicting(calibrator: Any) -> None:
     """State that is intact but makes no sense should fail now, and not on the first request."""
     if not isinstance(calibrator, Calibrator):
         moments = np.zeros(1), np.ones(1)
-        if not np.isfinite(PredictiveDistribution(*moments, calibrator._shape(*moments)).mean()):
+        shape = calibrator._map.shape(*moments)
+        if not np.isfinite(PredictiveDistribution(*moments, shape).mean()):
             raise ValueError("its parameters give no distribution")
         return
-    _, logits = next(calibrator._logit_blocks(np.full((1, calibrator.n_features_in_), 0.5)))
-    proba = calibrator._smooth(calibrator._block_calibrator()(logits))
+    scores = np.full((1, calibrator.n_features_in_), 0.5)
+    proba = whole_map(calibrator, on_host=True).apply(np, scores)
     if proba.shape != (1, len(calibrator.classes_)) or not np.isclose(proba.sum(), 1, atol=1e-4):
         raise ValueError("its parameters give no probabilities")

@@ -4,6 +4,7 @@
 is an object whose ``type`` says what it is.
 """
 
+import hashlib
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
@@ -12,23 +13,25 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 
-from calib_bnn._core.record import RECORD_TYPES
+from calib_bnn._core.record import Record
+from calib_bnn._core.state import FORMAT_VERSION, RECORDS, unknown
+from calib_bnn.exceptions import StorageError
 from calib_bnn.metrics._names import METRICS
 from calib_bnn.metrics._scorers import Scorer
 from calib_bnn.persistence._catalogue import (
     SPLITTERS,
-    calibrator_classes,
     parameter_names,
+    savable_classes,
     sklearn_scorer_name,
     sklearn_scorers,
     splitter_parameters,
 )
-from calib_bnn.persistence._errors import StorageError
+from calib_bnn.persistence._format1 import OLD_RECORDS
 
 _Known = TypeVar("_Known")
 
-# What set_fit_request stores is an arrangement with one pipeline, and no part of the map.
-_NOT_SAVED = ("_metadata_request",)
+# All of a calibrator's private state, by its keys in a file.
+_MAPS = {"reader": "_reader", "map": "_map"}
 
 
 class Encoder:
@@ -36,7 +39,8 @@ class Encoder:
 
     def __init__(self) -> None:
         self.arrays: list[NDArray[Any]] = []
-        self._calibrators = set(calibrator_classes())
+        self._calibrators = set(savable_classes().values())
+        self._indices: dict[Any, int] = {}
 
     def encode(self, value: Any, where: str) -> Any:
         """``where`` is the path to the value, for an error message."""
@@ -58,8 +62,10 @@ class Encoder:
             return {"type": "scalar", "array": self._array(np.asarray(value), where)}
         if kind is np.random.RandomState and value.get_state(False)["bit_generator"] == "MT19937":
             return {"type": "random_state", "state": self.encode(value.get_state(), where)}
-        if RECORD_TYPES.get(kind.__name__) is kind:
-            return self._instance("record", kind, value._asdict(), where)
+        if isinstance(value, Record) and value.key:
+            name, version = value.key
+            fields = self._fields(vars(value), where)
+            return {"type": "record", "name": name, "version": version, "fields": fields}
         if kind in SPLITTERS.values():
             return self._instance("splitter", kind, splitter_parameters(value), where)
         if kind in self._calibrators:
@@ -83,8 +89,11 @@ class Encoder:
         if array.dtype.hasobject:
             items = self._items(array.ravel().tolist(), where)
             return {"type": "objects", "shape": list(array.shape), "items": items}
-        self.arrays.append(array)
-        return {"type": "array", "index": len(self.arrays) - 1}
+        # A map often repeats a public attribute.
+        content = array.dtype, array.shape, array.strides, hashlib.sha256(array.tobytes()).digest()
+        if (index := self._indices.setdefault(content, len(self.arrays))) == len(self.arrays):
+            self.arrays.append(array)
+        return {"type": "array", "index": index}
 
     def _instance(
         self, tag: str, kind: type, arguments: Mapping[str, Any], where: str
@@ -93,13 +102,11 @@ class Encoder:
 
     def _calibrator(self, calibrator: BaseEstimator, where: str) -> dict[str, Any]:
         parameters = calibrator.get_params(deep=False)
-        state = {
-            name: value
-            for name, value in vars(calibrator).items()
-            if name not in parameters and name not in _NOT_SAVED
-        }
         node = self._instance("calibrator", type(calibrator), parameters, where)
-        return node | {"state": self._fields(state, where)}
+        state = {name: value for name, value in vars(calibrator).items() if name not in parameters}
+        public = {name: value for name, value in state.items() if not name.startswith("_")}
+        maps = {key: state[name] for key, name in _MAPS.items() if name in state}
+        return node | {"attributes": self._fields(public, where)} | self._fields(maps, where)
 
 
 def _refusal(value: Any, where: str) -> StorageError:
@@ -121,9 +128,9 @@ def _refusal(value: Any, where: str) -> StorageError:
 class Decoder:
     """The inverse of :class:`Encoder`. A malformed tree raises whatever it runs into."""
 
-    def __init__(self, arrays: Sequence[NDArray[Any]]) -> None:
-        self._arrays = arrays
-        self._calibrators = {cls.__name__: cls for cls in calibrator_classes()}
+    def __init__(self, arrays: Sequence[NDArray[Any]], version: int = FORMAT_VERSION) -> None:
+        self._arrays, self._version = arrays, version
+        self._calibrators = savable_classes()
 
     def decode(self, node: Any) -> Any:
         if isinstance(node, list):
@@ -141,7 +148,7 @@ class Decoder:
                 keys, values = self.decode(node["keys"]), self.decode(node["values"])
                 return dict(zip(keys, values, strict=True))
             case "array":
-                return self._arrays[node["index"]]
+                return self._arrays[node["index"]].copy(order="K")
             case "scalar":
                 return self.decode(node["array"])[()]
             case "objects":
@@ -153,27 +160,35 @@ class Decoder:
                 return Scorer(name, self.decode(node["options"]))
             case "sklearn_scorer":
                 return _look_up("scorer", node["name"], sklearn_scorers())
+            case "record" if self._version == 1:
+                return self._instance(node, OLD_RECORDS)
             case "record":
-                return self._instance(node, RECORD_TYPES)
+                cls = _look_up("record", (node["name"], node["version"]), RECORDS)
+                return self._build(cls, node["fields"])
             case "splitter":
                 return self._instance(node, SPLITTERS)
             case "calibrator":
                 return self._calibrator(node)
-        raise _unknown("kind of value", node["type"])
+        raise unknown("kind of value", node["type"])
 
     def _instance(self, node: dict[str, Any], classes: Mapping[str, type]) -> Any:
-        cls = _look_up(node["type"], node["class"], classes)
-        if unknown := node["arguments"].keys() - parameter_names(cls):
-            raise _unknown(f"argument of {cls.__name__}", min(unknown))
-        return cls(**{name: self.decode(value) for name, value in node["arguments"].items()})
+        return self._build(_look_up(node["type"], node["class"], classes), node["arguments"])
+
+    def _build(self, cls: type, arguments: dict[str, Any]) -> Any:
+        if novel := arguments.keys() - parameter_names(cls):
+            raise unknown(f"argument of {cls.__name__}", min(novel))
+        return cls(**{name: self.decode(value) for name, value in arguments.items()})
 
     def _calibrator(self, node: dict[str, Any]) -> BaseEstimator:
         calibrator = self._instance(node, self._calibrators)
-        for name, value in node["state"].items():
+        saved = node["state" if self._version == 1 else "attributes"]
+        for name in saved:
             # State must not take the place of a method.
             if name.startswith("__") or callable(getattr(type(calibrator), name, None)):
-                raise _unknown(f"attribute of {node['class']}", name)
-            vars(calibrator)[name] = self.decode(value)
+                raise unknown(f"attribute of {node['class']}", name)
+        saved = saved | {name: node[key] for key, name in _MAPS.items() if key in node}
+        state = {name: self.decode(value) for name, value in saved.items()}
+        calibrator.__setstate__(state | {"_format_version": self._version})
         return calibrator
 
 
@@ -186,14 +201,7 @@ def _random_state(state: tuple[Any, ...]) -> np.random.RandomState:
     return generator
 
 
-def _look_up(what: str, name: str, known: Mapping[str, _Known]) -> _Known:
+def _look_up(what: str, name: Any, known: Mapping[Any, _Known]) -> _Known:
     if name not in known:
-        raise _unknown(what, name)
+        raise unknown(what, name)
     return known[name]
-
-
-def _unknown(what: str, name: Any) -> StorageError:
-    return StorageError(
-        f"holds an unknown {what}, {name!r}. If a newer release saved it, install that "
-        "release of calib-bnn or a later one."
-    )

@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike
 
 from calib_bnn.decisions._costs import CostCurve, trace_cost_curve
 from calib_bnn.metrics._predictions import read_predictions
-from calib_bnn.plots._inputs import FromClassifierMixin, class_column, named_models
 from calib_bnn.plots._style import Axes, draw_band, draw_guide, draw_series, finish, get_axes
+from calib_bnn.plots._subjects import FromClassifierMixin, class_column, named_models
 
 
 class CostCurveDisplay(FromClassifierMixin):

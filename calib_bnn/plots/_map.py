@@ -10,14 +10,14 @@ from calib_bnn._core.binning import assign_bins, equal_width_edges, pool_ties
 from calib_bnn._inputs.arrays import as_numbers
 from calib_bnn._inputs.types import Floats
 from calib_bnn.metrics._predictions import Probabilities
-from calib_bnn.plots._inputs import (
+from calib_bnn.plots._style import Axes, draw_band, draw_guide, draw_series, finish, get_axes
+from calib_bnn.plots._subjects import (
     check_calibrator,
     class_column,
     probe,
     read_both_sides,
     uncalibrated,
 )
-from calib_bnn.plots._style import Axes, draw_band, draw_guide, draw_series, finish, get_axes
 
 _AVERAGED_BINS = 25
 _MOST_DOTS = 2000

@@ -11,8 +11,8 @@ from calib_bnn._inputs.params import check_choice, check_count, check_number
 from calib_bnn._inputs.types import Seed
 from calib_bnn.metrics._predictions import KINDS, Events, Predictions, read_predictions
 from calib_bnn.plots._curves import ReliabilityCurve, choose_tracer, reliability_curve
-from calib_bnn.plots._inputs import FromClassifierMixin, class_column, named_models
 from calib_bnn.plots._style import Axes, draw_band, draw_guide, draw_series, finish, get_axes
+from calib_bnn.plots._subjects import FromClassifierMixin, class_column, named_models
 
 _HISTOGRAM_LABEL = "calib_bnn histogram"
 _HISTOGRAM_BOTTOM, _HISTOGRAM_HEIGHT = -0.26, 0.2

@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 
 from calib_bnn._core.binning import pool_ties
 from calib_bnn._inputs.types import Floats
-from calib_bnn.plots._inputs import check_calibrator, probe, read_both_sides, uncalibrated
 from calib_bnn.plots._style import COLORS, Axes, get_axes, plain
+from calib_bnn.plots._subjects import check_calibrator, probe, read_both_sides, uncalibrated
 
 _CORNERS = np.array([[0.0, 0.0], [1.0, 0.0], [0.5, np.sqrt(3) / 2]])
 _CELLS_A_SIDE = 8

@@ -5,16 +5,16 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from calib_bnn._core.estimator import forget_fit
+from calib_bnn._core.state import Versioned
 from calib_bnn._inputs.arrays import as_numbers
 from calib_bnn._inputs.params import check_flag, check_number
 from calib_bnn._inputs.types import Floats
 from calib_bnn._inputs.weights import read_weights, warn_if_weights_are_small
-from calib_bnn.regression._distribution import PredictiveDistribution, Shape
-from calib_bnn.regression._inputs import (
+from calib_bnn.regression._distribution import Correction, PredictiveDistribution
+from calib_bnn.regression._moments import (
     ResidualSet,
     read_levels,
     read_moments,
@@ -29,7 +29,7 @@ def interval_levels(level: float) -> Floats:
     return np.array([tail, 1 - tail])
 
 
-class DistributionRegressor(RegressorMixin, BaseEstimator, ABC):
+class DistributionRegressor(RegressorMixin, Versioned, ABC):
     """A regressor that predicts a whole distribution for each row."""
 
     @abstractmethod
@@ -68,19 +68,15 @@ class DistributionRegressor(RegressorMixin, BaseEstimator, ABC):
 class RegressionCalibrator(DistributionRegressor):
     """A regressor whose ``X`` is another model's mean and deviation.
 
-    A subclass implements ``_fit`` and ``_shape``.
+    A subclass implements ``_fit``. Its only private state is the correction that this returns.
     """
 
     # Whether the sum of the weights sets how much the fit dares.
     _counts_evidence = True
 
     @abstractmethod
-    def _fit(self, data: ResidualSet) -> None:
-        """Check the subclass's own parameters and set its fitted attributes."""
-
-    @abstractmethod
-    def _shape(self, means: Floats, deviations: Floats) -> Shape:
-        """The distribution of the standardised residuals of these rows."""
+    def _fit(self, data: ResidualSet) -> Correction:
+        """Check the parameters, set the public attributes, and return what was learned."""
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Learn the correction from rows that the regressor was not trained on.
@@ -94,14 +90,14 @@ class RegressionCalibrator(DistributionRegressor):
         sample_weight : array-like of shape (n,), optional
             Counts: 2 repeats a row and 0 removes it.
         """
-        forget_fit(self)
+        self._forget_fit()
         means, deviations = self._read_moments(X, reset=True)
         targets = read_targets(y, len(means))
         weights = read_weights(sample_weight, len(means))
         if self._counts_evidence:
             warn_if_weights_are_small(weights)
         data = residual_set(means, deviations, targets, weights)
-        self._fit(data)
+        self._map = self._fit(data)
         self.total_weight_ = data.total_weight
         return self
 
@@ -109,10 +105,10 @@ class RegressionCalibrator(DistributionRegressor):
         """The calibrated distribution of each row of (mean, deviation), which the metrics take."""
         check_is_fitted(self)
         means, deviations = self._read_moments(X, reset=False)
-        return PredictiveDistribution(means, deviations, self._shape(means, deviations))
+        return PredictiveDistribution(means, deviations, self._map.shape(means, deviations))
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "total_weight_")
+        return hasattr(self, "_map")
 
     def _read_moments(self, X: ArrayLike, *, reset: bool) -> tuple[Floats, Floats]:
         moments = read_moments(X)

@@ -9,9 +9,9 @@ from scipy.special import expit, log_expit, logsumexp, ndtr
 
 from calib_bnn._inputs.blocks import row_blocks
 from calib_bnn._inputs.types import Floats
-from calib_bnn.gp._inducing import InducingPoints
+from calib_bnn.gp._kernel import InducingPoints
 from calib_bnn.regression._beta_process import latent_values
-from calib_bnn.regression._empirical import EmpiricalShape, logistic_logpdf, moments_of
+from calib_bnn.regression._empirical import PiecewiseShape, logistic_logpdf, moments_of
 
 _MAX_STEPS = 100
 _TOLERANCE = 1e-10
@@ -106,7 +106,7 @@ class RowMaps(NamedTuple):
 class BetaShape:
     """A base CDF, passed through each row's mean beta map and then a quantile map for all."""
 
-    def __init__(self, base: EmpiricalShape, maps: RowMaps, finish: EmpiricalShape) -> None:
+    def __init__(self, base: PiecewiseShape, maps: RowMaps, finish: PiecewiseShape) -> None:
         self._base = base
         self._maps = maps
         self._finish = finish

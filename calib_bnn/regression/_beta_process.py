@@ -8,11 +8,11 @@ from scipy.linalg import block_diag
 from scipy.special import expit, log_expit
 
 from calib_bnn._inputs.blocks import row_blocks
-from calib_bnn._inputs.types import Floats, Ints
-from calib_bnn._variational.weights import Array, Block, Draw
+from calib_bnn._inputs.types import Array, Floats, Ints
+from calib_bnn._variational.weights import Draw, WeightBlock
 from calib_bnn.gp._evidence import FIXED, Quadratic
-from calib_bnn.gp._inducing import InducingPoints
-from calib_bnn.gp._variational import SparsePosterior
+from calib_bnn.gp._kernel import InducingPoints
+from calib_bnn.gp._sparse import SparsePosterior
 
 _N_FUNCTIONS = 3  # ln a, ln b and c
 _CONSTANT_DEVIATION = 0.5
@@ -37,7 +37,8 @@ class BetaLoss(NamedTuple):
     def __call__(self, draw: Draw, batch: Any, shares: Array, constants: Any) -> Array:
         import jax.numpy as jnp
 
-        (positions, log_below, log_above), (inducing, basis) = batch, constants
+        (positions, log_below, log_above), (kernel, basis) = batch, constants
+        inducing = InducingPoints(*kernel)
         log_a, log_b, c = latent_values(inducing, basis @ draw.vector("process")[0], positions, jnp)
         new = jnp.exp(log_a) * log_below - jnp.exp(log_b) * log_above + c
         log_slope = jnp.logaddexp(log_a - log_below, log_b - log_above)
@@ -47,7 +48,7 @@ class BetaLoss(NamedTuple):
 class BetaProblem:
     """The likelihood of the base CDF's log-odds, as ``fit_sparse_posterior`` needs it."""
 
-    further_blocks: tuple[Block, ...] = ()
+    further_blocks: tuple[WeightBlock, ...] = ()
 
     def __init__(self, positions: Floats, log_odds: Floats, weights: Floats) -> None:
         columns = positions, log_expit(log_odds), log_expit(-log_odds)

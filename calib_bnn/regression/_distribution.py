@@ -1,12 +1,12 @@
 """A predictive distribution for each row: a shape, moved to the row's mean and deviation."""
 
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri
 
-from calib_bnn._core.record import storable
+from calib_bnn._core.record import Record
 from calib_bnn._inputs.types import Floats
 
 LOG_ROOT_TWO_PI = float(np.log(2 * np.pi) / 2)
@@ -25,9 +25,18 @@ class Shape(Protocol):
         """The mean and the standard deviation."""
 
 
-@storable
-class NormalShape(NamedTuple):
+class Correction(Protocol):
+    """The record that the fit of a regression calibrator returns."""
+
+    def shape(self, means: Floats, deviations: Floats) -> Shape:
+        """The distribution of the standardised residuals of these rows."""
+
+
+class NormalShape(Record, name="normal_shape", version=1):
     scale: float = 1.0
+
+    def shape(self, means: Floats, deviations: Floats) -> Shape:
+        return self
 
     def cdf(self, residuals: Floats) -> Floats:
         return ndtr(residuals / self.scale)

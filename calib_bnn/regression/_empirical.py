@@ -1,13 +1,13 @@
 """The empirical distribution of residuals, made continuous and given tails."""
 
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 from scipy.special import expit, log_expit, logit
 
 from calib_bnn._core.binning import pool_ties
-from calib_bnn._core.record import storable
+from calib_bnn._core.record import Record
 from calib_bnn._inputs.types import Floats
 
 _LOG_ODDS_GRID = np.linspace(-40.0, 40.0, 8001)
@@ -23,8 +23,7 @@ def logistic_logpdf(log_odds: Floats) -> Floats:
     return log_expit(log_odds) + log_expit(-log_odds)
 
 
-@storable
-class EmpiricalShape(NamedTuple):
+class PiecewiseShape(Record, name="piecewise_shape", version=1):
     """The log-odds of the CDF are piecewise linear, so the tails fall exponentially."""
 
     knots: Floats  # rising residuals
@@ -49,7 +48,10 @@ class EmpiricalShape(NamedTuple):
         upper = _tail_slope(values - knots[-1], masses, -log_odds[-1], spread)
         return cls(knots, log_odds, np.hstack([lower, np.diff(log_odds) / np.diff(knots), upper]))
 
-    def smoothed(self, width: float) -> "EmpiricalShape":
+    def shape(self, means: Floats, deviations: Floats) -> Self:
+        return self
+
+    def smoothed(self, width: float) -> "PiecewiseShape":
         """With the log slope blurred over ``width`` in log-odds, which evens out the density."""
         edges = _SMOOTHING_GRID
         step = edges[1] - edges[0]
@@ -57,7 +59,7 @@ class EmpiricalShape(NamedTuple):
         slopes = np.exp(gaussian_filter1d(log_slopes, width / step, mode="nearest"))
         knots = np.append(0.0, np.cumsum(step / slopes))
         knots += self.ppf(np.array(0.5)) - np.interp(0.0, edges, knots)
-        return EmpiricalShape(knots, edges.copy(), np.pad(slopes, 1, mode="edge"))
+        return PiecewiseShape(knots, edges.copy(), np.pad(slopes, 1, mode="edge"))
 
     def log_odds(self, residuals: Floats) -> tuple[Floats, Floats]:
         """The log-odds of the CDF, and the log of their slope."""

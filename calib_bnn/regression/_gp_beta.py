@@ -1,18 +1,21 @@
 """GP-Beta distribution calibration."""
 
+from collections.abc import Sequence
 from itertools import product
 
 import numpy as np
 
+from calib_bnn._core.curves import Lines
+from calib_bnn._core.record import Record
 from calib_bnn._inputs.params import check_count, draw_seed
 from calib_bnn._inputs.types import Floats, Seed
-from calib_bnn.gp._inducing import InducingPoints, QuantileWarp
-from calib_bnn.gp._variational import count_steps, fit_sparse_posterior
+from calib_bnn.gp._kernel import InducingPoints, quantile_warp
+from calib_bnn.gp._sparse import SparsePosterior, count_steps, fit_sparse_posterior
 from calib_bnn.regression._base import RegressionCalibrator
 from calib_bnn.regression._beta_mixture import BetaMaps, BetaShape, RowMaps
 from calib_bnn.regression._beta_process import BetaProblem
-from calib_bnn.regression._empirical import EmpiricalShape, count_bins
-from calib_bnn.regression._inputs import ResidualSet
+from calib_bnn.regression._empirical import PiecewiseShape, count_bins
+from calib_bnn.regression._moments import ResidualSet
 
 # Tried for the mean and for the deviation. The longest all but switches an input off.
 _LENGTH_SCALES = (0.12, 0.35, 1.5)
@@ -26,6 +29,20 @@ _BASE_BINS = 4
 _BASE_BLUR = 1.0
 # For normal errors, this cuts at 14 deviations.
 _OUTLIER_REACH = 3.0
+
+
+class BetaCorrection(Record, name="beta_correction", version=1):
+    warps: tuple[Lines, ...]  # of the mean and of the log deviation
+    base: PiecewiseShape
+    posterior: SparsePosterior
+    finish: PiecewiseShape
+    seed: int
+    n_draws: int
+
+    def shape(self, means: Floats, deviations: Floats) -> BetaShape:
+        draws = self.posterior.draws(self.n_draws, self.seed)
+        maps = RowMaps(self.posterior.inducing, draws, _positions(self.warps, means, deviations))
+        return BetaShape(self.base, maps, self.finish)
 
 
 class GPBetaCalibrator(RegressionCalibrator):
@@ -76,45 +93,39 @@ class GPBetaCalibrator(RegressionCalibrator):
         self.max_iter = max_iter
         self.random_state = random_state
 
-    def _fit(self, data: ResidualSet) -> None:
+    def _fit(self, data: ResidualSet) -> BetaCorrection:
         n_inducing = check_count("n_inducing", self.n_inducing, minimum=2)
         self.n_iter_ = count_steps(self.max_iter, data.total_weight)
-        self._seed = draw_seed(self.random_state)
+        seed = draw_seed(self.random_state)
         residuals = _without_outliers(data)
-        self._base = EmpiricalShape.fit(residuals, data.weights, _BASE_BINS).smoothed(_BASE_BLUR)
-        self._warps = [
-            QuantileWarp.fit(values, data.weights, _LINEAR_SHARE)
+        base = PiecewiseShape.fit(residuals, data.weights, _BASE_BINS).smoothed(_BASE_BLUR)
+        warps = [
+            quantile_warp(values, data.weights, _LINEAR_SHARE)
             for values in (data.means, np.log(data.deviations))
         ]
-        positions = self._positions(data.means, data.deviations)
+        positions = _positions(warps, data.means, data.deviations)
         candidates = [
             InducingPoints.among(positions, n_inducing, np.array(lengths))
             for lengths in product(_LENGTH_SCALES, repeat=2)
         ]
-        log_odds = self._base.log_odds(residuals)[0]
-        self._posterior, self.elbo_curve_ = fit_sparse_posterior(
-            BetaProblem(positions, log_odds, data.weights), candidates, self.n_iter_, self._seed
+        log_odds = base.log_odds(residuals)[0]
+        posterior, self.elbo_curve_ = fit_sparse_posterior(
+            BetaProblem(positions, log_odds, data.weights), candidates, self.n_iter_, seed
         )
-        self.length_scales_ = self._posterior.inducing.length_scales.copy()
+        self.length_scales_ = posterior.inducing.length_scales.copy()
         # The processes have seen these rows, so their own ranks would make intervals too narrow.
-        maps = self._maps(positions, _LEFT_OUT_DRAWS)
-        ranks = maps.evaluate(BetaMaps.left_out_log_odds, self._base.log_odds(data.residuals)[0])
-        self._finish = EmpiricalShape.fit(ranks, data.weights, count_bins(data.total_weight))
+        maps = RowMaps(posterior.inducing, posterior.draws(_LEFT_OUT_DRAWS, seed), positions)
+        ranks = maps.evaluate(BetaMaps.left_out_log_odds, base.log_odds(data.residuals)[0])
+        finish = PiecewiseShape.fit(ranks, data.weights, count_bins(data.total_weight))
+        return BetaCorrection(tuple(warps), base, posterior, finish, seed, _PREDICTION_DRAWS)
 
-    def _shape(self, means: Floats, deviations: Floats) -> BetaShape:
-        maps = self._maps(self._positions(means, deviations), _PREDICTION_DRAWS)
-        return BetaShape(self._base, maps, self._finish)
 
-    def _maps(self, positions: Floats, n_draws: int) -> RowMaps:
-        draws = self._posterior.draws(n_draws, self._seed)
-        return RowMaps(self._posterior.inducing, draws, positions)
-
-    def _positions(self, means: Floats, deviations: Floats) -> Floats:
-        return np.column_stack([self._warps[0](means), self._warps[1](np.log(deviations))])
+def _positions(warps: Sequence[Lines], means: Floats, deviations: Floats) -> Floats:
+    return np.column_stack([warps[0].apply(np, means), warps[1].apply(np, np.log(deviations))])
 
 
 def _without_outliers(data: ResidualSet) -> Floats:
     """Clip residuals far beyond the central 95%. They are left to the last map's tails."""
-    low, high = EmpiricalShape.fit(data.residuals, data.weights, n_bins=10).knots[[0, -1]]
+    low, high = PiecewiseShape.fit(data.residuals, data.weights, n_bins=10).knots[[0, -1]]
     reach = _OUTLIER_REACH * (high - low) or np.inf
     return data.residuals.clip(low - reach, high + reach)

@@ -11,7 +11,7 @@ from calib_bnn._inputs.types import Floats
 from calib_bnn._inputs.weights import read_weights
 from calib_bnn.regression._base import interval_levels
 from calib_bnn.regression._distribution import NormalShape, PredictiveDistribution
-from calib_bnn.regression._inputs import read_levels, read_moments, read_targets
+from calib_bnn.regression._moments import read_levels, read_moments, read_targets
 
 DEFAULT_LEVELS = np.arange(1, 20) / 20
 _CRPS_NODES = 24

@@ -1,10 +1,9 @@
 """Quantile recalibration."""
 
 from calib_bnn._inputs.params import check_count, is_auto
-from calib_bnn._inputs.types import Floats
 from calib_bnn.regression._base import RegressionCalibrator
-from calib_bnn.regression._empirical import EmpiricalShape, count_bins
-from calib_bnn.regression._inputs import ResidualSet
+from calib_bnn.regression._empirical import PiecewiseShape, count_bins
+from calib_bnn.regression._moments import ResidualSet
 
 
 class QuantileCalibrator(RegressionCalibrator):
@@ -41,13 +40,11 @@ class QuantileCalibrator(RegressionCalibrator):
     def __init__(self, *, n_bins: int | str = "auto") -> None:
         self.n_bins = n_bins
 
-    def _fit(self, data: ResidualSet) -> None:
+    def _fit(self, data: ResidualSet) -> PiecewiseShape:
         if is_auto(self.n_bins):
             n_bins = count_bins(data.total_weight)
         else:
             n_bins = check_count("n_bins", self.n_bins, minimum=2)
-        self._residuals = EmpiricalShape.fit(data.residuals, data.weights, n_bins)
-        self.n_bins_ = len(self._residuals.slopes)
-
-    def _shape(self, means: Floats, deviations: Floats) -> EmpiricalShape:
-        return self._residuals
+        shape = PiecewiseShape.fit(data.residuals, data.weights, n_bins)
+        self.n_bins_ = len(shape.slopes)
+        return shape

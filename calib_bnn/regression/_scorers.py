@@ -9,7 +9,6 @@ from sklearn.pipeline import Pipeline
 
 from calib_bnn._inputs.params import check_choice
 from calib_bnn.metrics._scorers import Scorer
-from calib_bnn.regression._inputs import predict_moments
 from calib_bnn.regression._metrics import (
     crps,
     interval_coverage,
@@ -17,6 +16,7 @@ from calib_bnn.regression._metrics import (
     pinball_loss,
     quantile_calibration_error,
 )
+from calib_bnn.regression._moments import predict_moments
 
 
 def _coverage_error(y_true: ArrayLike, y_pred: Any, *, level: float = 0.9, **options: Any) -> float:

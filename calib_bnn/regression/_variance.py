@@ -1,9 +1,8 @@
 """Variance scaling."""
 
-from calib_bnn._inputs.types import Floats
 from calib_bnn.regression._base import RegressionCalibrator
 from calib_bnn.regression._distribution import NormalShape
-from calib_bnn.regression._inputs import ResidualSet
+from calib_bnn.regression._moments import ResidualSet
 
 
 class VarianceScaling(RegressionCalibrator):
@@ -27,8 +26,6 @@ class VarianceScaling(RegressionCalibrator):
 
     _counts_evidence = False
 
-    def _fit(self, data: ResidualSet) -> None:
+    def _fit(self, data: ResidualSet) -> NormalShape:
         self.scale_ = data.root_mean_square()
-
-    def _shape(self, means: Floats, deviations: Floats) -> NormalShape:
         return NormalShape(self.scale_)

@@ -17,7 +17,7 @@ from calib_bnn.meta._folds import (
 )
 from calib_bnn.regression._base import DistributionRegressor
 from calib_bnn.regression._distribution import PredictiveDistribution
-from calib_bnn.regression._inputs import predict_moments, read_targets
+from calib_bnn.regression._moments import predict_moments, read_targets
 from calib_bnn.regression._quantile import QuantileCalibrator
 
 

@@ -5,11 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import clone
-from tqdm.auto import tqdm
 
-from calib_bnn._core.estimator import CalibrationSet, Calibrator
-from calib_bnn._core.search import deal_folds, fit_clone, reweigh
+from calib_bnn._core.estimator import Calibrator
+from calib_bnn._core.folds import adopt, deal_folds, fit_and_predict
+from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._inputs.labels import encode_labels, read_labels
 from calib_bnn._inputs.types import Floats, Ints
 from calib_bnn._inputs.weights import read_weights
@@ -29,7 +28,7 @@ class HeldOut(NamedTuple):
     classes: NDArray[Any]
 
 
-class CrossFitter:
+class HeldOutTrial:
     """Reads the scores as ``calibrator`` would, and runs every method on the same folds."""
 
     def __init__(
@@ -53,17 +52,18 @@ class CrossFitter:
             ),
             read_weights(weights, len(scores)),
         )
-        self._data, self._folds = deal_folds(reweigh(rows, rows.weights), N_FOLDS, seed)
-        if len(self._folds) < N_FOLDS:
+        self._folds = deal_folds(rows.reweighed(rows.weights), N_FOLDS, seed)
+        if len(self._folds.weights) < N_FOLDS:
             raise ValueError(
                 f"A report needs at least {N_FOLDS} rows, so that some can be held out; got "
-                f"{len(self._folds)}. A few hundred make a verdict worth having."
+                f"{len(self._folds.weights)}. A few hundred make a verdict worth having."
             )
 
     def held_out(self, verbose: bool) -> HeldOut:
+        labels, weights = map(np.concatenate, zip(*self._folds.tested(), strict=True))
         return HeldOut(
-            np.concatenate([self._data.labels[fold.test > 0] for fold in self._folds]),
-            np.concatenate([fold.test[fold.test > 0] for fold in self._folds]),
+            labels,
+            weights,
             self._predict(IdentityCalibrator(), verbose=False),
             self._predict(self._calibrator, verbose),
             self.baseline.classes_,
@@ -72,7 +72,7 @@ class CrossFitter:
     def rivals(self, verbose: bool) -> Iterator[tuple[str, Floats]]:
         """The predictions of the other methods on ``AutoCalibrator``'s list."""
         keeps_order = getattr(self._calibrator, "preserve_accuracy", False)
-        n_rows, n_classes = self._data.total_weight, len(self.baseline.classes_)
+        n_rows, n_classes = self._folds.data.total_weight, len(self.baseline.classes_)
         for rival in default_candidates(n_rows, n_classes, keeps_order):
             if type(rival) not in (IdentityCalibrator, type(self._calibrator)):
                 if keeps_order and hasattr(rival, "preserve_accuracy"):
@@ -80,13 +80,9 @@ class CrossFitter:
                 yield type(rival).__name__, self._predict(rival, verbose)
 
     def _predict(self, template: Calibrator, verbose: bool) -> Floats:
-        calibrator = clone(template).set_params(
-            input_type=self.baseline.input_type_, classes=np.arange(len(self.baseline.classes_))
+        classes, input_type = np.arange(len(self.baseline.classes_)), self.baseline.input_type_
+        calibrator = adopt(template, self._seed, input_type=input_type, classes=classes)
+        [parts] = self._folds.run(
+            fit_and_predict, [calibrator], 1, verbose, type(template).__name__
         )
-        if getattr(calibrator, "random_state", 0) is None:
-            calibrator.set_params(random_state=self._seed)
-        parts = []
-        for fold in tqdm(self._folds, type(template).__name__, leave=False, disable=not verbose):
-            fitted = fit_clone(calibrator, reweigh(self._data, fold.train))
-            parts.append(fitted.predict_proba(self._data.logits[fold.test > 0]))
         return np.concatenate(parts)

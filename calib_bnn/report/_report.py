@@ -14,7 +14,7 @@ from calib_bnn._inputs.types import Seed
 from calib_bnn.bnn import BNNCalibrator
 from calib_bnn.persistence._atomic import FilePath, atomic_write
 from calib_bnn.report._evidence import LEVEL, UNCALIBRATED, Evidence, plain_count, plain_label
-from calib_bnn.report._held_out import CrossFitter, HeldOut
+from calib_bnn.report._held_out import HeldOut, HeldOutTrial
 from calib_bnn.report._page import SIDES, render
 from calib_bnn.report._verdict import METRIC_NAMES, show, verdict
 
@@ -112,18 +112,18 @@ def calibration_report(
         )
     compare, verbose = check_flag("compare", compare), check_flag("verbose", verbose)
     seed, method = draw_seed(random_state), type(calibrator).__name__
-    fitter = CrossFitter(X, y, sample_weight, calibrator, seed)
-    rows = fitter.held_out(verbose)
+    trial = HeldOutTrial(X, y, sample_weight, calibrator, seed)
+    rows = trial.held_out(verbose)
     evidence = Evidence(rows, seed)
     predictions = [(UNCALIBRATED, rows.before), (method, rows.after)]
     figures = {
         "method": method,
-        "n_rows": plain_count(fitter.baseline.total_weight_),
+        "n_rows": plain_count(trial.baseline.total_weight_),
         "classes": [plain_label(label) for label in rows.classes],
-        "input_type": fitter.baseline.input_type_,
+        "input_type": trial.baseline.input_type_,
         "metrics": evidence.metrics(),
         "confidence": evidence.confidence(),
         "worst_classes": evidence.worst_classes(),
-        "methods": evidence.methods(chain(predictions, fitter.rivals(verbose) if compare else ())),
+        "methods": evidence.methods(chain(predictions, trial.rivals(verbose) if compare else ())),
     }
     return CalibrationReport({"verdict": verdict(figures)} | figures, rows)

@@ -2,10 +2,8 @@
 
 from calib_bnn.scaling._designs import ClassDesign, MatrixDesign, VectorDesign
 from calib_bnn.scaling._multiclass import MulticlassScaling
-from calib_bnn.scaling._parameter_docs import with_shared_parameters
 
 
-@with_shared_parameters
 class VectorScaling(MulticlassScaling):
     """Give each class a slope and an intercept: ``softmax(w * z + b)`` (Guo et al. 2017).
 
@@ -14,7 +12,7 @@ class VectorScaling(MulticlassScaling):
     Parameters
     ----------
     {penalty}
-    {shared}
+    {penalised}
 
     Attributes
     ----------
@@ -35,7 +33,6 @@ class VectorScaling(MulticlassScaling):
         return VectorDesign(len(self.classes_))
 
 
-@with_shared_parameters
 class MatrixScaling(MulticlassScaling):
     """Let every logit inform every class: ``softmax(W z + b)`` (Guo et al. 2017).
 
@@ -45,7 +42,7 @@ class MatrixScaling(MulticlassScaling):
     Parameters
     ----------
     {penalty}
-    {shared}
+    {penalised}
 
     Attributes
     ----------

@@ -5,13 +5,15 @@ from operator import itemgetter
 import numpy as np
 from numpy.typing import ArrayLike
 
-from calib_bnn._core.estimator import CalibrationSet
+from calib_bnn._core.maps import Map, chain
+from calib_bnn._core.reductions import EventLogOdds, choose_reduction, fitted_curves
+from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._inputs.params import check_choice
-from calib_bnn._inputs.types import Floats, Seed
-from calib_bnn.scaling._binary import BinaryFit, BinaryScaling
+from calib_bnn._inputs.types import Seed
+from calib_bnn.scaling._logistic import BinaryFit, LogisticFit
 from calib_bnn.scaling._newton import Penalty
-from calib_bnn.scaling._parameter_docs import with_shared_parameters
-from calib_bnn.scaling._penalised import Strength
+from calib_bnn.scaling._penalised import PenalisedCalibrator, Strength
+from calib_bnn.scaling._units import learn_units
 
 # The solver works on the slope (a + b) / 2, which is free, and the asymmetry (a - b) / 2.
 _VARIANTS = {
@@ -21,8 +23,7 @@ _VARIANTS = {
 }
 
 
-@with_shared_parameters
-class BetaCalibrator(BinaryScaling):
+class BetaCalibrator(PenalisedCalibrator):
     """``sigmoid(a ln p - b ln(1 - p) + c)`` with ``a, b >= 0`` (Kull et al. 2017).
 
     Unlike Platt scaling it can correct the two tails differently, and it never falls as ``p``
@@ -35,7 +36,7 @@ class BetaCalibrator(BinaryScaling):
     {multiclass}
     penalty : {"l2", "l1", "elasticnet", "l0", "odir", "platt", None}, default="l2"
         How ``a - b`` and the log-odds at ``p = 1/2`` are shrunk to 0; see :doc:`/parametric`.
-    {shared}
+    {penalised}
 
     Attributes
     ----------
@@ -53,6 +54,8 @@ class BetaCalibrator(BinaryScaling):
     >>> model.fit(proba, y, sample_weight=[9, 1, 7, 3, 4, 6]).predict_proba([0.5])
     array([[0.7, 0.3]])
     """
+
+    maps_ = property(fitted_curves)
 
     def __init__(
         self,
@@ -85,37 +88,39 @@ class BetaCalibrator(BinaryScaling):
         self.variant = variant
         self.multiclass = multiclass
 
-    def _fit(self, data: CalibrationSet) -> None:
+    def _fit(self, data: CalibrationSet) -> Map:
         check_choice("variant", self.variant, _VARIANTS)
-        self._scales_first = data.n_classes == 2 and self._needs_temperature()
-        super()._fit(data)
-        slope, asymmetry, at_half = np.column_stack([fitted.weights for fitted in self.maps_])
+        fit, units = _MonotoneFit(self), learn_units(data)
+        needs_scale = self.smoothing and self.input_type_ == "logits"
+        reduction = choose_reduction(data, self.multiclass, needs_scale)
+        self.reduction_ = reduction.kind
+        # The map is one of probabilities, so a margin needs its scale too.
+        scale = units.scale if needs_scale and reduction.kind == "binary" else reduction.scale
+        reduction = reduction.replace(
+            scores=chain(units.floor, EventLogOdds(reduction.kind, scale))
+        )
+        fitted, (slope, asymmetry, at_half) = fit.run(
+            data, reduction, _VARIANTS[self.variant], 1.0 if needs_scale else units.scale
+        )
         self.coef_ = np.column_stack([slope + asymmetry, slope - asymmetry])
         self.intercept_ = at_half + np.log(4) * asymmetry
-        self.temperature_ = 1 / (self._units.scale if self._scales_first else self._logit_scale)
+        self.temperature_, self.alpha_, self.n_iter_ = 1 / scale, fit.alpha, fit.n_iter
+        return fitted
 
-    def _feature_names(self) -> tuple[str, ...]:
-        return _VARIANTS[self.variant]
 
-    def _starting_slope(self) -> float:
-        return 1.0 if self._scales_first else super()._starting_slope()
-
-    def _event_scores(self, logits: Floats) -> Floats:
-        return super()._event_scores(logits) * (self._units.scale if self._scales_first else 1.0)
-
+class _MonotoneFit(LogisticFit):
     def _constrain(self, fit: BinaryFit) -> BinaryFit:
         """The loss is convex, so if its minimum breaks a bound, the best map lies on a bound."""
         if _is_monotone(fit):
             return fit
-        names = self._feature_names()
         # The (slope, asymmetry) directions of a = b = 0, of a = 0 and of b = 0.
-        edges = [(0, 0), (1, -1), (1, 1)] if "asymmetry" in names else [(0, 0)]
+        edges = [(0, 0), (1, -1), (1, 1)] if "asymmetry" in self.names else [(0, 0)]
         candidates = [self._fit_along(fit, edge) for edge in edges]
         return min((pair for pair in candidates if _is_monotone(pair[1])), key=itemgetter(0))[1]
 
     def _fit_along(self, fit: BinaryFit, edge: tuple[int, int]) -> tuple[float, BinaryFit]:
         """The best map on one bound, after its penalised loss."""
-        names = self._feature_names()
+        names = self.names
         along = dict(zip(("slope", "asymmetry"), edge, strict=True))
         directions = np.array([[along.get(name, 0), name == "intercept"] for name in names], float)
         uses = np.abs(directions)
@@ -130,7 +135,7 @@ class BetaCalibrator(BinaryScaling):
         (rows,) = fit.newton.loss.blocks
         rows = rows._replace(features=directions.T @ rows.features)
         newton = self._solver(rows, ("slope", "intercept"), np.zeros(2))
-        self._minimise(newton, penalty)
+        self.minimise(newton, penalty)
         value = newton.point.value + fit.penalty.value(directions @ newton.point.theta)
         return value, BinaryFit(newton, penalty, fit.basis @ directions)
 

@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 from scipy.sparse.linalg import LinearOperator, cg
 
 from calib_bnn._inputs.types import Floats
-from calib_bnn.scaling._designs import MatrixDesign
-from calib_bnn.scaling._gaussians import (
+from calib_bnn.scaling._covariances import (
     ClasswiseGaussian,
     DiagonalGaussian,
     FullGaussian,
     Gaussian,
 )
+from calib_bnn.scaling._designs import MatrixDesign
 from calib_bnn.scaling._loss import LogLoss, Point
 
 Mask: TypeAlias = NDArray[np.bool_]

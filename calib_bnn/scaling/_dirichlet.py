@@ -1,23 +1,23 @@
 """Dirichlet calibration."""
 
 import numpy as np
-from scipy.special import log_softmax, softmax
+from scipy.special import softmax
 
-from calib_bnn._core.estimator import CalibrationSet
-from calib_bnn._inputs.types import Floats
+from calib_bnn._core.maps import Map, Scale, chain
+from calib_bnn._core.rows import CalibrationSet
 from calib_bnn.scaling._designs import ClassDesign, MatrixDesign
+from calib_bnn.scaling._linear import LogSoftmax
 from calib_bnn.scaling._multiclass import MulticlassScaling
-from calib_bnn.scaling._parameter_docs import with_shared_parameters
+from calib_bnn.scaling._units import Units
 
 
-@with_shared_parameters
 class DirichletCalibrator(MulticlassScaling):
     """Matrix scaling of log-probabilities: ``softmax(W ln p + b)`` (Kull et al. 2019).
 
     Parameters
     ----------
     {penalty}
-    {shared}
+    {penalised}
 
     Attributes
     ----------
@@ -47,18 +47,16 @@ class DirichletCalibrator(MulticlassScaling):
     def _design(self) -> ClassDesign:
         return MatrixDesign(len(self.classes_))
 
-    def _fit(self, data: CalibrationSet) -> None:
-        self._scales_first = self._needs_temperature()
-        super()._fit(data)
-        self.temperature_ = 1 / self._units.scale if self._scales_first else 1.0
+    def _features(self, units: Units) -> tuple[Map, float]:
+        if self.smoothing and self.input_type_ == "logits":
+            self.temperature_ = 1 / units.scale
+            return chain(units.floor, Scale(units.scale), LogSoftmax()), 1.0
+        self.temperature_ = 1.0
+        return chain(units.floor, LogSoftmax(), Scale(units.scale)), units.scale
+
+    def _fit(self, data: CalibrationSet) -> Map:
+        fitted = super()._fit(data)
         self.canonical_coef_ = self.coef_ - self.coef_.min(axis=0)
         at_uniform = self.intercept_ - np.log(data.n_classes) * self.coef_.sum(axis=1)
         self.canonical_center_ = softmax(at_uniform)
-
-    def _features(self, logits: Floats) -> Floats:
-        if self._scales_first:
-            return log_softmax(super()._features(logits), axis=0)
-        return log_softmax(self._units.floor(logits, axis=0), axis=0) * self._units.scale
-
-    def _feature_scale(self) -> float:
-        return 1.0 if self._scales_first else self._units.scale
+        return fitted

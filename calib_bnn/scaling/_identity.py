@@ -3,11 +3,11 @@
 from typing import Any
 
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import softmax
 
-from calib_bnn._core.estimator import CalibrationSet, Calibrator
-from calib_bnn._inputs.scores import ScoreReader
-from calib_bnn._inputs.types import Floats
+from calib_bnn._core.estimator import Calibrator
+from calib_bnn._core.maps import Map, Softmax
+from calib_bnn._core.reading import ScoreReader
+from calib_bnn._core.rows import CalibrationSet
 
 
 class IdentityCalibrator(Calibrator):
@@ -19,10 +19,7 @@ class IdentityCalibrator(Calibrator):
     ----------
     smoothing : bool, default=False
         Mix the output with the uniform distribution by ``1 / (n + 1)``.
-    input_type : {"auto", "logits", "probabilities"}, default="auto"
-        How to read the scores; see :doc:`/inputs`.
-    classes : array-like, optional
-        The class of each score column, where ``y`` lacks some.
+    {reading}
 
     Examples
     --------
@@ -43,8 +40,5 @@ class IdentityCalibrator(Calibrator):
         learned = super()._learn_reader(scores)
         return ScoreReader(learned.input_type, learned.certainty)
 
-    def _fit(self, data: CalibrationSet) -> None:
-        """There is nothing to learn beyond how to read the scores."""
-
-    def _calibrate(self, logits: Floats) -> Floats:
-        return softmax(logits, axis=1)
+    def _fit(self, data: CalibrationSet) -> Map:
+        return Softmax()

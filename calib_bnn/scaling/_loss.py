@@ -9,7 +9,7 @@ from calib_bnn._inputs.types import Floats, Ints
 from calib_bnn.scaling._designs import Design
 
 
-class Block(NamedTuple):
+class LossBlock(NamedTuple):
     """Some rows of data, as columns."""
 
     features: Floats
@@ -40,7 +40,7 @@ def soft_targets(logits: Floats, labels: Ints, doubt: float) -> Floats:
 class LogLoss:
     """The weighted sum of the cross-entropies between targets and the softmax of linear logits."""
 
-    def __init__(self, design: Design, blocks: list[Block]) -> None:
+    def __init__(self, design: Design, blocks: list[LossBlock]) -> None:
         self.design = design
         self.blocks = blocks
         self.total_weight = sum(float(block.weights.sum(dtype=np.float64)) for block in blocks)

@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
+from calib_bnn._core.draws import PosteriorCalibrator
 from calib_bnn._inputs.params import check_choice, check_count, check_number, is_auto
 from calib_bnn._inputs.types import Floats, Seed
 from calib_bnn.exceptions import NoEffectWarning
-from calib_bnn.scaling._bayes import LaplaceOption
+from calib_bnn.scaling._laplace import has_laplace_posterior, posterior_seed
 from calib_bnn.scaling._newton import Newton, Penalty
 from calib_bnn.scaling._selection import maximise_evidence, select_support
 
@@ -32,8 +33,10 @@ class Group(NamedTuple):
     precision: float  # a rule of thumb for its Gaussian prior
 
 
-class PenalisedCalibrator(LaplaceOption):
+class PenalisedCalibrator(PosteriorCalibrator):
     """A map that is linear in its parameters, and is shrunk towards temperature scaling."""
+
+    _has_posterior = has_laplace_posterior
 
     def __init__(
         self,
@@ -60,81 +63,79 @@ class PenalisedCalibrator(LaplaceOption):
         self.classes = classes
         self.random_state = random_state
 
-    def _check_penalty(self, choices: tuple[str | None, ...] = PENALTIES) -> None:
-        check_choice("penalty", self.penalty, choices)
-        check_number("l1_ratio", self.l1_ratio, 0, 1)
-        check_count("max_iter", self.max_iter)
-        if not is_auto(self.tol):
-            check_number("tol", self.tol, strict=True)
-        if isinstance(self.alpha, Mapping):
-            for name, value in self.alpha.items():
+
+class PenalisedFit:
+    """One fit under a calibrator's parameters: it checks them, sets the penalty and minimises."""
+
+    def __init__(self, given: PenalisedCalibrator, choices: tuple[str | None, ...] = ()) -> None:
+        check_choice("penalty", given.penalty, (*PENALTIES, *choices))
+        check_number("l1_ratio", given.l1_ratio, 0, 1)
+        check_count("max_iter", given.max_iter)
+        if not is_auto(given.tol):
+            check_number("tol", given.tol, strict=True)
+        if isinstance(given.alpha, Mapping):
+            for name, value in given.alpha.items():
                 check_number(f"alpha[{name!r}]", value)
-        elif not is_auto(self.alpha):
-            check_number("alpha, unless it is 'auto' or a dict,", self.alpha)
-        if not self._is_penalised() and self.alpha and not is_auto(self.alpha):
+        elif not is_auto(given.alpha):
+            check_number("alpha, unless it is 'auto' or a dict,", given.alpha)
+        self.is_penalised = given.penalty not in (None, "none", "platt")
+        if not self.is_penalised and given.alpha and not is_auto(given.alpha):
             warnings.warn(
-                f"alpha={self.alpha!r} has no effect with penalty={self.penalty!r}. "
+                f"alpha={given.alpha!r} has no effect with penalty={given.penalty!r}. "
                 "Choose a penalty such as 'l2', or leave alpha at 'auto'.",
                 NoEffectWarning,
                 stacklevel=4,
             )
-        self._start_posterior()
+        self.given, self.n_rows, self.seed = given, given.total_weight_, posterior_seed(given)
+        # The share of each target that goes to the nearest wrong class, as for a temperature.
+        self.doubt = 0.5 / (self.n_rows + 1) if given.smoothing else 0.0
 
-    def _is_penalised(self) -> bool:
-        return self.penalty not in (None, "none", "platt")
-
-    def _needs_temperature(self) -> bool:
-        """Whether a map of probabilities scales logits first: their own scale is arbitrary."""
-        return bool(self.smoothing) and self.input_type_ == "logits"
-
-    def _doubt(self) -> float:
-        """The share of each target that goes to the nearest wrong class, as for a temperature."""
-        return 0.5 / (self.total_weight_ + 1) if self.smoothing else 0.0
-
-    def _tolerance(self, automatic: float = EXACT_TOLERANCE) -> float:
-        return automatic if is_auto(self.tol) else float(self.tol)
+    def tolerance(self, automatic: float = EXACT_TOLERANCE) -> float:
+        return automatic if is_auto(self.given.tol) else float(self.given.tol)
 
     def _lasso_share(self) -> float:
-        return {"l1": 1.0, "elasticnet": float(self.l1_ratio)}.get(str(self.penalty), 0.0)
+        shares = {"l1": 1.0, "elasticnet": float(self.given.l1_ratio)}
+        return shares.get(str(self.given.penalty), 0.0)
 
-    def _choose_penalty(
+    def choose_penalty(
         self, newton: Newton, groups: dict[str, Group]
     ) -> tuple[Penalty, dict[str, float]]:
         """The penalty on the summed loss, centred where ``newton`` starts, and its strengths."""
         centre = newton.point.theta
-        ridge = np.full(len(centre), _VAGUE if self.smoothing else 0.0)
+        ridge = np.full(len(centre), _VAGUE if self.given.smoothing else 0.0)
         base = Penalty(centre, ridge, np.zeros(len(centre)), np.ones(len(centre), dtype=bool))
-        if not (self._is_penalised() and groups):
+        if not (self.is_penalised and groups):
             return base, {}
-        if is_auto(self.alpha):
+        if is_auto(self.given.alpha):
             alphas = self._automatic_strengths(newton, base, groups)
         else:
             alphas = self._given_strengths(list(groups))
         prices = np.zeros(len(centre))
         for name, alpha in alphas.items():
             at = newton.loss.design.groups[name]
-            prices[at] = alpha * groups[name].weight * self.total_weight_
-        if self.penalty == "l0":
-            return select_support(newton, base, prices, self.max_iter), alphas
+            prices[at] = alpha * groups[name].weight * self.n_rows
+        if self.given.penalty == "l0":
+            return select_support(newton, base, prices, self.given.max_iter), alphas
         share = self._lasso_share()
         return base._replace(ridge=ridge + 2 * (1 - share) * prices, lasso=share * prices), alphas
 
     def _given_strengths(self, names: list[str]) -> dict[str, float]:
-        if not isinstance(self.alpha, Mapping):
-            return dict.fromkeys(names, float(self.alpha))
-        if set(self.alpha) != set(names):
+        alpha = self.given.alpha
+        if not isinstance(alpha, Mapping):
+            return dict.fromkeys(names, float(alpha))
+        if set(alpha) != set(names):
             raise ValueError(
-                f"alpha has the keys {list(self.alpha)}, but with penalty={self.penalty!r} this "
+                f"alpha has the keys {list(alpha)}, but with penalty={self.given.penalty!r} this "
                 f"map penalises {names}. Give a strength for each, or one number for all."
             )
-        return {name: float(self.alpha[name]) for name in names}
+        return {name: float(alpha[name]) for name in names}
 
     def _automatic_strengths(
         self, newton: Newton, base: Penalty, groups: dict[str, Group]
     ) -> dict[str, float]:
-        if self.penalty == "l0":
+        if self.given.penalty == "l0":
             # The stricter of BIC and the risk inflation criterion.
-            price = max(np.log1p(self.total_weight_) / 2, np.log(len(base.centre)))
+            price = max(np.log1p(self.n_rows) / 2, np.log(len(base.centre)))
             prices = dict.fromkeys(groups, price)
         else:
             rule = {name: group.precision for name, group in groups.items()}
@@ -144,18 +145,18 @@ class PenalisedCalibrator(LaplaceOption):
                 cost = share * np.sqrt(2) + (1 - share) / 2
                 prices[name] = cost / (share * precision**-0.5 + (1 - share) / precision)
         return {
-            name: float(price / (groups[name].weight * self.total_weight_))
+            name: float(price / (groups[name].weight * self.n_rows))
             for name, price in prices.items()
         }
 
-    def _minimise(self, newton: Newton, penalty: Penalty) -> None:
-        reason = None
-        if not newton.minimise(penalty, self.max_iter):
-            reason = f"it reached max_iter={self.max_iter}. Raise max_iter or tol, or the penalty"
-        elif not self.smoothing and newton.point.value < _SEPARATED * self.total_weight_:
+    def minimise(self, newton: Newton, penalty: Penalty) -> None:
+        reason, max_iter = None, self.given.max_iter
+        if not newton.minimise(penalty, max_iter):
+            reason = f"it reached max_iter={max_iter}. Raise max_iter or tol, or the penalty"
+        elif not self.given.smoothing and newton.point.value < _SEPARATED * self.n_rows:
             reason = "the rows are separated, so no finite map is best. Keep smoothing=True"
         if reason:
-            message = f"{type(self).__name__} did not converge: {reason}."
+            message = f"{type(self.given).__name__} did not converge: {reason}."
             warnings.warn(message, ConvergenceWarning, stacklevel=4)
 
 

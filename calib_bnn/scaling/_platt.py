@@ -1,18 +1,35 @@
 """Platt scaling."""
 
-import numpy as np
 from numpy.typing import ArrayLike
 
-from calib_bnn._core.estimator import CalibrationSet
+from calib_bnn._core.maps import Map, chain
+from calib_bnn._core.reductions import choose_reduction, fitted_curves
+from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._inputs.params import check_choice
-from calib_bnn._inputs.types import Floats, Seed
-from calib_bnn.scaling._binary import BinaryScaling
-from calib_bnn.scaling._parameter_docs import with_shared_parameters
-from calib_bnn.scaling._penalised import Strength
+from calib_bnn._inputs.types import Array, Namespace, Seed
+from calib_bnn.scaling._logistic import LogisticFit
+from calib_bnn.scaling._penalised import PenalisedCalibrator, Strength
+from calib_bnn.scaling._units import learn_units
 
 
-@with_shared_parameters
-class PlattScaling(BinaryScaling):
+class RawScores(Map, name="raw_scores", version=1):
+    """Each event's score as it was given. Only probabilities have a ``least_probability``."""
+
+    kind: str
+    least_probability: float | None
+
+    def apply(self, xp: Namespace, logits: Array) -> Array:
+        scores = logits
+        if self.least_probability is not None:
+            # Undo the reader's floor on zeros, which only a logarithm needs.
+            proba = xp.exp(logits)
+            scores = xp.minimum(proba, 2 * proba - self.least_probability)
+        if self.kind == "top_label":
+            return xp.max(scores, axis=1, keepdims=True)
+        return scores if self.kind == "ovr" else scores[:, 1:]
+
+
+class PlattScaling(PenalisedCalibrator):
     """Logistic regression on one score: ``sigmoid(w s + b)`` (Platt 1999).
 
     ``PlattScaling(feature="raw", smoothing=False)`` is scikit-learn's sigmoid calibration.
@@ -27,7 +44,7 @@ class PlattScaling(BinaryScaling):
     penalty : {"platt", "l2", "l1", "elasticnet", "l0", "odir", None}, default="platt"
         ``"platt"`` fits the targets ``(n₊ + 1) / (n₊ + 2)`` and ``1 / (n₋ + 2)`` in place of 1
         and 0. The other penalties shrink ``b``; see :doc:`/parametric`.
-    {shared}
+    {penalised}
 
     Attributes
     ----------
@@ -43,6 +60,8 @@ class PlattScaling(BinaryScaling):
     array([[0.75, 0.25],
            [0.33, 0.67]])
     """
+
+    maps_ = property(fitted_curves)
 
     def __init__(
         self,
@@ -75,29 +94,24 @@ class PlattScaling(BinaryScaling):
         self.feature = feature
         self.multiclass = multiclass
 
-    def _fit(self, data: CalibrationSet) -> None:
+    def _fit(self, data: CalibrationSet) -> Map:
         check_choice("feature", self.feature, ("logit", "raw"))
-        is_margin = data.n_classes == 2 and self.input_type_ == "logits"
-        self._is_raw = self.feature == "raw" and not is_margin
-        super()._fit(data)
-        self.coef_, _, self.intercept_ = np.column_stack([fitted.weights for fitted in self.maps_])
-        self.temperature_ = 1.0 if self._is_raw else 1 / self._logit_scale
-
-    def _feature_names(self) -> tuple[str, ...]:
-        return "slope", "intercept"
-
-    def _starting_slope(self) -> float:
-        return 0.0 if self._is_raw else super()._starting_slope()
-
-    def _event_scores(self, logits: Floats) -> Floats:
-        if not self._is_raw:
-            return super()._event_scores(logits)
-        if self.input_type_ == "logits":
-            scores = self._units.floor(logits, axis=1)
-        else:
-            # Undo the reader's floor on zeros, which only a logarithm needs.
-            proba = np.exp(logits)
-            scores = np.minimum(proba, 2 * proba - self._reader.least_probability)
-        if self.reduction_ == "top_label":
-            return scores.max(axis=1)[None]
-        return np.ascontiguousarray(scores.T if self.reduction_ == "ovr" else scores.T[1:])
+        fit, units, is_logit = LogisticFit(self), learn_units(data), self.input_type_ == "logits"
+        needs_scale = self.smoothing and is_logit
+        reduction = choose_reduction(data, self.multiclass, needs_scale)
+        kind = self.reduction_ = reduction.kind
+        scores: Map = chain(units.floor, reduction.scores)
+        slope = 1.0 if needs_scale and kind != "binary" else units.scale
+        self.temperature_ = 1 / reduction.scale
+        if self.feature == "raw" and not (is_logit and kind == "binary"):
+            slope, self.temperature_ = 0.0, 1.0
+            if is_logit:
+                scores = chain(units.floor, RawScores(kind, None))
+            else:
+                scores = RawScores(kind, self._reader.least_probability)
+        fitted, weights = fit.run(
+            data, reduction.replace(scores=scores), ("slope", "intercept"), slope
+        )
+        self.coef_, _, self.intercept_ = weights
+        self.alpha_, self.n_iter_ = fit.alpha, fit.n_iter
+        return fitted

@@ -1,19 +1,17 @@
 """Structured vector and matrix scaling."""
 
-import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import softmax
 
-from calib_bnn._core.estimator import CalibrationSet
+from calib_bnn._core.maps import Map, Scale, Smoothing, Softmax, chain
 from calib_bnn._inputs.params import check_choice
-from calib_bnn._inputs.types import Floats, Seed
+from calib_bnn._inputs.types import Seed
 from calib_bnn.scaling._designs import ClassDesign, MatrixDesign, VectorDesign
+from calib_bnn.scaling._linear import Log
 from calib_bnn.scaling._multiclass import MulticlassScaling
-from calib_bnn.scaling._parameter_docs import with_shared_parameters
 from calib_bnn.scaling._penalised import Strength
+from calib_bnn.scaling._units import Units
 
 
-@with_shared_parameters
 class StructuredScaling(MulticlassScaling):
     """Correct temperature scaling with ``softmax((a I + D) x + b)`` (Berta et al. 2025).
 
@@ -26,7 +24,7 @@ class StructuredScaling(MulticlassScaling):
     form : {"matrix", "vector"}, default="matrix"
         ``"vector"`` keeps only the diagonal of ``D``.
     {penalty}
-    {shared}
+    {penalised}
 
     Attributes
     ----------
@@ -77,21 +75,13 @@ class StructuredScaling(MulticlassScaling):
         self.form = form
 
     def _design(self) -> ClassDesign:
-        return (MatrixDesign if self._is_matrix else VectorDesign)(len(self.classes_))
-
-    def _fit(self, data: CalibrationSet) -> None:
         check_choice("form", self.form, ("matrix", "vector"))
-        self._is_matrix = self.form == "matrix"
-        super()._fit(data)
-        self.temperature_ = 1 / self._units.scale
+        return (MatrixDesign if self.form == "matrix" else VectorDesign)(len(self.classes_))
 
-    def _features(self, logits: Floats) -> Floats:
-        share = 1 / (self.total_weight_ + 1)
-        proba = softmax(super()._features(logits), axis=0)
-        return np.log(proba * (1 - share) + share / len(proba))
-
-    def _feature_scale(self) -> float:
-        return 1.0
+    def _features(self, units: Units) -> tuple[Map, float]:
+        self.temperature_ = 1 / units.scale
+        mix = Smoothing(self.total_weight_, len(self.classes_))
+        return chain(units.floor, Scale(units.scale), Softmax(), mix, Log()), 1.0
 
     def _group_weight(self, size: int) -> float:
         return size / self.total_weight_

@@ -1,17 +1,33 @@
 """Temperature scaling."""
 
 from numpy.typing import ArrayLike
-from scipy.special import ndtr, ndtri, softmax
+from scipy.special import ndtr, ndtri
 
-from calib_bnn._core.draws import Sampler, draw_stream
-from calib_bnn._core.estimator import CalibrationSet
+from calib_bnn._core.draws import INTERVAL_DRAWS, PosteriorCalibrator, draw_stream
+from calib_bnn._core.maps import Map, MeanOfDraws, Posterior, Scale, Softmax, chain
+from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._core.temperature import fit_temperature
 from calib_bnn._inputs.params import check_count
-from calib_bnn._inputs.types import Floats, Seed
-from calib_bnn.scaling._bayes import LaplaceOption
+from calib_bnn._inputs.types import Seed
+from calib_bnn.scaling._laplace import has_laplace_posterior, posterior_seed
 
 
-class TemperatureScaling(LaplaceOption):
+class ScalePosterior(Posterior, name="scale_posterior", version=1):
+    """A Gaussian on the inverse temperature, cut off at 0."""
+
+    mode: float
+    deviation: float
+    seed: int
+
+    def draws(self, n_draws: int) -> Map:
+        # One draw from each of n equally likely slices: far less noise than independent draws.
+        rng = draw_stream(self.seed)
+        levels = (rng.permutation(n_draws) + rng.uniform(size=n_draws)) / n_draws
+        scales = self.mode - self.deviation * ndtri(levels * ndtr(self.mode / self.deviation))
+        return Scale(scales[:, None, None])
+
+
+class TemperatureScaling(PosteriorCalibrator):
     """Divide the logits by one positive number: ``softmax(z / T)`` (Guo et al. 2017).
 
     It needs few rows, and never changes the predicted class.
@@ -27,10 +43,7 @@ class TemperatureScaling(LaplaceOption):
     smoothing : bool, default=True
         Keep the temperature positive when every row is right, and mix the output with the uniform
         distribution by ``1 / (n + 1)``. ``False`` gives the plain maximum-likelihood fit.
-    input_type : {"auto", "logits", "probabilities"}, default="auto"
-        How to read the scores; see :doc:`/inputs`.
-    classes : array-like, optional
-        The class of each score column, where ``y`` lacks some.
+    {reading}
     random_state : int, RandomState or None, default=None
         Fixes the posterior draws. The fit itself is not random.
 
@@ -52,6 +65,8 @@ class TemperatureScaling(LaplaceOption):
     2.164
     """
 
+    _has_posterior = has_laplace_posterior
+
     def __init__(
         self,
         *,
@@ -69,24 +84,14 @@ class TemperatureScaling(LaplaceOption):
         self.classes = classes
         self.random_state = random_state
 
-    def _fit(self, data: CalibrationSet) -> None:
-        self._start_posterior()
-        max_iter = check_count("max_iter", self.max_iter)
+    def _fit(self, data: CalibrationSet) -> Map:
+        seed, max_iter = posterior_seed(self), check_count("max_iter", self.max_iter)
         best = fit_temperature(data, smoothing=self.smoothing, max_iter=max_iter)
-        self.temperature_ = float(1 / best.inverse_temperature)
+        scale = best.inverse_temperature
+        self.temperature_ = float(1 / scale)
         self.n_iter_ = max(best.n_iter, 1)
+        if seed is None:
+            return chain(Scale(scale), Softmax())
         # Tied scores say nothing about the scale, so it is then as uncertain as it is large.
-        self._deviation = float(
-            best.curvature**-0.5 if best.curvature > 0 else best.inverse_temperature
-        )
-
-    def _calibrate(self, logits: Floats) -> Floats:
-        return softmax(logits / self.temperature_, axis=1)
-
-    def _sampler(self, n_draws: int) -> Sampler:
-        # One draw from each of n equally likely slices: far less noise than independent draws.
-        rng = draw_stream(self._seed)
-        levels = (rng.permutation(n_draws) + rng.uniform(size=n_draws)) / n_draws
-        mode = 1 / self.temperature_
-        scales = mode - self._deviation * ndtri(levels * ndtr(mode / self._deviation))
-        return lambda logits: softmax(scales[:, None, None] * logits, axis=2)
+        deviation = best.curvature**-0.5 if best.curvature > 0 else scale
+        return MeanOfDraws(chain(ScalePosterior(scale, deviation, seed), Softmax()), INTERVAL_DRAWS)

@@ -3,13 +3,12 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from calib_bnn._core.estimator import CalibrationSet
-from calib_bnn._core.record import storable
+from calib_bnn._core.maps import Map
+from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._core.temperature import MASK_GAP, fit_temperature, row_maxima
 from calib_bnn._inputs.blocks import row_blocks
-from calib_bnn._inputs.types import Floats
+from calib_bnn._inputs.types import Array, Namespace
 
 # The best temperature of useless or reversed scores is infinite, which would erase them.
 _LEAST_MARGIN = 0.3
@@ -18,22 +17,22 @@ _HEADROOM = 1.5
 _LEAST_FLOOR_GAP = 36.0
 
 
-@storable
-class LogitUnits(NamedTuple):
+class Floor(Map, name="floor", version=1):
+    """Raise masks such as -1e9, which any weight on them would turn into nonsense."""
+
+    gap: float
+
+    def apply(self, xp: Namespace, logits: Array) -> Array:
+        return xp.maximum(logits, xp.max(logits, axis=1, keepdims=True) - self.gap)
+
+
+class Units(NamedTuple):
     scale: float  # the inverse temperature
-    floor_gap: float  # in the scores' own units
-    mask_gap: float = np.inf  # beyond this lie masks, if fit saw none
-
-    def floor(self, logits: Floats, axis: int) -> Floats:
-        """Raise masks such as -1e9, which any weight on them would turn into nonsense."""
-        return np.maximum(logits, logits.max(axis=axis, keepdims=True) - self.floor_gap)
-
-    def unseen_masks(self, logits: Floats) -> NDArray[np.bool_]:
-        """Where columns of logits hold a mask about which the fit has learned nothing."""
-        return logits.max(axis=0) - logits > self.mask_gap
+    floor: Floor  # in the scores' own units
+    mask_gap: float  # beyond this lie masks; infinite if fit saw some
 
 
-def learn_units(data: CalibrationSet) -> LogitUnits:
+def learn_units(data: CalibrationSet) -> Units:
     best = fit_temperature(data)
     scale = best.inverse_temperature
     if best.typical_margin:
@@ -47,4 +46,4 @@ def learn_units(data: CalibrationSet) -> LogitUnits:
             mask_gap = np.inf
         widest = max(widest, float(gaps.max()))
     floor_gap = max(_HEADROOM * widest, _LEAST_FLOOR_GAP / float(scale))
-    return LogitUnits(float(scale), floor_gap, max(mask_gap, floor_gap))
+    return Units(float(scale), Floor(floor_gap), max(mask_gap, floor_gap))

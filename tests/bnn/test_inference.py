@@ -9,14 +9,14 @@ import pytest
 from scipy import integrate, optimize, stats
 from scipy.special import log_expit, softmax
 
-from calib_bnn._core.estimator import CalibrationSet
+from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._variational.elbo import Model, Variational, expected_loss, kl_to_prior
 from calib_bnn._variational.schedule import Schedule, plan_chunks
 from calib_bnn._variational.training import train
-from calib_bnn._variational.weights import Block, WeightDraw, unflatten
+from calib_bnn._variational.weights import WeightBlock, WeightDraw, unflatten
+from calib_bnn.bnn._architectures import PlainNetwork
 from calib_bnn.bnn._base_map import fit_base_map
 from calib_bnn.bnn._likelihood import ClassificationLoss, batch_mmce
-from calib_bnn.bnn._networks import PlainNetwork
 from calib_bnn.bnn._recipe import build_network, prepare_rows
 from calib_bnn.metrics import maximum_mean_calibration_error
 from tests.common import overconfident
@@ -35,9 +35,9 @@ def integrated_kl(prior_deviation):
 
 def test_kl_matches_numerical_integration():
     posterior = Variational(jnp.asarray(MEANS), jnp.log(DEVIATIONS))
-    fixed = kl_to_prior((Block("w", (1, 3), 0.49),), posterior)
+    fixed = kl_to_prior((WeightBlock("w", (1, 3), 0.49),), posterior)
     assert fixed == pytest.approx(integrated_kl(0.7), rel=1e-5)
-    learned = kl_to_prior((Block("w", (1, 3), None),), posterior)
+    learned = kl_to_prior((WeightBlock("w", (1, 3), None),), posterior)
     best = optimize.minimize_scalar(integrated_kl, bounds=(0.1, 10))
     assert learned == pytest.approx(best.fun, rel=1e-5)
 
@@ -97,7 +97,7 @@ def test_the_posterior_of_a_tiny_model_matches_quadrature(sampling):
     mean = density @ grid
 
     [(posterior, curve)] = train(
-        Model((Block("slope", (1, 1), 1.0),), LogisticLoss(), sampling),
+        Model((WeightBlock("slope", (1, 1), 1.0),), LogisticLoss(), sampling),
         (inputs[:, None].astype(np.float32), signs.astype(np.float32)),
         weights,
         Schedule(3000, 128, 0.03, (1 / weights.sum(),)),

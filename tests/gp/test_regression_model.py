@@ -2,12 +2,13 @@
 
 import numpy as np
 import pytest
+from calib_bnn.gp._inducing import QuantileWarp
 from scipy.stats import multivariate_normal, norm
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF
 
 from calib_bnn.gp._evidence import Quadratic, fit_amplitudes
-from calib_bnn.gp._inducing import InducingPoints, QuantileWarp
+from calib_bnn.gp._kernel import InducingPoints
 
 RNG = np.random.default_rng(0)
 X = RNG.random((60, 1))

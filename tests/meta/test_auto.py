@@ -12,8 +12,8 @@ from calib_bnn import (
     TemperatureScaling,
     VectorScaling,
 )
-from calib_bnn._core.estimator import CalibrationSet
-from calib_bnn._core.search import deal_folds
+from calib_bnn._core.folds import deal_folds
+from calib_bnn._core.rows import CalibrationSet
 from calib_bnn.meta._comparison import blend_shares
 from calib_bnn.metrics import ece_scorer
 from tests.common import overconfident

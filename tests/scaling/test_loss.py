@@ -3,16 +3,16 @@ import pytest
 from scipy.optimize import approx_fprime
 from scipy.special import log_softmax
 
+from calib_bnn.scaling._covariances import draw_around
 from calib_bnn.scaling._curvature import ExplicitCurvature, ImplicitCurvature, principal_axes
 from calib_bnn.scaling._designs import BinaryDesign, MatrixDesign, VectorDesign
-from calib_bnn.scaling._gaussians import draw_around
-from calib_bnn.scaling._loss import Block, LogLoss, soft_targets
+from calib_bnn.scaling._loss import LogLoss, LossBlock, soft_targets
 
 
 def make_loss(design, n_features, n_classes):
     rng = np.random.default_rng(0)
     blocks = [
-        Block(
+        LossBlock(
             rng.normal(1, size=(n_features, n_rows)),
             rng.dirichlet(np.ones(n_classes), n_rows).T,
             rng.uniform(size=n_rows),

@@ -14,7 +14,7 @@ from calib_bnn import (
 )
 from calib_bnn.exceptions import NoEffectWarning
 from calib_bnn.scaling._designs import BinaryDesign
-from calib_bnn.scaling._loss import Block, LogLoss
+from calib_bnn.scaling._loss import LogLoss, LossBlock
 from calib_bnn.scaling._newton import Newton, Penalty
 from calib_bnn.scaling._selection import maximise_evidence
 from tests.scaling.generators import affine_problem, draw_labels
@@ -117,7 +117,7 @@ def test_the_penalty_relaxes_where_the_classes_mix():
 
 def test_the_chosen_precision_maximises_the_evidence_found_by_quadrature():
     # One parameter, the log-odds of 140 successes in 200.
-    rows = Block(np.ones((1, 1)), np.array([[0.3], [0.7]]), np.array([200.0]))
+    rows = LossBlock(np.ones((1, 1)), np.array([[0.3], [0.7]]), np.array([200.0]))
     newton = Newton(LogLoss(BinaryDesign(("b",)), [rows]), np.zeros(1), explicit=True, tol=1e-11)
     base = Penalty(np.zeros(1), np.zeros(1), np.zeros(1), np.ones(1, dtype=bool))
     grid = np.linspace(-3, 3, 2001)

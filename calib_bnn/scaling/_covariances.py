@@ -4,16 +4,15 @@ One record serves as Newton's preconditioner, as the variances in the evidence, 
 posterior. ``solve`` multiplies by the covariance.
 """
 
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
-from calib_bnn._core.record import storable
+from calib_bnn._core.record import Record
 from calib_bnn._inputs.types import Floats
 
 
-@storable
-class FullGaussian(NamedTuple):
+class FullGaussian(Record, name="full_gaussian", version=1):
     root: Floats  # the covariance is root @ root.T
 
     def solve(self, vector: Floats) -> Floats:
@@ -26,8 +25,7 @@ class FullGaussian(NamedTuple):
         return self.root @ rng.standard_normal(self.root.shape[1])
 
 
-@storable
-class DiagonalGaussian(NamedTuple):
+class DiagonalGaussian(Record, name="diagonal_gaussian", version=1):
     variance: Floats
 
     def solve(self, vector: Floats) -> Floats:
@@ -40,8 +38,7 @@ class DiagonalGaussian(NamedTuple):
         return np.sqrt(self.variance) * rng.standard_normal(len(self.variance))
 
 
-@storable
-class ClasswiseGaussian(NamedTuple):
+class ClasswiseGaussian(Record, name="classwise_gaussian", version=1):
     """Independent classes, each drawn in three stages that depend on the earlier ones.
 
     First come the class's matrix entries, independent along the columns of ``basis``; then its own

@@ -1,19 +1,20 @@
 """The rows that the classification processes are fitted on, and the scale of their inputs."""
 
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 from scipy.special import expit
 
-from calib_bnn._core.estimator import CalibrationSet
-from calib_bnn._core.record import storable
-from calib_bnn._core.reductions import one_vs_rest_log_odds
+from calib_bnn._core.curves import Lines
+from calib_bnn._core.maps import Map
+from calib_bnn._core.reductions import EventLogOdds
+from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._core.temperature import fit_temperature
-from calib_bnn._inputs.types import Floats
-from calib_bnn.gp._inducing import QuantileWarp
+from calib_bnn._inputs.types import Array, Namespace
+from calib_bnn.gp._kernel import quantile_warp
 
-# A masked class stays negligible, and within the precision of float32.
-_WIDEST_GAP = 100.0
+# The draws that a prediction averages.
+PREDICTION_DRAWS = 32
 
 
 def merge_repeats(data: CalibrationSet) -> CalibrationSet:
@@ -22,12 +23,11 @@ def merge_repeats(data: CalibrationSet) -> CalibrationSet:
     return CalibrationSet(data.logits[rows].astype(np.float64), data.labels[rows], weights)
 
 
-@storable
-class ScoreScale(NamedTuple):
+class Positions(Map, name="positions", version=1):
     """The input of a process: a class's log-odds at the best temperature, warped onto [0, 1]."""
 
-    inverse_temperature: float
-    warp: QuantileWarp
+    log_odds: EventLogOdds
+    warp: Lines
 
     @classmethod
     def fit(cls, data: CalibrationSet) -> Self:
@@ -36,20 +36,16 @@ class ScoreScale(NamedTuple):
         Half of the scale goes to the rows in equal parts, and half in proportion to their errors,
         which an accurate model would otherwise crowd into a corner.
         """
-        inverse_temperature = float(fit_temperature(data).inverse_temperature)
-        log_odds = one_vs_rest_log_odds(data.logits * inverse_temperature)
+        at_best = EventLogOdds("ovr", fit_temperature(data).inverse_temperature)
+        log_odds = at_best.apply(np, data.logits)
         at_label = np.arange(len(log_odds)), data.labels
         own = log_odds[at_label]
         log_odds[at_label] = -np.inf
         errors = data.weights * expit(-own)
         weights = data.weights / data.total_weight + errors / (errors.sum() + 1)
         deciding = np.concatenate([own, log_odds.max(axis=1)])
-        return cls(inverse_temperature, QuantileWarp.fit(deciding, np.tile(weights, 2)))
+        return cls(at_best, quantile_warp(deciding, np.tile(weights, 2)))
 
-    def positions(self, logits: Floats) -> Floats:
-        return self.warp(one_vs_rest_log_odds(logits * self.inverse_temperature))
-
-    def scaled_gaps(self, logits: Floats) -> Floats:
-        """The logits of temperature scaling, with 0 for the top class."""
-        gaps = (logits - logits.max(axis=1, keepdims=True)) * self.inverse_temperature
-        return np.maximum(gaps, -_WIDEST_GAP)
+    def apply(self, xp: Namespace, logits: Array) -> Array:
+        log_odds = xp.reshape(self.log_odds.apply(xp, logits), (-1,))
+        return xp.reshape(self.warp.apply(xp, log_odds), (-1, logits.shape[1]))

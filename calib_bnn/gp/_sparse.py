@@ -1,4 +1,4 @@
-"""A sparse variational Gaussian process, trained by the BNN's loop.
+"""A sparse variational Gaussian process, trained by the variational loop.
 
 That loop keeps independent Gaussians. So the weights are whitened, which makes the prior
 independent, and rotated to the axes of the likelihood's curvature, which does the same for the
@@ -6,18 +6,18 @@ posterior.
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
-from calib_bnn._core.draws import draw_stream
-from calib_bnn._core.record import storable
+from calib_bnn._core.draws import antithetic_noise
+from calib_bnn._core.record import Record
 from calib_bnn._inputs.params import check_count, is_auto
 from calib_bnn._inputs.types import Floats, Ints
 from calib_bnn._variational.schedule import Schedule
-from calib_bnn._variational.weights import Block, GaussianPosterior
+from calib_bnn._variational.weights import GaussianWeights, WeightBlock
 from calib_bnn.gp._evidence import Quadratic, fit_amplitudes
-from calib_bnn.gp._inducing import InducingPoints
+from calib_bnn.gp._kernel import InducingPoints
 
 _BATCH_SIZE = 256
 _LEARNING_RATE = 0.05
@@ -25,11 +25,10 @@ _TYPICAL_AMPLITUDE = 0.5
 START_DEVIATION = 0.03
 
 
-@storable
-class SparsePosterior(NamedTuple):
+class SparsePosterior(Record, name="sparse_posterior", version=1):
     inducing: InducingPoints
     basis: Floats  # from the first weights to the coefficients of the features
-    weights: GaussianPosterior  # those, then the weights of any further blocks
+    weights: GaussianWeights  # those, then the weights of any further blocks
 
     def mean(self) -> Floats:
         """The coefficients, followed by the further weights."""
@@ -56,10 +55,10 @@ class Problem(Protocol):
         """The columns of which the loss gets a batch."""
 
     @property
-    def further_blocks(self) -> tuple[Block, ...]: ...
+    def further_blocks(self) -> tuple[WeightBlock, ...]: ...
 
     def loss(self) -> Any:
-        """A likelihood for the training loop, whose constants are ``(inducing, basis)``."""
+        """A likelihood for training, whose constants are the kernel's fields and the basis."""
 
     def prior(self, inducing: InducingPoints) -> tuple[Floats, Ints]:
         """The whitening of the coefficients at unit amplitude, and the group of each."""
@@ -68,11 +67,6 @@ class Problem(Protocol):
         self, candidates: Sequence[InducingPoints], around: SparsePosterior | None
     ) -> list[Quadratic]:
         """The likelihood of each candidate's coefficients, near a fit or else the prior mean."""
-
-
-def antithetic_noise(n_draws: int, shape: tuple[int, ...], seed: int) -> Floats:
-    noise = draw_stream(seed).standard_normal(((n_draws + 1) // 2, 1, *shape))
-    return np.concatenate([noise, -noise], axis=1).reshape(-1, *shape)[:n_draws]
 
 
 def count_steps(max_iter: int | str, total_weight: float) -> int:
@@ -117,15 +111,18 @@ def _train(
     from calib_bnn._variational.elbo import Model
     from calib_bnn._variational.training import train
 
-    blocks = (Block("process", (1, len(basis)), 1.0, START_DEVIATION), *problem.further_blocks)
+    blocks = (
+        WeightBlock("process", (1, len(basis)), 1.0, START_DEVIATION),
+        *problem.further_blocks,
+    )
     basis = basis.astype(np.float32)
-    single = InducingPoints(*(part.astype(np.float32) for part in inducing))
+    kernel = inducing.points.astype(np.float32), inducing.length_scales.astype(np.float32)
     [(weights, curve)] = train(
         Model(blocks, problem.loss()),
         problem.table,
         problem.weights,
         Schedule(n_steps, _BATCH_SIZE, _LEARNING_RATE, (1 / float(problem.weights.sum()),)),
         seed=seed,
-        constants=(single, basis),
+        constants=(kernel, basis),
     )
     return SparsePosterior(inducing, basis, weights), curve

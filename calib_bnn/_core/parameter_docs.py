@@ -1,16 +1,17 @@
-"""The docstring entries that the penalised maps have in common."""
+"""The docstring entries that several estimators have in common."""
 
 from inspect import cleandoc
 from typing import TypeVar
 
-_Class = TypeVar("_Class", bound=type)
+_Documented = TypeVar("_Documented")
 
+# An entry may name those after it.
 _ENTRIES = {
     "penalty": """
         penalty : {"l2", "l1", "elasticnet", "l0", "odir", None}, default="l2"
             How the map is shrunk towards temperature scaling; see :doc:`/parametric`.
         """,
-    "shared": """
+    "penalised": """
         alpha : "auto", float or dict, default="auto"
             The strength of the penalty on the mean log loss: one number, or one for each key of
             ``alpha_``. ``"auto"`` takes each from the data, with no cross-validation.
@@ -27,16 +28,13 @@ _ENTRIES = {
         smoothing : bool, default=True
             Keep the map finite on separated rows, and mix the output with the uniform distribution
             by ``1 / (n + 1)``. ``False`` with ``penalty=None`` is the maximum-likelihood fit.
-        input_type : {"auto", "logits", "probabilities"}, default="auto"
-            How to read the scores; see :doc:`/inputs`.
-        classes : array-like, optional
-            The class of each score column, where ``y`` lacks some.
+        {reading}
         random_state : int, RandomState or None, default=None
             Fixes the posterior draws. The fit itself is not random.
         """,
     "multiclass": """
         multiclass : {"ovr", "top_label"}, default="ovr"
-            With over two classes: one map for each class, or one for the top class's confidence.
+            For more than two classes: a map for each class, or one for the winner's confidence.
         """,
     "binary_fitted": """
         temperature_ : float
@@ -54,14 +52,42 @@ _ENTRIES = {
         n_iter_ : int
             The Newton steps taken, with those that chose the penalty.
         """,
+    "parallel": """
+        n_jobs : int, optional
+            Fits to run at once, through joblib.
+        verbose : bool, default=False
+            Show a progress bar on standard error.
+        """,
+    "smoothing": """
+        smoothing : bool, default=True
+            Mix the output with the uniform distribution by ``1 / (n + 1)``.
+        """,
+    "reading": """
+        input_type : {"auto", "logits", "probabilities"}, default="auto"
+            How to read the scores; see :doc:`/inputs`.
+        classes : array-like, optional
+            The class of each score column, where ``y`` lacks some.
+        """,
+    "draws_seed": """
+        random_state : int, RandomState or None, default=None
+            Fixes the posterior draws. ``predict_proba`` does not depend on it.
+        """,
+    "rows": """
+        X : array-like of shape (n, K), or (n,) for two classes
+            Logits, margins or probabilities. A single column is the score of ``classes_[1]``.
+        y : array-like of shape (n,)
+            The true labels, of any type.
+        sample_weight : array-like of shape (n,), optional
+            Counts: 2 repeats a row and 0 removes it.
+        """,
 }
 
 
-def with_shared_parameters(calibrator: _Class) -> _Class:
+def with_shared_docs(documented: _Documented) -> _Documented:
     """Fill the docstring's ``{name}`` lines."""
-    if calibrator.__doc__:  # Python's -OO option strips docstrings.
-        text = cleandoc(calibrator.__doc__)
+    if documented.__doc__:  # Python's -OO option strips docstrings.
+        text = cleandoc(documented.__doc__)
         for name, entry in _ENTRIES.items():
             text = text.replace(f"{{{name}}}", cleandoc(entry))
-        calibrator.__doc__ = text
-    return calibrator
+        documented.__doc__ = text
+    return documented

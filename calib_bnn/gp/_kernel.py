@@ -1,13 +1,13 @@
 """Gaussian processes as linear models: inputs put on the unit scale, and inducing points there."""
 
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
 from calib_bnn._core.binning import pool_ties
-from calib_bnn._core.record import storable
-from calib_bnn._inputs.types import Floats
-from calib_bnn._variational.weights import Array
+from calib_bnn._core.curves import Lines
+from calib_bnn._core.record import Record
+from calib_bnn._inputs.types import Array, Floats
 
 _WARP_KNOTS = 17
 # Bounds the whitening matrix, whose products cancel in float32 during training.
@@ -16,34 +16,22 @@ _JITTER = 1e-5
 LENGTH_SCALES = (0.08, 0.16, 0.32, 0.8)
 
 
-@storable
-class QuantileWarp(NamedTuple):
-    """A piecewise linear map onto [0, 1], which is constant beyond the values that it has seen.
+def quantile_warp(values: Floats, weights: Floats, linear_share: float = 0.0) -> Lines:
+    """Onto [0, 1] by the distribution function of the values, mixed with a straight line.
 
     One length scale then suits values of any size and spread, masks and ties included.
     """
-
-    knots: Floats
-    levels: Floats
-
-    @classmethod
-    def fit(cls, values: Floats, weights: Floats, linear_share: float = 0.0) -> Self:
-        """The distribution function of the values, mixed with a straight line over their range."""
-        distinct, masses = pool_ties(values, weights)
-        ranks = np.cumsum(masses) - masses / 2
-        levels = np.linspace(0.0, 1.0, _WARP_KNOTS)
-        knots = np.interp(ranks[0] + levels * (ranks[-1] - ranks[0]), ranks, distinct)
-        if len(distinct) == 1:
-            return cls(distinct, np.array([0.5]))
-        line = (knots - knots[0]) / (knots[-1] - knots[0])
-        return cls(knots, levels + linear_share * (line - levels))
-
-    def __call__(self, values: Floats) -> Floats:
-        return np.interp(values, self.knots, self.levels)
+    distinct, masses = pool_ties(values, weights)
+    if len(distinct) == 1:
+        return Lines(distinct, np.array([0.5]), "score")
+    ranks = np.cumsum(masses) - masses / 2
+    levels = np.linspace(0.0, 1.0, _WARP_KNOTS)
+    knots = np.interp(ranks[0] + levels * (ranks[-1] - ranks[0]), ranks, distinct)
+    line = (knots - knots[0]) / (knots[-1] - knots[0])
+    return Lines(knots, levels + linear_share * (line - levels), "score")
 
 
-@storable
-class InducingPoints(NamedTuple):
+class InducingPoints(Record, name="inducing_points", version=1):
     """A function is a weighted sum of RBF kernels at these points."""
 
     points: Floats  # (m, inputs)

@@ -1,0 +1,147 @@
+"""The fitted map, the ways in which maps compose, and the steps that many of them share."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from calib_bnn._core.numerics import in_row_blocks, softmax
+from calib_bnn._core.record import Record
+from calib_bnn._inputs.types import Array, Namespace
+
+# The most numbers that the draws for a block of rows should hold.
+DRAW_ELEMENTS = 1 << 21
+
+
+class Map(Record, ABC):
+    """What a fit returns: every number that prediction needs, and one function of them."""
+
+    @abstractmethod
+    def apply(self, xp: Namespace, x: Array, /) -> Array:
+        """A pure function of rows, written against the array API standard.
+
+        Whoever passes a library other than NumPy has first converted the arrays of ``prepared()``.
+        """
+
+    def prepared(self) -> "Map":
+        """The same function, with all done that no row affects, and no field that it ignores."""
+        return self
+
+    def draws(self, n_draws: int) -> "Map":
+        """Fixed draws from the posterior, as one prepared map whose results gain a first axis."""
+        return self.prepared()
+
+    def averaged_draws(self) -> int | None:
+        """The number of draws that ``apply`` averages, if it is such a mean."""
+        return None
+
+
+class Deferred(Map):
+    """A map that is stored in one form, and applied in the form that ``prepared`` gives."""
+
+    def apply(self, xp: Namespace, x: Array) -> Array:
+        return self.prepared().apply(xp, x)
+
+    @abstractmethod
+    def prepared(self) -> Map: ...
+
+
+class Posterior(Map):
+    """A distribution over maps, which predicts only through :class:`MeanOfDraws`."""
+
+    def apply(self, xp: Namespace, x: Array) -> Array:
+        raise TypeError("A posterior gives draws of a map. Apply those, or their mean.")
+
+    @abstractmethod
+    def draws(self, n_draws: int) -> Map: ...
+
+
+class Chain(Map, name="chain", version=1):
+    steps: tuple[Map, ...]
+
+    def apply(self, xp: Namespace, x: Array) -> Array:
+        for step in self.steps:
+            x = step.apply(xp, x)
+        return x
+
+    def prepared(self) -> Map:
+        return chain(*(step.prepared() for step in self.steps))
+
+    def draws(self, n_draws: int) -> Map:
+        return chain(*(step.draws(n_draws) for step in self.steps))
+
+    def averaged_draws(self) -> int | None:
+        return next(filter(None, (step.averaged_draws() for step in self.steps)), None)
+
+
+def chain(*steps: Map) -> Chain:
+    return Chain(steps)
+
+
+class Blend(Map, name="blend", version=1):
+    members: tuple[Map, ...]
+    shares: tuple[float, ...]
+
+    def apply(self, xp: Namespace, x: Array) -> Array:
+        pairs = zip(self.members, self.shares, strict=True)
+        return sum(share * member.apply(xp, x) for member, share in pairs)
+
+    def prepared(self) -> Map:
+        return self.replace(members=[member.prepared() for member in self.members])
+
+
+class MeanOfDraws(Deferred, name="mean_of_draws", version=1):
+    source: Map
+    n_draws: int
+
+    def prepared(self) -> Map:
+        return _Mean(self.source.draws(self.n_draws), self.n_draws)
+
+    def draws(self, n_draws: int) -> Map:
+        return self.source.draws(n_draws)
+
+    def averaged_draws(self) -> int:
+        return self.n_draws
+
+
+class _Mean(Map):
+    drawn: Map
+    n_draws: int
+
+    def apply(self, xp: Namespace, x: Array) -> Array:
+        def mean(rows: Array) -> Array:
+            return xp.sum(self.drawn.apply(xp, rows), axis=0) / self.n_draws
+
+        return in_row_blocks(xp, mean, x, self.n_draws * x.shape[1], DRAW_ELEMENTS)
+
+
+class Opaque(Map, name="opaque", version=1):
+    """A user's estimator in the place of a map. It runs on NumPy only, and is never exported."""
+
+    estimator: Any
+
+    def apply(self, xp: Namespace, logits: Array) -> Array:
+        return self.estimator.predict_proba(np.ascontiguousarray(logits))
+
+
+class Scale(Map, name="scale", version=1):
+    factor: Any  # a number, or draws of shape (draws, 1, 1)
+
+    def apply(self, xp: Namespace, logits: Array) -> Array:
+        return logits * self.factor
+
+
+class Softmax(Map, name="softmax", version=1):
+    def apply(self, xp: Namespace, logits: Array) -> Array:
+        return softmax(xp, logits)
+
+
+class Smoothing(Map, name="smoothing", version=1):
+    """Add one row's worth of the uniform distribution: n rows justify no more certainty."""
+
+    n_rows: float
+    n_classes: int
+
+    def apply(self, xp: Namespace, proba: Array) -> Array:
+        share = 1.0 / (self.n_rows + 1.0)
+        return proba * (1.0 - share) + share / self.n_classes

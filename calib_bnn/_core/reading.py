@@ -1,0 +1,115 @@
+"""Reading a model's scores as logits: decided once in ``fit``, then the same for every row."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from calib_bnn._core.maps import Map
+from calib_bnn._core.numerics import possibly
+from calib_bnn._inputs.blocks import row_blocks
+from calib_bnn._inputs.scores import (
+    HUGE,
+    check_probability_range,
+    check_some_class_is_left,
+    check_values,
+    find_certainty,
+)
+from calib_bnn._inputs.types import Array, Floats, Ints, Namespace
+
+# Without a zero among the calibration rows, nothing says that small values are unreliable.
+_LEAST_WITHOUT_ZEROS = 1e-12
+LEAST_NORMAL = float(np.finfo(np.float64).tiny)
+
+
+class ScoreReader(Map, name="reader", version=1):
+    """From scores in the form that ``fit`` saw to finite float64 logits, one for each class."""
+
+    input_type: str
+    # Probabilities: the value of certainty (1, or 100 for percentages), and the value below which
+    # they are squeezed together, so that 0 becomes half of it.
+    certainty: float = 1.0
+    least_probability: float = LEAST_NORMAL
+    # Logits: how far below its row's maximum a mask is put, and what counts as one.
+    floor_gap: float = -float(np.log(LEAST_NORMAL))
+    mask_below: float = -HUGE
+    # The score column of each class, where they are not in sorted order.
+    column_order: Ints | None = None
+
+    def apply(self, xp: Namespace, scores: Array) -> Array:
+        if self.input_type == "probabilities":
+            logits = self._logarithm(xp, _normalise(xp, scores, self.certainty))
+        else:
+            logits = self._without_masks(xp, scores)
+            if scores.shape[1] == 1:
+                logits = xp.concat([-0.5 * logits, 0.5 * logits], axis=1)
+        return logits if self.column_order is None else xp.take(logits, self.column_order, axis=1)
+
+    def logits(self, scores: NDArray[Any], first_index: int = 0) -> Floats:
+        """Check the scores and read them. Plain logits keep their memory, and stay float32."""
+        low, high = check_values(scores, first_index)
+        if self.input_type == "probabilities":
+            check_probability_range(scores, low, high, self.certainty, first_index)
+        elif low < -HUGE:
+            check_some_class_is_left(scores, first_index)
+        scores = scores if scores.dtype == np.float32 else scores.astype(np.float64, copy=False)
+        if self.input_type == "logits" and low >= self.mask_below and scores.shape[1] > 1:
+            return scores if self.column_order is None else scores[:, self.column_order]
+        return self.apply(np, scores)
+
+    def _logarithm(self, xp: Namespace, proba: Array) -> Array:
+        # Unlike a clip this keeps the order of the values, and so the predicted class.
+        proba = xp.maximum(proba, (proba + self.least_probability) / 2)
+        if not possibly(xp, is_lost := proba <= 0):
+            return xp.log(proba)
+        # JAX flushes the least numbers to 0.
+        floor = math.log(self.least_probability / 2)
+        return xp.where(is_lost, floor, xp.log(xp.where(is_lost, 1.0, proba)))
+
+    def _without_masks(self, xp: Namespace, scores: Array) -> Array:
+        def wide(values: Array) -> Array:
+            return xp.astype(values, xp.float64, copy=False)
+
+        if not possibly(xp, masked := scores < self.mask_below):
+            return wide(scores)
+        # The floor is rounded as a score is, so that it meets a step's edge as it did in the fit.
+        if scores.shape[1] == 1:
+            return wide(xp.where(masked, -self.floor_gap, scores))
+        floor = wide(xp.max(scores, axis=1, keepdims=True) - self.floor_gap)
+        lowest = wide(xp.min(xp.where(masked, math.inf, scores), axis=1, keepdims=True))
+        return xp.where(masked, xp.minimum(floor, lowest - math.log(2)), wide(scores))
+
+
+def _normalise(xp: Namespace, scores: Array, certainty: float) -> Array:
+    proba = xp.clip(xp.astype(scores, xp.float64, copy=False), 0.0, certainty)
+    if scores.shape[1] == 1:
+        return xp.concat([1.0 - proba, proba], axis=1)
+    sums = xp.sum(proba, axis=1, keepdims=True)
+    return proba / xp.where(sums > 0, sums, 1.0)
+
+
+def learn_reader(scores: NDArray[Any], input_type: str) -> ScoreReader:
+    """Decide how to read scores like these, which have passed ``check_values``."""
+    certainty = find_certainty(scores, input_type)
+    if certainty is None:
+        return ScoreReader("logits", floor_gap=_widest_gap(scores) + float(np.log(2)))
+    least, has_zero = 1.0, False
+    for rows in row_blocks(*scores.shape):
+        proba = _normalise(np, scores[rows], certainty)
+        least = min(least, float(proba.min(where=proba > 0, initial=1.0)))
+        has_zero |= not proba.all()
+    if not has_zero:
+        least = min(least, _LEAST_WITHOUT_ZEROS)
+    return ScoreReader("probabilities", certainty, max(least, LEAST_NORMAL))
+
+
+def _widest_gap(logits: NDArray[Any]) -> float:
+    if (low := float(logits.min())) >= -HUGE:
+        spread = max(float(logits.max()), 0.0) - min(low, 0.0)
+        return max(spread, -float(np.log(_LEAST_WITHOUT_ZEROS)))
+    usable = logits >= np.float64(-HUGE)
+    if logits.shape[1] == 1:
+        return float(np.abs(logits).max(where=usable, initial=0.0))
+    lowest = logits.min(axis=1, where=usable, initial=np.inf)
+    return float((logits.max(axis=1) - lowest).max(initial=0.0))

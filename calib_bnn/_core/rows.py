@@ -1,0 +1,45 @@
+"""The checked rows that every fit starts from."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from calib_bnn._inputs.blocks import row_blocks
+from calib_bnn._inputs.types import Floats, Ints
+
+
+class CalibrationSet(NamedTuple):
+    """Validated rows. A class may have no row, and there may be one row only."""
+
+    logits: Floats  # (n, K), finite and read-only; float32 where the user's scores were
+    labels: Ints  # (n,), column indices
+    weights: Floats  # (n,), positive counts
+
+    @property
+    def n_classes(self) -> int:
+        return self.logits.shape[1]
+
+    @property
+    def total_weight(self) -> float:
+        return float(self.weights.sum())
+
+    def take(self, rows: Ints | slice | NDArray[np.bool_]) -> "CalibrationSet":
+        return CalibrationSet(self.logits[rows], self.labels[rows], self.weights[rows])
+
+    def reweighed(self, weights: Floats) -> "CalibrationSet":
+        return self._replace(weights=weights).take(weights > 0)
+
+    def distinct_rows(self) -> tuple[Ints, Floats]:
+        """One index for each distinct row, and its total weight, in an order set by the values.
+
+        A fit that samples these rows cannot tell weights from repeats, nor one order from another.
+        """
+        # Integer arithmetic wraps exactly, so equal rows get equal keys wherever they stand.
+        multipliers = np.random.RandomState(0).randint(2**63, size=self.n_classes, dtype=np.uint64)
+        keys = self.labels.astype(np.uint64)
+        for rows in row_blocks(*self.logits.shape):
+            bits = self.logits[rows].astype(np.float64).view(np.uint64)
+            keys[rows] += (bits ^ (bits >> np.uint64(31))) @ (multipliers | np.uint64(1))
+        _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
+        return first, np.bincount(inverse, self.weights).astype(np.float64)

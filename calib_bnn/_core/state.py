@@ -1,0 +1,84 @@
+"""The road that an estimator's state takes into a file or a pickle, and back."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from sklearn.base import BaseEstimator
+
+from calib_bnn._version import __version__
+from calib_bnn.exceptions import StorageError
+
+State: TypeAlias = dict[str, Any]
+
+FORMAT_VERSION = 2
+# From each earlier format to the next. The rows are added by ``persistence``.
+MIGRATIONS: dict[int, Callable[[type, State], State]] = {}
+# All that a file or a pickle can name. Nothing is ever imported for one.
+RECORDS: dict[tuple[str, int], type] = {}
+ESTIMATORS: dict[str, type] = {}
+
+
+def is_ours(cls: type) -> bool:
+    return cls.__module__.startswith("calib_bnn.")
+
+
+def check_format_version(version: int) -> None:
+    if version > FORMAT_VERSION:
+        raise StorageError(
+            f"has format version {version}, which is newer than this release reads (calib-bnn "
+            f"{__version__}, format version {FORMAT_VERSION}). Upgrade to a newer release."
+        )
+    if version != FORMAT_VERSION and version not in MIGRATIONS:
+        raise ValueError(f"there is no format version {version}")
+
+
+def unknown(what: str, name: Any) -> StorageError:
+    return StorageError(
+        f"holds an unknown {what}, {name!r}. If a newer release saved it, install that release of "
+        "calib-bnn or a later one. If the class is your own, import it first."
+    )
+
+
+def restore(name: Any, fields: State | None = None) -> Any:
+    """A record from its key and fields, or a blank estimator from its class name."""
+    cls: Any = (ESTIMATORS if fields is None else RECORDS).get(name)
+    if cls is None:
+        raise StorageError(f"The pickle {unknown('class', name)}")
+    return cls.__new__(cls) if fields is None else cls(**fields)
+
+
+# A pickle names this function, and no module of ours: any of them may move.
+restore.__module__, restore.__qualname__ = "calib_bnn", "_restore"
+
+
+class Versioned(BaseEstimator):
+    """An estimator whose state carries a format version, and is migrated when it is opened."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if not is_ours(ESTIMATORS.get(cls.__name__, object)):
+            ESTIMATORS[cls.__name__] = cls
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        if is_ours(type(self)):
+            return restore, (type(self).__name__,), self.__getstate__()
+        return super().__reduce_ex__(protocol)
+
+    def __getstate__(self) -> State:
+        return vars(self) | {"_format_version": FORMAT_VERSION}
+
+    def __setstate__(self, state: State) -> None:
+        state = dict(state)
+        version = state.pop("_format_version", 1)
+        try:
+            check_format_version(version)
+        except StorageError as error:
+            raise StorageError(f"The pickle {error}") from None
+        for earlier in range(version, FORMAT_VERSION):
+            state = MIGRATIONS[earlier](type(self), state)
+        vars(self).update(state)
+
+    def _forget_fit(self) -> None:
+        for name in list(vars(self)):
+            if (name.endswith("_") and name[0] != "_") or name in ("_reader", "_map"):
+                delattr(self, name)

@@ -1,0 +1,60 @@
+"""Maps in JAX: the namespace that they get there, and running them on devices."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import jax
+import jax.experimental
+import jax.numpy as jnp
+import numpy as np
+
+from calib_bnn._core.maps import Map
+from calib_bnn._core.numerics import Patched
+from calib_bnn._core.record import put_back, take_out
+from calib_bnn._inputs.types import Array, Floats
+from calib_bnn._variational.devices import sharding
+
+_LEAST_PADDED_ROWS = 64
+
+
+def _round(x: Array) -> Array:
+    """Maps round only to make ties exact, which should not stop a gradient."""
+    return x + jax.lax.stop_gradient(jnp.round(x) - x)
+
+
+WIDE = Patched(jnp, round=_round, over_draws=jax.vmap)
+NARROW = Patched(WIDE, float64=jnp.float32)
+
+
+def precision(is_wide: bool) -> ExitStack:
+    """Full float32 products, and float64 or none, for this thread and this block only."""
+    stack = ExitStack()
+    enable_x64 = getattr(jax, "enable_x64", None) or jax.experimental.enable_x64  # type: ignore[attr-defined]
+    stack.enter_context(enable_x64(is_wide))
+    stack.enter_context(jax.default_matmul_precision("highest"))
+    return stack
+
+
+def on_devices(prepared: Map, devices: Sequence[Any]) -> Callable[[Floats], Floats]:
+    """Move the map's numbers to the devices once. The result shares its rows among them."""
+    is_wide = devices[0].platform != "tpu"
+    with precision(is_wide):
+        place = partial(jax.device_put, device=sharding(devices))
+        skeleton, numbers = take_out(prepared, np.ndarray | float, place)
+
+    def apply(rows: Floats) -> Floats:
+        # Padding to a power of two on each device keeps the compiled shapes few.
+        rows_each = max(_LEAST_PADDED_ROWS, 1 << ((len(rows) - 1) // len(devices)).bit_length())
+        padded = np.pad(rows, [(0, rows_each * len(devices) - len(rows)), (0, 0)])
+        with precision(is_wide):
+            result = _apply(skeleton, numbers, jax.device_put(padded, sharding(devices, 0)))
+        return np.asarray(result)[..., : len(rows), :]
+
+    return apply
+
+
+@partial(jax.jit, static_argnames="skeleton")
+def _apply(skeleton: Map, numbers: list[jax.Array], rows: jax.Array) -> jax.Array:
+    return put_back(skeleton, numbers).apply(WIDE if rows.dtype == np.float64 else NARROW, rows)

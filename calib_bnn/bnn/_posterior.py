@@ -1,0 +1,111 @@
+"""A trained network as a map: from features to probabilities under draws of the weights."""
+
+from collections.abc import Sequence
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+
+from calib_bnn._core.draws import draw_stream
+from calib_bnn._core.maps import Map, Posterior
+from calib_bnn._core.numerics import by_column, in_row_blocks, softmax
+from calib_bnn._core.record import take_out
+from calib_bnn._inputs.blocks import row_blocks
+from calib_bnn._inputs.types import Array, Floats, Namespace
+from calib_bnn._variational.devices import placed
+from calib_bnn._variational.weights import GaussianWeights, WeightDraw, unflatten
+from calib_bnn.bnn._architectures import Network
+
+# Sizes in numbers, none of which affects a result. Weights beyond the first are not kept, but drawn
+# again for each block of rows.
+_KEPT_WEIGHTS = 1 << 25
+_GROUP_WEIGHTS = 1 << 20
+_CACHED_NOISE = 1 << 20
+_ACTIVATIONS = 1 << 17
+# With fewer rows than this, a matrix product spends its time loading the weights.
+_PRODUCT_ROWS = 128
+
+
+class NetworkPosterior(Posterior, name="network_posterior", version=1):
+    network: Network
+    weights: GaussianWeights
+    seed: int
+    dtype: str  # in which the network runs
+
+    def draws(self, n_draws: int) -> Map:
+        groups = _Groups(self, n_draws)
+        is_small = n_draws * len(self.weights.mean) <= _KEPT_WEIGHTS
+        names = tuple(block.name for block in self.network.blocks())
+        return _DrawnNetwork(self.network, names, tuple(groups) if is_small else groups)
+
+
+def on_device(fitted: Map, device: str) -> Map:
+    """A map that holds one network, as it runs under a ``device`` parameter."""
+    [posterior] = take_out(fitted, NetworkPosterior, lambda found: found)[1]
+    return placed(fitted, device, max(block.shape[1] for block in posterior.network.blocks()))
+
+
+class _Groups(Sequence[Any]):
+    """The draws, a few at a time. A group has an array for each block, and is made on demand."""
+
+    def __init__(self, posterior: NetworkPosterior, n_draws: int) -> None:
+        self._posterior = posterior
+        self._spans = list(row_blocks(n_draws, len(posterior.weights.mean), _GROUP_WEIGHTS))
+
+    def __len__(self) -> int:
+        return len(self._spans)
+
+    def __getitem__(self, index: Any) -> tuple[Floats, ...]:
+        posterior, span = self._posterior, self._spans[index]
+        flat = draw_weights(posterior.weights, posterior.seed, range(span.start, span.stop))
+        flat = flat.astype(posterior.dtype, copy=False)
+        return tuple(unflatten(np, posterior.network.blocks(), flat).values())
+
+
+class _DrawnNetwork(Map):
+    network: Network
+    names: tuple[str, ...]
+    groups: Sequence[tuple[Array, ...]]
+
+    def apply(self, xp: Namespace, features: Array) -> Array:
+        parts = []
+        for group in self.groups:
+            row_size = group[0].shape[0] * max(block.shape[2] for block in group)
+            elements = max(_ACTIVATIONS, _PRODUCT_ROWS * row_size)
+            proba = partial(self._proba, xp, group)
+            parts.append(in_row_blocks(xp, proba, features, row_size, elements))
+        return parts[0] if len(parts) == 1 else xp.concat(parts, axis=0)
+
+    def _proba(self, xp: Namespace, group: tuple[Array, ...], features: Array) -> Array:
+        features = xp.astype(features, group[0].dtype, copy=False)
+
+        def logits(blocks: tuple[Array, ...]) -> Array:
+            draw = WeightDraw(dict(zip(self.names, blocks, strict=True)))
+            return self.network.logits(xp, draw, features)
+
+        # JAX maps over the draws, and the other libraries broadcast.
+        drawn = (xp.over_draws(logits) if hasattr(xp, "over_draws") else logits)(group)
+        return softmax(xp, xp.astype(by_column(xp, drawn), xp.float64, copy=False))
+
+
+def draw_weights(posterior: GaussianWeights, seed: int, draws: range) -> Floats:
+    """Flat float64 weights for these draws. Draws 2i and 2i + 1 mirror each other."""
+    size = len(posterior.mean)
+    noise = (_cached_noise if size * len(draws) <= _CACHED_NOISE else _noise)(seed, draws, size)
+    weights = noise * posterior.deviation.astype(np.float64)
+    weights += posterior.mean.astype(np.float64)
+    return weights
+
+
+def _noise(seed: int, draws: range, size: int) -> Floats:
+    noise = np.empty((len(draws), size))
+    for row, index in enumerate(draws):
+        if index % 2 and row:
+            noise[row] = -noise[row - 1]
+        else:
+            noise[row] = (-1) ** index * draw_stream(seed, index // 2).standard_normal(size)
+    return noise
+
+
+# Drawing the noise would otherwise be most of the cost of predicting one row.
+_cached_noise = lru_cache(maxsize=16)(_noise)

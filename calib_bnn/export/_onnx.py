@@ -1,0 +1,71 @@
+"""A map as an ONNX graph, traced by ndonnx."""
+
+import json
+from typing import Any
+
+import ndonnx as ndx
+import numpy as np
+import onnx
+
+from calib_bnn._core.estimator import Calibrator
+from calib_bnn._core.maps import Map
+from calib_bnn._core.numerics import Patched
+from calib_bnn._core.record import transform
+from calib_bnn._inputs.types import Array
+from calib_bnn._version import __version__
+
+# A protocol buffer holds under 2 GiB, and the graph itself needs some of that.
+_MOST_BYTES = 2_000_000_000
+
+
+def _searchsorted(edges: Array, scores: Array) -> Array:
+    """A binary search. ndonnx's own compares each score with every edge, all in memory at once."""
+    known = edges.unwrap_numpy()
+    depth = len(known).bit_length()
+    padded = ndx.asarray(np.pad(known, (0, 2**depth - len(known)), constant_values=np.inf))
+    found = ndx.zeros_like(scores, dtype=ndx.int64)
+    for step in (2**level for level in reversed(range(depth))):
+        found = found + step * ndx.astype(ndx.take(padded, found + (step - 1)) < scores, ndx.int64)
+    return found
+
+
+def _asinh(x: Array) -> Array:
+    """onnxruntime has it in float32 only."""
+    size = ndx.abs(x)
+    magnitude = ndx.log1p(size + size * size / (1 + ndx.sqrt(1 + size * size)))
+    return ndx.where(x < 0, -magnitude, magnitude)
+
+
+_NAMESPACE = Patched(ndx, searchsorted=_searchsorted, asinh=_asinh)
+
+
+def build_model(portable: Map, calibrator: Calibrator) -> onnx.ModelProto:
+    n_bytes = 0
+
+    def constant(array: Any) -> Array:
+        nonlocal n_bytes
+        if (n_bytes := n_bytes + array.nbytes) > _MOST_BYTES:
+            raise ValueError(
+                "This calibrator's draws need over 2 GB, more than an ONNX file holds. Use fewer "
+                "of them (mc_samples), or to_torch or to_jax."
+            )
+        return ndx.asarray(np.ascontiguousarray(array))
+
+    scores = ndx.argument(shape=("n", calibrator.n_features_in_), dtype=ndx.float32)
+    proba = transform(portable, np.ndarray, constant).apply(_NAMESPACE, scores)
+    model = ndx.build({"scores": scores}, {"probabilities": ndx.astype(proba, ndx.float32)})
+
+    shape = ("n", len(calibrator.classes_))
+    output = onnx.helper.make_tensor_value_info("probabilities", onnx.TensorProto.FLOAT, shape)
+    model.graph.output[0].CopyFrom(output)
+    model.producer_name, model.producer_version = "calib-bnn", __version__
+    described = {
+        "calibrator": type(calibrator).__name__,
+        "input_type": calibrator.input_type_,
+        "classes": json.dumps(calibrator.classes_.tolist(), default=str),
+    }
+    if hasattr(calibrator, "feature_names_in_"):
+        described["score_columns"] = json.dumps(calibrator.feature_names_in_.tolist())
+    for key, value in described.items():
+        model.metadata_props.add(key=key, value=value)
+    return model

@@ -1,0 +1,109 @@
+"""What every export starts from: the whole map, with its draws made and its ties secured."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy.special import expit
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
+from sklearn.pipeline import Pipeline
+
+from calib_bnn._core.curves import Steps
+from calib_bnn._core.estimator import Calibrator, whole_map
+from calib_bnn._core.maps import Map, Opaque, chain
+from calib_bnn._core.reading import ScoreReader
+from calib_bnn._core.record import transform
+from calib_bnn._inputs.types import Array, Namespace
+from calib_bnn.meta import CalibratedClassifier
+from calib_bnn.regression._base import DistributionRegressor
+
+# Libraries round a logarithm differently, and onnxruntime does so even within one row. This is well
+# above that, relative to 1 plus the logarithm, and far below the spacing of float32 scores.
+_LOG_ROUNDING = 2.0**-46
+
+
+def portable_map(calibrator: Any) -> Map:
+    _check_exportable(calibrator)
+    reader = calibrator._reader
+    fitted = transform(calibrator._current_map(on_host=True).prepared(), Opaque, _refuse_member)
+    if reader.input_type == "logits":
+        return chain(reader, fitted)
+    if len(calibrator.classes_) == 2:
+        fitted = transform(fitted, Steps, lambda steps: _clear_of_ties(steps, reader))
+    return chain(reader, _TieTopLogits(), fitted)
+
+
+def on_rows(xp: Namespace, function: Callable[[Array], Array], scores: Array, width: int) -> Array:
+    """Apply a function of (n, width) along the last axis. A vector is one row, or one column."""
+    shape = tuple(scores.shape)
+    if width == 1 and len(shape) <= 1:
+        shape = (*shape, 1)
+    if shape[-1:] != (width,):
+        raise ValueError(
+            f"The scores have shape {shape}, but fit saw {width} column{'s' * (width > 1)}. "
+            f"Pass an array of shape (n, {width})."
+        )
+    proba = function(xp.reshape(scores, (-1, width)))
+    return xp.reshape(proba, (*shape[:-1], proba.shape[1]))
+
+
+class _TieTopLogits(Map):
+    """Equal probabilities must tie for the top label, as they do in NumPy."""
+
+    def apply(self, xp: Namespace, logits: Array) -> Array:
+        top = xp.max(logits, axis=1, keepdims=True)
+        return xp.where(top - logits < _LOG_ROUNDING * (1 - top), top, logits)
+
+
+def _clear_of_ties(steps: Steps, reader: ScoreReader) -> Steps:
+    """Move each edge just off any probability that lies on it, to the side where NumPy has it.
+
+    Such a score is a calibration score, which belongs below, or else lies midway between two.
+    """
+    edges = steps.edges[1:-1]
+    nearest = np.float32(reader.certainty * expit(edges)).astype(np.float64)
+    rows = np.column_stack([reader.certainty - nearest, nearest])
+    margins = np.diff(reader.replace(column_order=None).apply(np, rows))[:, 0]
+    slack = _LOG_ROUNDING * (1 + np.abs(edges))
+    moved = edges + np.where((edges < margins) & (margins < edges + 2 * slack), -slack, slack)
+    return steps.replace(edges=np.concatenate([[-np.inf], np.sort(moved), [np.inf]]))
+
+
+def _check_exportable(estimator: Any) -> None:
+    name = type(estimator).__name__
+    if isinstance(estimator, Calibrator):
+        if not estimator.__sklearn_is_fitted__():
+            raise NotFittedError(f"This {name} is not fitted yet. Call fit, and export the result.")
+        if isinstance(whole_map(estimator, on_host=True), Opaque):
+            raise TypeError(
+                f"Cannot export {name}: an export would ignore its own predict_proba. Export the "
+                "calibrator that it derives from, and repeat your changes where you serve it."
+            )
+        return
+    if isinstance(estimator, CalibratedClassifier):
+        remedy = (
+            "it holds your classifier. Export the calibrator inside it, model.calibrators_[0], and "
+            "feed that the scores of model.estimators_[0]; with ensemble=True, export each pair "
+            "and average them"
+        )
+    elif isinstance(estimator, Pipeline):
+        remedy = "it holds your own steps. Export the calibrator at its end, pipeline[-1]"
+    elif isinstance(estimator, DistributionRegressor):
+        remedy = "only calibrators of classifiers are exported. Use calib_bnn.save or joblib.dump"
+    elif hasattr(estimator, "best_estimator_"):
+        remedy = "it is a search. Export the calibrator that it chose, search.best_estimator_"
+    elif isinstance(estimator, BaseEstimator):
+        remedy = "it is no calibrator of scores. Export one that was fitted on this model's scores"
+    else:
+        remedy = (
+            "the first argument must be a fitted calibrator. For a file, pass calib_bnn.load(path)"
+        )
+    raise TypeError(f"Cannot export {name}: {remedy}.")
+
+
+def _refuse_member(member: Opaque) -> Map:
+    raise TypeError(
+        f"Cannot export AutoCalibrator: its blend holds your {type(member.estimator).__name__}. "
+        "Fit it with calib_bnn's calibrators alone as candidates, and export that."
+    )

@@ -1,0 +1,104 @@
+"""The three exports. Each imports its library only when it is called."""
+
+from collections.abc import Callable
+from importlib.util import find_spec
+from typing import Any
+
+from calib_bnn.export._portable import portable_map
+from calib_bnn.persistence._atomic import FilePath, atomic_write
+
+
+def to_onnx(calibrator: Any, path: FilePath) -> None:
+    """Write a fitted calibrator as an ONNX model, which runs without Python.
+
+    The input ``"scores"`` is float32 of shape (n, width), for any n, with the columns that ``fit``
+    saw. The output ``"probabilities"`` is float32 of shape (n, K). The metadata entry ``"classes"``
+    names its columns, as a JSON list. The model does not check its input.
+
+    Parameters
+    ----------
+    calibrator : calibrator
+        Any fitted classification calibrator. Later changes to it do not reach the file.
+    path : str or path-like
+        Where to write, atomically.
+
+    Examples
+    --------
+    >>> import tempfile, numpy as np, onnxruntime
+    >>> from calib_bnn import IdentityCalibrator
+    >>> from calib_bnn.export import to_onnx
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     to_onnx(IdentityCalibrator().fit([0.2, 0.9], [0, 1]), f"{folder}/model.onnx")
+    ...     session = onnxruntime.InferenceSession(f"{folder}/model.onnx")
+    >>> session.run(None, {"scores": np.float32([[0.25]])})
+    [array([[0.75, 0.25]], dtype=float32)]
+    """
+    portable = portable_map(calibrator)
+    _require("onnx", "ndonnx", "onnx")
+    from calib_bnn.export._onnx import build_model
+
+    content = build_model(portable, calibrator).SerializeToString()
+    with atomic_write(path) as file:
+        file.write(content)
+
+
+def to_torch(calibrator: Any) -> Any:
+    """A fitted calibrator as a ``torch.nn.Module`` from scores (n, width) to probabilities (n, K).
+
+    Its arrays are buffers, so ``.to(device)`` moves it. Gradients pass through it to the scores,
+    whose values it does not check. It works in float64, and answers in the scores' precision, or in
+    float32 if theirs is lower.
+
+    Parameters
+    ----------
+    calibrator : calibrator
+        Any fitted classification calibrator. Later changes to it do not reach the module.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from calib_bnn import IdentityCalibrator
+    >>> from calib_bnn.export import to_torch
+    >>> to_torch(IdentityCalibrator().fit([0.2, 0.9], [0, 1]))(torch.tensor([[0.25]]))
+    tensor([[0.7500, 0.2500]])
+    """
+    portable = portable_map(calibrator)
+    _require("torch", "torch", "array_api_compat")
+    from calib_bnn.export._torch import CalibratorModule
+
+    return CalibratorModule(portable, calibrator.n_features_in_)
+
+
+def to_jax(calibrator: Any) -> Callable[[Any], Any]:
+    """A fitted calibrator as a pure function from scores (n, width) to probabilities (n, K).
+
+    ``jit``, ``vmap`` and ``grad`` accept it, and it takes a single row too. It does not check the
+    scores' values. It works in float64 whatever ``jax_enable_x64`` is, and answers in the scores'
+    precision, or in float32 if theirs is lower.
+
+    Parameters
+    ----------
+    calibrator : calibrator
+        Any fitted classification calibrator. Later changes to it do not reach the function.
+
+    Examples
+    --------
+    >>> import jax
+    >>> from calib_bnn import IdentityCalibrator
+    >>> from calib_bnn.export import to_jax
+    >>> calibrate = jax.jit(to_jax(IdentityCalibrator().fit([0.2, 0.9], [0, 1])))
+    >>> calibrate(jax.numpy.array([[0.25]])).tolist()
+    [[0.75, 0.25]]
+    """
+    portable = portable_map(calibrator)
+    from calib_bnn.export._jax import build_function
+
+    return build_function(portable, calibrator.n_features_in_)
+
+
+def _require(extra: str, *modules: str) -> None:
+    if missing := [module for module in modules if find_spec(module) is None]:
+        names = " ".join(missing).replace("_", "-")
+        raise ImportError(
+            f"to_{extra} needs the extra calib-bnn[{extra}]. Install that, or: pip install {names}"
+        )

@@ -1,0 +1,63 @@
+"""The estimators that fit one free-form curve to each two-class problem."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils.validation import check_is_fitted
+
+from calib_bnn._core.draws import INTERVAL_DRAWS, PosteriorCalibrator
+from calib_bnn._core.estimator import Calibrator
+from calib_bnn._core.reductions import BinarySet, Curve, Reduction, choose_reduction, fitted_curves
+from calib_bnn._core.rows import CalibrationSet
+from calib_bnn._inputs.arrays import preview
+from calib_bnn._inputs.params import draw_seed
+from calib_bnn._inputs.types import Floats
+
+
+class CurveCalibrator(Calibrator):
+    """A subclass stores ``multiclass``, and its ``_fit`` hands a function to ``_fit_curves``."""
+
+    multiclass: str
+    maps_ = property(fitted_curves)
+
+    def _fit_curves(self, data: CalibrationSet, fit: Callable[[BinarySet], Curve]) -> Reduction:
+        needs_scale = self.smoothing and self.input_type_ == "logits"
+        reduction = choose_reduction(data, self.multiclass, needs_scale)
+        self.reduction_ = reduction.kind
+        seed = draw_seed(self.random_state) if hasattr(self, "random_state") else 0
+        return reduction.replace(curves=list(map(fit, reduction.problems(data))), seed=seed)
+
+    def _curve_for(self, label: Any) -> Any:
+        """The one-vs-rest map of class ``label``, or with ``None`` the only map."""
+        check_is_fitted(self)
+        classes = self.classes_.tolist()
+        if self.reduction_ == "ovr":
+            if label not in classes:
+                raise ValueError(
+                    f"Each class has its own map: pass label= one of {preview(self.classes_)}, "
+                    f"not {label!r}."
+                )
+            return self.maps_[classes.index(label)]
+        event = classes[1] if self.reduction_ == "binary" else None
+        if label is not None and label != event:
+            subject = "the top label" if event is None else f"class {event!r}"
+            raise ValueError(f"The only map is that of {subject}, not {label!r}. Omit label.")
+        return self.maps_[0]
+
+
+class BinnedCalibrator(CurveCalibrator, PosteriorCalibrator):
+    """Its curves have a Beta posterior in each bin."""
+
+    def predict_interval(
+        self, X: ArrayLike, level: float = 0.9, n_draws: int = INTERVAL_DRAWS
+    ) -> tuple[Floats, Floats]:
+        """A central credible interval for each probability: ``(lower, upper)``, each (n, K).
+
+        It is about the mean of the score's bin. In a bin of one class the posterior can be so
+        skewed that its mean lies outside; the interval is then widened to hold ``predict_proba``.
+        """
+        lower, upper = super().predict_interval(X, level, n_draws)
+        proba = np.asarray(self.predict_proba(X))
+        return np.minimum(lower, proba), np.maximum(upper, proba)

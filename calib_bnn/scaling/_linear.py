@@ -1,0 +1,77 @@
+"""The steps of the vector and matrix maps: ``softmax(W x + b)`` on features ``x`` of the logits."""
+
+import math
+
+import numpy as np
+
+from calib_bnn._core.draws import draw_stream
+from calib_bnn._core.maps import Map, Posterior
+from calib_bnn._core.numerics import possibly
+from calib_bnn._inputs.types import Array, Floats, Namespace
+from calib_bnn.scaling._covariances import Gaussian, draw_around
+from calib_bnn.scaling._designs import MatrixDesign, VectorDesign
+
+
+class Log(Map, name="log", version=1):
+    def apply(self, xp: Namespace, proba: Array) -> Array:
+        return xp.log(proba)
+
+
+class LogSoftmax(Map, name="log_softmax", version=1):
+    def apply(self, xp: Namespace, logits: Array) -> Array:
+        gaps = logits - xp.max(logits, axis=-1, keepdims=True)
+        return gaps - xp.log(xp.sum(xp.exp(gaps), axis=-1, keepdims=True))
+
+
+class Affine(Map, name="affine", version=1):
+    """``coef @ (x / unit) + intercept``. Both arrays may have a first axis of draws."""
+
+    coef: Floats  # a vector for a diagonal map
+    intercept: Floats
+    unit: float
+
+    def apply(self, xp: Namespace, features: Array) -> Array:
+        # With the classes before the rows in memory, NumPy's sums over them are vectorised.
+        columns = xp.matrix_transpose(features) / self.unit
+        is_matrix = self.coef.ndim > self.intercept.ndim
+        slopes = self.coef @ columns if is_matrix else self.coef[..., None] * columns
+        return xp.matrix_transpose(slopes + self.intercept[..., None])
+
+
+class AffinePosterior(Posterior, name="affine_posterior", version=1):
+    mode: Affine
+    spread: Gaussian  # of the parameters, as the design lays them out
+    seed: int
+
+    def draws(self, n_draws: int) -> Map:
+        coef, intercept, unit = self.mode.coef, self.mode.intercept, self.mode.unit
+        design = (MatrixDesign if coef.ndim == 2 else VectorDesign)(len(coef))
+        changes = draw_around(self.spread, n_draws, draw_stream(self.seed))
+        slopes = np.empty((n_draws, *coef.shape))
+        for drawn, change in zip(slopes, changes, strict=True):
+            drawn[...] = coef + unit * design.slopes(change)
+        slopes.flags.writeable = False  # Spares the record a copy.
+        return Affine(slopes, intercept + changes[:, design.groups["intercept"]], unit)
+
+
+class AroundMasks(Map, name="around_masks", version=1):
+    """Weights that were fitted to ordinary logits would blow a mask up.
+
+    Here it rules its own class out, and to the others it looks like the row's lowest other logit.
+    """
+
+    inner: Map  # from logits to logits
+    mask_gap: float
+    masked_logit: float
+
+    def apply(self, xp: Namespace, logits: Array) -> Array:
+        masked = xp.max(logits, axis=1, keepdims=True) - logits > self.mask_gap
+        if not possibly(xp, masked):
+            return self.inner.apply(xp, logits)
+        lowest = xp.min(xp.where(masked, math.inf, logits), axis=1, keepdims=True)
+        mapped = self.inner.apply(xp, xp.where(masked, lowest, logits))
+        top = xp.max(xp.where(masked, -math.inf, mapped), axis=-1, keepdims=True)
+        return xp.where(masked, self.masked_logit, mapped - top)
+
+    def draws(self, n_draws: int) -> Map:
+        return self.replace(inner=self.inner.draws(n_draws))

@@ -1,0 +1,144 @@
+"""What the two-class maps share: logistic regression on one or two features of a score."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from calib_bnn._core.draws import INTERVAL_DRAWS
+from calib_bnn._core.maps import Map, MeanOfDraws
+from calib_bnn._core.numerics import expit
+from calib_bnn._core.reductions import BinarySet, Curve, Reduction
+from calib_bnn._core.rows import CalibrationSet
+from calib_bnn._inputs.types import Array, Floats, Namespace
+from calib_bnn.scaling._covariances import FullGaussian, draw_around
+from calib_bnn.scaling._designs import BinaryDesign
+from calib_bnn.scaling._loss import LogLoss, LossBlock
+from calib_bnn.scaling._newton import Newton, Penalty
+from calib_bnn.scaling._penalised import (
+    Group,
+    PenalisedCalibrator,
+    PenalisedFit,
+    gaussian_precision,
+)
+
+FEATURES = ("slope", "asymmetry", "intercept")
+
+
+def score_features(xp: Namespace, scores: Array) -> Array:
+    """The rows ``s``, ``ln(4 p (1 - p))`` and 1, where ``p = sigmoid(s)``."""
+    sizes = xp.where(scores < 0, -scores, scores)
+    bend = math.log(4) - sizes - 2 * xp.log1p(xp.exp(-sizes))
+    return xp.stack([scores, bend, xp.ones_like(scores)])
+
+
+class LogisticCurve(Curve, name="logistic_curve", version=1):
+    weights: Floats  # of the three score features
+    posterior: FullGaussian | None = None
+
+    def apply(self, xp: Namespace, scores: Array) -> Array:
+        return expit(xp, self.weights @ score_features(xp, scores))
+
+    def prepared(self) -> Map:
+        return LogisticCurve(self.weights)
+
+    def sample(self, n_draws: int, rng: np.random.RandomState) -> Map:
+        assert self.posterior is not None
+        return LogisticCurve(self.weights + draw_around(self.posterior, n_draws, rng))
+
+
+class BinaryFit(NamedTuple):
+    newton: Newton
+    penalty: Penalty
+    basis: Floats  # turns the solver's parameters into weights of the score features
+
+    @property
+    def weights(self) -> Floats:
+        return self.basis @ self.newton.point.theta
+
+
+class LogisticFit(PenalisedFit):
+    """Fits the curves of a reduction, and keeps each one's strengths and number of steps."""
+
+    def __init__(self, given: PenalisedCalibrator) -> None:
+        super().__init__(given, choices=("platt",))
+        self.alpha: dict[str, Floats] = {}
+        self.n_iter = 0
+
+    def run(
+        self, data: CalibrationSet, reduction: Reduction, names: tuple[str, ...], slope: float
+    ) -> tuple[Map, Floats]:
+        """The map, and a column of weights for each curve.
+
+        ``names`` are those of ``FEATURES`` that it uses, the slope first. ``slope`` is the one that
+        temperature scaling gives the scores.
+        """
+        self.names, self.starting_slope, self.kind = names, slope, reduction.kind
+        curves = [self._fit_curve(problem) for problem in reduction.problems(data)]
+        fitted: Map = reduction.replace(curves=curves, seed=self.seed or 0)
+        if self.seed is not None:
+            fitted = MeanOfDraws(fitted, INTERVAL_DRAWS)
+        return fitted, np.column_stack([curve.weights for curve in curves])
+
+    def _constrain(self, fit: BinaryFit) -> BinaryFit:
+        return fit
+
+    def _fit_curve(self, problem: BinarySet) -> LogisticCurve:
+        names = self.names
+        basis = self._basis(problem, names)
+        targets = self._targets(problem)
+        features = basis.T @ score_features(np, problem.scores)
+        rows = LossBlock(features, np.stack([1 - targets, targets]), problem.weights)
+        start = np.zeros(len(names))
+        start[0] = self.starting_slope / basis[0, 0]
+        newton = self._solver(rows, names, start)
+        penalty, alphas = self.choose_penalty(newton, self._groups(names))
+        self.minimise(newton, penalty)
+
+        fit = self._constrain(BinaryFit(newton, penalty, basis))
+        posterior = None
+        if self.seed is not None:
+            curvature, precision = fit.newton.curvature, gaussian_precision(fit.penalty)
+            inverse = curvature.inverse(precision, fit.penalty.free)
+            assert isinstance(inverse, FullGaussian)
+            posterior = FullGaussian(fit.basis @ inverse.root)
+        self.n_iter = max(self.n_iter, newton.n_iter)
+        for name, alpha in alphas.items():
+            self.alpha[name] = np.append(self.alpha.get(name, []), alpha)
+        return LogisticCurve(fit.weights, posterior)
+
+    def _groups(self, names: tuple[str, ...]) -> dict[str, Group]:
+        # As in a vector map, where a class's logit has the prior variance 1 / (2 K). With two
+        # classes the log-odds take two such terms.
+        precision = 2.0 * len(self.given.classes_) if self.kind == "ovr" else 2.0
+        if self.given.penalty == "odir":
+            return {"intercept": Group(0.25, precision)} if "intercept" in names else {}
+        # A lone slope is the temperature. One class's slope among many departs from it.
+        has_common_slope = self.kind == "ovr" and self.starting_slope > 0
+        penalised = names if has_common_slope else names[1:]
+        return dict.fromkeys(penalised, Group(1.0, precision))
+
+    def _solver(self, rows: LossBlock, names: tuple[str, ...], start: Floats) -> Newton:
+        loss = LogLoss(BinaryDesign(names), [rows])
+        return Newton(loss, start, explicit=True, tol=self.tolerance())
+
+    def _basis(self, problem: BinarySet, names: tuple[str, ...]) -> Floats:
+        """Well-conditioned features. Only a free intercept can absorb their centring."""
+        shares = problem.weights / self.n_rows
+        is_centred = "intercept" in names and not self.is_penalised
+        centre = float(shares @ problem.scores) if is_centred else 0.0
+        spread = float(np.sqrt(shares @ (problem.scores - centre) ** 2))
+        unit = self.starting_slope
+        if spread > 1e-12 * abs(centre):
+            unit = max(unit, 1 / spread)
+        basis = np.diag([unit or 1.0, unit or 1.0, 1.0])
+        basis[2, 0] = -basis[0, 0] * centre
+        return basis[:, [FEATURES.index(name) for name in names]]
+
+    def _targets(self, problem: BinarySet) -> Floats:
+        negative_doubt = positive_doubt = self.doubt
+        if self.given.penalty == "platt":
+            positives = float(problem.weights @ problem.outcomes)
+            positive_doubt = 1 / (positives + 2)
+            negative_doubt = 1 / (self.n_rows - positives + 2)
+        return np.where(problem.outcomes, 1 - positive_doubt, negative_doubt)
