@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from calib_bnn._core.draws import draw_stream
-from calib_bnn._core.maps import Deferred, Map, MeanOfDraws
+from calib_bnn._core.maps import Deferred, Map
 from calib_bnn._core.numerics import is_top, softmax
 from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._core.temperature import fit_temperature
@@ -127,5 +127,4 @@ def choose_reduction(data: CalibrationSet, multiclass: str, needs_scale: bool) -
 
 def fitted_curves(calibrator: Any) -> list[Any]:
     """The two-class maps: one for each class under one-vs-rest, and otherwise one."""
-    fitted = calibrator._map
-    return list((fitted.source if isinstance(fitted, MeanOfDraws) else fitted).curves)
+    return list(getattr(calibrator._map, "source", calibrator._map).curves)

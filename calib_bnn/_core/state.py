@@ -1,7 +1,8 @@
 """The road that an estimator's state takes into a file or a pickle, and back."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from dataclasses import dataclass
+from typing import Any, TypeAlias, TypeVar, dataclass_transform
 
 from sklearn.base import BaseEstimator
 
@@ -9,6 +10,8 @@ from calib_bnn._version import __version__
 from calib_bnn.exceptions import StorageError
 
 State: TypeAlias = dict[str, Any]
+
+_Class = TypeVar("_Class", bound=type)
 
 FORMAT_VERSION = 2
 # From each earlier format to the next. The rows are added by ``persistence``.
@@ -51,6 +54,13 @@ def restore(name: Any, fields: State | None = None) -> Any:
 restore.__module__, restore.__qualname__ = "calib_bnn", "_restore"
 
 
+@dataclass_transform()
+def with_parameters(cls: _Class) -> _Class:
+    """Write the ``__init__`` that scikit-learn asks for, which stores the annotated attributes."""
+    dataclass(eq=False, repr=False)(cls)
+    return cls
+
+
 class Versioned(BaseEstimator):
     """An estimator whose state carries a format version, and is migrated when it is opened."""
 
@@ -76,7 +86,7 @@ class Versioned(BaseEstimator):
             raise StorageError(f"The pickle {error}") from None
         for earlier in range(version, FORMAT_VERSION):
             state = MIGRATIONS[earlier](type(self), state)
-        vars(self).update(state)
+        self.__dict__.update(state)
 
     def _forget_fit(self) -> None:
         for name in list(vars(self)):

@@ -31,8 +31,8 @@ NARROW = Patched(WIDE, float64=jnp.float32)
 def precision(is_wide: bool) -> ExitStack:
     """Full float32 products, and float64 or none, for this thread and this block only."""
     stack = ExitStack()
-    enable_x64 = getattr(jax, "enable_x64", None) or jax.experimental.enable_x64  # type: ignore[attr-defined]
-    stack.enter_context(enable_x64(is_wide))
+    home: Any = jax if hasattr(jax, "enable_x64") else jax.experimental  # It moved in JAX 0.8.
+    stack.enter_context(home.enable_x64(is_wide))
     stack.enter_context(jax.default_matmul_precision("highest"))
     return stack
 

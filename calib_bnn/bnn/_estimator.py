@@ -2,7 +2,8 @@
 
 import warnings
 from collections.abc import Sequence
-from typing import Self
+from dataclasses import KW_ONLY
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,6 +12,7 @@ from calib_bnn._core.draws import PosteriorCalibrator
 from calib_bnn._core.maps import Map, MeanOfDraws, chain
 from calib_bnn._core.parameter_docs import with_shared_docs
 from calib_bnn._core.rows import CalibrationSet
+from calib_bnn._core.state import with_parameters
 from calib_bnn._inputs.labels import encode_labels, read_labels
 from calib_bnn._inputs.params import check_count, draw_seed, is_auto
 from calib_bnn._inputs.types import Seed
@@ -21,6 +23,7 @@ from calib_bnn.bnn._recipe import check_parameters, prepare_rows
 from calib_bnn.exceptions import NoEffectWarning
 
 
+@with_parameters
 class BNNCalibrator(PosteriorCalibrator):
     """A Bayesian neural network that turns a classifier's scores into calibrated probabilities.
 
@@ -95,54 +98,28 @@ learning_rate_
     array([[0.2, 0.8]])
     """
 
-    _map: MeanOfDraws
-
-    def __init__(
-        self,
-        *,
-        architecture: str = "structured",
-        hidden_layer_sizes: Sequence[int] | str = "auto",
-        beta: float | str = "auto",
-        kl_scale: str = "rows",
-        prior_scale: float | str = "auto",
-        kl_warmup: float | str = "auto",
-        mc_samples: int | str = 32,
-        mc_samples_train: int | str = "auto",
-        sampling: str = "auto",
-        loss: str = "log_loss",
-        mmce_weight: float = 0.0,
-        preserve_accuracy: bool = False,
-        max_iter: int | str = "auto",
-        batch_size: int | str = "auto",
-        learning_rate: float | str = "auto",
-        device: str = "auto",
-        verbose: bool = False,
-        smoothing: bool = True,
-        input_type: str = "auto",
-        classes: ArrayLike | None = None,
-        random_state: Seed = None,
-    ) -> None:
-        self.architecture = architecture
-        self.hidden_layer_sizes = hidden_layer_sizes
-        self.beta = beta
-        self.kl_scale = kl_scale
-        self.prior_scale = prior_scale
-        self.kl_warmup = kl_warmup
-        self.mc_samples = mc_samples
-        self.mc_samples_train = mc_samples_train
-        self.sampling = sampling
-        self.loss = loss
-        self.mmce_weight = mmce_weight
-        self.preserve_accuracy = preserve_accuracy
-        self.max_iter = max_iter
-        self.batch_size = batch_size
-        self.learning_rate = learning_rate
-        self.device = device
-        self.verbose = verbose
-        self.smoothing = smoothing
-        self.input_type = input_type
-        self.classes = classes
-        self.random_state = random_state
+    _: KW_ONLY
+    architecture: str = "structured"
+    hidden_layer_sizes: Sequence[int] | str = "auto"
+    beta: float | str = "auto"
+    kl_scale: str = "rows"
+    prior_scale: float | str = "auto"
+    kl_warmup: float | str = "auto"
+    mc_samples: int | str = 32
+    mc_samples_train: int | str = "auto"
+    sampling: str = "auto"
+    loss: str = "log_loss"
+    mmce_weight: float = 0.0
+    preserve_accuracy: bool = False
+    max_iter: int | str = "auto"
+    batch_size: int | str = "auto"
+    learning_rate: float | str = "auto"
+    device: str = "auto"
+    verbose: bool = False
+    smoothing: bool = True
+    input_type: str = "auto"
+    classes: ArrayLike | None = None
+    random_state: Seed = None
 
     @with_shared_docs
     def fit(
@@ -168,7 +145,7 @@ learning_rate_
     @property
     def mc_samples_(self) -> int:
         """The number of draws that a prediction averages now."""
-        chosen = self._map.n_draws
+        chosen: Any = self._map.averaged_draws()
         return chosen if is_auto(self.mc_samples) else check_count("mc_samples", self.mc_samples)
 
     def _read_validation(
@@ -185,7 +162,7 @@ learning_rate_
         labels = encode_labels(read_labels(y_val, len(logits), "y_val"), self.classes_, "y_val")
         return CalibrationSet(logits, labels, np.ones(len(labels)))
 
-    def _fit(self, data: CalibrationSet, validation: CalibrationSet | None = None) -> MeanOfDraws:
+    def _fit(self, data: CalibrationSet, validation: CalibrationSet | None = None) -> Map:
         params = self.get_params()
         given = check_parameters(params)
         rows = prepare_rows(data, self.architecture, self.preserve_accuracy)

@@ -1,6 +1,7 @@
 """A search over the BNN's settings that repeats no work."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY
 from functools import partial
 from itertools import product
 from typing import Any
@@ -13,6 +14,7 @@ from calib_bnn._core.folds import Folds, fit_clone
 from calib_bnn._core.maps import Map, Smoothing, chain
 from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._core.search import SearchCalibrator
+from calib_bnn._core.state import with_parameters
 from calib_bnn._inputs.params import check_count, check_number, draw_seed
 from calib_bnn._inputs.types import Floats, Seed
 from calib_bnn.bnn._draw_count import log_loss_by_draws
@@ -22,6 +24,7 @@ from calib_bnn.bnn._posterior import on_device
 from calib_bnn.bnn._recipe import check_parameters, check_widths, default_settings, prepare_rows
 
 
+@with_parameters
 class BNNCalibratorCV(SearchCalibrator, PosteriorCalibrator):
     """A :class:`BNNCalibrator` whose β, widths and number of draws are chosen by log loss.
 
@@ -64,32 +67,18 @@ class BNNCalibratorCV(SearchCalibrator, PosteriorCalibrator):
     8
     """
 
-    def __init__(
-        self,
-        calibrator: BNNCalibrator | None = None,
-        *,
-        betas: Sequence[float] = (0.25, 0.5, 1.0),
-        hidden_layer_sizes: Sequence[Sequence[int]] = ((16,), (64,)),
-        mc_samples: Sequence[int] = (8, 16, 32, 64),
-        cv: Any = 3,
-        n_jobs: int | None = None,
-        verbose: bool = False,
-        smoothing: bool = True,
-        input_type: str = "auto",
-        classes: ArrayLike | None = None,
-        random_state: Seed = None,
-    ) -> None:
-        self.calibrator = calibrator
-        self.betas = betas
-        self.hidden_layer_sizes = hidden_layer_sizes
-        self.mc_samples = mc_samples
-        self.cv = cv
-        self.n_jobs = n_jobs
-        self.verbose = verbose
-        self.smoothing = smoothing
-        self.input_type = input_type
-        self.classes = classes
-        self.random_state = random_state
+    calibrator: BNNCalibrator | None = None
+    _: KW_ONLY
+    betas: Sequence[float] = (0.25, 0.5, 1.0)
+    hidden_layer_sizes: Sequence[Sequence[int]] = ((16,), (64,))
+    mc_samples: Sequence[int] = (8, 16, 32, 64)
+    cv: Any = 3
+    n_jobs: int | None = None
+    verbose: bool = False
+    smoothing: bool = True
+    input_type: str = "auto"
+    classes: ArrayLike | None = None
+    random_state: Seed = None
 
     def _search(self, folds: Folds, seed: int) -> Map:
         betas = _check_grid("betas", self.betas, check_number)

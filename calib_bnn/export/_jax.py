@@ -1,53 +1,68 @@
 """A map as a JAX function.
 
-Only float64 puts a score on the same side of a step as NumPy does. JAX allows it inside a block of
-code, but ``vmap`` and ``grad`` would rewrite that block from outside, so each gets a rule.
+Only float64 puts a score on the same side of a step as NumPy does, and most programs have it
+switched off. So the float64 program is lowered apart, and the user's transformations never look
+inside it: ``vmap`` gives it more rows, and ``grad`` traces the map again in the scores' precision.
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import jax
+import jax.export
 import jax.numpy as jnp
 import numpy as np
 from jax.custom_batching import custom_vmap
 
 from calib_bnn._core.maps import Map
+from calib_bnn._core.numerics import Patched
 from calib_bnn._core.record import put_back, take_out
 from calib_bnn._variational.jax_maps import NARROW, WIDE, precision
 from calib_bnn.export._portable import on_rows
+
+_PLATFORMS_WITH_FLOAT64 = ("cpu", "cuda", "rocm")
+
+
+def _astype(x: jax.Array, dtype: Any, copy: bool = False) -> jax.Array:
+    """XLA would flush the least float32 numbers to 0, and naive Bayes gives such probabilities."""
+    if (x.dtype, dtype) != (np.float32, np.float64):
+        return x.astype(dtype)
+    bits = jax.lax.bitcast_convert_type(x, np.uint32)
+    return jnp.where(bits < 1 << 23, bits.astype(dtype) * 2.0**-149, x.astype(dtype))
 
 
 def build_function(portable: Map, width: int) -> Callable[[Any], jax.Array]:
     skeleton, arrays = take_out(portable, np.ndarray, lambda array: array)
 
-    @partial(jax.jit, static_argnames="is_wide")
-    def run(rows: jax.Array, is_wide: bool) -> jax.Array:
-        fitted = put_back(skeleton, [jnp.asarray(array) for array in arrays])
-        return fitted.apply(WIDE if is_wide else NARROW, rows).astype(rows.dtype)
+    def run(xp: Any, rows: jax.Array) -> jax.Array:
+        with precision(is_wide=xp is not NARROW):
+            typed = (a.astype(jax.dtypes.canonicalize_dtype(a.dtype), copy=False) for a in arrays)
+            fitted = put_back(skeleton, [jnp.asarray(array) for array in typed])
+            return fitted.apply(xp, rows).astype(rows.dtype)
+
+    wide, narrow = jax.jit(partial(run, WIDE)), jax.jit(partial(run, NARROW))
+
+    @lru_cache(maxsize=32)
+    def lowered(shape: tuple[int, ...]) -> Callable[[jax.Array], jax.Array]:
+        program = jax.jit(partial(run, Patched(WIDE, astype=_astype)))
+        with precision(is_wide=True):
+            lower = jax.export.export(program, platforms=_PLATFORMS_WITH_FLOAT64)
+            return lower(jax.ShapeDtypeStruct(shape, np.float32)).call
 
     @custom_vmap
-    def exact(rows: jax.Array) -> jax.Array:
-        with precision(is_wide := jax.default_backend() != "tpu"):
-            return run(rows, is_wide)
+    def sealed(rows: jax.Array) -> jax.Array:
+        return lowered(rows.shape)(rows)
 
-    @exact.def_vmap
-    def stacked(_: int, __: list[bool], batches: jax.Array) -> tuple[jax.Array, bool]:
-        return on_rows(jnp, exact, batches, width), True
-
-    def differentiable(rows: jax.Array) -> jax.Array:
-        with precision(is_wide := rows.dtype == np.float64):
-            return run(rows, is_wide)
-
-    calibrate_rows = jax.custom_jvp(lambda rows: exact(rows))
-    calibrate_rows.defjvp(
-        lambda rows, changes: (calibrate_rows(*rows), jax.jvp(differentiable, rows, changes)[1])
-    )
+    sealed.def_vmap(lambda _, __, batches: (on_rows(jnp, sealed, batches, width), True))
+    exact = jax.custom_jvp(lambda rows: sealed(rows))
+    exact.defjvp(lambda rows, changes: (exact(*rows), jax.jvp(narrow, rows, changes)[1]))
 
     def calibrate(scores: Any) -> jax.Array:
         scores = jnp.asarray(scores)
-        scores = scores.astype(jnp.promote_types(scores.dtype, jnp.float32))
-        return on_rows(jnp, calibrate_rows, scores, width)
+        if scores.dtype == np.float64:
+            return on_rows(jnp, wide, scores, width)
+        function = narrow if jax.default_backend() == "tpu" else exact
+        return on_rows(jnp, function, scores.astype(np.float32), width)
 
     return calibrate

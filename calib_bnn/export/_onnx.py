@@ -1,11 +1,14 @@
 """A map as an ONNX graph, traced by ndonnx."""
 
 import json
+import math
+from functools import partial
 from typing import Any
 
 import ndonnx as ndx
 import numpy as np
 import onnx
+from spox.opset.ai.onnx import v21 as op
 
 from calib_bnn._core.estimator import Calibrator
 from calib_bnn._core.maps import Map
@@ -19,14 +22,24 @@ _MOST_BYTES = 2_000_000_000
 
 
 def _searchsorted(edges: Array, scores: Array) -> Array:
-    """A binary search. ndonnx's own compares each score with every edge, all in memory at once."""
+    """First among the rows of a square table of the edges, and then within one row.
+
+    ndonnx's own search compares each score with every edge, all in memory at once.
+    """
     known = edges.unwrap_numpy()
-    depth = len(known).bit_length()
-    padded = ndx.asarray(np.pad(known, (0, 2**depth - len(known)), constant_values=np.inf))
-    found = ndx.zeros_like(scores, dtype=ndx.int64)
-    for step in (2**level for level in reversed(range(depth))):
-        found = found + step * ndx.astype(ndx.take(padded, found + (step - 1)) < scores, ndx.int64)
-    return found
+    side = math.isqrt(len(known)) + 1
+    table = np.pad(known, (0, side**2 - len(known)), constant_values=np.inf).reshape(side, side)
+
+    def count_below(candidates: Array) -> Array:
+        return ndx.sum(ndx.astype(candidates < scores[:, None], ndx.int64), axis=1)
+
+    row = count_below(ndx.asarray(table[:, -1].copy()))
+    return row * side + count_below(ndx.take(ndx.asarray(table), row, axis=0))
+
+
+def _reduce(operator: Any, x: Array, axis: int, keepdims: bool = False) -> Array:
+    """One node. ndonnx adds branches for NaN and for empty rows, which slow every request."""
+    return ndx.asarray(operator(x.unwrap_spox(), op.const([axis]), keepdims=int(keepdims)))
 
 
 def _asinh(x: Array) -> Array:
@@ -36,7 +49,13 @@ def _asinh(x: Array) -> Array:
     return ndx.where(x < 0, -magnitude, magnitude)
 
 
-_NAMESPACE = Patched(ndx, searchsorted=_searchsorted, asinh=_asinh)
+_NAMESPACE = Patched(
+    ndx,
+    searchsorted=_searchsorted,
+    asinh=_asinh,
+    max=partial(_reduce, op.reduce_max),
+    min=partial(_reduce, op.reduce_min),
+)
 
 
 def build_model(portable: Map, calibrator: Calibrator) -> onnx.ModelProto:

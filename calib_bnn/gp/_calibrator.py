@@ -1,10 +1,13 @@
 """Calibration by one latent Gaussian process."""
 
+from dataclasses import KW_ONLY
+
 from numpy.typing import ArrayLike
 
 from calib_bnn._core.draws import PosteriorCalibrator
 from calib_bnn._core.maps import Map, MeanOfDraws, Softmax, chain
 from calib_bnn._core.rows import CalibrationSet
+from calib_bnn._core.state import with_parameters
 from calib_bnn._inputs.params import check_count, check_flag, draw_seed
 from calib_bnn._inputs.types import Seed
 from calib_bnn.gp._kernel import LENGTH_SCALES, InducingPoints
@@ -13,6 +16,7 @@ from calib_bnn.gp._shared_function import SharedProblem, SharedProcess
 from calib_bnn.gp._sparse import count_steps, fit_sparse_posterior
 
 
+@with_parameters
 class GPCalibrator(PosteriorCalibrator):
     """Correct every logit by one function with a Gaussian-process prior (Wenger et al. 2020).
 
@@ -51,24 +55,14 @@ class GPCalibrator(PosteriorCalibrator):
     array([[0.2, 0.8]])
     """
 
-    def __init__(
-        self,
-        *,
-        n_inducing: int = 16,
-        fit_intercept: bool = True,
-        max_iter: int | str = "auto",
-        smoothing: bool = True,
-        input_type: str = "auto",
-        classes: ArrayLike | None = None,
-        random_state: Seed = None,
-    ) -> None:
-        self.n_inducing = n_inducing
-        self.fit_intercept = fit_intercept
-        self.max_iter = max_iter
-        self.smoothing = smoothing
-        self.input_type = input_type
-        self.classes = classes
-        self.random_state = random_state
+    _: KW_ONLY
+    n_inducing: int = 16
+    fit_intercept: bool = True
+    max_iter: int | str = "auto"
+    smoothing: bool = True
+    input_type: str = "auto"
+    classes: ArrayLike | None = None
+    random_state: Seed = None
 
     def _fit(self, data: CalibrationSet) -> Map:
         n_inducing = check_count("n_inducing", self.n_inducing, minimum=2)

@@ -1,5 +1,7 @@
 """Calibration by Gaussian-process regression on Dirichlet-transformed labels."""
 
+from dataclasses import KW_ONLY
+
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import minimize_scalar
@@ -7,6 +9,7 @@ from scipy.optimize import minimize_scalar
 from calib_bnn._core.draws import PosteriorCalibrator
 from calib_bnn._core.maps import Map, MeanOfDraws, Softmax, chain
 from calib_bnn._core.rows import CalibrationSet
+from calib_bnn._core.state import with_parameters
 from calib_bnn._inputs.params import check_count, check_number, draw_seed, is_auto
 from calib_bnn._inputs.types import Floats, Seed
 from calib_bnn.gp._dirichlet_regression import ClasswiseProcesses, LabelSums
@@ -18,6 +21,7 @@ _LOG_CONCENTRATION_BOUNDS = (np.log(1e-6), np.log(10.0))
 _SEARCH_ELEMENTS = 100_000
 
 
+@with_parameters
 class DirichletGPCalibrator(PosteriorCalibrator):
     """Gaussian-process regression on labels seen as Dirichlet draws (Milios et al. 2018).
 
@@ -52,22 +56,13 @@ class DirichletGPCalibrator(PosteriorCalibrator):
     array([[0.2, 0.8]])
     """
 
-    def __init__(
-        self,
-        *,
-        n_inducing: int = 16,
-        concentration: float | str = "auto",
-        smoothing: bool = True,
-        input_type: str = "auto",
-        classes: ArrayLike | None = None,
-        random_state: Seed = None,
-    ) -> None:
-        self.n_inducing = n_inducing
-        self.concentration = concentration
-        self.smoothing = smoothing
-        self.input_type = input_type
-        self.classes = classes
-        self.random_state = random_state
+    _: KW_ONLY
+    n_inducing: int = 16
+    concentration: float | str = "auto"
+    smoothing: bool = True
+    input_type: str = "auto"
+    classes: ArrayLike | None = None
+    random_state: Seed = None
 
     def _fit(self, data: CalibrationSet) -> Map:
         n_inducing = check_count("n_inducing", self.n_inducing, minimum=2)

@@ -128,7 +128,8 @@ class SharedProblem:
             process, intercepts = np.zeros(mean.shape), 0.0
             if around is not None:
                 coefficients, intercepts = _split(around.mean(), around.inducing)
-                process = features(np, around.inducing, mean, places, _LINEAR_REACH) @ coefficients
+                design = features(np, around.inducing, mean, places, _LINEAR_REACH)
+                process = np.tensordot(coefficients, design, (-1, -1))
             proba = softmax(mean + process + intercepts, axis=1)
             weights = self.weights[rows, None]
             # The working response of Newton's method, times its precision.

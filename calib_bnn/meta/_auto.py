@@ -1,6 +1,7 @@
 """The calibrator that chooses a method for you."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from calib_bnn._core.folds import Folds, fit_and_predict, fit_clone, run_all
 from calib_bnn._core.maps import Blend, Map
 from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._core.search import SearchCalibrator
+from calib_bnn._core.state import with_parameters
 from calib_bnn._inputs.params import check_flag, is_auto
 from calib_bnn._inputs.types import Seed
 from calib_bnn.meta._candidates import default_candidates, keep_the_order, name_candidates
@@ -19,6 +21,7 @@ from calib_bnn.meta._comparison import blend_shares, log_loss_score, scorer_scor
 from calib_bnn.metrics import get_scorer, get_scorer_names
 
 
+@with_parameters
 class AutoCalibrator(SearchCalibrator):
     """Compare a short list of calibrators by cross-validation, and blend the good ones.
 
@@ -62,32 +65,18 @@ class AutoCalibrator(SearchCalibrator):
     'TemperatureScaling'
     """
 
-    def __init__(
-        self,
-        candidates: Sequence[Any] | Mapping[str, Any] | str = "auto",
-        *,
-        scoring: Any = None,
-        blend: bool = True,
-        preserve_accuracy: bool = False,
-        cv: Any = 5,
-        n_jobs: int | None = None,
-        verbose: bool = False,
-        smoothing: bool = True,
-        input_type: str = "auto",
-        classes: ArrayLike | None = None,
-        random_state: Seed = None,
-    ) -> None:
-        self.candidates = candidates
-        self.scoring = scoring
-        self.blend = blend
-        self.preserve_accuracy = preserve_accuracy
-        self.cv = cv
-        self.n_jobs = n_jobs
-        self.verbose = verbose
-        self.smoothing = smoothing
-        self.input_type = input_type
-        self.classes = classes
-        self.random_state = random_state
+    candidates: Sequence[Any] | Mapping[str, Any] | str = "auto"
+    _: KW_ONLY
+    scoring: Any = None
+    blend: bool = True
+    preserve_accuracy: bool = False
+    cv: Any = 5
+    n_jobs: int | None = None
+    verbose: bool = False
+    smoothing: bool = True
+    input_type: str = "auto"
+    classes: ArrayLike | None = None
+    random_state: Seed = None
 
     def _search(self, folds: Folds, seed: int) -> Map:
         check_flag("blend", self.blend)

@@ -1,6 +1,7 @@
 """The wrapper that trains a classifier and its calibrator together."""
 
 from collections.abc import Callable
+from dataclasses import KW_ONLY
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from calib_bnn._core.draws import INTERVAL_DRAWS, Uncertainty, central_interval, split_uncertainty
 from calib_bnn._core.folds import adopt
+from calib_bnn._core.state import with_parameters
 from calib_bnn._inputs.params import check_count, check_flag
 from calib_bnn._inputs.types import Floats
 from calib_bnn.bnn import BNNCalibrator
@@ -30,6 +32,7 @@ def _offers(method: str) -> Callable[["CalibratedClassifier"], bool]:
     )
 
 
+@with_parameters
 class CalibratedClassifier(ClassifierMixin, CalibratorWrapper, HeldOutScorer):
     """Any classifier with calibrated probabilities, like ``CalibratedClassifierCV``.
 
@@ -73,22 +76,13 @@ class CalibratedClassifier(ClassifierMixin, CalibratorWrapper, HeldOutScorer):
 
     _default_calibrator = BNNCalibrator
 
-    def __init__(
-        self,
-        estimator: Any,
-        calibrator: Any = None,
-        *,
-        cv: Any = 5,
-        ensemble: bool = False,
-        response_method: str = "auto",
-        n_jobs: int | None = None,
-    ) -> None:
-        self.estimator = estimator
-        self.calibrator = calibrator
-        self.cv = cv
-        self.ensemble = ensemble
-        self.response_method = response_method
-        self.n_jobs = n_jobs
+    estimator: Any
+    calibrator: Any = None
+    _: KW_ONLY
+    cv: Any = 5
+    ensemble: bool = False
+    response_method: str = "auto"
+    n_jobs: int | None = None
 
     def fit(
         self,

@@ -1,5 +1,6 @@
 """The pipeline step that turns features into a classifier's scores."""
 
+from dataclasses import KW_ONLY
 from typing import Any, Self
 
 import numpy as np
@@ -9,12 +10,14 @@ from sklearn.utils import Tags
 from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.validation import check_is_fitted
 
+from calib_bnn._core.state import with_parameters
 from calib_bnn._inputs.types import Floats
 from calib_bnn.meta._cross_fitting import Job
 from calib_bnn.meta._held_out import HeldOutScorer, pool
 from calib_bnn.meta._responses import choose_response_method, class_scores
 
 
+@with_parameters
 class ClassifierScores(TransformerMixin, HeldOutScorer):
     """A classifier as a pipeline step, which feeds the next step out-of-fold scores.
 
@@ -57,18 +60,11 @@ class ClassifierScores(TransformerMixin, HeldOutScorer):
     # Weights only pass through to the classifier.
     __metadata_request__fit = {"sample_weight": UNUSED}  # noqa: RUF012
 
-    def __init__(
-        self,
-        estimator: Any,
-        cv: Any = 5,
-        *,
-        response_method: str = "auto",
-        n_jobs: int | None = None,
-    ) -> None:
-        self.estimator = estimator
-        self.cv = cv
-        self.response_method = response_method
-        self.n_jobs = n_jobs
+    estimator: Any
+    cv: Any = 5
+    _: KW_ONLY
+    response_method: str = "auto"
+    n_jobs: int | None = None
 
     def fit(
         self,

@@ -1,5 +1,7 @@
 """Bayesian isotonic calibration, with the prior of Allikivi and Kull."""
 
+from dataclasses import KW_ONLY
+
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import logit
@@ -9,6 +11,7 @@ from calib_bnn._core.draws import PosteriorCalibrator
 from calib_bnn._core.maps import Map
 from calib_bnn._core.reductions import BinarySet, Curve
 from calib_bnn._core.rows import CalibrationSet
+from calib_bnn._core.state import with_parameters
 from calib_bnn._inputs.params import check_count, is_auto
 from calib_bnn._inputs.types import Floats, Ints, Seed
 from calib_bnn.nonparametric._base import CurveCalibrator
@@ -37,6 +40,7 @@ class BayesianIsotonicCurve(Curve, name="bayesian_isotonic_curve", version=1):
         return self.curve.replace(heights=logit(inside_unit(draws)))
 
 
+@with_parameters
 class BayesianIsotonicCalibrator(CurveCalibrator, PosteriorCalibrator):
     """The posterior mean over rising maps: isotonic regression without its over-confidence.
 
@@ -68,22 +72,13 @@ class BayesianIsotonicCalibrator(CurveCalibrator, PosteriorCalibrator):
     array([0.32, 0.65, 0.83])
     """
 
-    def __init__(
-        self,
-        *,
-        n_bins: int | str = "auto",
-        multiclass: str = "ovr",
-        smoothing: bool = True,
-        input_type: str = "auto",
-        classes: ArrayLike | None = None,
-        random_state: Seed = None,
-    ) -> None:
-        self.n_bins = n_bins
-        self.multiclass = multiclass
-        self.smoothing = smoothing
-        self.input_type = input_type
-        self.classes = classes
-        self.random_state = random_state
+    _: KW_ONLY
+    n_bins: int | str = "auto"
+    multiclass: str = "ovr"
+    smoothing: bool = True
+    input_type: str = "auto"
+    classes: ArrayLike | None = None
+    random_state: Seed = None
 
     def _fit(self, data: CalibrationSet) -> Map:
         if not is_auto(self.n_bins) and check_count("n_bins", self.n_bins) > _GROUP_LIMIT:

@@ -1,6 +1,7 @@
 """Bayesian binning into quantiles, after Naeini, Cooper and Hauskrecht."""
 
 from collections.abc import Sequence
+from dataclasses import KW_ONLY
 from functools import partial
 
 import numpy as np
@@ -12,6 +13,7 @@ from calib_bnn._core.maps import Map
 from calib_bnn._core.record import Record
 from calib_bnn._core.reductions import BinarySet, Curve
 from calib_bnn._core.rows import CalibrationSet
+from calib_bnn._core.state import with_parameters
 from calib_bnn._core.temperature import fit_temperature
 from calib_bnn._inputs.params import check_number
 from calib_bnn._inputs.types import Floats, Ints, Seed
@@ -77,6 +79,7 @@ def _mean_curve(binnings: list[BetaBinning], weights: Floats) -> Steps:
     return Steps(edges, values.clip(0, 1))
 
 
+@with_parameters
 class BBQCalibrator(BinnedCalibrator):
     """Average equal-mass binnings, each weighted by its marginal likelihood.
 
@@ -110,22 +113,13 @@ class BBQCalibrator(BinnedCalibrator):
     (2000, 2)
     """
 
-    def __init__(
-        self,
-        *,
-        prior_strength: float = 2.0,
-        multiclass: str = "ovr",
-        smoothing: bool = True,
-        input_type: str = "auto",
-        classes: ArrayLike | None = None,
-        random_state: Seed = None,
-    ) -> None:
-        self.prior_strength = prior_strength
-        self.multiclass = multiclass
-        self.smoothing = smoothing
-        self.input_type = input_type
-        self.classes = classes
-        self.random_state = random_state
+    _: KW_ONLY
+    prior_strength: float = 2.0
+    multiclass: str = "ovr"
+    smoothing: bool = True
+    input_type: str = "auto"
+    classes: ArrayLike | None = None
+    random_state: Seed = None
 
     def _fit(self, data: CalibrationSet) -> Map:
         check_number("prior_strength", self.prior_strength, strict=True)

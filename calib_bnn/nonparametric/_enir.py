@@ -1,5 +1,6 @@
 """The ensemble of nearly-isotonic regressions of Naeini and Cooper."""
 
+from dataclasses import KW_ONLY
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from calib_bnn._core.curves import Lines, inside_unit
 from calib_bnn._core.maps import Map
 from calib_bnn._core.reductions import BinarySet, Curve
 from calib_bnn._core.rows import CalibrationSet
+from calib_bnn._core.state import with_parameters
 from calib_bnn._inputs.types import Floats, Ints
 from calib_bnn.nonparametric._base import CurveCalibrator
 from calib_bnn.nonparametric._curves import ramp_curve
@@ -84,6 +86,7 @@ def _plausible_models(path: NearIsotonicPath) -> list[_Model]:
     return sorted(kept, key=lambda model: model.penalty)
 
 
+@with_parameters
 class ENIRCalibrator(CurveCalibrator):
     """Average nearly-isotonic regressions: monotone, except where the data insists otherwise.
 
@@ -114,18 +117,11 @@ class ENIRCalibrator(CurveCalibrator):
     True
     """
 
-    def __init__(
-        self,
-        *,
-        multiclass: str = "ovr",
-        smoothing: bool = True,
-        input_type: str = "auto",
-        classes: ArrayLike | None = None,
-    ) -> None:
-        self.multiclass = multiclass
-        self.smoothing = smoothing
-        self.input_type = input_type
-        self.classes = classes
+    _: KW_ONLY
+    multiclass: str = "ovr"
+    smoothing: bool = True
+    input_type: str = "auto"
+    classes: ArrayLike | None = None
 
     def _fit(self, data: CalibrationSet) -> Map:
         return self._fit_curves(data, self._fit_curve)

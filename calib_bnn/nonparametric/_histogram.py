@@ -1,6 +1,7 @@
 """Histogram binning: one probability for each bin of scores."""
 
 import warnings
+from dataclasses import KW_ONLY
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from calib_bnn._core.maps import Map
 from calib_bnn._core.reading import LEAST_NORMAL, ScoreReader
 from calib_bnn._core.reductions import BinarySet, Curve
 from calib_bnn._core.rows import CalibrationSet
+from calib_bnn._core.state import with_parameters
 from calib_bnn._inputs.arrays import as_numbers, preview
 from calib_bnn._inputs.params import check_choice, check_count, check_number, is_auto
 from calib_bnn._inputs.types import Floats, Seed
@@ -53,6 +55,7 @@ class HistogramCurve(Curve, name="histogram_curve", version=1):
         return Steps(self.curve.edges, rng.beta(self.a, self.b, (n_draws, len(self.a))))
 
 
+@with_parameters
 class HistogramBinning(BinnedCalibrator):
     """Predict the share of positives in the score's bin. The map need not be monotone.
 
@@ -90,26 +93,15 @@ class HistogramBinning(BinnedCalibrator):
     (array([0.375, 0.875]), array([0.06, 0.56]))
     """
 
-    def __init__(
-        self,
-        *,
-        n_bins: int | str = "auto",
-        strategy: str = "quantile",
-        bin_edges: ArrayLike | None = None,
-        multiclass: str = "ovr",
-        smoothing: bool = True,
-        input_type: str = "auto",
-        classes: ArrayLike | None = None,
-        random_state: Seed = None,
-    ) -> None:
-        self.n_bins = n_bins
-        self.strategy = strategy
-        self.bin_edges = bin_edges
-        self.multiclass = multiclass
-        self.smoothing = smoothing
-        self.input_type = input_type
-        self.classes = classes
-        self.random_state = random_state
+    _: KW_ONLY
+    n_bins: int | str = "auto"
+    strategy: str = "quantile"
+    bin_edges: ArrayLike | None = None
+    multiclass: str = "ovr"
+    smoothing: bool = True
+    input_type: str = "auto"
+    classes: ArrayLike | None = None
+    random_state: Seed = None
 
     def bin_table(self, label: Any = None, *, level: float = 0.9) -> BinTable:
         """The bins of a map: ``edges``, ``weight``, ``proba``, ``lower`` and ``upper``.

@@ -1,5 +1,6 @@
 """Isotonic regression, and the ROC convex hull that it traces."""
 
+from dataclasses import KW_ONLY
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from calib_bnn._core.maps import Map
 from calib_bnn._core.reading import LEAST_NORMAL, ScoreReader
 from calib_bnn._core.reductions import BinarySet, Curve
 from calib_bnn._core.rows import CalibrationSet
+from calib_bnn._core.state import with_parameters
 from calib_bnn._inputs.params import check_choice, is_auto
 from calib_bnn._inputs.types import Floats
 from calib_bnn.nonparametric._base import CurveCalibrator
@@ -38,6 +40,7 @@ class IsotonicCurve(Curve, name="isotonic_curve", version=1):
         return self.curve
 
 
+@with_parameters
 class IsotonicCalibrator(CurveCalibrator):
     """The rising map that fits the labels best, smoothed so that it never gives 0 or 1.
 
@@ -69,20 +72,12 @@ class IsotonicCalibrator(CurveCalibrator):
     array([0.3 , 0.47, 0.52, 0.7 ])
     """
 
-    def __init__(
-        self,
-        *,
-        interpolation: str = "auto",
-        multiclass: str = "ovr",
-        smoothing: bool = True,
-        input_type: str = "auto",
-        classes: ArrayLike | None = None,
-    ) -> None:
-        self.interpolation = interpolation
-        self.multiclass = multiclass
-        self.smoothing = smoothing
-        self.input_type = input_type
-        self.classes = classes
+    _: KW_ONLY
+    interpolation: str = "auto"
+    multiclass: str = "ovr"
+    smoothing: bool = True
+    input_type: str = "auto"
+    classes: ArrayLike | None = None
 
     def roc_convex_hull(self, label: Any = None) -> RocHull:
         """The convex hull of the ROC curve on the calibration rows: ``fpr, tpr, thresholds``.

@@ -1,6 +1,7 @@
 """Penalised logistic regression on a cubic spline of the log-odds."""
 
 import warnings
+from dataclasses import KW_ONLY
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from calib_bnn._core.draws import PosteriorCalibrator
 from calib_bnn._core.maps import Map, chain
 from calib_bnn._core.reductions import BinarySet, Curve
 from calib_bnn._core.rows import CalibrationSet
+from calib_bnn._core.state import with_parameters
 from calib_bnn._inputs.params import check_count, check_number, is_auto
 from calib_bnn._inputs.types import Array, Floats, Namespace, Seed
 from calib_bnn.nonparametric._base import CurveCalibrator
@@ -115,6 +117,7 @@ def _spread_out(knots: Floats) -> Floats:
     return np.array(kept if len(kept) > 1 else [-1.0, 1.0])
 
 
+@with_parameters
 class SplineCalibrator(CurveCalibrator, PosteriorCalibrator):
     """A smooth map of any shape: logistic regression on a natural cubic spline of the log-odds.
 
@@ -150,24 +153,14 @@ class SplineCalibrator(CurveCalibrator, PosteriorCalibrator):
     True
     """
 
-    def __init__(
-        self,
-        *,
-        n_knots: int = 20,
-        alpha: float | str = "auto",
-        multiclass: str = "ovr",
-        smoothing: bool = True,
-        input_type: str = "auto",
-        classes: ArrayLike | None = None,
-        random_state: Seed = None,
-    ) -> None:
-        self.n_knots = n_knots
-        self.alpha = alpha
-        self.multiclass = multiclass
-        self.smoothing = smoothing
-        self.input_type = input_type
-        self.classes = classes
-        self.random_state = random_state
+    _: KW_ONLY
+    n_knots: int = 20
+    alpha: float | str = "auto"
+    multiclass: str = "ovr"
+    smoothing: bool = True
+    input_type: str = "auto"
+    classes: ArrayLike | None = None
+    random_state: Seed = None
 
     def _fit(self, data: CalibrationSet) -> Map:
         check_count("n_knots", self.n_knots, minimum=2)

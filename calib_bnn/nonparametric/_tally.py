@@ -69,7 +69,7 @@ def run_starts(values: Floats | Ints) -> Ints:
 
 
 def tally_rows(problem: BinarySet) -> Tally:
-    scores, outcomes, weights = problem
+    scores, outcomes, weights, _ = problem
     if (weights == weights[0]).all():
         # Sorting values is several times faster than sorting indices, and merging is linear.
         is_positive = outcomes > 0

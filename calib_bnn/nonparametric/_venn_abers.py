@@ -1,6 +1,7 @@
 """The inductive Venn-Abers predictor of Vovk, Petej and Fedorova."""
 
 import warnings
+from dataclasses import KW_ONLY
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,6 +11,7 @@ from calib_bnn._core.curves import Steps
 from calib_bnn._core.maps import Map
 from calib_bnn._core.reductions import BinarySet, Curve, Reduction
 from calib_bnn._core.rows import CalibrationSet
+from calib_bnn._core.state import with_parameters
 from calib_bnn._inputs.types import Array, Floats, Namespace
 from calib_bnn.exceptions import NoEffectWarning
 from calib_bnn.nonparametric._base import CurveCalibrator
@@ -70,6 +72,7 @@ class _Ends(Map):
         return xp.stack(self.curve.ends(xp, scores))
 
 
+@with_parameters
 class VennAbersCalibrator(CurveCalibrator):
     """Isotonic regression refitted with each new score as a negative, and then as a positive.
 
@@ -92,18 +95,11 @@ class VennAbersCalibrator(CurveCalibrator):
     (array([0.33]), array([1.]))
     """
 
-    def __init__(
-        self,
-        *,
-        multiclass: str = "ovr",
-        smoothing: bool = True,
-        input_type: str = "auto",
-        classes: ArrayLike | None = None,
-    ) -> None:
-        self.multiclass = multiclass
-        self.smoothing = smoothing
-        self.input_type = input_type
-        self.classes = classes
+    _: KW_ONLY
+    multiclass: str = "ovr"
+    smoothing: bool = True
+    input_type: str = "auto"
+    classes: ArrayLike | None = None
 
     def predict_interval(
         self, X: ArrayLike, level: float | None = None, n_draws: int | None = None

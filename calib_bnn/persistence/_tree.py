@@ -63,9 +63,8 @@ class Encoder:
         if kind is np.random.RandomState and value.get_state(False)["bit_generator"] == "MT19937":
             return {"type": "random_state", "state": self.encode(value.get_state(), where)}
         if isinstance(value, Record) and value.key:
-            name, version = value.key
-            fields = self._fields(vars(value), where)
-            return {"type": "record", "name": name, "version": version, "fields": fields}
+            node = {"type": "record", "name": value.key[0], "version": value.key[1]}
+            return node | {"fields": self._fields(vars(value), where)}
         if kind in SPLITTERS.values():
             return self._instance("splitter", kind, splitter_parameters(value), where)
         if kind in self._calibrators:

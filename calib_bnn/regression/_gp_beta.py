@@ -1,12 +1,14 @@
 """GP-Beta distribution calibration."""
 
 from collections.abc import Sequence
+from dataclasses import KW_ONLY
 from itertools import product
 
 import numpy as np
 
 from calib_bnn._core.curves import Lines
 from calib_bnn._core.record import Record
+from calib_bnn._core.state import with_parameters
 from calib_bnn._inputs.params import check_count, draw_seed
 from calib_bnn._inputs.types import Floats, Seed
 from calib_bnn.gp._kernel import InducingPoints, quantile_warp
@@ -45,6 +47,7 @@ class BetaCorrection(Record, name="beta_correction", version=1):
         return BetaShape(self.base, maps, self.finish)
 
 
+@with_parameters
 class GPBetaCalibrator(RegressionCalibrator):
     """Give each predicted distribution its own correction (GP-Beta, Song et al. 2019).
 
@@ -86,12 +89,10 @@ class GPBetaCalibrator(RegressionCalibrator):
     array([1., 3.])
     """
 
-    def __init__(
-        self, *, n_inducing: int = 32, max_iter: int | str = "auto", random_state: Seed = None
-    ) -> None:
-        self.n_inducing = n_inducing
-        self.max_iter = max_iter
-        self.random_state = random_state
+    _: KW_ONLY
+    n_inducing: int = 32
+    max_iter: int | str = "auto"
+    random_state: Seed = None
 
     def _fit(self, data: ResidualSet) -> BetaCorrection:
         n_inducing = check_count("n_inducing", self.n_inducing, minimum=2)
@@ -121,7 +122,8 @@ class GPBetaCalibrator(RegressionCalibrator):
 
 
 def _positions(warps: Sequence[Lines], means: Floats, deviations: Floats) -> Floats:
-    return np.column_stack([warps[0].apply(np, means), warps[1].apply(np, np.log(deviations))])
+    pairs = zip(warps, (means, np.log(deviations)), strict=True)
+    return np.column_stack([np.interp(values, warp.knots, warp.heights) for warp, values in pairs])
 
 
 def _without_outliers(data: ResidualSet) -> Floats:

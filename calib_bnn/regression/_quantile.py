@@ -1,11 +1,15 @@
 """Quantile recalibration."""
 
+from dataclasses import KW_ONLY
+
+from calib_bnn._core.state import with_parameters
 from calib_bnn._inputs.params import check_count, is_auto
 from calib_bnn.regression._base import RegressionCalibrator
 from calib_bnn.regression._empirical import PiecewiseShape, count_bins
 from calib_bnn.regression._moments import ResidualSet
 
 
+@with_parameters
 class QuantileCalibrator(RegressionCalibrator):
     """Pass every predicted CDF through one monotone map (Kuleshov et al. 2018).
 
@@ -37,8 +41,8 @@ class QuantileCalibrator(RegressionCalibrator):
     array([[0.7, 2.3]])
     """
 
-    def __init__(self, *, n_bins: int | str = "auto") -> None:
-        self.n_bins = n_bins
+    _: KW_ONLY
+    n_bins: int | str = "auto"
 
     def _fit(self, data: ResidualSet) -> PiecewiseShape:
         if is_auto(self.n_bins):

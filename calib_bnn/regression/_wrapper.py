@@ -1,5 +1,6 @@
 """The wrapper that trains a regressor and its calibrator together."""
 
+from dataclasses import KW_ONLY
 from typing import Any, Self
 
 import numpy as np
@@ -8,6 +9,7 @@ from sklearn.base import clone
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 
+from calib_bnn._core.state import with_parameters
 from calib_bnn._inputs.types import Floats, Ints
 from calib_bnn.meta._cross_fitting import CalibratorWrapper, Job, fit_calibrator
 from calib_bnn.meta._folds import (
@@ -21,6 +23,7 @@ from calib_bnn.regression._moments import predict_moments, read_targets
 from calib_bnn.regression._quantile import QuantileCalibrator
 
 
+@with_parameters
 class CalibratedRegressor(DistributionRegressor, CalibratorWrapper):
     """Any regressor that has ``predict(X, return_std=True)``, with calibrated distributions.
 
@@ -61,13 +64,11 @@ class CalibratedRegressor(DistributionRegressor, CalibratorWrapper):
     _default_calibrator = QuantileCalibrator
     _read_y = read_targets
 
-    def __init__(
-        self, estimator: Any, calibrator: Any = None, *, cv: Any = 5, n_jobs: int | None = None
-    ) -> None:
-        self.estimator = estimator
-        self.calibrator = calibrator
-        self.cv = cv
-        self.n_jobs = n_jobs
+    estimator: Any
+    calibrator: Any = None
+    _: KW_ONLY
+    cv: Any = 5
+    n_jobs: int | None = None
 
     def fit(
         self,

@@ -1,18 +1,18 @@
 """Beta calibration."""
 
+from dataclasses import KW_ONLY
 from operator import itemgetter
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from calib_bnn._core.maps import Map, chain
 from calib_bnn._core.reductions import EventLogOdds, choose_reduction, fitted_curves
 from calib_bnn._core.rows import CalibrationSet
+from calib_bnn._core.state import with_parameters
 from calib_bnn._inputs.params import check_choice
-from calib_bnn._inputs.types import Seed
 from calib_bnn.scaling._logistic import BinaryFit, LogisticFit
 from calib_bnn.scaling._newton import Penalty
-from calib_bnn.scaling._penalised import PenalisedCalibrator, Strength
+from calib_bnn.scaling._penalised import PenalisedCalibrator
 from calib_bnn.scaling._units import learn_units
 
 # The solver works on the slope (a + b) / 2, which is free, and the asymmetry (a - b) / 2.
@@ -23,6 +23,7 @@ _VARIANTS = {
 }
 
 
+@with_parameters
 class BetaCalibrator(PenalisedCalibrator):
     """``sigmoid(a ln p - b ln(1 - p) + c)`` with ``a, b >= 0`` (Kull et al. 2017).
 
@@ -57,36 +58,9 @@ class BetaCalibrator(PenalisedCalibrator):
 
     maps_ = property(fitted_curves)
 
-    def __init__(
-        self,
-        *,
-        variant: str = "abm",
-        multiclass: str = "ovr",
-        penalty: str | None = "l2",
-        alpha: Strength = "auto",
-        l1_ratio: float = 0.5,
-        posterior: str | None = None,
-        max_iter: int = 100,
-        tol: float | str = "auto",
-        smoothing: bool = True,
-        input_type: str = "auto",
-        classes: ArrayLike | None = None,
-        random_state: Seed = None,
-    ) -> None:
-        super().__init__(
-            penalty=penalty,
-            alpha=alpha,
-            l1_ratio=l1_ratio,
-            posterior=posterior,
-            max_iter=max_iter,
-            tol=tol,
-            smoothing=smoothing,
-            input_type=input_type,
-            classes=classes,
-            random_state=random_state,
-        )
-        self.variant = variant
-        self.multiclass = multiclass
+    _: KW_ONLY
+    variant: str = "abm"
+    multiclass: str = "ovr"
 
     def _fit(self, data: CalibrationSet) -> Map:
         check_choice("variant", self.variant, _VARIANTS)

@@ -1,5 +1,6 @@
 """The calibrator that changes nothing."""
 
+from dataclasses import KW_ONLY
 from typing import Any
 
 from numpy.typing import ArrayLike, NDArray
@@ -8,8 +9,10 @@ from calib_bnn._core.estimator import Calibrator
 from calib_bnn._core.maps import Map, Softmax
 from calib_bnn._core.reading import ScoreReader
 from calib_bnn._core.rows import CalibrationSet
+from calib_bnn._core.state import with_parameters
 
 
+@with_parameters
 class IdentityCalibrator(Calibrator):
     """Leave the scores alone: the softmax of logits, or the probabilities as given.
 
@@ -28,12 +31,10 @@ class IdentityCalibrator(Calibrator):
     array([[0.75, 0.25]])
     """
 
-    def __init__(
-        self, *, smoothing: bool = False, input_type: str = "auto", classes: ArrayLike | None = None
-    ) -> None:
-        self.smoothing = smoothing
-        self.input_type = input_type
-        self.classes = classes
+    _: KW_ONLY
+    smoothing: bool = False
+    input_type: str = "auto"
+    classes: ArrayLike | None = None
 
     def _learn_reader(self, scores: NDArray[Any]) -> ScoreReader:
         # A learned floor would change the zeros.

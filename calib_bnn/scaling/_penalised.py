@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
+from dataclasses import KW_ONLY
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
 from calib_bnn._core.draws import PosteriorCalibrator
+from calib_bnn._core.state import with_parameters
 from calib_bnn._inputs.params import check_choice, check_count, check_number, is_auto
 from calib_bnn._inputs.types import Floats, Seed
 from calib_bnn.exceptions import NoEffectWarning
@@ -33,35 +35,23 @@ class Group(NamedTuple):
     precision: float  # a rule of thumb for its Gaussian prior
 
 
+@with_parameters
 class PenalisedCalibrator(PosteriorCalibrator):
     """A map that is linear in its parameters, and is shrunk towards temperature scaling."""
 
     _has_posterior = has_laplace_posterior
 
-    def __init__(
-        self,
-        *,
-        penalty: str | None = "l2",
-        alpha: Strength = "auto",
-        l1_ratio: float = 0.5,
-        posterior: str | None = None,
-        max_iter: int = 100,
-        tol: float | str = "auto",
-        smoothing: bool = True,
-        input_type: str = "auto",
-        classes: ArrayLike | None = None,
-        random_state: Seed = None,
-    ) -> None:
-        self.penalty = penalty
-        self.alpha = alpha
-        self.l1_ratio = l1_ratio
-        self.posterior = posterior
-        self.max_iter = max_iter
-        self.tol = tol
-        self.smoothing = smoothing
-        self.input_type = input_type
-        self.classes = classes
-        self.random_state = random_state
+    _: KW_ONLY
+    penalty: str | None = "l2"
+    alpha: Strength = "auto"
+    l1_ratio: float = 0.5
+    posterior: str | None = None
+    max_iter: int = 100
+    tol: float | str = "auto"
+    smoothing: bool = True
+    input_type: str = "auto"
+    classes: ArrayLike | None = None
+    random_state: Seed = None
 
 
 class PenalisedFit:

@@ -1,14 +1,15 @@
 """Platt scaling."""
 
-from numpy.typing import ArrayLike
+from dataclasses import KW_ONLY
 
 from calib_bnn._core.maps import Map, chain
 from calib_bnn._core.reductions import choose_reduction, fitted_curves
 from calib_bnn._core.rows import CalibrationSet
+from calib_bnn._core.state import with_parameters
 from calib_bnn._inputs.params import check_choice
-from calib_bnn._inputs.types import Array, Namespace, Seed
+from calib_bnn._inputs.types import Array, Namespace
 from calib_bnn.scaling._logistic import LogisticFit
-from calib_bnn.scaling._penalised import PenalisedCalibrator, Strength
+from calib_bnn.scaling._penalised import PenalisedCalibrator
 from calib_bnn.scaling._units import learn_units
 
 
@@ -29,6 +30,7 @@ class RawScores(Map, name="raw_scores", version=1):
         return scores if self.kind == "ovr" else scores[:, 1:]
 
 
+@with_parameters
 class PlattScaling(PenalisedCalibrator):
     """Logistic regression on one score: ``sigmoid(w s + b)`` (Platt 1999).
 
@@ -63,36 +65,10 @@ class PlattScaling(PenalisedCalibrator):
 
     maps_ = property(fitted_curves)
 
-    def __init__(
-        self,
-        *,
-        feature: str = "logit",
-        multiclass: str = "ovr",
-        penalty: str | None = "platt",
-        alpha: Strength = "auto",
-        l1_ratio: float = 0.5,
-        posterior: str | None = None,
-        max_iter: int = 100,
-        tol: float | str = "auto",
-        smoothing: bool = True,
-        input_type: str = "auto",
-        classes: ArrayLike | None = None,
-        random_state: Seed = None,
-    ) -> None:
-        super().__init__(
-            penalty=penalty,
-            alpha=alpha,
-            l1_ratio=l1_ratio,
-            posterior=posterior,
-            max_iter=max_iter,
-            tol=tol,
-            smoothing=smoothing,
-            input_type=input_type,
-            classes=classes,
-            random_state=random_state,
-        )
-        self.feature = feature
-        self.multiclass = multiclass
+    _: KW_ONLY
+    feature: str = "logit"
+    multiclass: str = "ovr"
+    penalty: str | None = "platt"
 
     def _fit(self, data: CalibrationSet) -> Map:
         check_choice("feature", self.feature, ("logit", "raw"))

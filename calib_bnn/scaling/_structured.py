@@ -1,17 +1,17 @@
 """Structured vector and matrix scaling."""
 
-from numpy.typing import ArrayLike
+from dataclasses import KW_ONLY
 
 from calib_bnn._core.maps import Map, Scale, Smoothing, Softmax, chain
+from calib_bnn._core.state import with_parameters
 from calib_bnn._inputs.params import check_choice
-from calib_bnn._inputs.types import Seed
 from calib_bnn.scaling._designs import ClassDesign, MatrixDesign, VectorDesign
 from calib_bnn.scaling._linear import Log
 from calib_bnn.scaling._multiclass import MulticlassScaling
-from calib_bnn.scaling._penalised import Strength
 from calib_bnn.scaling._units import Units
 
 
+@with_parameters
 class StructuredScaling(MulticlassScaling):
     """Correct temperature scaling with ``softmax((a I + D) x + b)`` (Berta et al. 2025).
 
@@ -45,34 +45,8 @@ class StructuredScaling(MulticlassScaling):
     array([[0.7, 0.3, 0. ]])
     """
 
-    def __init__(
-        self,
-        *,
-        form: str = "matrix",
-        penalty: str | None = "l2",
-        alpha: Strength = "auto",
-        l1_ratio: float = 0.5,
-        posterior: str | None = None,
-        max_iter: int = 100,
-        tol: float | str = "auto",
-        smoothing: bool = True,
-        input_type: str = "auto",
-        classes: ArrayLike | None = None,
-        random_state: Seed = None,
-    ) -> None:
-        super().__init__(
-            penalty=penalty,
-            alpha=alpha,
-            l1_ratio=l1_ratio,
-            posterior=posterior,
-            max_iter=max_iter,
-            tol=tol,
-            smoothing=smoothing,
-            input_type=input_type,
-            classes=classes,
-            random_state=random_state,
-        )
-        self.form = form
+    _: KW_ONLY
+    form: str = "matrix"
 
     def _design(self) -> ClassDesign:
         check_choice("form", self.form, ("matrix", "vector"))

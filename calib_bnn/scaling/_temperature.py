@@ -1,11 +1,14 @@
 """Temperature scaling."""
 
+from dataclasses import KW_ONLY
+
 from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri
 
 from calib_bnn._core.draws import INTERVAL_DRAWS, PosteriorCalibrator, draw_stream
 from calib_bnn._core.maps import Map, MeanOfDraws, Posterior, Scale, Softmax, chain
 from calib_bnn._core.rows import CalibrationSet
+from calib_bnn._core.state import with_parameters
 from calib_bnn._core.temperature import fit_temperature
 from calib_bnn._inputs.params import check_count
 from calib_bnn._inputs.types import Seed
@@ -27,6 +30,7 @@ class ScalePosterior(Posterior, name="scale_posterior", version=1):
         return Scale(scales[:, None, None])
 
 
+@with_parameters
 class TemperatureScaling(PosteriorCalibrator):
     """Divide the logits by one positive number: ``softmax(z / T)`` (Guo et al. 2017).
 
@@ -67,22 +71,13 @@ class TemperatureScaling(PosteriorCalibrator):
 
     _has_posterior = has_laplace_posterior
 
-    def __init__(
-        self,
-        *,
-        posterior: str | None = None,
-        max_iter: int = 100,
-        smoothing: bool = True,
-        input_type: str = "auto",
-        classes: ArrayLike | None = None,
-        random_state: Seed = None,
-    ) -> None:
-        self.posterior = posterior
-        self.max_iter = max_iter
-        self.smoothing = smoothing
-        self.input_type = input_type
-        self.classes = classes
-        self.random_state = random_state
+    _: KW_ONLY
+    posterior: str | None = None
+    max_iter: int = 100
+    smoothing: bool = True
+    input_type: str = "auto"
+    classes: ArrayLike | None = None
+    random_state: Seed = None
 
     def _fit(self, data: CalibrationSet) -> Map:
         seed, max_iter = posterior_seed(self), check_count("max_iter", self.max_iter)
