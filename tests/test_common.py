@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.stats import entropy
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
@@ -137,5 +138,11 @@ def test_posterior(kind, n_classes):
     assert np.mean((lower <= few.predict_proba(new)) & (few.predict_proba(new) <= upper)) > 0.9
 
     uncertainty = few.predict_uncertainty(new, n_draws=100)
-    np.testing.assert_allclose(uncertainty.total, uncertainty.aleatoric + uncertainty.epistemic)
+    draws = few.sample_proba(new, n_draws=100)
+    mean = draws.mean(axis=0)
+    np.testing.assert_allclose(uncertainty.total, entropy(mean, axis=1))
+    np.testing.assert_allclose(uncertainty.aleatoric, entropy(draws, axis=2).mean(axis=0))
+    # The mutual information is also the mean divergence of a draw from the mean prediction.
+    divergence = entropy(draws, mean[None], axis=2).mean(axis=0)
+    np.testing.assert_allclose(uncertainty.epistemic, divergence, atol=1e-12)
     assert 0 < many.predict_uncertainty(new, 100).epistemic.mean() < uncertainty.epistemic.mean()

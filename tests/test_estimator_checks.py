@@ -1,16 +1,26 @@
-"""scikit-learn's own checks on every calibrator: bare, through an adapter, and in the wrapper."""
+"""scikit-learn's own checks: bare, through an adapter, and in the wrapper.
+
+Most of them end in the input rules, which all calibrators share. So the whole suite runs on one
+calibrator for each ``fit`` method, and the others get the checks that reach code of their own.
+"""
 
 import numpy as np
 import pytest
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.linear_model import LogisticRegression
-from sklearn.utils.estimator_checks import parametrize_with_checks
+from sklearn.utils.estimator_checks import estimator_checks_generator, parametrize_with_checks
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from calib_bnn import CalibratedClassifier, ClassifierScores
+from calib_bnn import (
+    AutoCalibrator,
+    BNNCalibrator,
+    CalibratedClassifier,
+    ClassifierScores,
+    TemperatureScaling,
+)
 from calib_bnn._inputs.weights import read_weights
-from tests.common import CALIBRATORS, make
+from tests.common import CALIBRATORS, for_each_calibrator, make
 
 # The stock data is random numbers, often within [0, 1], which rightly draws this warning.
 pytestmark = pytest.mark.filterwarnings("ignore::calib_bnn.exceptions.AmbiguousScoresWarning")
@@ -26,6 +36,29 @@ EXPECTED_FAILURES = dict.fromkeys(
     ],
     WRONG_WIDTH,
 ) | {"check_classifiers_one_label": "the classes come from the score columns, not from y alone"}
+
+ONE_FOR_EACH_FIT = [TemperatureScaling, BNNCalibrator, AutoCalibrator]
+OWN_BARE = {
+    "check_no_attributes_set_in_init",
+    "check_do_not_raise_errors_in_init_or_set_params",
+    "check_parameters_default_constructible",
+    "check_dont_overwrite_parameters",
+    "check_set_params",
+    "check_dict_unchanged",
+    "check_mixin_order",
+    "check_non_transformer_estimators_n_iter",
+    "check_fit_check_is_fitted",
+    "check_classifiers_one_label_sample_weights",
+    "check_fit2d_1sample",
+    "check_estimators_dtypes",
+}
+OWN_THROUGH_AN_ADAPTER = {
+    "check_classifiers_train",
+    "check_sample_weight_equivalence_on_dense_data",
+    "check_methods_subset_invariance",
+    "check_methods_sample_order_invariance",
+    "check_estimators_pickle",
+}
 
 
 class OnClassDistances(ClassifierMixin, BaseEstimator):
@@ -61,17 +94,32 @@ class OnClassDistances(ClassifierMixin, BaseEstimator):
 
 
 @parametrize_with_checks(
-    [make(kind) for kind in CALIBRATORS], expected_failed_checks=lambda _: EXPECTED_FAILURES
+    list(map(make, ONE_FOR_EACH_FIT)), expected_failed_checks=lambda _: EXPECTED_FAILURES
 )
 def test_bare(estimator, check):
     check(estimator)
 
 
-@parametrize_with_checks(
-    [OnClassDistances(make(kind, input_type="logits")) for kind in CALIBRATORS]
-)
+@parametrize_with_checks([OnClassDistances(TemperatureScaling(input_type="logits"))])
 def test_through_an_adapter(estimator, check):
     check(estimator)
+
+
+def run_named_checks(estimator, names):
+    # Where a check comes in several forms, the last is the strictest: read-only, and float32.
+    checks = {check.func.__name__: check for _, check in estimator_checks_generator(estimator)}
+    for name in sorted(names):
+        checks[name](clone(estimator))
+
+
+@for_each_calibrator()
+def test_checks_that_reach_a_calibrators_own_code(kind):
+    run_named_checks(make(kind), OWN_BARE)
+    run_named_checks(OnClassDistances(make(kind, input_type="logits")), OWN_THROUGH_AN_ADAPTER)
+
+
+def test_the_whole_suite_covers_every_fit_method():
+    assert {kind.fit for kind in CALIBRATORS} == {kind.fit for kind in ONE_FOR_EACH_FIT}
 
 
 class RoundedLogisticRegression(LogisticRegression):
@@ -85,9 +133,7 @@ CLASSIFIER = RoundedLogisticRegression(solver="newton-cholesky", tol=1e-8)
 
 
 @pytest.mark.filterwarnings("ignore:The least populated class", "ignore:.*inner solver")
-@parametrize_with_checks(
-    [CalibratedClassifier(CLASSIFIER, make(kind), cv=2) for kind in CALIBRATORS]
-)
+@parametrize_with_checks([CalibratedClassifier(CLASSIFIER, TemperatureScaling(), cv=2)])
 def test_through_the_wrapper(estimator, check):
     check(estimator)
 

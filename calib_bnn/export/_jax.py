@@ -32,16 +32,32 @@ def _astype(x: jax.Array, dtype: Any, copy: bool = False) -> jax.Array:
     return jnp.where(bits < 1 << 23, bits.astype(dtype) * 2.0**-149, x.astype(dtype))
 
 
+def _select(find: Any, x: jax.Array, axis: int, keepdims: bool = False) -> jax.Array:
+    chosen = jnp.take_along_axis(x, find(x, axis, keepdims=True), axis)
+    return chosen if keepdims else chosen.squeeze(axis)
+
+
+# JAX sends the gradient of a maximum to the entries that equal it. Under jit an entry can be worked
+# out twice and rounded in two ways, which loses the gradient. These choose instead of comparing.
+_SELECTIONS = {
+    "max": partial(_select, jnp.argmax),
+    "min": partial(_select, jnp.argmin),
+    "maximum": lambda x, low: jnp.where(x < low, low, x),
+    "minimum": lambda x, high: jnp.where(x > high, high, x),
+    "clip": lambda x, low, high: jnp.where(x < low, low, jnp.where(x > high, high, x)),
+}
+
+
 def build_function(portable: Map, width: int) -> Callable[[Any], jax.Array]:
     skeleton, arrays = take_out(portable, np.ndarray, lambda array: array)
 
     def run(xp: Any, rows: jax.Array) -> jax.Array:
-        with precision(is_wide=xp is not NARROW):
+        with precision(is_wide=xp.float64 == np.float64):
             typed = (a.astype(jax.dtypes.canonicalize_dtype(a.dtype), copy=False) for a in arrays)
             fitted = put_back(skeleton, [jnp.asarray(array) for array in typed])
             return fitted.apply(xp, rows).astype(rows.dtype)
 
-    wide, narrow = jax.jit(partial(run, WIDE)), jax.jit(partial(run, NARROW))
+    wide, narrow = (jax.jit(partial(run, Patched(xp, **_SELECTIONS))) for xp in (WIDE, NARROW))
 
     @lru_cache(maxsize=32)
     def lowered(shape: tuple[int, ...]) -> Callable[[jax.Array], jax.Array]:

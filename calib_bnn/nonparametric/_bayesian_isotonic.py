@@ -16,7 +16,11 @@ from calib_bnn._inputs.params import check_count, is_auto
 from calib_bnn._inputs.types import Floats, Ints, Seed
 from calib_bnn.nonparametric._base import CurveCalibrator
 from calib_bnn.nonparametric._centring import centred_curve, informative_mass
-from calib_bnn.nonparametric._monotone_posterior import MonotonePosterior
+from calib_bnn.nonparametric._monotone_posterior import (
+    BAND_ERRORS,
+    MonotonePosterior,
+    cells_per_band,
+)
 from calib_bnn.nonparametric._tally import Tally, tally_rows
 
 # The cost is cubic in the number of groups, so the automatic number stops growing.
@@ -26,17 +30,18 @@ _GROUP_LIMIT = 128
 
 class BayesianIsotonicCurve(Curve, name="bayesian_isotonic_curve", version=1):
     curve: Lines  # the posterior mean
-    # Each group's counts, from which the posterior is rebuilt for draws.
+    # Each group's counts and the grid, from which the posterior is rebuilt for draws.
     positives: Floats
     weights: Floats
     n_scores: Floats
+    grid: tuple[float, int]
 
     def prepared(self) -> Map:
         return self.curve
 
     def sample(self, n_draws: int, rng: np.random.RandomState) -> Map:
         groups = Tally(self.curve.knots, self.positives, self.weights)
-        draws = MonotonePosterior(groups, self.n_scores).sample(n_draws, rng)
+        draws = MonotonePosterior(groups, self.n_scores, *self.grid).sample(n_draws, rng)
         return self.curve.replace(heights=logit(inside_unit(draws)))
 
 
@@ -101,5 +106,6 @@ class BayesianIsotonicCalibrator(CurveCalibrator, PosteriorCalibrator):
             starts = tally.equal_mass_starts(informative_mass(tally, problem.prior), n_bins)
         groups = tally.pool(starts)
         n_scores = np.diff(starts, append=len(tally.scores)).astype(np.float64)
-        curve = centred_curve(tally, starts, MonotonePosterior(groups, n_scores).mean())
-        return BayesianIsotonicCurve(curve, groups.positives, groups.weights, n_scores)
+        grid = BAND_ERRORS, cells_per_band(len(starts))
+        curve = centred_curve(tally, starts, MonotonePosterior(groups, n_scores, *grid).mean())
+        return BayesianIsotonicCurve(curve, groups.positives, groups.weights, n_scores, grid)

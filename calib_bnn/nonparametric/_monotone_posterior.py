@@ -17,30 +17,32 @@ from calib_bnn._inputs.types import Floats, Ints
 from calib_bnn.nonparametric._tally import Tally
 
 # A position's cells cover this many standard errors on each side.
-_BAND_ERRORS = 5.0
+BAND_ERRORS = 5.0
 # Cells across one position's band; a short sequence can afford more.
 _LEAST_CELLS, _MOST_CELLS, _CELL_BUDGET = 14, 200, 450
 # Far too small to matter, and products of smaller numbers would be slow denormals.
 _NEGLIGIBLE = 1e-100
 
 
-def _bands(rates: Floats, weights: Floats) -> tuple[Floats, Floats]:
+def cells_per_band(n_positions: int) -> int:
+    return int(np.clip(_CELL_BUDGET // n_positions, _LEAST_CELLS, _MOST_CELLS))
+
+
+def _bands(rates: Floats, weights: Floats, band_errors: float) -> tuple[Floats, Floats]:
     """Bounds on each ``arcsin(sqrt(value))``, whose standard error is ``1 / (2 sqrt(weight))``."""
     # Entry [i, j] pools the positions from i to j, which bounds i from above and j from below.
     pooled = np.triu(np.tile(weights, (len(weights), 1)))
     totals, is_range = pooled.cumsum(axis=1), pooled > 0
     totals[~is_range] = 1.0
     angles = np.arcsin(np.sqrt(((pooled * rates).cumsum(axis=1) / totals).clip(0, 1)))
-    errors = _BAND_ERRORS / 2 / np.sqrt(totals)
+    errors = band_errors / 2 / np.sqrt(totals)
     lows = (angles - errors).max(axis=0, where=is_range, initial=0.0)
     highs = (angles + errors).min(axis=1, where=is_range, initial=np.pi / 2)
     return np.maximum.accumulate(lows), np.minimum.accumulate(highs[::-1])[::-1]
 
 
-def _grid(rates: Floats, weights: Floats) -> tuple[Floats, Ints, Ints]:
+def _grid(lows: Floats, highs: Floats, n_cells: int) -> tuple[Floats, Ints, Ints]:
     """Cell edges from 0 to 1, fine wherever a band is narrow, and each position's cells."""
-    lows, highs = _bands(rates, weights)
-    n_cells = np.clip(_CELL_BUDGET // len(rates), _LEAST_CELLS, _MOST_CELLS)
     breaks = np.unique(np.concatenate([[0, np.pi / 2], lows, highs]))
     covers = (lows[:, None] <= breaks[:-1]) & (breaks[1:] <= highs[:, None])
     cells = np.diff(breaks) * (covers * (n_cells / (highs - lows))[:, None]).max(axis=0)
@@ -57,10 +59,10 @@ class MonotonePosterior:
     ``picks`` gives each position's relative chance of being picked first.
     """
 
-    def __init__(self, tally: Tally, picks: Floats) -> None:
+    def __init__(self, tally: Tally, picks: Floats, band_errors: float, n_cells: int) -> None:
         starts = tally.isotonic_starts()
         rates = tally.pool(starts).rates.repeat(np.diff(starts, append=len(picks))).clip(0, 1)
-        edges, firsts, stops = _grid(rates, tally.weights)
+        edges, firsts, stops = _grid(*_bands(rates, tally.weights, band_errors), n_cells)
         sizes = np.concatenate([[1], stops - firsts, [1]])
         cells = np.concatenate([[-1], *map(np.arange, firsts, stops), [len(edges) - 1]])
         padded = np.pad(edges, 1, mode="edge")

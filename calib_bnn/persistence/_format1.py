@@ -28,8 +28,7 @@ scaling._gaussians ClasswiseGaussian classwise_gaussian common_variance basis en
     slope_variance intercept_variance slope_per_entry intercept_per_entry intercept_per_slope
 nonparametric._curves StepCurve steps edges values
 nonparametric._curves LinearCurve - knots values axes
-nonparametric._bayesian_isotonic BayesianIsotonicMap bayesian_isotonic_curve curve positives \
-    weights n_scores
+nonparametric._bayesian_isotonic BayesianIsotonicMap - curve positives weights n_scores
 nonparametric._bbq BetaBins beta_binning edges a b
 nonparametric._bbq BBQMap bbq_curve curve bin_counts weights binnings
 nonparametric._enir ENIRMap enir_curve curve penalties weights
@@ -90,6 +89,9 @@ def _convert(old: Any) -> Any:
         case "LinearCurve":
             heights = logit(old.values) if old.axes == "log_odds" else old.values
             return _new("lines", knots=old.knots, heights=heights, axes=old.axes)
+        case "BayesianIsotonicMap":
+            n_cells = min(max(450 // len(old.weights), 14), 200)
+            return _new("bayesian_isotonic_curve", **fields, grid=(5.0, n_cells))
         case "SplineMap":
             return _new("spline_curve", **fields, compress_beyond=10.0)
         case "QuantileWarp":

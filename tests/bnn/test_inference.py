@@ -63,7 +63,7 @@ def test_gradients_match_finite_differences(architecture, sampling, loss, mmce_w
     @jax.jit
     @jax.value_and_grad
     def objective(point):
-        posterior, batch = Variational(*point), (rows.table, rows.data.labels)
+        posterior, batch = Variational(*point), (jax.numpy.asarray(rows.table), rows.data.labels)
         fit = expected_loss(model, posterior, noise, batch, np.full(20, 0.05), mmce_weight)
         return fit + kl_to_prior(model.blocks, posterior) / 1000
 
@@ -144,11 +144,11 @@ def test_the_mmce_term_is_the_metric():
 def test_the_base_map_recovers_a_known_distortion():
     logits, labels, _ = overconfident(50_000, temperature=1.0)
     bias = np.array([1.0, -0.25, -0.75])
-    base = fit_base_map(
+    scale, found = fit_base_map(
         CalibrationSet((logits - bias) * 4, labels, np.ones(50_000)), with_bias=True
     )
-    assert base.scale == pytest.approx(0.25, rel=0.02)
-    np.testing.assert_allclose(base.bias, bias, atol=0.04)
+    assert scale == pytest.approx(0.25, rel=0.02)
+    np.testing.assert_allclose(found, bias, atol=0.04)
 
 
 def test_the_structured_network_is_the_base_map_at_zero():
@@ -157,6 +157,6 @@ def test_the_structured_network_is_the_base_map_at_zero():
     network = build_network(3, (8,), "structured", False)
     zeros = np.zeros((1, sum(block.size for block in network.blocks())))
     output = network.logits(np, WeightDraw(unflatten(np, network.blocks(), zeros)), rows.table)
-    scale, bias = rows.features.base_map
+    scale, bias = rows.features.summary.scale, rows.features.summary.bias
     expected = softmax(rows.data.logits * scale + bias, axis=1)
     np.testing.assert_allclose(softmax(output[0], axis=1), expected, atol=1e-5)

@@ -76,14 +76,14 @@ def test_truncated_file(path):
 def test_newer_file(path):
     repack(path)
     assert load(path).temperature_ == CALIBRATOR.temperature_
-    repack(path, format_version=2, sha256=None)
-    with pytest.raises(StorageError, match=r"format version 2, which is newer.*Upgrade"):
+    repack(path, format_version=3, sha256=None)
+    with pytest.raises(StorageError, match=r"format version 3, which is newer.*Upgrade"):
         load(path)
 
 
 def test_edited_file(path):
     tree = Encoder().encode(CALIBRATOR, "")
-    tree["state"]["total_weight_"] += 1
+    tree["attributes"]["total_weight_"] += 1
     repack(path, calibrator=tree)
     with pytest.raises(StorageError, match="checksum"):
         load(path)
@@ -100,10 +100,11 @@ def test_file_that_unpacks_to_far_more_than_its_size(path):
     [
         (lambda tree: tree.update({"class": "os.system"}), "unknown calibrator, 'os.system'"),
         (lambda tree: tree["arguments"].update(novelty=1), "unknown argument.*newer release"),
-        (lambda tree: tree["state"].update(predict_proba=1), "unknown attribute"),
-        (lambda tree: tree["state"].update(__class__=1), "unknown attribute"),
-        (lambda tree: tree["state"].pop("_reader"), "damaged"),
-        (lambda tree: tree["state"].update(n_features_in_=5), "no probabilities"),
+        (lambda tree: tree["attributes"].update(predict_proba=1), "unknown attribute"),
+        (lambda tree: tree["attributes"].update(__class__=1), "unknown attribute"),
+        (lambda tree: tree["map"].update(version=2), r"unknown record, \('mean_of_draws', 2\)"),
+        (lambda tree: tree.pop("reader"), "damaged"),
+        (lambda tree: tree["attributes"].update(n_features_in_=5), "no probabilities"),
     ],
 )
 def test_intact_file_with_the_wrong_content(change, message, path):

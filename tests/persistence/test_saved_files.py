@@ -25,14 +25,18 @@ for path in pathlib.Path(sys.argv[1]).glob("*.calib"):
 """
 
 
+def recorded(pattern):
+    return sorted(SAVED.parent.glob(f"saved*/{pattern}"))
+
+
 def test_every_calibrator_has_a_committed_file():
-    missing = (cases() | wrappers()).keys() - {path.stem for path in SAVED.glob("*.joblib")}
+    missing = (cases() | wrappers()).keys() - {path.stem for path in recorded("*.joblib")}
     assert not missing, "Run python -m tests.persistence.fixtures and commit what it writes."
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 @pytest.mark.parametrize(
-    "path", sorted([*SAVED.glob("*.calib"), *SAVED.glob("*.joblib")]), ids=lambda path: path.name
+    "path", recorded("*.calib") + recorded("*.joblib"), ids=lambda p: f"{p.parent.name}/{p.name}"
 )
 def test_committed_file_predicts_as_when_it_was_written(path):
     calibrator = load(path) if path.suffix == ".calib" else joblib.load(path)
