@@ -86,6 +86,6 @@ def sharding(devices: Sequence[Any], split_axis: int | None = None) -> Any:
     import jax.sharding as js
 
     if len(devices) == 1:
-        return js.SingleDeviceSharding(devices[0])
+        return devices[0]
     axes = [] if split_axis is None else [*[None] * split_axis, "rows"]
     return js.NamedSharding(js.Mesh(np.array(devices), ["rows"]), js.PartitionSpec(*axes))
