@@ -13,11 +13,8 @@ _COLORS = {"before": COLORS[1], "after": COLORS[0]}
 
 def diagram(rows: HeldOut, side: str, column: int | None = None) -> str:
     """The data address of an SVG image: one class against the rest, or else the top label."""
-    try:
-        from matplotlib import style
-        from matplotlib.figure import Figure
-    except ImportError as error:
-        raise ImportError("The page needs matplotlib: pip install matplotlib") from error
+    from matplotlib import style
+    from matplotlib.figure import Figure
 
     subject: dict[str, Any] = {"kind": "top_label"} if column is None else {"class_label": column}
     image = io.BytesIO()

@@ -2,7 +2,6 @@
 
 import copy
 import textwrap
-from html import escape
 from itertools import chain
 from typing import Any
 
@@ -15,7 +14,7 @@ from calib_bnn.bnn import BNNCalibrator
 from calib_bnn.persistence._atomic import FilePath, atomic_write
 from calib_bnn.report._evidence import LEVEL, UNCALIBRATED, Evidence, plain_count, plain_label
 from calib_bnn.report._held_out import CrossFitter, HeldOut
-from calib_bnn.report._page import SIDES, render
+from calib_bnn.report._page import SIDES, in_frame, render
 from calib_bnn.report._verdict import METRIC_NAMES, show, verdict
 
 _TITLE = "Calibration report"
@@ -37,7 +36,7 @@ class CalibrationReport:
         return copy.deepcopy(self._figures)
 
     def to_html(self, *, title: str = _TITLE) -> str:
-        """One self-contained page. Its diagrams need matplotlib."""
+        """One self-contained page. It needs Jinja2 and matplotlib."""
         return render(self._figures, self._rows, title)
 
     def save(self, path: FilePath, *, title: str = _TITLE) -> None:
@@ -57,11 +56,7 @@ class CalibrationReport:
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
-        # A frame keeps the page's style and the notebook's apart.
-        return (
-            f'<iframe title="{_TITLE}" style="width: 100%; height: 50rem; border: 0" '
-            f'srcdoc="{escape(self.to_html())}"></iframe>'
-        )
+        return in_frame(self.to_html(), _TITLE)
 
 
 def calibration_report(
