@@ -1,17 +1,9 @@
-"""What the commands say on stderr, and the error that ends them."""
+"""What the commands say on stderr."""
 
 import sys
-from collections.abc import Iterable
-from importlib.util import find_spec
 from typing import Any
 
 from tqdm import tqdm
-
-_LONGEST_QUOTE = 60
-
-
-class InputError(ValueError):
-    """Something that the user can put right. The message says how."""
 
 
 class Console:
@@ -45,24 +37,4 @@ class Console:
             delay=pause,
             mininterval=pause,
             maxinterval=2 * pause,
-        )
-
-
-def quote(value: Any) -> str:
-    """A user's text, cut short and with control characters made visible."""
-    text = str(value)
-    return repr(text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE]}...")
-
-
-def listing(items: Iterable[str], limit: int = 12) -> str:
-    shown = list(items)
-    if len(shown) > limit:
-        shown = [*shown[: limit - 1], f"... {shown[-1]} ({len(shown)} in all)"]
-    return ", ".join(shown) or "none"
-
-
-def require_extra(command: str, *modules: str) -> None:
-    if missing := [module for module in modules if find_spec(module) is None]:
-        raise InputError(
-            f"calib-bnn {command} needs {' and '.join(missing)}: pip install {' '.join(missing)}"
         )

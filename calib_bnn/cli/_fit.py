@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from calib_bnn.cli._console import Console, InputError
-from calib_bnn.cli._dataset import read_dataset
-from calib_bnn.cli._inputs import check_output
+from calib_bnn._inputs.tables.refusals import InputError
+from calib_bnn.cli._console import Console
 from calib_bnn.cli._methods import make_calibrator
+from calib_bnn.cli._output import check_output
+from calib_bnn.cli._reading import read_dataset
 from calib_bnn.persistence import save
 
 

@@ -11,7 +11,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from calib_bnn.cli._console import Console, require_extra
+from calib_bnn._inputs.extras import require_extra
+from calib_bnn.cli._console import Console
 from calib_bnn.cli._parser import make_parser
 
 # As a shell reports a process that a signal has ended.
@@ -28,7 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             warnings.simplefilter("always", UserWarning)
             warnings.showwarning = console.warn  # type: ignore[assignment]
             if options.command != "demo":
-                require_extra(options.command, "pyarrow")
+                require_extra("Reading a file", "cli", "pyarrow", "charset-normalizer")
             command = importlib.import_module(f"calib_bnn.cli._{options.command}")
             result, text = command.run(options, console)
         if options.json or text:
@@ -44,7 +45,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(options.command, named)
     except MemoryError:
         return _fail(options.command, "out of memory. Use fewer rows, or --method temperature.")
-    except (ValueError, RuntimeError) as error:
+    except (ImportError, ValueError, RuntimeError) as error:
         return _fail(options.command, error)
     return 0
 

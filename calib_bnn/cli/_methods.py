@@ -4,7 +4,7 @@ import re
 from argparse import ArgumentTypeError, Namespace
 
 from calib_bnn._core.estimator import Calibrator
-from calib_bnn.cli._console import InputError
+from calib_bnn._inputs.tables.refusals import InputError
 from calib_bnn.persistence._catalogue import calibrator_classes
 
 
@@ -32,10 +32,7 @@ def method_name(text: str) -> str:
 
 def make_calibrator(options: Namespace, *, verbose: bool = False) -> Calibrator:
     calibrator = METHODS[options.method]()
-    known = calibrator.get_params().keys() - {
-        "classes",
-        "input_type",
-    }  # They have their own options.
+    known = calibrator.get_params().keys() - {"classes", "input_type"}  # They have own options.
     offered = {"random_state": options.seed, "verbose": verbose}
     settings = {name: value for name, value in offered.items() if name in known}
     settings |= dict(options.settings)

@@ -8,12 +8,17 @@ import textwrap
 from typing import Any
 
 from calib_bnn._inputs.scores import INPUT_TYPES
+from calib_bnn._inputs.tables import refusals
 from calib_bnn._version import __version__
-from calib_bnn.cli._limits import LIMITS
 from calib_bnn.cli._methods import METHODS, method_name
 
 _TABLE = "a CSV, TSV, Parquet, .npy or .npz file with a row for each example; - is standard input"
 _EXIT_CODES = "Exit codes: 0 done, 1 bad input or file, 2 bad command line, 130 interrupted."
+_LIMITS = (
+    f"Limits: {refusals.MAX_COLUMNS:,} columns, {refusals.MAX_LINE_LENGTH:,} characters a line and "
+    f"{refusals.MAX_UNPACKED_BYTES >> 30} GiB in an .npz file. fit and report take up to "
+    f"{refusals.MAX_SCORES:,} scores (rows times classes); apply takes any number of rows."
+)
 _CONSTANTS = {"true": True, "false": False, "none": None}
 
 
@@ -68,7 +73,7 @@ def make_parser() -> argparse.ArgumentParser:
 
 
 def _add_command(commands: Any, name: str, purpose: str, form: str = "") -> argparse.ArgumentParser:
-    paragraphs = [LIMITS, _EXIT_CODES] if form else []
+    paragraphs = [_LIMITS, _EXIT_CODES] if form else []
     command = commands.add_parser(
         name,
         help=purpose,

@@ -4,18 +4,20 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from calib_bnn.cli._console import Console, InputError, require_extra
-from calib_bnn.cli._dataset import read_dataset
-from calib_bnn.cli._inputs import check_output
+from calib_bnn._inputs.tables.refusals import InputError
+from calib_bnn.cli._console import Console
 from calib_bnn.cli._methods import make_calibrator
+from calib_bnn.cli._output import check_output
+from calib_bnn.cli._reading import read_dataset
 from calib_bnn.report import calibration_report
+from calib_bnn.report._page import require_page_packages
 
 
 def run(options: Namespace, console: Console) -> tuple[dict[str, Any], str]:
     if options.output == "-":
         raise InputError("The page is written to a file. Name one, as in -o report.html.")
     if options.output:
-        require_extra("report -o", "matplotlib")
+        require_page_packages()
         check_output(options.output, options.table, options.label)
     calibrator = make_calibrator(options)
     data = read_dataset(options, console)

@@ -14,9 +14,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from calib_bnn.cli import _dataset
-from calib_bnn.cli._tables import _text
-from calib_bnn.cli._tables._numbers import read_number, read_numbers
+from calib_bnn._inputs.columns import labelled
+from calib_bnn._inputs.tables import text as text_tables
+from calib_bnn._inputs.tables.numerals import read_number, read_numbers
 from tests.cli.samples import CODES, IDS, LOGITS, NAMES, PROBA, N, applied, expected, frame
 
 FUZZ_ROUNDS = 50
@@ -151,13 +151,14 @@ def test_bad_first_row_of_a_file_without_a_header_is_not_taken_for_one(shell):
 def test_blocks_may_end_anywhere(form, shell, monkeypatch):
     shell.fit(write(CLEAN))
     for size in (401, 402, 403):
-        monkeypatch.setattr(_text, "_BLOCK_CHARACTERS", size)
+        monkeypatch.setattr(text_tables, "_BATCH_CHARACTERS", size)
         assert_array_equal(applied(shell, write(FORMS[form])), expected(PROBA))
 
 
 def test_trouble_in_a_later_block_has_its_row(shell, monkeypatch):
     shell.fit(write(ascii_only := CLEAN.replace("é", "e")))
-    monkeypatch.setattr(_text, "_BLOCK_CHARACTERS", 400)
+    monkeypatch.setattr(text_tables, "_BATCH_CHARACTERS", 400)
+    monkeypatch.setattr(text_tables, "_SAMPLE_BYTES", 400)
     command = ["apply", "m.calib", "in.csv", "-o", "out.csv"]
     write(with_cell(ascii_only, 90, 0, "é").encode("cp1252"))
     assert "row 90: this is not utf-8 text" in shell.refusal(*command)
@@ -170,9 +171,9 @@ def test_limits(shell, monkeypatch):
     assert "longer than the limit" in shell.refusal(*shell.fit_command(write("1" * 7_000_000)))
     np.save("wide.npy", np.zeros((2, 50_001), dtype=np.float16))
     assert "limit is 50,000" in shell.refusal(*shell.fit_command("wide.npy"))
-    monkeypatch.setattr(_dataset, "MAX_SCORES", 3 * N - 1)
+    monkeypatch.setattr(labelled, "MAX_SCORES", 3 * N - 1)
     assert f"at least {N} rows" in shell.refusal(*shell.fit_command(write(CLEAN)))
-    monkeypatch.setattr(_dataset, "MAX_SCORES", N)
+    monkeypatch.setattr(labelled, "MAX_SCORES", N)
     assert "has about" in shell.refusal(*shell.fit_command("in.csv"))
 
 

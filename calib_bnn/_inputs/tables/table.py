@@ -1,24 +1,20 @@
-"""What every kind of input file offers."""
+"""What every kind of table file offers: named columns, and its rows in batches."""
 
 import re
 import unicodedata
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
 import pyarrow as pa
 
+from calib_bnn._inputs.tables.refusals import InputError, check_width, listing, quote
 from calib_bnn._inputs.types import Ints
-from calib_bnn.cli._console import InputError, listing, quote
-from calib_bnn.cli._limits import MAX_COLUMNS
-
-# About 8 MB of float64.
-BLOCK_CELLS = 1 << 20
 
 
-class Block(NamedTuple):
+class RowBatch(NamedTuple):
     rows: Ints  # as the user counts them: the line of a text file, or from 1
     columns: list[pa.Array]
 
@@ -28,59 +24,51 @@ def tidy(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", re.sub("[\u200b\ufeff]", "", text)).split())
 
 
-def _letters_and_digits(name: str) -> str:
+def _spellings(name: str) -> list[tuple[int, str]]:
+    """A name as it was typed, in any letter case, and as its letters and digits alone."""
+    typed = tidy(name)
     # A hyphen or a point joins words only after a letter: -1 is not 1, nor is 1.0 10.
-    return re.sub(r"(?<=[^\W\d_])[.-]|[\s_()%]", "", tidy(name).casefold())
-
-
-_NAME_KEYS: list[Callable[[str], str]] = [
-    tidy,
-    lambda name: tidy(name).casefold(),
-    _letters_and_digits,
-]
+    bare = re.sub(r"(?<=[^\W\d_])[.-]|[\s_()%]", "", typed.casefold())
+    return [(level, text) for level, text in enumerate([typed, typed.casefold(), bare]) if text]
 
 
 class NameIndex:
     """Finds a name as it was typed, or else in another letter case or with other spacing."""
 
-    def __init__(self, names: Sequence[str]) -> None:
-        self._levels: list[dict[str, list[int]]] = [{} for _ in _NAME_KEYS]
-        for key, level in zip(_NAME_KEYS, self._levels, strict=True):
-            for position, name in enumerate(names):
-                level.setdefault(key(name), []).append(position)
+    def __init__(self, names: Iterable[str]) -> None:
+        self._positions: dict[tuple[int, str], list[int]] = {}
+        for position, name in enumerate(names):
+            for spelling in _spellings(name):
+                self._positions.setdefault(spelling, []).append(position)
 
     def find(self, name: str) -> list[int]:
-        for key, level in zip(_NAME_KEYS, self._levels, strict=True):
-            if key(name) and key(name) in level:
-                return level[key(name)]
-        return []
+        return next(filter(None, map(self._positions.get, _spellings(name))), [])
 
 
-class Table(ABC):
+@dataclass
+class Table:
     """Named columns of equal length. Without a header, the names are positions from 0."""
 
-    def __init__(self, name: str, names: list[str], n_rows: int, *, has_header: bool) -> None:
-        if len(names) > MAX_COLUMNS:
-            raise too_wide(name, len(names))
-        self.name = name
-        self.names = names
-        self.n_rows = n_rows  # an estimate, for text
-        self.has_header = has_header
-        self.notes: list[str] = []
-        self._index = NameIndex(names)
+    name: str
+    names: list[str]
+    n_rows: int  # an estimate, for text
+    has_header: bool
+    read: Callable[[], Iterator[RowBatch]]
+    notes: list[str] = field(default_factory=list)  # what was assumed in opening it
 
-    @abstractmethod
-    def _blocks(self) -> Iterator[Block]: ...
+    def __post_init__(self) -> None:
+        check_width(self.name, len(self.names))
+        self._index = NameIndex(self.names)
 
-    def blocks(self) -> Iterator[Block]:
-        """Every row from the first, in blocks that are never empty."""
+    def batches(self) -> Iterator[RowBatch]:
+        """Every row from the first, in batches that are never empty."""
         with reading(self.name):
-            yield from self._blocks()
+            yield from (batch for batch in self.read() if batch.rows.size)
 
     @cached_property
-    def first_block(self) -> Block:
-        for block in self.blocks():
-            return block
+    def first_batch(self) -> RowBatch:
+        for batch in self.batches():
+            return batch
         raise InputError(f"{self.name} has no rows of data.")
 
     def find(self, name: str) -> int | None:
@@ -99,22 +87,19 @@ class Table(ABC):
             raise InputError(
                 f"{self.name} has no column {quote(name)} for {option}. Its columns"
                 f"{'' if self.has_header else ', which have no header,'} are "
-                f"{self.quote(range(len(self.names)))}."
+                f"{self.quote(self.others())}."
             )
         return column
+
+    def others(self, *columns: int) -> list[int]:
+        """Every column but these."""
+        return sorted(set(range(len(self.names))).difference(columns))
 
     def quote(self, columns: Sequence[int]) -> str:
         return listing(quote(self.names[column]) for column in columns)
 
     def cell_error(self, row: int, column: int, cause: str) -> InputError:
         return InputError(f"{self.name}, row {row}, column {quote(self.names[column])}: {cause}")
-
-
-def too_wide(name: str, n_columns: int) -> InputError:
-    return InputError(
-        f"{name} has {n_columns:,} columns; the limit is {MAX_COLUMNS:,}. It should have a row for "
-        "each example and a column for each class: transpose it, or use the Python API."
-    )
 
 
 @contextmanager

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from calib_bnn.cli._tables._binary import ArrayTable, ParquetTable, unpack_npz
-from calib_bnn.cli._tables._table import Table, reading
-from calib_bnn.cli._tables._text import TextOptions, TextTable
+from calib_bnn._inputs.tables.binary import array_table, parquet_table, unpack_npz
+from calib_bnn._inputs.tables.table import Table, reading
+from calib_bnn._inputs.tables.text import TextOptions, text_table
 
 
 @contextmanager
@@ -18,22 +18,18 @@ def open_table(source: str, expected: Sequence[str], options: TextOptions) -> It
     path, name = Path(source), "standard input" if source == "-" else source
     with tempfile.TemporaryDirectory(prefix="calib-bnn-") as scratch:
         if source == "-" or not path.is_file():  # A pipe can be read only once.
-            path = Path(scratch, "input")
-            with (
-                sys.stdin.buffer if source == "-" else open(source, "rb") as stream,
-                path.open("wb") as copy,
-            ):
-                shutil.copyfileobj(stream, copy)
-        with path.open("rb") as file:
+            with sys.stdin.buffer if source == "-" else path.open("rb") as pipe:
+                path = Path(scratch, "input")
+                with path.open("wb") as copy:
+                    shutil.copyfileobj(pipe, copy)
+        with path.open("rb") as file, reading(name):
             start = file.read(6)
-        table: Table
-        with reading(name):
             if start == b"\x93NUMPY":
-                table = ArrayTable(name, {"": path})
+                table = array_table(name, {"": path}, expected)
             elif start.startswith(b"PK\x03\x04"):
-                table = ArrayTable(name, unpack_npz(path, name, Path(scratch)), expected)
+                table = array_table(name, unpack_npz(name, path, Path(scratch)), expected)
             elif start.startswith(b"PAR1\x15"):
-                table = ParquetTable(path, name)
+                table = parquet_table(name, path)
             else:
-                table = TextTable(path, name, expected, options)
+                table = text_table(name, path, expected, options)
         yield table

@@ -3,63 +3,62 @@
 import shutil
 import zipfile
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet
 from numpy.typing import NDArray
+from pyarrow.parquet import ParquetFile
 
 from calib_bnn._inputs.blocks import row_blocks
-from calib_bnn.cli._console import InputError, listing, quote
-from calib_bnn.cli._limits import MAX_COLUMNS, MAX_UNPACKED_BYTES
-from calib_bnn.cli._tables._table import BLOCK_CELLS, Block, NameIndex, Table, too_wide
+from calib_bnn._inputs.tables.refusals import (
+    MAX_UNPACKED_BYTES,
+    InputError,
+    check_width,
+    listing,
+    quote,
+)
+from calib_bnn._inputs.tables.table import NameIndex, RowBatch, Table
+
+# About 8 MB of float64.
+_BATCH_CELLS = 1 << 20
 
 
-class ArrayTable(Table):
+def array_table(name: str, files: dict[str, Path], expected: Sequence[str]) -> Table:
     """``.npy`` files side by side, under their names; a lone array has the name ``""``."""
-
-    def __init__(self, name: str, files: dict[str, Path], expected: Sequence[str] = ()) -> None:
-        arrays = {key: _map(name, key, path) for key, path in files.items()}
-        tables = {key: array for key, array in arrays.items() if array.ndim in (1, 2)}
-        if not tables:
-            shapes = listing(str(array.shape) for array in arrays.values())
-            raise InputError(
-                f"{name} holds no table, but arrays of shape {shapes}. Save one with a row for "
-                "each example and a column for each class."
-            )
-        wanted = NameIndex(expected)
-        longest = max(tables, key=lambda key: (bool(wanted.find(key)), len(tables[key])))
-        n_rows = len(tables[longest])
-        self._files = {key: files[key] for key, array in tables.items() if len(array) == n_rows}
-        width = sum(tables[key][:1].size for key in self._files)
-        if width > MAX_COLUMNS:
-            raise too_wide(name, width)
-        if not width:
-            raise InputError(f"{name} has no rows of data.")
-        names = [column for key in self._files for column in _split(key, tables[key][:0])]
-        named = all(
-            tables[key].dtype.names or (key and tables[key].ndim == 1) for key in self._files
+    arrays = {key: _map(name, key, path) for key, path in files.items()}
+    lengths = {key: len(array) for key, array in arrays.items() if array.ndim in (1, 2)}
+    if not lengths:
+        shapes = listing(str(array.shape) for array in arrays.values())
+        raise InputError(
+            f"{name} holds no table, but arrays of shape {shapes}. Save one with a row for each "
+            "example and a column for each class."
         )
-        super().__init__(name, names, n_rows, has_header=named)
-        if others := [f"{quote(key)} {arrays[key].shape}" for key in files.keys() - self._files]:
-            self.notes.append(
-                f"Arrays without its {n_rows:,} rows are left out: {listing(sorted(others))}."
-            )
+    wanted = NameIndex(expected)
+    _, n_rows = max((bool(wanted.find(key)), length) for key, length in lengths.items())
+    keys = [key for key in lengths if lengths[key] == n_rows]
+    if not (width := sum(arrays[key][:1].size for key in keys)):
+        raise InputError(f"{name} has no rows of data.")
+    check_width(name, width)
+    names = [column for key in keys for column in _split(key, arrays[key][:0])]
+    has_header = all(arrays[key].dtype.names or (key and arrays[key].ndim == 1) for key in keys)
+    others = sorted(f"{quote(key)} {arrays[key].shape}" for key in files.keys() - keys)
+    note = f"Arrays without its {n_rows:,} rows are left out: {listing(others)}."
 
-    def _blocks(self) -> Iterator[Block]:
-        for rows in row_blocks(self.n_rows, len(self.names), BLOCK_CELLS):
-            columns = []
-            for key, path in self._files.items():
-                # Mapped anew each time, so that the pages already read leave memory.
-                part = np.array(_map(self.name, key, path)[rows], order="F")
-                columns += [_to_arrow(column) for column in _split(key, part).values()]
-            yield Block(np.arange(rows.start, rows.stop) + 1, columns)
+    def read() -> Iterator[RowBatch]:
+        for rows in row_blocks(n_rows, len(names), _BATCH_CELLS):
+            # Mapped anew each time, so that the pages already read leave memory.
+            parts = {key: np.array(_map(name, key, files[key])[rows], order="F") for key in keys}
+            columns = [_to_arrow(each) for key in keys for each in _split(key, parts[key]).values()]
+            yield RowBatch(np.arange(rows.start, rows.stop) + 1, columns)
+
+    return Table(name, names, n_rows, has_header, read, [note] if others else [])
 
 
-def unpack_npz(path: Path, name: str, folder: Path) -> dict[str, Path]:
+def unpack_npz(name: str, path: Path, folder: Path) -> dict[str, Path]:
     files = {}
     with zipfile.ZipFile(path) as archive:
         members = archive.infolist()
@@ -111,50 +110,40 @@ def _to_arrow(column: NDArray[Any]) -> pa.Array:
     return pa.array(column.astype(column.dtype.newbyteorder("="), copy=False))
 
 
-class ParquetTable(Table):
-    def __init__(self, path: Path, name: str) -> None:
-        self._path = path
-        with self._open() as file:
-            schema, n_rows = file.schema_arrow, file.metadata.num_rows
-            if len(schema) > MAX_COLUMNS:
-                raise too_wide(name, len(schema))
-            # A model's output often stands in one column of lists.
-            self._widths: dict[int, int] = {}
-            for head in file.iter_batches(100, use_threads=False):
-                for index, column in enumerate(head.columns):
-                    if width := _vector_length(column):
-                        self._widths[index] = width
-                break
-        names = []
-        for index, column in enumerate(schema.names):
-            parts = range(self._widths.get(index, 0))
-            names += [f"{column}_{part}" for part in parts] or [column]
-        super().__init__(name, names, n_rows, has_header=True)
+def parquet_table(name: str, path: Path) -> Table:
+    # Without a buffer of its own, a column is read a whole row group at a time.
+    open_file = partial(ParquetFile, path, buffer_size=1 << 16, pre_buffer=False)
+    with open_file() as file:
+        schema, n_rows = file.schema_arrow, file.metadata.num_rows
+        check_width(name, len(schema))
+        head = next(file.iter_batches(100, use_threads=False), schema.empty_table())
+    # A model's output often stands in one column of lists.
+    widths = [_vector_length(column) for column in head.columns]
+    names = []
+    for column, width in zip(schema.names, widths, strict=True):
+        names += [f"{column}_{part}" for part in range(width)] or [column]
 
-    def _open(self) -> pyarrow.parquet.ParquetFile:
-        # Without a buffer of its own, a column is read a whole row group at a time.
-        return pyarrow.parquet.ParquetFile(self._path, buffer_size=1 << 16, pre_buffer=False)
-
-    def _blocks(self) -> Iterator[Block]:
-        done = 0
-        with self._open() as file:
-            size = max(1, BLOCK_CELLS // max(1, len(self.names)))
+    def read() -> Iterator[RowBatch]:
+        done, size = 0, max(1, _BATCH_CELLS // max(1, len(names)))
+        with open_file() as file:
             for batch in file.iter_batches(size, use_threads=False):
                 rows = done + 1 + np.arange(len(batch))
                 done += len(batch)
                 columns: list[pa.Array] = []
-                for index, column in enumerate(batch.columns):
-                    if width := self._widths.get(index):
+                for column, width in zip(batch.columns, widths, strict=True):
+                    if width:
                         lengths = pc.list_value_length(column).fill_null(0).to_numpy()
                         if (bad := np.flatnonzero(lengths != width)).size:
                             cause = f"the list has {lengths[bad[0]]} scores, and others {width}."
-                            raise self.cell_error(rows[bad[0]], len(columns), cause)
+                            raise table.cell_error(rows[bad[0]], len(columns), cause)
                         columns += [pc.list_element(column, part) for part in range(width)]
                     else:
                         is_coded = pa.types.is_dictionary(column.type)
                         columns.append(column.dictionary_decode() if is_coded else column)
-                if len(batch):
-                    yield Block(rows, columns)
+                yield RowBatch(rows, columns)
+
+    table = Table(name, names, n_rows, True, read)
+    return table
 
 
 def _vector_length(column: pa.Array) -> int:

@@ -1,8 +1,9 @@
-"""Writing blocks of columns, in the format that the file's suffix names."""
+"""Where a result may go, and writing a table in the format that the file's suffix names."""
 
+import os
 import sys
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections.abc import Iterable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
@@ -11,39 +12,52 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
 
+from calib_bnn._inputs.tables.cells import as_text
+from calib_bnn._inputs.tables.refusals import InputError
 from calib_bnn._inputs.types import Floats
-from calib_bnn.cli._console import InputError
-from calib_bnn.cli._tables._cells import as_text
 from calib_bnn.persistence._atomic import atomic_write
 
 # The columns that pass through, and the probabilities.
-Part: TypeAlias = tuple[list[pa.Array], Floats]
-_Writer: TypeAlias = Callable[[BinaryIO, list[str], Iterable[Part]], None]
+OutputBatches: TypeAlias = Iterable[tuple[list[pa.Array], Floats]]
 
 # Suffixes that promise something other than what we would write.
 _NOT_WRITTEN = {".npz", ".xlsx", ".xls", ".json", ".jsonl", ".gz", ".zip", ".feather", ".calib"}
 
 
-def write_table(target: str, names: list[str], parts: Iterable[Part]) -> None:
+def check_output(target: str, *inputs: str) -> None:
+    """Find out before the work, and not after it, that its result cannot go here."""
+    path = Path(target)
+    if path.is_dir() or target.endswith(("/", os.sep)):
+        raise InputError(f"-o {target} is a folder. Name a file in it.")
+    if not path.parent.is_dir():
+        raise InputError(f"-o {target}: there is no folder {path.parent}. Create it first.")
+    if not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise InputError(f"{target}: Permission denied.")
+    if path.is_file() and any(Path(each).exists() and path.samefile(each) for each in inputs):
+        raise InputError(f"-o {target} would overwrite an input. Choose another name.")
+
+
+def write_table(target: str, names: list[str], batches: OutputBatches) -> None:
     """Write a file whole or not at all; ``-`` is standard output."""
     suffix = Path(target).suffix.lower()
     if suffix in _NOT_WRITTEN:
         raise InputError(f"Cannot write {suffix} files. End -o in .csv, .tsv, .parquet or .npy.")
-    writer = _WRITERS.get(suffix, _WRITERS[".csv"])
-    if target == "-":
-        writer(sys.stdout.buffer, names, parts)
-        return
-    with atomic_write(target) as file:
-        writer(file, names, parts)
+    with nullcontext(sys.stdout.buffer) if target == "-" else atomic_write(target) as file:
+        if suffix == ".npy":
+            _write_npy(file, names, batches)
+        elif suffix in (".parquet", ".pq"):
+            _write_parquet(file, names, batches)
+        else:
+            _write_text(file, names, batches, "\t" if suffix in (".tsv", ".tab") else ",")
 
 
 def keeps_other_columns(target: str) -> bool:
     return Path(target).suffix.lower() != ".npy"
 
 
-def _write_text(file: BinaryIO, names: list[str], parts: Iterable[Part], delimiter: str) -> None:
+def _write_text(file: BinaryIO, names: list[str], batches: OutputBatches, delimiter: str) -> None:
     _write_lines(file, [_quoted(pa.array([name])) for name in names], delimiter)
-    for kept, proba in parts:
+    for kept, proba in batches:
         # Arrow writes the shortest digits that read back as the same float.
         numbers = [pa.array(column).cast(pa.string()) for column in proba.T]
         _write_lines(file, [_quoted(as_text(column)) for column in kept] + numbers, delimiter)
@@ -60,14 +74,12 @@ def _quoted(cells: pa.Array) -> pa.Array:
 
 def _write_lines(file: BinaryIO, columns: list[pa.Array], delimiter: str) -> None:
     lines = pc.binary_join_element_wise(*columns, delimiter)
-    file.write(
-        pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")[0].as_buffer()
-    )
-    file.write(b"\n")
+    text = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")
+    file.writelines([text[0].as_buffer(), b"\n"])
 
 
-def _write_parquet(file: BinaryIO, names: list[str], parts: Iterable[Part]) -> None:
-    tables = (pa.table([*kept, *proba.T], names=names) for kept, proba in parts)
+def _write_parquet(file: BinaryIO, names: list[str], batches: OutputBatches) -> None:
+    tables = (pa.table([*kept, *proba.T], names=names) for kept, proba in batches)
     first = next(tables)
     with pyarrow.parquet.ParquetWriter(file, first.schema) as writer:
         writer.write_table(first)
@@ -75,23 +87,13 @@ def _write_parquet(file: BinaryIO, names: list[str], parts: Iterable[Part]) -> N
             writer.write_table(table)
 
 
-def _write_npy(file: BinaryIO, names: list[str], parts: Iterable[Part]) -> None:
+def _write_npy(file: BinaryIO, names: list[str], batches: OutputBatches) -> None:
     # NumPy pads the header, so that the number of rows can be filled in afterwards.
     header = {"descr": "<f8", "fortran_order": False, "shape": (0, len(names))}
     np.lib.format.write_array_header_1_0(file, header)
     n_rows = 0
-    for _, proba in parts:
+    for _, proba in batches:
         file.write(proba.astype("<f8", copy=False).tobytes())
         n_rows += len(proba)
     file.seek(0)
     np.lib.format.write_array_header_1_0(file, header | {"shape": (n_rows, len(names))})
-
-
-_WRITERS: dict[str, _Writer] = {
-    ".csv": partial(_write_text, delimiter=","),
-    ".tsv": partial(_write_text, delimiter="\t"),
-    ".tab": partial(_write_text, delimiter="\t"),
-    ".parquet": _write_parquet,
-    ".pq": _write_parquet,
-    ".npy": _write_npy,
-}

@@ -7,35 +7,24 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from calib_bnn._inputs.scores import HUGE
+from calib_bnn._inputs.tables import numerals
+from calib_bnn._inputs.tables.refusals import quote
+from calib_bnn._inputs.tables.table import RowBatch, Table
 from calib_bnn._inputs.types import Floats
-from calib_bnn.cli._console import quote
-from calib_bnn.cli._tables._numbers import (
-    OTHER_MARK,
-    could_be_thousands,
-    count_marks,
-    read_either,
-    read_number,
-    read_numbers,
-)
-from calib_bnn.cli._tables._table import Block, Table
 
 _SAMPLE_CELLS = 100_000
 _MARK_NAMES = {".": "point", ",": "comma"}
 
 
-def is_text(column: pa.Array) -> bool:
+def _is_text(column: pa.Array) -> bool:
     return pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
 
 
-def _is_numeric(column: pa.Array) -> bool:
-    kind = column.type
-    return pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_decimal(kind)
-
-
 def _as_floats(column: pa.Array) -> Floats:
-    if not _is_numeric(column):
-        return np.full(len(column), np.nan)
-    return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    kind = column.type
+    if pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_decimal(kind):
+        return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    return np.full(len(column), np.nan)
 
 
 def as_text(column: pa.Array) -> pa.Array:
@@ -47,40 +36,40 @@ def as_text(column: pa.Array) -> pa.Array:
 
 
 def _sample(table: Table, columns: Sequence[int]) -> list[pa.Array]:
-    """Rows spread over the first block, so that sorted files show their variety."""
-    block = table.first_block
-    step = max(1, len(block.rows) // max(10, _SAMPLE_CELLS // len(table.names)))
-    rows = np.arange(0, len(block.rows), step)
-    return [block.columns[column].take(rows) for column in columns]
+    """Rows spread over the first batch, so that sorted files show their variety."""
+    batch = table.first_batch
+    step = max(1, len(batch.rows) // max(10, _SAMPLE_CELLS // len(table.names)))
+    rows = np.arange(0, len(batch.rows), step)
+    return [batch.columns[column].take(rows) for column in columns]
 
 
 def sample_numbers(table: Table) -> Floats:
     """Some rows of every column, with NaN for what is no number under either decimal mark."""
     columns = [
-        [read_either(cell or "") for cell in cells.to_pylist()]
-        if is_text(cells)
+        [numerals.read_either(cell or "") for cell in cells.to_pylist()]
+        if _is_text(cells)
         else _as_floats(cells)
-        for cells in _sample(table, range(len(table.names)))
+        for cells in _sample(table, table.others())
     ]
     return np.array(columns, dtype=float).T
 
 
 class NumberReader:
-    """Reads some columns of each block, all with the same decimal mark."""
+    """Reads some columns of each batch, all with the same decimal mark."""
 
     def __init__(self, table: Table, columns: Sequence[int], mark: str | None) -> None:
         self._table, self._columns = table, list(columns)
         self._mark = mark or self._find_mark()
 
-    def read(self, block: Block) -> Floats:
+    def read(self, batch: RowBatch) -> Floats:
         """Numbers of shape (rows, columns): no NaN, and no infinity but minus infinity."""
-        cells = [block.columns[column] for column in self._columns]
-        values = np.empty((len(cells), len(block.rows)))
+        cells = [batch.columns[column] for column in self._columns]
+        values = np.empty((len(cells), len(batch.rows)))
         percent = np.zeros(values.shape, dtype=bool)
-        typed = [place for place, column in enumerate(cells) if is_text(column)]
+        typed = [place for place, column in enumerate(cells) if _is_text(column)]
         if typed:
             text = pa.chunked_array([cells[place].cast(pa.string()) for place in typed])
-            values[typed] = read_numbers(text, self._mark).reshape(len(typed), -1)
+            values[typed] = numerals.read_numbers(text, self._mark).reshape(len(typed), -1)
             signs = pc.ends_with(pc.ascii_rtrim_whitespace(text), "%").fill_null(False)
             percent[typed] = signs.to_numpy().reshape(len(typed), -1)
         for place in set(range(len(cells))).difference(typed):
@@ -91,11 +80,11 @@ class NumberReader:
         if bad.any():
             row, place = np.argwhere(bad.T)[0]
             cause = self._cause(as_text(cells[place])[row].as_py(), values[place, row])
-            raise self._table.cell_error(block.rows[row], self._columns[place], cause)
+            raise self._table.cell_error(batch.rows[row], self._columns[place], cause)
         return np.ascontiguousarray(values.T)
 
     def _cause(self, cell: str, value: float) -> str:
-        other = OTHER_MARK[self._mark]
+        other = numerals.OTHER_MARK[self._mark]
         if not cell.strip():
             return "the cell is empty. Fill it in or remove the row."
         if value > HUGE:
@@ -105,7 +94,7 @@ class NumberReader:
             )
         if not np.isnan(value):
             return f"{quote(cell)} has no percent sign, but other cells of its column have. Add it."
-        if read_number(cell, other) is not None:
+        if numerals.read_number(cell, other) is not None:
             return (
                 f"{quote(cell)} has a {_MARK_NAMES[other]}, but the file is read with a decimal "
                 f"{_MARK_NAMES[self._mark]}. Write every number the same way; see also --decimal."
@@ -113,21 +102,17 @@ class NumberReader:
         return f"{quote(cell)} is not a number. Correct it or remove the row."
 
     def _find_mark(self) -> str:
-        sample = _sample(self._table, self._columns)
-        cells = [cell or "" for column in sample if is_text(column) for cell in column.to_pylist()]
-        counts = count_marks(cells)
-        if any(counts.values()):
-            return max(counts, key=counts.__getitem__)
-        block = self._table.first_block
+        texts = filter(_is_text, _sample(self._table, self._columns))
+        marks = [numerals.mark_in(cell or "") for column in texts for cell in column.to_pylist()]
+        if any(marks):
+            return max(".,", key=marks.count)
+        rows, cells = self._table.first_batch
         for column in self._columns:
-            for row, cell in zip(
-                block.rows, as_text(block.columns[column]).to_pylist(), strict=True
-            ):
-                if could_be_thousands(cell, ","):
-                    raise self._table.cell_error(
-                        row,
-                        column,
+            for row, cell in zip(rows, as_text(cells[column]).to_pylist(), strict=True):
+                if numerals.could_be_thousands(cell, ","):
+                    cause = (
                         f"the comma in {quote(cell)} could mark decimals or thousands. Pass "
-                        "--decimal , for decimals, or save the numbers without it.",
+                        "--decimal , for decimals, or save the numbers without it."
                     )
+                    raise self._table.cell_error(row, column, cause)
         return "."

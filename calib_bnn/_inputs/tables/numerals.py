@@ -1,7 +1,7 @@
 """Numbers as people type them: with a decimal comma, a percent sign or grouped digits."""
 
 import re
-from collections.abc import Iterable
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +9,6 @@ import pyarrow.compute as pc
 
 from calib_bnn._inputs.types import Floats
 
-DECIMAL_MARKS = (".", ",")
 OTHER_MARK = {".": ",", ",": "."}
 
 _TYPOGRAPHY = str.maketrans("\u2212\u2013\u00a0\u202f\u2009\u2019", "--   '")
@@ -26,7 +25,7 @@ def _number_pattern(mark: str) -> re.Pattern[str]:
     )
 
 
-_NUMBERS = {mark: _number_pattern(mark) for mark in DECIMAL_MARKS}
+_NUMBERS = {mark: _number_pattern(mark) for mark in OTHER_MARK}
 
 
 def read_number(cell: str, mark: str) -> float | None:
@@ -40,6 +39,7 @@ def read_number(cell: str, mark: str) -> float | None:
     return float(f"{found[1]}inf") if found else None
 
 
+@lru_cache(maxsize=4096)  # Each candidate for the delimiter gives many of the same cells.
 def read_either(cell: str) -> float | None:
     """For telling numbers from text, before the decimal mark is known."""
     number = read_number(cell, ".")
@@ -59,14 +59,10 @@ def read_numbers(cells: pa.ChunkedArray, mark: str) -> Floats:
         return np.array([read_number(cell or "", mark) for cell in cells.to_pylist()], dtype=float)
 
 
-def count_marks(cells: Iterable[str]) -> dict[str, int]:
-    """How many cells can be read with only that decimal mark."""
-    counts = dict.fromkeys(DECIMAL_MARKS, 0)
-    for cell in cells:
-        marks = [mark for mark in DECIMAL_MARKS if read_number(cell, mark) is not None]
-        if len(marks) == 1 and not could_be_thousands(cell, marks[0]):
-            counts[marks[0]] += 1
-    return counts
+def mark_in(cell: str) -> str | None:
+    """The decimal mark, if the cell can be read with only one."""
+    marks = [mark for mark in OTHER_MARK if read_number(cell, mark) is not None]
+    return marks[0] if len(marks) == 1 and not could_be_thousands(cell, marks[0]) else None
 
 
 def could_be_thousands(cell: str, mark: str) -> bool:

@@ -1,18 +1,17 @@
 """A column of labels, and the classes that its text stands for."""
 
 import re
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
+from calib_bnn._inputs.tables.cells import as_text
+from calib_bnn._inputs.tables.numerals import read_number
+from calib_bnn._inputs.tables.refusals import InputError, quote
+from calib_bnn._inputs.tables.table import Table, tidy
 from calib_bnn._inputs.types import Ints
-from calib_bnn.cli._console import InputError, quote
-from calib_bnn.cli._tables._cells import as_text
-from calib_bnn.cli._tables._numbers import read_number
-from calib_bnn.cli._tables._table import Table, tidy
 
 Label: TypeAlias = str | int | bool
 
@@ -20,7 +19,7 @@ _FLAGS = {"true": True, "false": False}
 _MISSING = {"na", "n/a", "#n/a", "<na>", "nan", "null", "?", "-"}
 
 
-def as_label(text: str) -> Label:
+def _as_label(text: str) -> Label:
     """``1.0`` is the class 1 and ``TRUE`` is True, but a code such as ``007`` stays text."""
     if text.lower() in _FLAGS:
         return _FLAGS[text.lower()]
@@ -31,10 +30,9 @@ def as_label(text: str) -> Label:
     return int(number)
 
 
-def as_labels(texts: Iterable[str]) -> list[Label]:
+def as_labels(texts: Sequence[str]) -> list[Label]:
     """All numbers, all flags, or else all text."""
-    texts = list(texts)
-    labels = [as_label(text) for text in texts]
+    labels = [_as_label(text) for text in texts]
     return labels if len(set(map(type, labels))) == 1 else list(texts)
 
 
@@ -47,7 +45,9 @@ class LabelColumn:
         self.codes: Ints = coded.indices.to_numpy()
         self.values: list[Any] = [tidy(text) for text in coded.dictionary.to_pylist()]
         if "" in self.values:
-            raise self.error("", "the label is missing. Fill it in or remove the row.")
+            row = rows[np.array([not value for value in self.values])[self.codes].argmax()]
+            cause = "the label is missing. Fill it in or remove the row."
+            raise table.cell_error(row, column, cause)
         self.rename(as_labels(self.values))
 
     def rename(self, values: Sequence[Label]) -> None:
@@ -56,26 +56,20 @@ class LabelColumn:
         self.codes = np.array([code_of[value] for value in values])[self.codes]
         self.values = list(code_of)
 
-    def counts(self) -> Counter[Any]:
-        return Counter(dict(zip(self.values, np.bincount(self.codes).tolist(), strict=True)))
+    def commonest_first(self) -> list[Label]:
+        return [self.values[code] for code in np.argsort(-np.bincount(self.codes), kind="stable")]
 
     def usual_spellings(self) -> list[Label]:
         """For each value, the commonest of those that differ from it only in letter case."""
-        usual = {str(value).casefold(): value for value, _ in self.counts().most_common()[::-1]}
+        usual = {str(value).casefold(): value for value in reversed(self.commonest_first())}
         return [usual[str(value).casefold()] for value in self.values]
 
     def placeholder(self) -> Label | None:
         """A value such as NA, which more likely marks a missing label than names a class."""
         return next((value for value in self.values if str(value).lower() in _MISSING), None)
 
-    def error(self, value: Label, cause: str) -> InputError:
+    def refuse(self, value: Any, reason: str) -> InputError:
         """An error that points at the first row with this value."""
-        codes = [code for code, each in enumerate(self.values) if each == value]
-        row = self._rows[np.argmax(np.isin(self.codes, codes))]
-        return self._table.cell_error(row, self._column, cause)
-
-    def unknown(self, value: Label, reason: str) -> InputError:
-        n_rows = self.counts()[value]
-        return self.error(
-            value, f"the label {quote(value)} ({n_rows} row{'s' * (n_rows > 1)}) {reason}"
-        )
+        rows = self._rows[self.codes == self.values.index(value)]
+        cause = f"the label {quote(value)} ({len(rows)} row{'s' * (len(rows) > 1)}) {reason}"
+        return self._table.cell_error(rows[0], self._column, cause)

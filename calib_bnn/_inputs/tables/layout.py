@@ -1,26 +1,27 @@
 """How a text table is laid out: its separator, its header and what stands above it."""
 
-import csv
 import io
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from calib_bnn.cli._console import InputError, quote
-from calib_bnn.cli._limits import MAX_COLUMNS
-from calib_bnn.cli._tables._numbers import read_either
-from calib_bnn.cli._tables._table import NameIndex, tidy, too_wide
+from calib_bnn._inputs.tables.numerals import read_either
+from calib_bnn._inputs.tables.refusals import InputError, check_width, quote
+from calib_bnn._inputs.tables.splitting import Splitter, count_lines
+from calib_bnn._inputs.tables.table import NameIndex, tidy
 
 # In order of preference: where a semicolon explains the file, a comma is a decimal mark.
 _DELIMITERS = ("\t", ";", "|", ",", "; ", ", ", " ")
 _SAMPLE_LINES = 200
 _SAMPLE_CELLS = 20_000
+_LEAST_LINES = 30
 
 
-class Layout(NamedTuple):
-    delimiter: str
+class TextLayout(NamedTuple):
+    splitter: Splitter
+    usual_width: int
     skipped_lines: int  # up to and including the header
     names: list[str]  # of the columns in use
     used: list[int]  # their places in a row; the other places are empty
@@ -28,8 +29,8 @@ class Layout(NamedTuple):
 
 
 class _Row(NamedTuple):
-    first_line: int
-    last_line: int
+    line: int
+    width: int
     cells: list[str]
 
     @property
@@ -40,21 +41,12 @@ class _Row(NamedTuple):
         return self.cells[place].strip() if place < len(self.cells) else ""
 
 
-def split_lines(lines: Iterable[str], delimiter: str, *, strict: bool = True) -> Any:
-    """A ``csv.reader``. If the separator ends in a space, any run of spaces belongs to it."""
-    if delimiter == " ":
-        lines = (line.strip() + "\n" for line in lines)
-    is_padded = delimiter.endswith(" ")
-    return csv.reader(lines, delimiter=delimiter[0], skipinitialspace=is_padded, strict=strict)
-
-
 def find_layout(
     name: str, start: str, expected: Sequence[str], delimiter: str | None, header_row: int | None
-) -> Layout:
+) -> TextLayout:
     """Work out the layout from the ``start`` of a file whose header may hold ``expected`` names."""
-    lines = list(
-        itertools.islice(io.StringIO(start, newline=""), (header_row or 0) + _SAMPLE_LINES)
-    )
+    n_lines = (header_row or 0) + _SAMPLE_LINES
+    lines = list(itertools.islice(io.StringIO(start, newline=""), n_lines))
     if lines and (declared := re.fullmatch(r'"?sep=([^"\w])"?[,;\t]*\s*', lines[0], re.I)):
         delimiter, lines[0] = delimiter or declared[1], "\n"
     readings = {mark: _sample(lines, mark) for mark in ([delimiter] if delimiter else _DELIMITERS)}
@@ -64,46 +56,40 @@ def find_layout(
     rows = readings[delimiter]
     if not rows:
         raise InputError(f"{name} is empty.")
-    if (widest := max(len(row.cells) for row in rows)) > MAX_COLUMNS:
-        raise too_wide(name, widest)
+    check_width(name, max(row.width for row in rows))
 
     if header_row is None:
         first, has_header = _find_start(name, rows, wanted, expected)
     else:
         has_header = header_row > 0
-        starts = [row.first_line for row in rows]
+        starts = [row.line for row in rows]
         if has_header and header_row not in starts:
             raise InputError(f"{name} has nothing in row {header_row}, which --header-row names.")
         first = starts.index(header_row) if has_header else 0
     top, body = rows[first], rows[first + has_header :]
     used = [place for place in range(len(top.cells)) if any(r.get(place) for r in [top, *body])]
-    if has_header:
-        return Layout(delimiter, top.last_line, [tidy(top.cells[at]) for at in used], used, True)
-    names = [str(position) for position in range(len(used))]
-    return Layout(delimiter, top.first_line - 1, names, used, False)
+    names = [tidy(top.cells[at]) if has_header else str(n) for n, at in enumerate(used)]
+    skipped = top.line + count_lines(",".join(top.cells)) if has_header else top.line - 1
+    return TextLayout(Splitter(delimiter), _usual_width(rows), skipped, names, used, has_header)
 
 
 def _sample(lines: list[str], delimiter: str) -> list[_Row]:
-    """The first rows that are not blank."""
-    reader = split_lines(lines, delimiter, strict=False)
-    rows: list[_Row] = []
-    last_line = n_cells = 0
-    for cells in reader:
-        if cells and (comment := re.match(r"#( +|$)", cells[0])):  # numpy.savetxt's header
-            rest = cells[0][comment.end() :]
-            cells[:1] = [rest] if rest else [] if delimiter == " " else cells[:1]
-        row = _Row(last_line + 1, reader.line_num, cells)
-        last_line, n_cells = reader.line_num, n_cells + len(cells)
-        if row.filled:
-            rows.append(row)
-        if n_cells > _SAMPLE_CELLS and len(rows) > 10:
-            break
-    return rows
+    """The first rows that are not blank, and fewer of them if they are wide."""
+    n_cells = itertools.accumulate(line.strip(",;\t\r\n").count(delimiter[0]) for line in lines)
+    text = "".join(lines[: max(_LEAST_LINES, sum(count < _SAMPLE_CELLS for count in n_cells))])
+    rows = []
+    for width, batch in Splitter(delimiter).split(text, 1, 1):
+        columns = [column.to_pylist() for column in batch.columns]
+        for line, first, *rest in zip(batch.rows.tolist(), *columns, strict=True):
+            first = re.sub("^# +(?=[^ ])", "", first or "")  # numpy.savetxt's header
+            cells = rest if (first, delimiter) == ("#", " ") else [first, *rest]
+            rows.append(_Row(line, width - (len(cells) == len(rest)), cells))
+    return sorted(row for row in rows if row.filled)
 
 
 def _usual_width(rows: list[_Row]) -> int:
     # Counted from the end, so that a tie goes to the data and not to a title.
-    return Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0][0]
+    return Counter(row.width for row in reversed(rows)).most_common(1)[0][0]
 
 
 def _has_name(row: _Row, wanted: NameIndex) -> bool:
@@ -118,11 +104,11 @@ def _plausibility(rows: list[_Row], delimiter: str, wanted: NameIndex) -> tuple[
     counts = [sum(read_either(cell) is not None for cell in row.cells[:50]) for row in rows]
     numbers = sorted(counts)[len(counts) // 2]
     # A lone column of decimal commas splits in two, but its header does not.
-    splits_numbers = len(rows[0].cells) == 1 and counts[0] == 0 and width == 2 == numbers
+    splits_numbers = rows[0].width == 1 and counts[0] == 0 and width == 2 == numbers
     splits_numbers &= all(count == 2 for count in counts[1:]) and not any(
         "." in cell for row in rows[1:] for cell in row.cells
     )
-    has_header = any(len(row.cells) == width and _has_name(row, wanted) for row in rows[:20])
+    has_header = any(row.width == width and _has_name(row, wanted) for row in rows[:20])
     has_stray_quotes = any(cell.startswith(' "') for cell in rows[-1].cells)
     # Text holds spaces and numbers, so spaces separate only where nothing else does.
     return (
@@ -141,7 +127,7 @@ def _find_start(
 ) -> tuple[int, bool]:
     """The first row of the table, and whether it is a header. No row of data is passed over."""
     width = _usual_width(rows)
-    body = [row for row in rows[len(rows) // 2 :] if len(row.cells) == width] or rows[-1:]
+    body = [row for row in rows[len(rows) // 2 :] if row.width == width] or rows[-1:]
     numeric = [
         place
         for place in range(width)
@@ -153,8 +139,8 @@ def _find_start(
     # A title has fewer cells than the table, or stands above a row with the expected names.
     full, narrow_headers = [], []
     for position, row in enumerate(rows):
-        is_full = 2 * len(row.filled) > usual_filled and len(row.cells) >= width - 1
-        is_wide = is_full or len(row.cells) >= width
+        is_full = 2 * len(row.filled) > usual_filled and row.width >= width - 1
+        is_wide = is_full or row.width >= width
         if is_wide and any(_is_fraction(row.get(place)) for place in fractional):
             full.append(position)
             if all(read_either(row.get(place)) is not None for place in numeric):
@@ -186,11 +172,11 @@ def _is_header(
     cells = [row.get(place) for place in fractional]
     if not cells or len(set(cells)) < len(cells):
         return False
-    counts_columns = row.cells == [str(place) for place in range(len(row.cells))]
-    if (counts_columns and len(row.cells) > 2) or (len(cells) > 1 and set(cells) == set(expected)):
+    counts_columns = row.cells == [str(place) for place in range(row.width)]
+    if (counts_columns and row.width > 2) or (len(cells) > 1 and set(cells) == set(expected)):
         return True
     raise InputError(
-        f"{name}, row {row.first_line}: {quote(', '.join(row.cells))} could be a header or a row "
-        f"of scores. Pass --header-row {row.first_line} if it is the header, or --header-row 0 if "
+        f"{name}, row {row.line}: {quote(', '.join(row.cells))} could be a header or a row "
+        f"of scores. Pass --header-row {row.line} if it is the header, or --header-row 0 if "
         "the file has none."
     )

@@ -1,0 +1,69 @@
+"""The columns of a new table that are the scores of a fitted calibrator."""
+
+import warnings
+from typing import Any
+
+from calib_bnn._inputs.columns.finder import ColumnFinder, columns_by_pattern
+from calib_bnn._inputs.columns.headers import numbered_families
+from calib_bnn._inputs.columns.label_column import as_labels
+from calib_bnn._inputs.tables.refusals import InputError, listing, quote
+from calib_bnn._inputs.tables.table import Table
+
+
+def match_columns(
+    table: Table, names: list[str], classes: list[Any], n_columns: int, patterns: list[str] | None
+) -> list[int]:
+    """The table's columns in the order of the calibrator's, which are for ``classes``."""
+    found = [table.find(name) if table.has_header or not name.isdigit() else None for name in names]
+    by_name = [column for column in found if column is not None]
+    if patterns:
+        columns = columns_by_pattern(table, patterns, ())
+        if len(patterns) < len(columns) == n_columns:  # A pattern gives no order of its own.
+            is_named = sorted(by_name) == sorted(columns)
+            columns = by_name if is_named else _by_class(table, classes, columns)
+    elif names and len(set(by_name)) == len(names):
+        columns = by_name
+    elif names and table.has_header:
+        missing = [quote(name) for name, column in zip(names, found, strict=True) if column is None]
+        raise InputError(
+            f"{table.name} lacks the score column{'s' * (len(missing) != 1)} {listing(missing)} "
+            f"that fit saw; it has {table.quote(table.others())}. If they are named otherwise, "
+            f"list them with --scores in the order of {listing(map(quote, names))}."
+        )
+    else:
+        columns = _by_class(table, classes, None)
+    if len(columns) != n_columns:
+        raise InputError(
+            f"The calibrator takes {n_columns} score column{'s' * (n_columns > 1)}, but "
+            f"{table.name} gives {len(columns)}: {table.quote(columns)}. Name them with --scores."
+        )
+    if table.has_header and not patterns:
+        _warn_of_further_classes(table, columns)
+    return columns
+
+
+def _by_class(table: Table, classes: list[Any], columns: list[int] | None) -> list[int]:
+    labels = as_labels([str(label) for label in classes])
+    choice = ColumnFinder(table, labels).find(columns)
+    if choice.matched_by == "order" or not table.has_header or set(choice.classes) != set(labels):
+        return choice.columns
+    if len(choice.columns) > 1:
+        return [choice.columns[choice.classes.index(label)] for label in labels]
+    if choice.classes[1] != labels[1]:
+        raise InputError(
+            f"{table.name}: {table.quote(choice.columns)} seems to be the score of class "
+            f"{quote(choice.classes[1])}, but the calibrator takes that of {quote(labels[1])}. If "
+            "it is the right column, name it with --scores."
+        )
+    return choice.columns
+
+
+def _warn_of_further_classes(table: Table, columns: list[int]) -> None:
+    for numbers in numbered_families(dict(enumerate(table.names))):
+        if set(columns) < set(numbers.values()):
+            extras = table.quote([column for column in numbers.values() if column not in columns])
+            warnings.warn(
+                f"The calibrator has no class for {extras}, named like its score columns. Check "
+                "that the file is from the model that it was fitted on.",
+                stacklevel=3,
+            )

@@ -1,0 +1,105 @@
+"""What the values of score columns say: whether they are of the kind that they are read as."""
+
+import warnings
+from bisect import bisect_left
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from calib_bnn._inputs.blocks import row_blocks
+from calib_bnn._inputs.columns.headers import words
+from calib_bnn._inputs.scores import ScoreReader, sum_tolerance
+from calib_bnn._inputs.tables.cells import as_text
+from calib_bnn._inputs.tables.refusals import quote
+from calib_bnn._inputs.tables.table import RowBatch, Table
+from calib_bnn._inputs.types import Floats, Ints
+from calib_bnn.exceptions import AmbiguousScoresWarning
+
+_SUMMARY_WORDS = {"total", "totals", "sum", "mean", "average"}
+
+
+def sums_to(total: float, scores: Floats) -> NDArray[np.bool_]:
+    """The rows that are a share of ``total`` for each class, but for rounding."""
+    return np.abs(scores.sum(axis=1) / total - 1) <= sum_tolerance(scores.shape[1])
+
+
+def check_readable(
+    table: Table, columns: Sequence[int], scores: Floats, rows: Ints, reader: ScoreReader
+) -> None:
+    """Apply the calibrators' own rules, but name the file's row and column where they fail."""
+
+    def fails(start: int, stop: int) -> bool:
+        try:
+            reader.logits(scores[start:stop])
+        except ValueError:
+            return True
+        return False
+
+    for block in row_blocks(*scores.shape):
+        if fails(start := block.start, block.stop):
+            row = bisect_left(range(block.stop), True, start, key=lambda row: fails(start, row + 1))
+            place = int(np.argmax(np.abs(scores[row] - reader.certainty / 2)))
+            cause = (
+                f"{scores[row, place]:g} is not a probability from 0 to {reader.certainty:g}. Give "
+                "fit and apply the same kind of score; for logits, fit with --input-type logits."
+                if reader.input_type == "probabilities"
+                else "every score of the row is minus infinity, which rules out every class."
+            )
+            raise table.cell_error(rows[row], columns[place], cause)
+
+
+def check_assumed_logits(table: Table, columns: Sequence[int], scores: Floats, rows: Ints) -> None:
+    """For scores that are read as logits only because they are not all probabilities."""
+    is_lone = len(columns) == 1
+    for total in (1,) if is_lone else (1, 100):
+        is_stray = (scores < 0) | (scores > total)
+        fits = ~is_stray.any(axis=1) & (is_lone or sums_to(total, scores.clip(0, total)))
+        # One mistyped probability must not turn all the others into logits. Without a sum to go
+        # by, it takes more to tell probabilities from margins.
+        if is_stray.any() and fits.mean() >= (0.95 if is_lone else 0.8):
+            row, place = np.argwhere(is_stray)[0]
+            cause = (
+                f"{scores[row, place]:g} is not from 0 to {total}, but {fits.sum():,} of "
+                f"{len(rows):,} rows look like probabilities. Correct it, or pass --input-type "
+                "logits if they are logits."
+            )
+            raise table.cell_error(rows[row], columns[place], cause)
+    if is_lone and 0 <= scores.min() <= scores.max() <= 100:
+        _warn(
+            "The scores run from 0 to 100 and are read as logits. If they are percentages, write "
+            "each with a % sign; if not, --input-type logits says so."
+        )
+    elif is_lone and scores.max() <= 0:
+        _warn(
+            "No score is above 0, and they are read as logits. If they are log-probabilities, give "
+            "the probabilities or a column for each class; if not, --input-type logits says so."
+        )
+
+
+def warn_if_probabilities(scores: Floats) -> None:
+    """For new scores, given to a calibrator that was fitted on logits."""
+    is_telling = sums_to(1, scores.clip(0, 1)).all() if scores.shape[1] > 1 else len(scores) >= 20
+    if is_telling and 0 <= scores.min() <= scores.max() <= 1:
+        _warn(
+            "These scores look like probabilities, but the calibrator was fitted on logits and "
+            "reads them as logits. Give fit and apply the same kind of score."
+        )
+
+
+def check_last_row(
+    table: Table, batch: RowBatch, kept: list[int], last: Floats, sums: Floats, n_rows: int
+) -> None:
+    """A spreadsheet's row of totals looks like any other row of logits, but for its sums."""
+    if n_rows < 3 or not np.isfinite(sums).all():
+        return
+    if any(np.allclose(last, (sums - last) / n, rtol=0.01, atol=0.01) for n in (1, n_rows - 1)):
+        for column in kept:
+            cell = as_text(batch.columns[column][-1:])[0].as_py()
+            if _SUMMARY_WORDS.intersection(words(cell)):
+                cause = f"{quote(cell)} sums up the other rows, and is no example. Remove the row."
+                raise table.cell_error(batch.rows[-1], column, cause)
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, AmbiguousScoresWarning, stacklevel=3)

@@ -1,1 +1,0 @@
-"""Tables of scores, read and written a block of rows at a time. Needs pyarrow."""
