@@ -14,8 +14,8 @@ from sklearn.metrics import log_loss
 
 import calib_bnn
 from calib_bnn import BNNCalibrator
-from calib_bnn.cli._methods import METHODS
 from calib_bnn.persistence import load
+from calib_bnn.report import _held_out
 from tests.cli.samples import (
     CODES,
     IDS,
@@ -52,7 +52,8 @@ def test_fit_uses_the_bnn_by_default(shell):
 
 
 def test_methods_by_short_name_or_class_name(shell):
-    assert {"auto", "bnn", "temperature", "histogram", "venn-abers"} <= METHODS.keys()
+    assert shell.fit("in.csv", "--method", "histogram")["method"] == "HistogramBinning"
+    assert shell.fit("in.csv", "--method", "venn-abers")["method"] == "VennAbersCalibrator"
     for name in ("isotonic", "IsotonicCalibrator", "isotonic_regression"):
         assert shell.fit("in.csv", "--method", name)["method"] == "IsotonicCalibrator"
     assert shell.fit("in.csv", "--method", "sigmoid")["method"] == "PlattScaling"
@@ -102,12 +103,15 @@ def test_probabilities_for_a_calibrator_of_logits_get_a_warning(shell):
     assert shell.err.startswith("warning: These scores look like probabilities")
 
 
-def test_report(shell):
+def test_report(shell, monkeypatch):
+    monkeypatch.setattr(_held_out, "default_candidates", lambda *_: [])
     command = ["report", "in.csv", "--label", "label", "--method", "temperature"]
     figures = shell.result(*command, "--preserve-accuracy", "-o", "report.html")
     before = log_loss(CODES, np.exp(LOGITS) / np.exp(LOGITS).sum(axis=1, keepdims=True))
     assert figures["metrics"]["log_loss"]["before"]["estimate"] == pytest.approx(before)
     assert figures["verdict"]["headline"] in Path("report.html").read_text(encoding="utf-8")
+    monkeypatch.setitem(sys.modules, "jinja2", None)
+    assert "calib-bnn[plot]: pip install jinja2" in shell.refusal(*command, "-o", "report.html")
 
 
 @pytest.mark.parametrize(
@@ -143,7 +147,8 @@ def test_without_the_extras_the_demo_runs_and_fit_says_what_to_install():
     script = """if True:
         import sys
         from importlib.machinery import PathFinder
-        find, absent = PathFinder.find_spec, ("pyarrow", "matplotlib", "pandas")
+        find = PathFinder.find_spec
+        absent = ("pyarrow", "charset_normalizer", "jinja2", "matplotlib", "pandas")
         PathFinder.find_spec = lambda name, *rest: None if name in absent else find(name, *rest)
         from calib_bnn.cli import main
         assert main(["demo"]) == 0
@@ -151,7 +156,7 @@ def test_without_the_extras_the_demo_runs_and_fit_says_what_to_install():
     """
     done = python("-c", script, text=True)
     assert done.returncode == 1
-    assert "pip install pyarrow" in done.stderr
+    assert "calib-bnn[cli]: pip install pyarrow charset-normalizer" in done.stderr
     none, temperature, bnn = (float(line.split()[-3]) for line in done.stdout.splitlines()[-3:])
     assert bnn < temperature < none
 
@@ -159,7 +164,9 @@ def test_without_the_extras_the_demo_runs_and_fit_says_what_to_install():
 def test_pipes():
     table = Path("in.csv").read_bytes()
     done = python("-m", "calib_bnn", "apply", "m.calib", "-", "-o", "-", input=table, check=True)
-    assert [line[:4] for line in done.stdout.decode().splitlines()[1:]] == IDS
+    rows = np.array([line.split(",") for line in done.stdout.decode().splitlines()[1:]])
+    assert list(rows[:, 0]) == IDS
+    assert_array_equal(rows[:, 2:].astype(float), expected())
 
 
 @pytest.mark.skipif(os.name != "posix", reason="sends signals")

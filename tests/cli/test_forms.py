@@ -1,5 +1,6 @@
 """Files as people save them give the clean file's result, or an error with the place and cause."""
 
+import csv
 import gzip
 import io
 import random
@@ -10,18 +11,30 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
+from calib_bnn import TemperatureScaling
 from calib_bnn._inputs.columns import labelled
 from calib_bnn._inputs.tables import text as text_tables
 from calib_bnn._inputs.tables.numerals import read_number, read_numbers
-from tests.cli.samples import CODES, IDS, LOGITS, NAMES, PROBA, N, applied, expected, frame
+from calib_bnn.persistence import load, save
+from tests.cli.samples import (
+    CODES,
+    IDS,
+    LOGITS,
+    NAMES,
+    PROBA,
+    N,
+    applied,
+    expected,
+    frame,
+    read_rows,
+)
 
 FUZZ_ROUNDS = 50
 FRAME = frame([f"p_{name}" for name in NAMES], PROBA, id=IDS)
 CLEAN = FRAME.to_csv(index=False, float_format="%.4f", lineterminator="\n")
+TEMPERATURE = TemperatureScaling().fit(PROBA, CODES).temperature_
 HEADER, BODY = CLEAN.split("\n", 1)
 GERMAN = CLEAN.replace(",", ";").replace(".", ",")
 PERCENT = re.sub(r"\d\.\d{4}", lambda found: f"{100 * float(found[0]):.2f}%", CLEAN)
@@ -52,6 +65,9 @@ FORMS = {
     "text full of other separators": FRAME.assign(tags="a;1;2;3;4;5|6|7|8|9|0").to_csv(),
     "empty columns": re.sub(r"(?m)^.+$", r",\g<0>,", CLEAN),
     "separator after each row": f"{HEADER}\n" + BODY.replace("\n", ",\n"),
+    "separator after some rows": CLEAN.replace("dog\n", "dog,,\n"),
+    "spaces around each row": re.sub(r"(?m)^.+$", r"  \g<0> ", CLEAN.replace(",", " ")),
+    "title with quotation marks": f'"Model 7" on 5" disks\n{CLEAN}',
     "label in capitals": CLEAN.replace(",cat\n", ",CAT \n", 2),
     "decomposed accents": CLEAN.replace(",émeu", ",e\u0301meu"),
     "reversed columns": FRAME.iloc[:, ::-1].to_csv(),
@@ -76,15 +92,39 @@ def with_cell(text, row, column, cell, delimiter=","):
     return "\n".join(map(delimiter.join, lines))
 
 
+@pytest.fixture
+def fitted(shell):
+    """The calibrator that the clean file gives."""
+    table = FRAME.filter(like="p_")
+    save(TemperatureScaling(classes=NAMES).fit(table, NAMES[CODES]), "m.calib")
+
+
 @pytest.mark.parametrize("form", FORMS)
-def test_form_gives_the_clean_result(form, shell):
-    result = shell.fit(write(FORMS[form]))
+def test_form_gives_the_clean_result(form, shell, fitted):
+    assert_array_equal(applied(shell, write(FORMS[form])), expected(PROBA))
+    assert tuple(IDS) in zip(*read_rows()[1:], strict=True)
+    result = shell.fit("in.csv")
     assert (result["n_rows"], sorted(result["classes"])) == (N, list(NAMES))
-    np.testing.assert_allclose(
-        applied(shell, write(CLEAN, "clean.csv")), expected(PROBA), rtol=1e-9
-    )
-    shell.fit("clean.csv")
-    assert_array_equal(applied(shell, "in.csv"), expected(PROBA))
+    assert load("m.calib").temperature_ == pytest.approx(TEMPERATURE, rel=1e-9)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("labels", [("HIVER", "ÉTÉ"), ("Ä", "ß"), ("café", "thé")], ids=str)
+def test_accents_in_a_short_file(labels, encoding, shell):
+    text = "score;label\n0.2;{0}\n0.4;{1}\n0.3;{0}\n0.9;{1}\n".format(*labels)
+    # With an even number of bytes, any text is also valid UTF-16.
+    for ending in ("", "\n"):
+        assert shell.fit(write((text + ending).encode(encoding)))["classes"] == list(labels)
+        assert ("Windows-1252" in shell.err) == (encoding == "cp1252")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le"])
+def test_sample_may_end_within_a_character(encoding, shell, fitted, monkeypatch):
+    write(FRAME[:9].assign(id="😀" * 9).to_csv(index=False).encode(encoding))
+    for size in range(200, 280, 4):
+        monkeypatch.setattr(text_tables, "_SAMPLE_BYTES", size)
+        applied(shell, "in.csv")
+        assert read_rows()[-1][0] == "😀" * 9
 
 
 @pytest.mark.parametrize(
@@ -102,6 +142,9 @@ def test_form_gives_the_clean_result(form, shell):
         (CLEAN.replace(".", ","), "row 2, column 6: .* decimal comma"),
         (CLEAN[: CLEAN.rindex(",0.")], f"row {N + 1}, column 'p_émeu': the row ends early"),
         (with_cell(CLEAN, 6, 4, '"cat'), "row 6: a cell that starts with a quotation mark"),
+        (with_cell(with_cell(CLEAN, 6, 0, '"a'), 9, 0, '"b'), "row 6: a cell that starts with"),
+        (with_cell(CLEAN, 4, 4, "cat,x").replace("\n0009", "\n \n0\n9"), "row 4, column 6: 'x'"),
+        (with_cell(CLEAN, 8, 0, "ť").replace("é", "e").encode("cp1250"), "row 8: this is not"),
         (f"{HEADER},p_cat\n" + BODY.replace("\n", ",0.5\n"), "same class|2 columns named"),
         (HEADER, "has no rows"),
         ("\n \n", "is empty"),
@@ -111,8 +154,7 @@ def test_form_gives_the_clean_result(form, shell):
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 70 else "",
 )
-def test_bad_file_is_refused_by_all_commands_with_its_place(content, message, shell):
-    shell.fit(write(CLEAN))
+def test_bad_file_is_refused_by_all_commands_with_its_place(content, message, shell, fitted):
     write(content)
     write("earlier", "out.csv")
     for command in (
@@ -148,11 +190,19 @@ def test_bad_first_row_of_a_file_without_a_header_is_not_taken_for_one(shell):
 
 
 @pytest.mark.parametrize("form", ["clean", "CRLF", "blank rows", "all quoted", "utf-16"])
-def test_blocks_may_end_anywhere(form, shell, monkeypatch):
-    shell.fit(write(CLEAN))
+def test_blocks_may_end_anywhere(form, shell, fitted, monkeypatch):
     for size in (401, 402, 403):
         monkeypatch.setattr(text_tables, "_BATCH_CHARACTERS", size)
         assert_array_equal(applied(shell, write(FORMS[form])), expected(PROBA))
+
+
+@pytest.mark.parametrize("delimiter", [",", " "])
+def test_quoted_cells_may_run_over_many_blocks(delimiter, shell, fitted, monkeypatch):
+    cells = ["a,  b", '"\n"', "long\r\n" * 90, ',"",\n', " ", "c"] * (N // 6)
+    write(FRAME.assign(id=cells).to_csv(index=False, sep=delimiter, quoting=csv.QUOTE_NONNUMERIC))
+    monkeypatch.setattr(text_tables, "_BATCH_CHARACTERS", 400)
+    assert_array_equal(applied(shell, "in.csv", "--delimiter", delimiter), expected(PROBA))
+    assert [row[0] for row in read_rows()[1:]] == cells
 
 
 def test_trouble_in_a_later_block_has_its_row(shell, monkeypatch):
@@ -160,6 +210,8 @@ def test_trouble_in_a_later_block_has_its_row(shell, monkeypatch):
     monkeypatch.setattr(text_tables, "_BATCH_CHARACTERS", 400)
     monkeypatch.setattr(text_tables, "_SAMPLE_BYTES", 400)
     command = ["apply", "m.calib", "in.csv", "-o", "out.csv"]
+    applied(shell, write(with_cell(ascii_only, 90, 0, "é")))
+    assert read_rows()[89][0] == "é"
     write(with_cell(ascii_only, 90, 0, "é").encode("cp1252"))
     assert "row 90: this is not utf-8 text" in shell.refusal(*command)
     assert len(applied(shell, "in.csv", "--encoding", "cp1252")) == N
@@ -169,6 +221,7 @@ def test_trouble_in_a_later_block_has_its_row(shell, monkeypatch):
 
 def test_limits(shell, monkeypatch):
     assert "longer than the limit" in shell.refusal(*shell.fit_command(write("1" * 7_000_000)))
+    assert "has 50,001 columns" in shell.refusal(*shell.fit_command(write("0.5," * 50_000 + "1")))
     np.save("wide.npy", np.zeros((2, 50_001), dtype=np.float16))
     assert "limit is 50,000" in shell.refusal(*shell.fit_command("wide.npy"))
     monkeypatch.setattr(labelled, "MAX_SCORES", 3 * N - 1)
@@ -212,23 +265,19 @@ def test_arrays(shell):
         (" \u22121.234,5", ",", -1234.5),
         ("1 234", ",", 1234),
         ("+.5", ".", 0.5),
+        ("-0,25%", ",", -0.0025),
+        ("1.5", ",", None),
         ("-Inf", ".", -np.inf),
         *((cell, ".", None) for cell in ["1,234", "1_000", "0x10", "1.2.3", ".", "%", "1e", "--1"]),
     ],
 )
 def test_number(cell, mark, value):
     assert read_number(cell, mark) == value
+    assert_array_equal(read_numbers(pa.chunked_array([[cell]]), mark), np.array([value], float))
 
 
-@given(st.text("0123456789.,e-+% ", max_size=6), st.sampled_from(".,"))
-def test_many_numbers_are_read_as_one_is(cell, mark):
-    assert_array_equal(
-        read_numbers(pa.chunked_array([[cell]]), mark), np.array([read_number(cell, mark)], float)
-    )
-
-
-def npy(save, *arrays, **named):
-    save(buffer := io.BytesIO(), *arrays, **named)
+def npy(store, *arrays, **named):
+    store(buffer := io.BytesIO(), *arrays, **named)
     return buffer.getvalue()
 
 

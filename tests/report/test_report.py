@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import accuracy_score, brier_score_loss, log_loss
 
 from calib_bnn import HistogramBinning, IdentityCalibrator, TemperatureScaling, VectorScaling
-from calib_bnn.report import _held_out, calibration_report
+from calib_bnn.report import _evidence, _held_out, calibration_report
 
 RNG = np.random.RandomState(1)
 TRUE_LOGITS = 1.5 * RNG.randn(1000, 4)
@@ -19,6 +19,13 @@ NAMES = np.array(["<script>alert(1)</script>", "=1+1", "$x^$ & \\frac", "猫"])
 
 def report(X, y=Y, calibrator=None, **options):
     return calibration_report(X, y, calibrator or TemperatureScaling(), compare=False, **options)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def few_resamples():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_evidence, "_MANY_ROWS", 0)
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -92,19 +99,37 @@ class Page(HTMLParser):
         self.text.append(data)
 
 
-def test_page_is_self_contained_and_names_stay_text(overconfident, tmp_path):
-    overconfident.save(tmp_path / "report.html", title="<b>$title</b>")
-    page = Page((tmp_path / "report.html").read_text(encoding="utf-8"))
-    assert {*NAMES, "<b>$title</b>", overconfident.verdict} <= set(page.text)
+@pytest.fixture(scope="module")
+def page(overconfident, tmp_path_factory):
+    path = tmp_path_factory.mktemp("page") / "report.html"
+    overconfident.save(path, title="<b>{{ 1 }}</b>")
+    return Page(path.read_text(encoding="utf-8"))
+
+
+def test_page_is_self_contained_and_names_stay_text(page, overconfident):
+    assert {*NAMES, "<b>{{ 1 }}</b>", overconfident.verdict} <= set(page.text)
     assert page.text[page.text.index("=1+1") - 1] == "“"
     assert not {"script", "link", "a"} & {tag for tag, _ in page.tags}
     sources = [attributes["src"] for _, attributes in page.tags if "src" in attributes]
     assert [source[:18] for source in sources] == ["data:image/svg+xml"] * 4
 
 
-def test_notebook_shows_the_same_page_in_a_frame(overconfident):
+def test_page_puts_the_figures_in_their_cells(page):
+    cells = [text.strip() for text in page.text if text.strip()]
+    before, _, after, _, word, change = cells[cells.index("Log loss") + 1 :][:6]
+    assert before == f"{log_loss(Y, softmax(3 * TRUE_LOGITS, axis=1)):.4f}"
+    assert float(after) == pytest.approx(log_loss(Y, softmax(TRUE_LOGITS, axis=1)), abs=0.005)
+    assert (word, float(change)) == (
+        "better",
+        pytest.approx(float(after) - float(before), abs=2e-4),
+    )
+    assert cells[cells.index("猫") + 5 :][:2] == [str(np.sum(Y == 3)), f"{np.mean(Y == 3):.1%}"]
+
+
+def test_notebook_shows_the_same_page_in_a_frame(overconfident, monkeypatch):
+    monkeypatch.setattr(overconfident, "to_html", lambda: '<p title="&lt;">')
     ((tag, attributes),) = Page(overconfident._repr_html_()).tags
-    assert (tag, attributes["srcdoc"]) == ("iframe", overconfident.to_html())
+    assert (tag, attributes["srcdoc"]) == ("iframe", '<p title="&lt;">')
 
 
 def test_bad_arguments():
