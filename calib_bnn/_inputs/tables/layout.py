@@ -16,7 +16,7 @@ from calib_bnn._inputs.tables.table import NameIndex, tidy
 _DELIMITERS = ("\t", ";", "|", ",", "; ", ", ", " ")
 _SAMPLE_LINES = 200
 _SAMPLE_CELLS = 20_000
-_LEAST_LINES = 30
+_LEAST_LINES = 11
 
 
 class TextLayout(NamedTuple):
@@ -76,7 +76,7 @@ def find_layout(
 def _sample(lines: list[str], delimiter: str) -> list[_Row]:
     """The first rows that are not blank, and fewer of them if they are wide."""
     n_cells = itertools.accumulate(line.strip(",;\t\r\n").count(delimiter[0]) for line in lines)
-    text = "".join(lines[: max(_LEAST_LINES, sum(count < _SAMPLE_CELLS for count in n_cells))])
+    text = "".join(lines[: _LEAST_LINES + sum(count < _SAMPLE_CELLS for count in n_cells)])
     rows = []
     for width, batch in Splitter(delimiter).split(text, 1, 1):
         columns = [column.to_pylist() for column in batch.columns]

@@ -15,7 +15,7 @@ from calib_bnn._inputs.tables.table import RowBatch
 
 
 def count_lines(text: str) -> int:
-    return text.count("\n") + text.count("\r") - text.count("\r\n")
+    return text.count("\n") + (text.count("\r") - text.count("\r\n") if "\r" in text else 0)
 
 
 class Splitter:
