@@ -102,11 +102,14 @@ class NumberReader:
         return f"{quote(cell)} is not a number. Correct it or remove the row."
 
     def _find_mark(self) -> str:
+        rows, cells = self._table.first_batch
+        commas = (pc.match_substring(cells[c], ",") for c in self._columns if _is_text(cells[c]))
+        if not any(found.true_count for found in commas):
+            return "."
         texts = filter(_is_text, _sample(self._table, self._columns))
         marks = [numerals.mark_in(cell or "") for column in texts for cell in column.to_pylist()]
         if any(marks):
             return max(".,", key=marks.count)
-        rows, cells = self._table.first_batch
         for column in self._columns:
             for row, cell in zip(rows, as_text(cells[column]).to_pylist(), strict=True):
                 if numerals.could_be_thousands(cell, ","):

@@ -49,10 +49,16 @@ def find_layout(
     lines = list(itertools.islice(io.StringIO(start, newline=""), n_lines))
     if lines and (declared := re.fullmatch(r'"?sep=([^"\w])"?[,;\t]*\s*', lines[0], re.I)):
         delimiter, lines[0] = delimiter or declared[1], "\n"
-    readings = {mark: _sample(lines, mark) for mark in ([delimiter] if delimiter else _DELIMITERS)}
     # A name such as 2 could as well be a cell of data.
-    wanted = NameIndex([each for each in expected if read_either(each) is None])
-    delimiter = max(readings, key=lambda mark: _plausibility(readings[mark], mark, wanted))
+    wanted = NameIndex(each for each in expected if read_either(each) is None)
+    readings = {}
+    ranks: dict[str, tuple[int, ...]] = {}
+    for mark in [delimiter] if delimiter else _DELIMITERS:
+        # Long texts make spaces slow to try, and they cannot beat numbers under a known header.
+        if mark != " " or all(rank[:3] != (True, True, True) for rank in ranks.values()):
+            readings[mark] = _sample(lines, mark)
+            ranks[mark] = _plausibility(readings[mark], mark, wanted)
+    delimiter = max(ranks, key=ranks.__getitem__)
     rows = readings[delimiter]
     if not rows:
         raise InputError(f"{name} is empty.")

@@ -77,9 +77,10 @@ def _whole_rows(name: str, lines: LineReader, splitter: Splitter) -> Iterator[tu
             text += line
             cell = splitter.unclosed_cell(f'"{line}')
         if cell and (cell := splitter.unclosed_cell(text)):
+            seen = quote(text[cell.start(1) :].splitlines()[0])
             raise InputError(
                 f"{name}, row {first_line + count_lines(text[: cell.start()])}: a cell that starts "
-                f"with a quotation mark does not end with one ({quote(cell[1])}). Close it, and "
+                f"with a quotation mark does not end with one ({seen}). Close it, and "
                 "double any quotation mark inside it."
             )
         yield first_line, text
