@@ -20,6 +20,7 @@ LAYERS = [
     "plots",
     "regression",
     "persistence",
+    "export",
     "report",
     "cli",
     "__main__",

@@ -1,7 +1,7 @@
 """The estimator base: it applies the input rules, so that a calibrator only fits a map."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -68,12 +68,7 @@ class Calibrator(ClassifierMixin, Versioned, ABC):
         check_is_fitted(self)
         if is_dask_array(X):
             return self._predict_lazily(X)
-        scores = self._read_scores(X, reset=False)
-        proba = np.empty((len(scores), len(self.classes_)))
-        current = self._current_map().prepared()
-        for rows, logits in self._logit_blocks(scores):
-            proba[rows] = current.apply(np, logits)
-        return proba
+        return self._predict_rows(self._read_scores(X, reset=False))
 
     def predict(self, X: ArrayLike) -> NDArray[Any]:
         """The most probable class of each row after calibration."""
@@ -84,6 +79,14 @@ class Calibrator(ClassifierMixin, Versioned, ABC):
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_map")
+
+    def _predict_rows(self, scores: NDArray[Any], *, on_host: bool = False) -> Floats:
+        """For a bare array whose columns have been matched."""
+        proba = np.empty((len(scores), len(self.classes_)))
+        current = self._current_map(on_host=on_host).prepared()
+        for rows, logits in self._logit_blocks(scores):
+            proba[rows] = current.apply(np, logits)
+        return proba
 
     def _current_map(self, *, on_host: bool = False) -> Map:
         """The fitted map under the parameters that act after ``fit``. ``on_host`` omits devices."""
@@ -122,6 +125,19 @@ class Calibrator(ClassifierMixin, Versioned, ABC):
         logits.flags.writeable = False
         return CalibrationSet(logits, codes[kept], weights[kept])
 
+    def _expect_columns(self, names: Sequence[str] | None, *, mirrored: bool) -> None:
+        """After a fit on bare arrays, say how tables name the scores, and whether their one column
+        is that of the first class."""
+        if names is not None:
+            self.feature_names_in_ = np.array(names, dtype=object)
+        if mirrored:
+            self._reader = self._reader.replace(column_order=np.array([1, 0]))
+
+    def _column_classes(self) -> NDArray[Any]:
+        """The classes in the order of the score columns."""
+        order = self._reader.column_order
+        return self.classes_ if order is None else self.classes_[np.argsort(order)]
+
     def _learn_reader(self, scores: NDArray[Any]) -> ScoreReader:
         return learn_reader(scores, self.input_type)
 
@@ -137,7 +153,7 @@ class Calibrator(ClassifierMixin, Versioned, ABC):
         named = hasattr(X, "columns")
         validate_data(self, X if named else scores, reset=reset, skip_check_array=True)
         if named and not reset and self.classes is None:
-            check_header_order(X, self.classes_, self._reader.column_order)
+            check_header_order(X, self._column_classes().tolist())
         return scores
 
     def _logit_blocks(self, scores: NDArray[Any]) -> Iterator[tuple[slice, Floats]]:

@@ -87,10 +87,9 @@ def classes_in_headers(table: Any, labels: NDArray[Any]) -> NDArray[Any] | None:
     return names if set(label_of.values()) <= set(names) else None
 
 
-def check_header_order(table: Any, classes: NDArray[Any], column_order: Ints | None) -> None:
+def check_header_order(table: Any, fitted: list[Any]) -> None:
     """scikit-learn checks the order of the headers only where they are strings."""
     headers = list(getattr(table, "column_names", table.columns))  # Arrow's columns hold the data.
-    fitted = (classes if column_order is None else classes[np.argsort(column_order)]).tolist()
     if headers != fitted and set(headers) == set(fitted):
         raise ValueError(
             f"X has the columns {preview(headers)}, but fit saw the classes in the order "

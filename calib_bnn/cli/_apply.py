@@ -12,9 +12,9 @@ from calib_bnn._inputs.columns.fitted import match_columns
 from calib_bnn._inputs.tables.cells import NumberReader
 from calib_bnn._inputs.tables.refusals import InputError, listing, quote
 from calib_bnn.cli._console import Console
-from calib_bnn.cli._output import OutputBatches, check_output, keeps_other_columns, write_table
+from calib_bnn.cli._files import check_output, load_calibrator
+from calib_bnn.cli._output import OutputBatches, keeps_other_columns, write_table
 from calib_bnn.cli._reading import open_input, with_progress
-from calib_bnn.persistence import load
 
 
 def run(options: Namespace, console: Console) -> tuple[dict[str, Any], str]:
@@ -22,16 +22,9 @@ def run(options: Namespace, console: Console) -> tuple[dict[str, Any], str]:
         check_output(options.output, options.table, options.model)
     elif options.json:
         raise InputError("--json and -o - would both write to standard output. Drop one.")
-    calibrator = load(options.model)
-    if not isinstance(calibrator, Calibrator):
-        raise InputError(
-            f"{options.model} holds a {type(calibrator).__name__}, which is for regression. Use it "
-            "from Python, with calib_bnn.load."
-        )
-    # The columns are matched here, so the calibrator gets bare arrays.
-    names = list(calibrator.__dict__.pop("feature_names_in_", ()))
-    order = calibrator._reader.column_order
-    classes = calibrator.classes_[slice(None) if order is None else np.argsort(order)].tolist()
+    calibrator = load_calibrator(options.model)
+    names = list(getattr(calibrator, "feature_names_in_", ()))
+    classes = calibrator._column_classes().tolist()
 
     with open_input(options, options.scores or names, console) as table:
         columns = match_columns(table, names, classes, calibrator.n_features_in_, options.scores)
@@ -52,7 +45,8 @@ def run(options: Namespace, console: Console) -> tuple[dict[str, Any], str]:
                 value_checks.check_readable(table, columns, scores, batch.rows, calibrator._reader)
                 if not n_rows and calibrator.input_type_ == "logits":
                     value_checks.warn_if_probabilities(scores)
-                yield [batch.columns[column] for column in kept], calibrator.predict_proba(scores)
+                proba = calibrator._predict_rows(scores, on_host=True)
+                yield [batch.columns[column] for column in kept], proba
                 n_rows += len(scores)
                 sums += scores.sum(axis=0)
             value_checks.check_last_row(table, batch, kept, scores[-1], sums, n_rows)

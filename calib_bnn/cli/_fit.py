@@ -3,12 +3,10 @@
 from argparse import Namespace
 from typing import Any
 
-import numpy as np
-
 from calib_bnn._inputs.tables.refusals import InputError
 from calib_bnn.cli._console import Console
+from calib_bnn.cli._files import check_output
 from calib_bnn.cli._methods import make_calibrator
-from calib_bnn.cli._output import check_output
 from calib_bnn.cli._reading import read_dataset
 from calib_bnn.persistence import save
 
@@ -23,11 +21,7 @@ def run(options: Namespace, console: Console) -> tuple[dict[str, Any], str]:
     console.note(f"Fitting {name}...")
     calibrator.set_params(classes=data.classes, input_type=data.input_type)
     calibrator.fit(data.scores, data.labels, data.weights)
-    if data.has_names:
-        calibrator.feature_names_in_ = np.array(data.names, dtype=object)
-    if data.is_mirrored:
-        # From now on the calibrator mirrors the column itself, as it stands in the user's files.
-        calibrator._reader = calibrator._reader.replace(column_order=np.array([1, 0]))
+    calibrator._expect_columns(data.names if data.has_names else None, mirrored=data.is_mirrored)
     save(calibrator, options.output)
     console.note(f"Wrote {options.output}.")
     result = {

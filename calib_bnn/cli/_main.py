@@ -28,7 +28,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings(), _cleaning_up_when_terminated():
             warnings.simplefilter("always", UserWarning)
             warnings.showwarning = console.warn  # type: ignore[assignment]
-            if options.command != "demo":
+            if options.command not in ("demo", "export"):
                 require_extra("Reading a file", "cli", "pyarrow", "charset-normalizer")
             command = importlib.import_module(f"calib_bnn.cli._{options.command}")
             result, text = command.run(options, console)

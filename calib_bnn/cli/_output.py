@@ -1,6 +1,5 @@
 """Where a result may go, and writing a table in the format that the file's suffix names."""
 
-import os
 import sys
 from collections.abc import Iterable
 from contextlib import nullcontext
@@ -22,19 +21,6 @@ OutputBatches: TypeAlias = Iterable[tuple[list[pa.Array], Floats]]
 
 # Suffixes that promise something other than what we would write.
 _NOT_WRITTEN = {".npz", ".xlsx", ".xls", ".json", ".jsonl", ".gz", ".zip", ".feather", ".calib"}
-
-
-def check_output(target: str, *inputs: str) -> None:
-    """Find out before the work, and not after it, that its result cannot go here."""
-    path = Path(target)
-    if path.is_dir() or target.endswith(("/", os.sep)):
-        raise InputError(f"-o {target} is a folder. Name a file in it.")
-    if not path.parent.is_dir():
-        raise InputError(f"-o {target}: there is no folder {path.parent}. Create it first.")
-    if not os.access(path if path.exists() else path.parent, os.W_OK):
-        raise InputError(f"{target}: Permission denied.")
-    if path.is_file() and any(Path(each).exists() and path.samefile(each) for each in inputs):
-        raise InputError(f"-o {target} would overwrite an input. Choose another name.")
 
 
 def write_table(target: str, names: list[str], batches: OutputBatches) -> None:

@@ -19,6 +19,7 @@ _LIMITS = (
     f"{refusals.MAX_UNPACKED_BYTES >> 30} GiB in an .npz file. fit and report take up to "
     f"{refusals.MAX_SCORES:,} scores (rows times classes); apply takes any number of rows."
 )
+_MODEL = "a file from 'calib-bnn fit' or calib_bnn.save"
 _CONSTANTS = {"true": True, "false": False, "none": None}
 
 
@@ -48,7 +49,7 @@ def make_parser() -> argparse.ArgumentParser:
         "turn new scores into calibrated probabilities",
         "model.calib new.csv -o probabilities.csv",
     )
-    apply.add_argument("model", help="a file from 'calib-bnn fit' or calib_bnn.save")
+    apply.add_argument("model", help=_MODEL)
     apply.add_argument(
         "-o",
         "--output",
@@ -69,6 +70,10 @@ def make_parser() -> argparse.ArgumentParser:
         "-o", "--output", metavar="FILE", help="write the full report, as one HTML page"
     )
     _add_labelled_options(report)
+
+    export = _add_command(commands, "export", "write a saved calibrator as an ONNX model")
+    export.add_argument("model", help=_MODEL)
+    export.add_argument("-o", "--output", required=True, metavar="FILE", help="a .onnx file")
     return parser
 
 
@@ -77,7 +82,7 @@ def _add_command(commands: Any, name: str, purpose: str, form: str = "") -> argp
     command = commands.add_parser(
         name,
         help=purpose,
-        description=f"{purpose.capitalize()}.",
+        description=f"{purpose[0].upper()}{purpose[1:]}.",
         usage=f"calib-bnn {name} {form} [options]" if form else None,
         epilog="\n\n".join(map(textwrap.fill, paragraphs)),
         formatter_class=argparse.RawDescriptionHelpFormatter,

@@ -1,9 +1,9 @@
 """The three exports. Each imports its library only when it is called."""
 
 from collections.abc import Callable
-from importlib.util import find_spec
 from typing import Any
 
+from calib_bnn._inputs.extras import require_extra
 from calib_bnn.export._portable import portable_map
 from calib_bnn.persistence._atomic import FilePath, atomic_write
 
@@ -34,7 +34,7 @@ def to_onnx(calibrator: Any, path: FilePath) -> None:
     [array([[0.75, 0.25]], dtype=float32)]
     """
     portable = portable_map(calibrator)
-    _require("onnx", "ndonnx", "onnx")
+    require_extra("Export to ONNX", "onnx", "ndonnx")
     from calib_bnn.export._onnx import build_model
 
     content = build_model(portable, calibrator).SerializeToString()
@@ -63,7 +63,7 @@ def to_torch(calibrator: Any) -> Any:
     tensor([[0.7500, 0.2500]])
     """
     portable = portable_map(calibrator)
-    _require("torch", "torch", "array_api_compat")
+    require_extra("Export to PyTorch", "torch", "torch", "array-api-compat")
     from calib_bnn.export._torch import CalibratorModule
 
     return CalibratorModule(portable, calibrator.n_features_in_)
@@ -94,11 +94,3 @@ def to_jax(calibrator: Any) -> Callable[[Any], Any]:
     from calib_bnn.export._jax import build_function
 
     return build_function(portable, calibrator.n_features_in_)
-
-
-def _require(extra: str, *modules: str) -> None:
-    if missing := [module for module in modules if find_spec(module) is None]:
-        names = " ".join(missing).replace("_", "-")
-        raise ImportError(
-            f"to_{extra} needs the extra calib-bnn[{extra}]. Install that, or: pip install {names}"
-        )

@@ -1,0 +1,26 @@
+"""``calib-bnn export``."""
+
+from argparse import Namespace
+from typing import Any
+
+from calib_bnn._inputs.tables.refusals import InputError
+from calib_bnn.cli._console import Console
+from calib_bnn.cli._files import check_output, load_calibrator
+from calib_bnn.export import to_onnx
+
+
+def run(options: Namespace, console: Console) -> tuple[dict[str, Any], str]:
+    if not options.output.lower().endswith(".onnx"):
+        raise InputError(
+            f"-o {options.output}: the command writes an ONNX model, so name a .onnx file. For "
+            "PyTorch or JAX, use calib_bnn.export from Python."
+        )
+    check_output(options.output, options.model)
+    calibrator = load_calibrator(options.model)
+    to_onnx(calibrator, options.output)
+    width, classes = calibrator.n_features_in_, calibrator.classes_.astype(str).tolist()
+    console.note(
+        f"Wrote {options.output}: from 'scores' (n, {width}), read as {calibrator.input_type_}, to "
+        f"'probabilities' (n, {len(classes)})."
+    )
+    return {"output": options.output, "n_score_columns": width, "classes": classes}, ""
