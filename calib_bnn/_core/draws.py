@@ -1,6 +1,7 @@
 """What every calibrator with a posterior offers: draws, intervals and uncertainty."""
 
 from collections.abc import Iterator
+from dataclasses import KW_ONLY
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,9 +12,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from calib_bnn._core.estimator import Calibrator
 from calib_bnn._core.maps import DRAW_ELEMENTS
+from calib_bnn._core.state import with_parameters
 from calib_bnn._inputs.blocks import row_blocks
 from calib_bnn._inputs.params import check_count, check_number
-from calib_bnn._inputs.types import Floats
+from calib_bnn._inputs.types import Floats, Seed
 
 # Enough to put ten draws beyond each end of a 90% interval.
 INTERVAL_DRAWS = 200
@@ -56,8 +58,12 @@ def _offers_draws(calibrator: "PosteriorCalibrator") -> bool:
     return calibrator._has_posterior()
 
 
+@with_parameters
 class PosteriorCalibrator(Calibrator):
     """A calibrator whose map gives ``draws``, from a seed that was fixed in ``fit``."""
+
+    _: KW_ONLY
+    random_state: Seed = None
 
     def _has_posterior(self) -> bool:
         """Override this where a parameter turns the posterior on."""

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from dataclasses import KW_ONLY
 from typing import Any, Self
 
 import numpy as np
@@ -14,7 +15,7 @@ from calib_bnn._core.numerics import by_column
 from calib_bnn._core.parameter_docs import with_shared_docs
 from calib_bnn._core.reading import ScoreReader, learn_reader
 from calib_bnn._core.rows import CalibrationSet
-from calib_bnn._core.state import Versioned
+from calib_bnn._core.state import Versioned, with_parameters
 from calib_bnn._inputs.arrays import as_numbers
 from calib_bnn._inputs.blocks import is_dask_array, row_blocks
 from calib_bnn._inputs.labels import (
@@ -30,16 +31,17 @@ from calib_bnn._inputs.types import Floats
 from calib_bnn._inputs.weights import read_weights, warn_if_weights_are_small
 
 
+@with_parameters
 class Calibrator(ClassifierMixin, Versioned, ABC):
     """A classifier whose ``X`` is another model's scores.
 
-    A subclass stores ``smoothing``, ``input_type`` and ``classes`` among its parameters, and
-    implements ``_fit``. Its only private state is the reader and the map.
+    A subclass implements ``_fit``. Its only private state is the reader and the map.
     """
 
-    smoothing: bool
-    input_type: str
-    classes: ArrayLike | None
+    _: KW_ONLY
+    smoothing: bool = True
+    input_type: str = "auto"
+    classes: ArrayLike | None = None
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)

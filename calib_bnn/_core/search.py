@@ -1,6 +1,7 @@
 """The base of calibrators that choose among other calibrators by cross-validation."""
 
 from abc import abstractmethod
+from dataclasses import KW_ONLY
 from numbers import Integral
 from typing import Any, Self
 
@@ -12,17 +13,20 @@ from calib_bnn._core.folds import Folds, adopt, deal_folds, split_weights
 from calib_bnn._core.maps import Map
 from calib_bnn._core.parameter_docs import with_shared_docs
 from calib_bnn._core.rows import CalibrationSet
+from calib_bnn._core.state import with_parameters
 from calib_bnn._inputs.params import check_count, draw_seed
 from calib_bnn._inputs.types import Seed
 
 
+@with_parameters
 class SearchCalibrator(Calibrator):
     """A subclass implements ``_search``. Its inner calibrators see logits and column indices."""
 
-    cv: Any
-    n_jobs: int | None
-    verbose: bool
-    random_state: Seed
+    _: KW_ONLY
+    cv: Any = 5
+    n_jobs: int | None = None
+    verbose: bool = False
+    random_state: Seed = None
 
     @abstractmethod
     def _search(self, folds: Folds, seed: int) -> Map:

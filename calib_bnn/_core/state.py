@@ -1,5 +1,6 @@
 """The road that an estimator's state takes into a file or a pickle, and back."""
 
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar, dataclass_transform
@@ -57,7 +58,13 @@ restore.__module__, restore.__qualname__ = "calib_bnn", "_restore"
 @dataclass_transform()
 def with_parameters(cls: _Class) -> _Class:
     """Write the ``__init__`` that scikit-learn asks for, which stores the annotated attributes."""
-    dataclass(eq=False, repr=False)(cls)
+    init: Any = dataclass(eq=False, repr=False)(cls).__init__  # type: ignore[misc]
+    # Help should list a class's own parameters before those that it inherits.
+    signature, own = inspect.signature(init), inspect.get_annotations(cls)
+    order = sorted(
+        signature.parameters.values(), key=lambda p: (p.kind, p.name not in {"self", *own})
+    )
+    init.__signature__ = signature.replace(parameters=order)
     return cls
 
 

@@ -15,7 +15,6 @@ from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._core.state import with_parameters
 from calib_bnn._inputs.labels import encode_labels, read_labels
 from calib_bnn._inputs.params import check_count, draw_seed, is_auto
-from calib_bnn._inputs.types import Seed
 from calib_bnn.bnn._draw_count import draws_by_error, draws_by_validation
 from calib_bnn.bnn._fitting import fit_network
 from calib_bnn.bnn._posterior import on_device
@@ -116,10 +115,6 @@ learning_rate_
     learning_rate: float | str = "auto"
     device: str = "auto"
     verbose: bool = False
-    smoothing: bool = True
-    input_type: str = "auto"
-    classes: ArrayLike | None = None
-    random_state: Seed = None
 
     @with_shared_docs
     def fit(

@@ -7,7 +7,6 @@ from itertools import product
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from calib_bnn._core.draws import PosteriorCalibrator
 from calib_bnn._core.folds import Folds, fit_clone
@@ -16,7 +15,7 @@ from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._core.search import SearchCalibrator
 from calib_bnn._core.state import with_parameters
 from calib_bnn._inputs.params import check_count, check_number, draw_seed
-from calib_bnn._inputs.types import Floats, Seed
+from calib_bnn._inputs.types import Floats
 from calib_bnn.bnn._draw_count import log_loss_by_draws
 from calib_bnn.bnn._estimator import BNNCalibrator
 from calib_bnn.bnn._fitting import fit_networks
@@ -73,12 +72,6 @@ class BNNCalibratorCV(SearchCalibrator, PosteriorCalibrator):
     hidden_layer_sizes: Sequence[Sequence[int]] = ((16,), (64,))
     mc_samples: Sequence[int] = (8, 16, 32, 64)
     cv: Any = 3
-    n_jobs: int | None = None
-    verbose: bool = False
-    smoothing: bool = True
-    input_type: str = "auto"
-    classes: ArrayLike | None = None
-    random_state: Seed = None
 
     def _search(self, folds: Folds, seed: int) -> Map:
         betas = _check_grid("betas", self.betas, check_number)

@@ -2,14 +2,11 @@
 
 from dataclasses import KW_ONLY
 
-from numpy.typing import ArrayLike
-
 from calib_bnn._core.draws import PosteriorCalibrator
 from calib_bnn._core.maps import Map, MeanOfDraws, Softmax, chain
 from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._core.state import with_parameters
 from calib_bnn._inputs.params import check_count, check_flag, draw_seed
-from calib_bnn._inputs.types import Seed
 from calib_bnn.gp._kernel import LENGTH_SCALES, InducingPoints
 from calib_bnn.gp._positions import PREDICTION_DRAWS, Positions, merge_repeats
 from calib_bnn.gp._shared_function import SharedProblem, SharedProcess
@@ -59,10 +56,6 @@ class GPCalibrator(PosteriorCalibrator):
     n_inducing: int = 16
     fit_intercept: bool = True
     max_iter: int | str = "auto"
-    smoothing: bool = True
-    input_type: str = "auto"
-    classes: ArrayLike | None = None
-    random_state: Seed = None
 
     def _fit(self, data: CalibrationSet) -> Map:
         n_inducing = check_count("n_inducing", self.n_inducing, minimum=2)

@@ -3,7 +3,6 @@
 from dataclasses import KW_ONLY
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy.optimize import minimize_scalar
 
 from calib_bnn._core.draws import PosteriorCalibrator
@@ -11,7 +10,7 @@ from calib_bnn._core.maps import Map, MeanOfDraws, Softmax, chain
 from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._core.state import with_parameters
 from calib_bnn._inputs.params import check_count, check_number, draw_seed, is_auto
-from calib_bnn._inputs.types import Floats, Seed
+from calib_bnn._inputs.types import Floats
 from calib_bnn.gp._dirichlet_regression import ClasswiseProcesses, LabelSums
 from calib_bnn.gp._kernel import LENGTH_SCALES, InducingPoints
 from calib_bnn.gp._positions import PREDICTION_DRAWS, Positions, merge_repeats
@@ -59,10 +58,6 @@ class DirichletGPCalibrator(PosteriorCalibrator):
     _: KW_ONLY
     n_inducing: int = 16
     concentration: float | str = "auto"
-    smoothing: bool = True
-    input_type: str = "auto"
-    classes: ArrayLike | None = None
-    random_state: Seed = None
 
     def _fit(self, data: CalibrationSet) -> Map:
         n_inducing = check_count("n_inducing", self.n_inducing, minimum=2)

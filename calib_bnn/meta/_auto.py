@@ -5,7 +5,6 @@ from dataclasses import KW_ONLY
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 from sklearn.metrics import get_scorer as get_sklearn_scorer
 
 from calib_bnn._core.estimator import whole_map
@@ -15,7 +14,6 @@ from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._core.search import SearchCalibrator
 from calib_bnn._core.state import with_parameters
 from calib_bnn._inputs.params import check_flag, is_auto
-from calib_bnn._inputs.types import Seed
 from calib_bnn.meta._candidates import default_candidates, keep_the_order, name_candidates
 from calib_bnn.meta._comparison import blend_shares, log_loss_score, scorer_score
 from calib_bnn.metrics import get_scorer, get_scorer_names
@@ -70,13 +68,6 @@ class AutoCalibrator(SearchCalibrator):
     scoring: Any = None
     blend: bool = True
     preserve_accuracy: bool = False
-    cv: Any = 5
-    n_jobs: int | None = None
-    verbose: bool = False
-    smoothing: bool = True
-    input_type: str = "auto"
-    classes: ArrayLike | None = None
-    random_state: Seed = None
 
     def _search(self, folds: Folds, seed: int) -> Map:
         check_flag("blend", self.blend)

@@ -1,6 +1,7 @@
 """The estimators that fit one free-form curve to each two-class problem."""
 
 from collections.abc import Callable
+from dataclasses import KW_ONLY
 from typing import Any
 
 import numpy as np
@@ -11,15 +12,18 @@ from calib_bnn._core.draws import INTERVAL_DRAWS, PosteriorCalibrator
 from calib_bnn._core.estimator import Calibrator
 from calib_bnn._core.reductions import BinarySet, Curve, Reduction, choose_reduction, fitted_curves
 from calib_bnn._core.rows import CalibrationSet
+from calib_bnn._core.state import with_parameters
 from calib_bnn._inputs.arrays import preview
 from calib_bnn._inputs.params import draw_seed
 from calib_bnn._inputs.types import Floats
 
 
+@with_parameters
 class CurveCalibrator(Calibrator):
-    """A subclass stores ``multiclass``, and its ``_fit`` hands a function to ``_fit_curves``."""
+    """The ``_fit`` of a subclass hands a function to ``_fit_curves``."""
 
-    multiclass: str
+    _: KW_ONLY
+    multiclass: str = "ovr"
     maps_ = property(fitted_curves)
 
     def _fit_curves(self, data: CalibrationSet, fit: Callable[[BinarySet], Curve]) -> Reduction:
@@ -47,6 +51,7 @@ class CurveCalibrator(Calibrator):
         return self.maps_[0]
 
 
+@with_parameters
 class BinnedCalibrator(CurveCalibrator, PosteriorCalibrator):
     """Its curves have a Beta posterior in each bin."""
 

@@ -3,7 +3,6 @@
 from dataclasses import KW_ONLY
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy.special import logit
 
 from calib_bnn._core.curves import Lines, inside_unit
@@ -13,7 +12,7 @@ from calib_bnn._core.reductions import BinarySet, Curve
 from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._core.state import with_parameters
 from calib_bnn._inputs.params import check_count, is_auto
-from calib_bnn._inputs.types import Floats, Ints, Seed
+from calib_bnn._inputs.types import Floats, Ints
 from calib_bnn.nonparametric._base import CurveCalibrator
 from calib_bnn.nonparametric._centring import centred_curve, informative_mass
 from calib_bnn.nonparametric._monotone_posterior import (
@@ -79,11 +78,6 @@ class BayesianIsotonicCalibrator(CurveCalibrator, PosteriorCalibrator):
 
     _: KW_ONLY
     n_bins: int | str = "auto"
-    multiclass: str = "ovr"
-    smoothing: bool = True
-    input_type: str = "auto"
-    classes: ArrayLike | None = None
-    random_state: Seed = None
 
     def _fit(self, data: CalibrationSet) -> Map:
         if not is_auto(self.n_bins) and check_count("n_bins", self.n_bins) > _GROUP_LIMIT:

@@ -5,7 +5,6 @@ from dataclasses import KW_ONLY
 from functools import partial
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy.special import betaln, expit, softmax
 
 from calib_bnn._core.curves import Steps
@@ -16,7 +15,7 @@ from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._core.state import with_parameters
 from calib_bnn._core.temperature import fit_temperature
 from calib_bnn._inputs.params import check_number
-from calib_bnn._inputs.types import Floats, Ints, Seed
+from calib_bnn._inputs.types import Floats, Ints
 from calib_bnn.nonparametric._base import BinnedCalibrator
 from calib_bnn.nonparametric._binnings import equal_mass_binnings
 from calib_bnn.nonparametric._tally import tally_rows
@@ -115,11 +114,6 @@ class BBQCalibrator(BinnedCalibrator):
 
     _: KW_ONLY
     prior_strength: float = 2.0
-    multiclass: str = "ovr"
-    smoothing: bool = True
-    input_type: str = "auto"
-    classes: ArrayLike | None = None
-    random_state: Seed = None
 
     def _fit(self, data: CalibrationSet) -> Map:
         check_number("prior_strength", self.prior_strength, strict=True)

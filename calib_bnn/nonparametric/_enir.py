@@ -1,22 +1,18 @@
 """The ensemble of nearly-isotonic regressions of Naeini and Cooper."""
 
-from dataclasses import KW_ONLY
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy.special import softmax, xlogy
 
 from calib_bnn._core.curves import Lines, inside_unit
 from calib_bnn._core.maps import Map
 from calib_bnn._core.reductions import BinarySet, Curve
 from calib_bnn._core.rows import CalibrationSet
-from calib_bnn._core.state import with_parameters
 from calib_bnn._inputs.types import Floats, Ints
 from calib_bnn.nonparametric._base import CurveCalibrator
-from calib_bnn.nonparametric._curves import ramp_curve
 from calib_bnn.nonparametric._near_isotonic import NearIsotonicPath, near_isotonic_path
-from calib_bnn.nonparametric._tally import run_starts, tally_rows
+from calib_bnn.nonparametric._tally import ramp_curve, run_starts, tally_rows
 
 # A model this far behind the best has a relative weight under 1e-12.
 _NEGLIGIBLE_NATS = 28.0
@@ -86,7 +82,6 @@ def _plausible_models(path: NearIsotonicPath) -> list[_Model]:
     return sorted(kept, key=lambda model: model.penalty)
 
 
-@with_parameters
 class ENIRCalibrator(CurveCalibrator):
     """Average nearly-isotonic regressions: monotone, except where the data insists otherwise.
 
@@ -116,12 +111,6 @@ class ENIRCalibrator(CurveCalibrator):
     >>> bool(left > right)
     True
     """
-
-    _: KW_ONLY
-    multiclass: str = "ovr"
-    smoothing: bool = True
-    input_type: str = "auto"
-    classes: ArrayLike | None = None
 
     def _fit(self, data: CalibrationSet) -> Map:
         return self._fit_curves(data, self._fit_curve)

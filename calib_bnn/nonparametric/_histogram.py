@@ -17,7 +17,7 @@ from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._core.state import with_parameters
 from calib_bnn._inputs.arrays import as_numbers, preview
 from calib_bnn._inputs.params import check_choice, check_count, check_number, is_auto
-from calib_bnn._inputs.types import Floats, Seed
+from calib_bnn._inputs.types import Floats
 from calib_bnn.exceptions import NoEffectWarning
 from calib_bnn.nonparametric._base import BinnedCalibrator
 from calib_bnn.nonparametric._binnings import Binnings, equal_mass_binnings
@@ -97,11 +97,6 @@ class HistogramBinning(BinnedCalibrator):
     n_bins: int | str = "auto"
     strategy: str = "quantile"
     bin_edges: ArrayLike | None = None
-    multiclass: str = "ovr"
-    smoothing: bool = True
-    input_type: str = "auto"
-    classes: ArrayLike | None = None
-    random_state: Seed = None
 
     def bin_table(self, label: Any = None, *, level: float = 0.9) -> BinTable:
         """The bins of a map: ``edges``, ``weight``, ``proba``, ``lower`` and ``upper``.

@@ -4,7 +4,7 @@ from dataclasses import KW_ONLY
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 from scipy.special import expit
 
 from calib_bnn._core.curves import Lines, Steps
@@ -17,8 +17,7 @@ from calib_bnn._inputs.params import check_choice, is_auto
 from calib_bnn._inputs.types import Floats
 from calib_bnn.nonparametric._base import CurveCalibrator
 from calib_bnn.nonparametric._centring import centred_curve, smoothed_blocks
-from calib_bnn.nonparametric._curves import ramp_curve, step_curve
-from calib_bnn.nonparametric._tally import tally_rows
+from calib_bnn.nonparametric._tally import ramp_curve, step_curve, tally_rows
 
 
 class RocHull(NamedTuple):
@@ -74,10 +73,6 @@ class IsotonicCalibrator(CurveCalibrator):
 
     _: KW_ONLY
     interpolation: str = "auto"
-    multiclass: str = "ovr"
-    smoothing: bool = True
-    input_type: str = "auto"
-    classes: ArrayLike | None = None
 
     def roc_convex_hull(self, label: Any = None) -> RocHull:
         """The convex hull of the ROC curve on the calibration rows: ``fpr, tpr, thresholds``.

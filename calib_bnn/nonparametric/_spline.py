@@ -17,7 +17,7 @@ from calib_bnn._core.reductions import BinarySet, Curve
 from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._core.state import with_parameters
 from calib_bnn._inputs.params import check_count, check_number, is_auto
-from calib_bnn._inputs.types import Array, Floats, Namespace, Seed
+from calib_bnn._inputs.types import Array, Floats, Namespace
 from calib_bnn.nonparametric._base import CurveCalibrator
 from calib_bnn.nonparametric._centring import informative_mass
 from calib_bnn.nonparametric._natural_spline import bends, natural_spline
@@ -156,11 +156,6 @@ class SplineCalibrator(CurveCalibrator, PosteriorCalibrator):
     _: KW_ONLY
     n_knots: int = 20
     alpha: float | str = "auto"
-    multiclass: str = "ovr"
-    smoothing: bool = True
-    input_type: str = "auto"
-    classes: ArrayLike | None = None
-    random_state: Seed = None
 
     def _fit(self, data: CalibrationSet) -> Map:
         check_count("n_knots", self.n_knots, minimum=2)

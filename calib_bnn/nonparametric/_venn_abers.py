@@ -1,7 +1,6 @@
 """The inductive Venn-Abers predictor of Vovk, Petej and Fedorova."""
 
 import warnings
-from dataclasses import KW_ONLY
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,7 +10,6 @@ from calib_bnn._core.curves import Steps
 from calib_bnn._core.maps import Map
 from calib_bnn._core.reductions import BinarySet, Curve, Reduction
 from calib_bnn._core.rows import CalibrationSet
-from calib_bnn._core.state import with_parameters
 from calib_bnn._inputs.types import Array, Floats, Namespace
 from calib_bnn.exceptions import NoEffectWarning
 from calib_bnn.nonparametric._base import CurveCalibrator
@@ -72,7 +70,6 @@ class _Ends(Map):
         return xp.stack(self.curve.ends(xp, scores))
 
 
-@with_parameters
 class VennAbersCalibrator(CurveCalibrator):
     """Isotonic regression refitted with each new score as a negative, and then as a positive.
 
@@ -94,12 +91,6 @@ class VennAbersCalibrator(CurveCalibrator):
     >>> lower[:, 1].round(2), upper[:, 1].round(2)
     (array([0.33]), array([1.]))
     """
-
-    _: KW_ONLY
-    multiclass: str = "ovr"
-    smoothing: bool = True
-    input_type: str = "auto"
-    classes: ArrayLike | None = None
 
     def predict_interval(
         self, X: ArrayLike, level: float | None = None, n_draws: int | None = None

@@ -3,7 +3,7 @@
 from dataclasses import KW_ONLY
 from typing import Any
 
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from calib_bnn._core.estimator import Calibrator
 from calib_bnn._core.maps import Map, Softmax
@@ -33,8 +33,6 @@ class IdentityCalibrator(Calibrator):
 
     _: KW_ONLY
     smoothing: bool = False
-    input_type: str = "auto"
-    classes: ArrayLike | None = None
 
     def _learn_reader(self, scores: NDArray[Any]) -> ScoreReader:
         # A learned floor would change the zeros.

@@ -6,13 +6,12 @@ from dataclasses import KW_ONLY
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
 from calib_bnn._core.draws import PosteriorCalibrator
 from calib_bnn._core.state import with_parameters
 from calib_bnn._inputs.params import check_choice, check_count, check_number, is_auto
-from calib_bnn._inputs.types import Floats, Seed
+from calib_bnn._inputs.types import Floats
 from calib_bnn.exceptions import NoEffectWarning
 from calib_bnn.scaling._laplace import has_laplace_posterior, posterior_seed
 from calib_bnn.scaling._newton import Newton, Penalty
@@ -48,10 +47,6 @@ class PenalisedCalibrator(PosteriorCalibrator):
     posterior: str | None = None
     max_iter: int = 100
     tol: float | str = "auto"
-    smoothing: bool = True
-    input_type: str = "auto"
-    classes: ArrayLike | None = None
-    random_state: Seed = None
 
 
 class PenalisedFit:

@@ -2,7 +2,6 @@
 
 from dataclasses import KW_ONLY
 
-from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri
 
 from calib_bnn._core.draws import INTERVAL_DRAWS, PosteriorCalibrator, draw_stream
@@ -11,7 +10,6 @@ from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._core.state import with_parameters
 from calib_bnn._core.temperature import fit_temperature
 from calib_bnn._inputs.params import check_count
-from calib_bnn._inputs.types import Seed
 from calib_bnn.scaling._laplace import has_laplace_posterior, posterior_seed
 
 
@@ -74,10 +72,6 @@ class TemperatureScaling(PosteriorCalibrator):
     _: KW_ONLY
     posterior: str | None = None
     max_iter: int = 100
-    smoothing: bool = True
-    input_type: str = "auto"
-    classes: ArrayLike | None = None
-    random_state: Seed = None
 
     def _fit(self, data: CalibrationSet) -> Map:
         seed, max_iter = posterior_seed(self), check_count("max_iter", self.max_iter)
