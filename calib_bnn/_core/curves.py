@@ -4,7 +4,7 @@ import numpy as np
 
 from calib_bnn._core.maps import Map
 from calib_bnn._core.numerics import expit, log_expit
-from calib_bnn._inputs.types import Array, Floats, Namespace
+from calib_bnn._inputs.arrays import Array, Floats, Namespace
 
 
 def find_pieces(xp: Namespace, edges: Array, scores: Array) -> Array:

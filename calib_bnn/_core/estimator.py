@@ -16,8 +16,7 @@ from calib_bnn._core.parameter_docs import with_shared_docs
 from calib_bnn._core.reading import ScoreReader, learn_reader
 from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._core.state import Versioned, with_parameters
-from calib_bnn._inputs.arrays import as_numbers
-from calib_bnn._inputs.blocks import is_dask_array, row_blocks
+from calib_bnn._inputs.arrays import Floats, as_numbers, is_dask_array, row_blocks
 from calib_bnn._inputs.labels import (
     check_header_order,
     classes_in_headers,
@@ -27,7 +26,6 @@ from calib_bnn._inputs.labels import (
 )
 from calib_bnn._inputs.params import check_choice, check_flag
 from calib_bnn._inputs.scores import INPUT_TYPES, check_values
-from calib_bnn._inputs.types import Floats
 from calib_bnn._inputs.weights import read_weights, warn_if_weights_are_small
 
 

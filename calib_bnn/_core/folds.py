@@ -10,8 +10,8 @@ from sklearn.utils.parallel import Parallel, delayed
 from tqdm.auto import tqdm
 
 from calib_bnn._core.rows import CalibrationSet
+from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.labels import read_labels
-from calib_bnn._inputs.types import Floats
 from calib_bnn._inputs.weights import read_weights, small_weights_expected
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from calib_bnn._core.numerics import in_row_blocks, softmax
 from calib_bnn._core.record import Record
-from calib_bnn._inputs.types import Array, Namespace
+from calib_bnn._inputs.arrays import Array, Namespace
 
 # The most numbers that the draws for a block of rows should hold.
 DRAW_ELEMENTS = 1 << 21

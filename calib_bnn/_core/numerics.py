@@ -7,8 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from calib_bnn._inputs.blocks import row_blocks
-from calib_bnn._inputs.types import Array, Namespace
+from calib_bnn._inputs.arrays import Array, Namespace, row_blocks
 
 _SHORT_ROW = 48
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from calib_bnn._core.maps import Map
 from calib_bnn._core.numerics import possibly
-from calib_bnn._inputs.blocks import row_blocks
+from calib_bnn._inputs.arrays import Array, Floats, Ints, Namespace, row_blocks
 from calib_bnn._inputs.scores import (
     HUGE,
     check_probability_range,
@@ -16,7 +16,6 @@ from calib_bnn._inputs.scores import (
     check_values,
     find_certainty,
 )
-from calib_bnn._inputs.types import Array, Floats, Ints, Namespace
 
 # Without a zero among the calibration rows, nothing says that small values are unreliable.
 _LEAST_WITHOUT_ZEROS = 1e-12

@@ -11,8 +11,8 @@ from calib_bnn._core.maps import Deferred, Map
 from calib_bnn._core.numerics import is_top, softmax
 from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._core.temperature import fit_temperature
+from calib_bnn._inputs.arrays import Array, Floats, Namespace
 from calib_bnn._inputs.params import check_choice
-from calib_bnn._inputs.types import Array, Floats, Namespace
 
 # Far above the rounding of a log-odds, and far below any difference that data could show.
 _RESOLUTION = 2.0**-32

@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from calib_bnn._inputs.blocks import row_blocks
-from calib_bnn._inputs.types import Floats, Ints
+from calib_bnn._inputs.arrays import Floats, Ints, row_blocks
 
 
 class CalibrationSet(NamedTuple):

@@ -14,8 +14,8 @@ from calib_bnn._core.maps import Map
 from calib_bnn._core.parameter_docs import with_shared_docs
 from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._core.state import with_parameters
+from calib_bnn._inputs.arrays import Seed
 from calib_bnn._inputs.params import check_count, draw_seed
-from calib_bnn._inputs.types import Seed
 
 
 @with_parameters

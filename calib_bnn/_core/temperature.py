@@ -7,8 +7,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from calib_bnn._core.rows import CalibrationSet
-from calib_bnn._inputs.blocks import row_blocks
-from calib_bnn._inputs.types import Floats
+from calib_bnn._inputs.arrays import Floats, row_blocks
 
 # Beyond this many scores float32 pays for itself; its error is far below the sampling error.
 FLOAT32_FROM = 1 << 18

@@ -1,10 +1,32 @@
-"""Reading any container as an array, and pointing at its rows in an error."""
+"""Arrays: their types, reading any container as one, and going through their rows."""
 
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.utils import check_array
+
+Floats: TypeAlias = NDArray[np.floating[Any]]
+Ints: TypeAlias = NDArray[np.integer[Any]]
+Seed: TypeAlias = int | np.random.RandomState | None
+
+# A module that follows the Python array API standard, and one of its arrays.
+Namespace: TypeAlias = Any
+Array: TypeAlias = Any
+# Half a megabyte of float64, so that a block and its temporaries stay in cache.
+CACHE_ELEMENTS = 1 << 16
+
+
+def row_blocks(n_rows: int, row_size: int, elements: int = CACHE_ELEMENTS) -> Iterator[slice]:
+    """Cut ``n_rows`` into slices that hold about ``elements`` numbers each."""
+    step = max(1, elements // max(1, row_size))
+    for start in range(0, n_rows, step):
+        yield slice(start, min(start + step, n_rows))
+
+
+def is_dask_array(data: Any) -> bool:
+    return type(data).__module__.startswith("dask.array")
 
 
 def first_row(bad: ArrayLike) -> int:

@@ -7,8 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.utils import column_or_1d
 
-from calib_bnn._inputs.arrays import check_length, first_row, preview, unwrap
-from calib_bnn._inputs.types import Ints
+from calib_bnn._inputs.arrays import Ints, check_length, first_row, preview, unwrap
 
 
 def read_labels(y: Any, n_rows: int | None = None, name: str = "y") -> NDArray[Any]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
-from calib_bnn._inputs.types import Seed
+from calib_bnn._inputs.arrays import Seed
 
 
 def check_choice(name: str, value: Any, choices: Collection[str | None]) -> None:

@@ -6,8 +6,7 @@ from contextlib import AbstractContextManager
 import numpy as np
 from numpy.typing import ArrayLike
 
-from calib_bnn._inputs.arrays import as_numbers, check_length, first_row
-from calib_bnn._inputs.types import Floats
+from calib_bnn._inputs.arrays import Floats, as_numbers, check_length, first_row
 from calib_bnn.exceptions import SmallWeightsWarning
 
 # Below this mean weight, the priors would count for ten times what the user expects.

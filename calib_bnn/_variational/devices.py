@@ -8,7 +8,7 @@ import numpy as np
 
 from calib_bnn._core.maps import Deferred, Map
 from calib_bnn._core.numerics import in_row_blocks
-from calib_bnn._inputs.types import Array, Floats, Namespace
+from calib_bnn._inputs.arrays import Array, Floats, Namespace
 
 # The most activations that one call should hold on a device.
 _DEVICE_ELEMENTS = 1 << 24

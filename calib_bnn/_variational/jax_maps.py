@@ -13,7 +13,7 @@ import numpy as np
 from calib_bnn._core.maps import Map
 from calib_bnn._core.numerics import Patched
 from calib_bnn._core.record import put_back, take_out
-from calib_bnn._inputs.types import Array, Floats
+from calib_bnn._inputs.arrays import Array, Floats
 from calib_bnn._variational.devices import sharding
 
 _LEAST_PADDED_ROWS = 64

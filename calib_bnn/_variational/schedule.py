@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from calib_bnn._inputs.types import Floats, Ints
+from calib_bnn._inputs.arrays import Floats, Ints
 
 # The device runs this many steps between visits to the host.
 CHUNK_STEPS = 250

@@ -10,7 +10,7 @@ import numpy as np
 import optax
 from tqdm.auto import tqdm
 
-from calib_bnn._inputs.types import Floats
+from calib_bnn._inputs.arrays import Floats
 from calib_bnn._variational.devices import find_devices, sharding
 from calib_bnn._variational.elbo import Model, Variational, expected_loss, is_random, kl_to_prior
 from calib_bnn._variational.schedule import CHUNK_STEPS, NOISE_OFFSETS, Chunk, Schedule, plan_chunks

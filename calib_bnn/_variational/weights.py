@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from calib_bnn._core.record import Record
-from calib_bnn._inputs.types import Array, Floats
+from calib_bnn._inputs.arrays import Array, Floats
 
 
 class WeightBlock(NamedTuple):

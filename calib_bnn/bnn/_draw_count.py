@@ -7,9 +7,8 @@ from scipy.special import entr
 
 from calib_bnn._core.maps import DRAW_ELEMENTS, Map
 from calib_bnn._core.rows import CalibrationSet
-from calib_bnn._inputs.blocks import row_blocks
+from calib_bnn._inputs.arrays import Floats, Ints, row_blocks
 from calib_bnn._inputs.scores import LEAST_SCORED
-from calib_bnn._inputs.types import Floats, Ints
 
 DRAW_COUNTS = (2, 4, 8, 16, 32, 64, 128, 256)
 # A change in log loss below this share of it does not count as an improvement.

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from scipy.special import log_softmax
 
+from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.params import is_auto
-from calib_bnn._inputs.types import Floats
 from calib_bnn._variational.schedule import Schedule
 from calib_bnn._variational.weights import WeightDraw, unflatten
 from calib_bnn.bnn._features import MATRIX_CLASSES

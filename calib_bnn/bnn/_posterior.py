@@ -10,8 +10,7 @@ from calib_bnn._core.draws import draw_stream
 from calib_bnn._core.maps import Map, Posterior
 from calib_bnn._core.numerics import by_column, in_row_blocks, softmax
 from calib_bnn._core.record import take_out
-from calib_bnn._inputs.blocks import row_blocks
-from calib_bnn._inputs.types import Array, Floats, Namespace
+from calib_bnn._inputs.arrays import Array, Floats, Namespace, row_blocks
 from calib_bnn._variational.devices import placed
 from calib_bnn._variational.weights import GaussianWeights, WeightDraw, unflatten
 from calib_bnn.bnn._architectures import Network

@@ -9,13 +9,11 @@ import numpy as np
 
 from calib_bnn._core.maps import Map, chain
 from calib_bnn._core.rows import CalibrationSet
-from calib_bnn._inputs.blocks import row_blocks
+from calib_bnn._inputs.arrays import Floats, row_blocks
 from calib_bnn._inputs.params import check_choice, check_count, check_flag, check_number, is_auto
-from calib_bnn._inputs.types import Floats
 from calib_bnn._variational.devices import check_device
 from calib_bnn.bnn._architectures import Network, PlainNetwork, StructuredNetwork
-from calib_bnn.bnn._base_map import fit_base_map
-from calib_bnn.bnn._features import MATRIX_CLASSES, N_ROW_FEATURES, learn_features
+from calib_bnn.bnn._features import MATRIX_CLASSES, N_ROW_FEATURES, fit_base_map, learn_features
 from calib_bnn.exceptions import NoEffectWarning
 
 _SLOPE_WIDTHS = (16,)

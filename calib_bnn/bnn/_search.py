@@ -14,8 +14,8 @@ from calib_bnn._core.maps import Map, Smoothing, chain
 from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._core.search import SearchCalibrator
 from calib_bnn._core.state import with_parameters
+from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.params import check_count, check_number, draw_seed
-from calib_bnn._inputs.types import Floats
 from calib_bnn.bnn._draw_count import log_loss_by_draws
 from calib_bnn.bnn._estimator import BNNCalibrator
 from calib_bnn.bnn._fitting import fit_networks

@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
 
+from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.tables.cells import as_text
 from calib_bnn._inputs.tables.refusals import InputError
-from calib_bnn._inputs.types import Floats
 from calib_bnn.persistence._atomic import atomic_write
 
 # The columns that pass through, and the probabilities.

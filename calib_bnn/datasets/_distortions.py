@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import log_expit, log_softmax, logit, softmax
 
-from calib_bnn._inputs.types import Floats
+from calib_bnn._inputs.arrays import Floats
 
 _TEMPERATURE = 2.5
 # The mixed distortion reports a gap g below the top logit as g * (_STRETCH + _BEND * g).

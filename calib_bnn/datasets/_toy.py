@@ -6,11 +6,9 @@ from scipy.optimize import brentq
 from scipy.special import ndtr, roots_hermitenorm, softmax
 
 from calib_bnn._core.reading import learn_reader
-from calib_bnn._inputs.arrays import as_numbers
-from calib_bnn._inputs.blocks import row_blocks
+from calib_bnn._inputs.arrays import Floats, Ints, Seed, as_numbers, row_blocks
 from calib_bnn._inputs.params import check_choice, check_count, check_number, draw_seed
 from calib_bnn._inputs.scores import check_values
-from calib_bnn._inputs.types import Floats, Ints, Seed
 from calib_bnn.datasets._distortions import BY_NAME
 
 DISTORTIONS = tuple(BY_NAME)

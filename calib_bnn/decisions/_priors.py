@@ -6,9 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
-from calib_bnn._inputs.arrays import as_numbers, first_row, preview
+from calib_bnn._inputs.arrays import Floats, as_numbers, first_row, preview
 from calib_bnn._inputs.params import check_count, check_number
-from calib_bnn._inputs.types import Floats
 from calib_bnn._inputs.weights import read_weights
 from calib_bnn.metrics._predictions import read_probabilities
 

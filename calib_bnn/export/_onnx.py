@@ -14,7 +14,7 @@ from calib_bnn._core.estimator import Calibrator
 from calib_bnn._core.maps import Map
 from calib_bnn._core.numerics import Patched
 from calib_bnn._core.record import transform
-from calib_bnn._inputs.types import Array
+from calib_bnn._inputs.arrays import Array
 from calib_bnn._version import __version__
 
 # A protocol buffer holds under 2 GiB, and the graph itself needs some of that.

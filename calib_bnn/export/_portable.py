@@ -14,7 +14,7 @@ from calib_bnn._core.estimator import Calibrator, whole_map
 from calib_bnn._core.maps import Map, Opaque, chain
 from calib_bnn._core.reading import ScoreReader
 from calib_bnn._core.record import transform
-from calib_bnn._inputs.types import Array, Namespace
+from calib_bnn._inputs.arrays import Array, Namespace
 from calib_bnn.meta import CalibratedClassifier
 from calib_bnn.regression._base import DistributionRegressor
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import minimize
 
-from calib_bnn._inputs.types import Floats, Ints
+from calib_bnn._inputs.arrays import Floats, Ints
 
 # A log-normal prior on each amplitude keeps it from 0 on few rows, and finite on separated ones.
 _LOG_AMPLITUDE_SPREAD = 1.5

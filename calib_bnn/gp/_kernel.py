@@ -7,7 +7,7 @@ import numpy as np
 from calib_bnn._core.binning import pool_ties
 from calib_bnn._core.curves import Lines
 from calib_bnn._core.record import Record
-from calib_bnn._inputs.types import Array, Floats
+from calib_bnn._inputs.arrays import Array, Floats
 
 _WARP_KNOTS = 17
 # Bounds the whitening matrix, whose products cancel in float32 during training.

@@ -10,7 +10,7 @@ from calib_bnn._core.maps import Map
 from calib_bnn._core.reductions import EventLogOdds
 from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._core.temperature import fit_temperature
-from calib_bnn._inputs.types import Array, Namespace
+from calib_bnn._inputs.arrays import Array, Namespace
 from calib_bnn.gp._kernel import quantile_warp
 
 # The draws that a prediction averages.

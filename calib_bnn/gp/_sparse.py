@@ -12,8 +12,8 @@ import numpy as np
 
 from calib_bnn._core.draws import antithetic_noise
 from calib_bnn._core.record import Record
+from calib_bnn._inputs.arrays import Floats, Ints
 from calib_bnn._inputs.params import check_count, is_auto
-from calib_bnn._inputs.types import Floats, Ints
 from calib_bnn._variational.schedule import Schedule
 from calib_bnn._variational.weights import GaussianWeights, WeightBlock
 from calib_bnn.gp._evidence import Quadratic, fit_amplitudes

@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.metrics import get_scorer as get_sklearn_scorer
 
 from calib_bnn._core.estimator import whole_map
@@ -13,10 +15,76 @@ from calib_bnn._core.maps import Blend, Map
 from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._core.search import SearchCalibrator
 from calib_bnn._core.state import with_parameters
+from calib_bnn._inputs.arrays import Floats, Ints
 from calib_bnn._inputs.params import check_flag, is_auto
+from calib_bnn._inputs.scores import LEAST_SCORED
 from calib_bnn.meta._candidates import default_candidates, keep_the_order, name_candidates
-from calib_bnn.meta._comparison import blend_shares, log_loss_score, scorer_score
 from calib_bnn.metrics import get_scorer, get_scorer_names
+
+_EM_STEPS = 300
+# A smaller share of the blend is not worth a fit and a prediction.
+_LEAST_SHARE = 0.02
+
+
+class Score(NamedTuple):
+    mean: float
+    standard_error: float
+
+
+def log_loss_score(of_label: Floats, weights: Floats) -> Score:
+    """The negated log loss, from each row's probability of its label."""
+    scores = np.log(np.maximum(of_label, LEAST_SCORED))
+    mean = float(np.average(scores, weights=weights))
+    variance = np.average((scores - mean) ** 2, weights=weights)
+    return Score(mean, float(np.sqrt(variance / weights.sum())))
+
+
+def blend_shares(of_label: Floats, weights: Floats) -> Floats:
+    """The mixture of the candidates (rows of ``of_label``) with the least log loss.
+
+    One row's worth of prior is spread over them, so that it blends those it cannot tell apart.
+    """
+    of_label = np.maximum(of_label, LEAST_SCORED)
+    shares = np.full(len(of_label), 1 / len(of_label))
+    for _ in range(_EM_STEPS):
+        counts = shares * (of_label @ (weights / (shares @ of_label))) + 1 / len(shares)
+        shares = counts / counts.sum()
+    shares[shares < min(_LEAST_SHARE, shares.max())] = 0
+    return shares / shares.sum()
+
+
+class _GivenProbabilities(ClassifierMixin, BaseEstimator):
+    """Lets a scorer, which wants an estimator, score probabilities that are already made."""
+
+    classes_: NDArray[Any]
+
+    def predict_proba(self, X: Floats) -> Floats:
+        return X
+
+    def predict(self, X: Floats) -> NDArray[Any]:
+        return self.classes_[X.argmax(axis=1)]
+
+
+def scorer_score(
+    scorer: Any, classes: NDArray[Any], folds: list[tuple[Ints, Floats]], predictions: list[Floats]
+) -> Score:
+    """The mean of a scorer over the folds."""
+    given = _GivenProbabilities()
+    given.classes_ = classes
+    scores = []
+    for (labels, weights), proba in zip(folds, predictions, strict=True):
+        # Small whole weights are merged duplicates, which even a scorer without weights can take.
+        if np.all(weights == np.rint(weights)) and weights.sum() * len(classes) < 1e8:
+            rows = np.repeat(np.arange(len(labels)), weights.astype(int))
+            scores.append(scorer(given, proba[rows], classes[labels[rows]]))
+        else:
+            scores.append(scorer(given, proba, classes[labels], sample_weight=weights))
+    if not np.isfinite(scores).all():
+        raise ValueError(
+            f"scoring gave {scores} on the folds, so nothing can be ranked. Use fewer folds, or a "
+            "scorer from calib_bnn.metrics.get_scorer, which allows for a missing class."
+        )
+    return Score(float(np.mean(scores)), float(np.std(scores) / np.sqrt(max(len(scores) - 1, 1))))
 
 
 @with_parameters

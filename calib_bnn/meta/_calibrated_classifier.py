@@ -15,8 +15,8 @@ from sklearn.utils.validation import check_is_fitted
 from calib_bnn._core.draws import INTERVAL_DRAWS, Uncertainty, central_interval, split_uncertainty
 from calib_bnn._core.folds import adopt
 from calib_bnn._core.state import with_parameters
+from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.params import check_count, check_flag
-from calib_bnn._inputs.types import Floats
 from calib_bnn.bnn import BNNCalibrator
 from calib_bnn.meta._cross_fitting import CalibratorWrapper, fit_calibrator
 from calib_bnn.meta._folds import kernel_columns

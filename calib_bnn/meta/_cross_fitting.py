@@ -14,7 +14,7 @@ from sklearn.utils.metadata_routing import UNUSED, MetadataRouter
 from sklearn.utils.validation import has_fit_parameter
 
 from calib_bnn._core.state import Versioned
-from calib_bnn._inputs.types import Floats, Ints
+from calib_bnn._inputs.arrays import Floats, Ints
 from calib_bnn._inputs.weights import (
     read_weights,
     small_weights_expected,

@@ -12,7 +12,7 @@ from sklearn.utils import get_tags
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.validation import has_fit_parameter
 
-from calib_bnn._inputs.types import Ints
+from calib_bnn._inputs.arrays import Ints
 
 Split = tuple[Ints, Ints]
 

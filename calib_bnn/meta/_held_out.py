@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils.parallel import Parallel, delayed
 
+from calib_bnn._inputs.arrays import Floats, Ints
 from calib_bnn._inputs.labels import encode_labels, read_labels
-from calib_bnn._inputs.types import Floats, Ints
 from calib_bnn.meta._cross_fitting import CrossFitter, Job
 from calib_bnn.meta._folds import Split, fit_on_rows, take_rows
 from calib_bnn.meta._responses import choose_response_method, class_scores

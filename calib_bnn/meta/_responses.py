@@ -7,10 +7,9 @@ from numpy.typing import NDArray
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
-from calib_bnn._inputs.arrays import as_numbers
+from calib_bnn._inputs.arrays import Floats, as_numbers
 from calib_bnn._inputs.labels import encode_labels
 from calib_bnn._inputs.params import check_choice
-from calib_bnn._inputs.types import Floats
 
 INPUT_TYPE_OF = {"decision_function": "logits", "predict_proba": "probabilities"}
 

@@ -6,8 +6,8 @@ from scipy.fft import dct, idct
 from scipy.optimize import brentq
 
 from calib_bnn._core.binning import pool_ties
+from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.params import check_number, is_auto
-from calib_bnn._inputs.types import Floats
 from calib_bnn.metrics._predictions import Events, read_predictions
 
 GRID = np.linspace(0, 1, 4097)

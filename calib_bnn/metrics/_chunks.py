@@ -9,8 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from calib_bnn._inputs.arrays import as_numbers, check_length
-from calib_bnn._inputs.blocks import is_dask_array, row_blocks
+from calib_bnn._inputs.arrays import as_numbers, check_length, is_dask_array, row_blocks
 from calib_bnn._inputs.labels import name_columns, read_labels
 from calib_bnn._inputs.weights import read_weights
 from calib_bnn.metrics._predictions import Predictions, read_predictions

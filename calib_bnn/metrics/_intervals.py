@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from calib_bnn._core.draws import central_interval
+from calib_bnn._inputs.arrays import Floats, Seed
 from calib_bnn._inputs.params import check_number
-from calib_bnn._inputs.types import Floats, Seed
 from calib_bnn.metrics._names import Metric
 from calib_bnn.metrics._predictions import Predictions, are_counts, read_predictions
 from calib_bnn.metrics._resampling import as_statistic, bootstrap_weights

@@ -7,12 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from calib_bnn._inputs.arrays import as_numbers, first_row
-from calib_bnn._inputs.blocks import row_blocks
+from calib_bnn._inputs.arrays import Floats, Ints, as_numbers, first_row, row_blocks
 from calib_bnn._inputs.labels import classes_in_headers, encode_labels, name_columns, read_labels
 from calib_bnn._inputs.params import check_choice
 from calib_bnn._inputs.scores import OVERSHOOT, UNDERSHOOT, sum_tolerance
-from calib_bnn._inputs.types import Floats, Ints
 from calib_bnn._inputs.weights import read_weights
 
 KINDS = ("top_label", "classwise", "positive")

@@ -8,8 +8,8 @@ from scipy.optimize import isotonic_regression
 from scipy.special import xlogy
 
 from calib_bnn._core.binning import pool_ties
+from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.params import check_choice
-from calib_bnn._inputs.types import Floats
 from calib_bnn.metrics._predictions import Events, Predictions, read_predictions
 
 

@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from sklearn.metrics import log_loss
 
+from calib_bnn._inputs.arrays import Floats, Seed
 from calib_bnn._inputs.params import check_count, draw_seed
-from calib_bnn._inputs.types import Floats, Seed
 from calib_bnn.metrics._names import METRICS, Metric, metric_name
 from calib_bnn.metrics._predictions import Predictions, are_counts
 

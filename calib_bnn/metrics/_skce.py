@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from calib_bnn._inputs.blocks import row_blocks
+from calib_bnn._inputs.arrays import Floats, Ints, row_blocks
 from calib_bnn._inputs.params import check_choice, check_count, check_number
-from calib_bnn._inputs.types import Floats, Ints
 from calib_bnn.metrics._predictions import Predictions, are_counts, read_predictions
 from calib_bnn.metrics._proper import ROW_LOSSES
 

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from calib_bnn._core.binning import edges_between_groups
-from calib_bnn._inputs.types import Floats
+from calib_bnn._inputs.arrays import Floats
 from calib_bnn.metrics._chunks import ChunkedPredictions
 from calib_bnn.metrics._predictions import Predictions
 

@@ -13,9 +13,8 @@ from calib_bnn._core.estimator import Calibrator
 from calib_bnn._core.reductions import BinarySet, Curve, Reduction, choose_reduction, fitted_curves
 from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._core.state import with_parameters
-from calib_bnn._inputs.arrays import preview
+from calib_bnn._inputs.arrays import Floats, preview
 from calib_bnn._inputs.params import draw_seed
-from calib_bnn._inputs.types import Floats
 
 
 @with_parameters

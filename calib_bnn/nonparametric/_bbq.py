@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 from scipy.special import betaln, expit, softmax
 
+from calib_bnn._core.binning import equal_mass_binnings
 from calib_bnn._core.curves import Steps
 from calib_bnn._core.maps import Map
 from calib_bnn._core.record import Record
@@ -14,10 +15,9 @@ from calib_bnn._core.reductions import BinarySet, Curve
 from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._core.state import with_parameters
 from calib_bnn._core.temperature import fit_temperature
+from calib_bnn._inputs.arrays import Floats, Ints
 from calib_bnn._inputs.params import check_number
-from calib_bnn._inputs.types import Floats, Ints
 from calib_bnn.nonparametric._base import BinnedCalibrator
-from calib_bnn.nonparametric._binnings import equal_mass_binnings
 from calib_bnn.nonparametric._tally import tally_rows
 
 _NEGLIGIBLE_WEIGHT = 1e-12

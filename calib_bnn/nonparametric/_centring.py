@@ -5,7 +5,7 @@ from scipy.optimize import brentq
 from scipy.special import expit, logit
 
 from calib_bnn._core.curves import Lines, inside_unit
-from calib_bnn._inputs.types import Floats, Ints
+from calib_bnn._inputs.arrays import Floats, Ints
 from calib_bnn.nonparametric._tally import Tally
 
 # A count of none makes up to about this many expected rows plausible.

@@ -13,8 +13,8 @@ from calib_bnn._core.reading import LEAST_NORMAL, ScoreReader
 from calib_bnn._core.reductions import BinarySet, Curve
 from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._core.state import with_parameters
+from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.params import check_choice, is_auto
-from calib_bnn._inputs.types import Floats
 from calib_bnn.nonparametric._base import CurveCalibrator
 from calib_bnn.nonparametric._centring import centred_curve, smoothed_blocks
 from calib_bnn.nonparametric._tally import ramp_curve, step_curve, tally_rows

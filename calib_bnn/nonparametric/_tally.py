@@ -9,7 +9,7 @@ from scipy.special import log_expit
 from calib_bnn._core.binning import edges_between_groups
 from calib_bnn._core.curves import Lines, Steps
 from calib_bnn._core.reductions import BinarySet
-from calib_bnn._inputs.types import Floats, Ints
+from calib_bnn._inputs.arrays import Floats, Ints
 
 
 class Tally(NamedTuple):

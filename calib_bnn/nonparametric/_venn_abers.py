@@ -10,7 +10,7 @@ from calib_bnn._core.curves import Steps
 from calib_bnn._core.maps import Map
 from calib_bnn._core.reductions import BinarySet, Curve, Reduction
 from calib_bnn._core.rows import CalibrationSet
-from calib_bnn._inputs.types import Array, Floats, Namespace
+from calib_bnn._inputs.arrays import Array, Floats, Namespace
 from calib_bnn.exceptions import NoEffectWarning
 from calib_bnn.nonparametric._base import CurveCalibrator
 from calib_bnn.nonparametric._tally import Tally, run_starts, tally_rows

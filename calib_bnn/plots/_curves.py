@@ -8,8 +8,8 @@ import numpy as np
 
 from calib_bnn._core.binning import equal_width_edges
 from calib_bnn._core.draws import central_interval
+from calib_bnn._inputs.arrays import Floats, Seed
 from calib_bnn._inputs.params import check_choice
-from calib_bnn._inputs.types import Floats, Seed
 from calib_bnn.metrics._binless import blur, cosine_spectrum
 from calib_bnn.metrics._binned import bin_totals, event_edges
 from calib_bnn.metrics._predictions import Events, Predictions, Probabilities

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from calib_bnn._core.binning import BIN_STRATEGIES, equal_width_edges
+from calib_bnn._inputs.arrays import Seed
 from calib_bnn._inputs.params import check_choice, check_count, check_number
-from calib_bnn._inputs.types import Seed
 from calib_bnn.metrics._predictions import KINDS, Events, Predictions, read_predictions
 from calib_bnn.plots._curves import ReliabilityCurve, choose_tracer, reliability_curve
 from calib_bnn.plots._style import Axes, draw_band, draw_guide, draw_series, finish, get_axes

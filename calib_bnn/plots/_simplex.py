@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from calib_bnn._core.binning import pool_ties
-from calib_bnn._inputs.types import Floats
+from calib_bnn._inputs.arrays import Floats
 from calib_bnn.plots._style import COLORS, Axes, get_axes, plain
 from calib_bnn.plots._subjects import check_calibrator, probe, read_both_sides, uncalibrated
 

@@ -9,9 +9,8 @@ from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from calib_bnn._core.state import Versioned
-from calib_bnn._inputs.arrays import as_numbers
+from calib_bnn._inputs.arrays import Floats, as_numbers
 from calib_bnn._inputs.params import check_flag, check_number
-from calib_bnn._inputs.types import Floats
 from calib_bnn._inputs.weights import read_weights, warn_if_weights_are_small
 from calib_bnn.regression._distribution import Correction, PredictiveDistribution
 from calib_bnn.regression._moments import (

@@ -7,8 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, log_expit, logsumexp, ndtr
 
-from calib_bnn._inputs.blocks import row_blocks
-from calib_bnn._inputs.types import Floats
+from calib_bnn._inputs.arrays import Floats, row_blocks
 from calib_bnn.gp._kernel import InducingPoints
 from calib_bnn.regression._beta_process import latent_values
 from calib_bnn.regression._empirical import PiecewiseShape, logistic_logpdf, moments_of

@@ -7,8 +7,7 @@ import numpy as np
 from scipy.linalg import block_diag
 from scipy.special import expit, log_expit
 
-from calib_bnn._inputs.blocks import row_blocks
-from calib_bnn._inputs.types import Array, Floats, Ints
+from calib_bnn._inputs.arrays import Array, Floats, Ints, row_blocks
 from calib_bnn._variational.weights import Draw, WeightBlock
 from calib_bnn.gp._evidence import FIXED, Quadratic
 from calib_bnn.gp._kernel import InducingPoints

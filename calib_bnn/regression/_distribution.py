@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri
 
 from calib_bnn._core.record import Record
-from calib_bnn._inputs.types import Floats
+from calib_bnn._inputs.arrays import Floats
 
 LOG_ROOT_TWO_PI = float(np.log(2 * np.pi) / 2)
 

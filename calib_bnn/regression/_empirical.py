@@ -8,7 +8,7 @@ from scipy.special import expit, log_expit, logit
 
 from calib_bnn._core.binning import pool_ties
 from calib_bnn._core.record import Record
-from calib_bnn._inputs.types import Floats
+from calib_bnn._inputs.arrays import Floats
 
 _LOG_ODDS_GRID = np.linspace(-40.0, 40.0, 8001)
 _SMOOTHING_GRID = np.linspace(-6.0, 6.0, 121)

@@ -9,8 +9,8 @@ import numpy as np
 from calib_bnn._core.curves import Lines
 from calib_bnn._core.record import Record
 from calib_bnn._core.state import with_parameters
+from calib_bnn._inputs.arrays import Floats, Seed
 from calib_bnn._inputs.params import check_count, draw_seed
-from calib_bnn._inputs.types import Floats, Seed
 from calib_bnn.gp._kernel import InducingPoints, quantile_warp
 from calib_bnn.gp._sparse import SparsePosterior, count_steps, fit_sparse_posterior
 from calib_bnn.regression._base import RegressionCalibrator

@@ -6,8 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import roots_legendre
 
-from calib_bnn._inputs.arrays import first_row
-from calib_bnn._inputs.types import Floats
+from calib_bnn._inputs.arrays import Floats, first_row
 from calib_bnn._inputs.weights import read_weights
 from calib_bnn.regression._base import interval_levels
 from calib_bnn.regression._distribution import NormalShape, PredictiveDistribution

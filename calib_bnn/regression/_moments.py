@@ -7,8 +7,7 @@ from numpy.typing import ArrayLike
 from sklearn import config_context
 from sklearn.utils import column_or_1d
 
-from calib_bnn._inputs.arrays import as_numbers, first_row, preview
-from calib_bnn._inputs.types import Floats
+from calib_bnn._inputs.arrays import Floats, as_numbers, first_row, preview
 
 # Squares and sums of residuals up to this many deviations stay finite.
 _LARGEST_RESIDUAL = 1e100

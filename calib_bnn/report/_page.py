@@ -1,16 +1,44 @@
 """The report as one HTML page, with no script and nothing to fetch."""
 
+import base64
+import io
 from functools import partial
 from typing import Any
 
 from calib_bnn._inputs.extras import require_extra
 from calib_bnn._version import __version__
-from calib_bnn.report._diagrams import diagram
+from calib_bnn.plots import ReliabilityDisplay
+from calib_bnn.plots._style import COLORS
 from calib_bnn.report._evidence import LEVEL, UNCALIBRATED
 from calib_bnn.report._held_out import N_FOLDS, HeldOut
 from calib_bnn.report._verdict import METRIC_NAMES, show
 
+_COLORS = {"before": COLORS[1], "after": COLORS[0]}
 SIDES = ("before", "after")
+
+
+def diagram(rows: HeldOut, side: str, column: int | None = None) -> str:
+    """The data address of an SVG image: one class against the rest, or else the top label."""
+    from matplotlib import style
+    from matplotlib.figure import Figure
+
+    subject: dict[str, Any] = {"kind": "top_label"} if column is None else {"class_label": column}
+    image = io.BytesIO()
+    # The same rows give the same page, whatever style the user has set.
+    with style.context(["default", {"svg.hashsalt": "calib-bnn"}]):
+        figure = Figure(figsize=(4.0, 4.5), layout="constrained")
+        display = ReliabilityDisplay.from_predictions(
+            rows.labels,
+            getattr(rows, side),
+            sample_weight=rows.weights,
+            ax=figure.subplots(),
+            color=_COLORS[side],
+            **subject,
+        )
+        if column is not None:
+            display.ax_.set_xlabel("Predicted probability")
+        figure.savefig(image, format="svg", metadata={"Date": None, "Creator": None})
+    return f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"
 
 
 def require_page_packages() -> None:

@@ -8,8 +8,8 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from calib_bnn._core.estimator import Calibrator
+from calib_bnn._inputs.arrays import Seed
 from calib_bnn._inputs.params import check_flag, draw_seed
-from calib_bnn._inputs.types import Seed
 from calib_bnn.bnn import BNNCalibrator
 from calib_bnn.persistence._atomic import FilePath, atomic_write
 from calib_bnn.report._evidence import LEVEL, UNCALIBRATED, Evidence, plain_count, plain_label

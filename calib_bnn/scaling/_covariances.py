@@ -9,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from calib_bnn._core.record import Record
-from calib_bnn._inputs.types import Floats
+from calib_bnn._inputs.arrays import Floats
 
 
 class FullGaussian(Record, name="full_gaussian", version=1):

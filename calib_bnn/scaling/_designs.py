@@ -7,8 +7,7 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from calib_bnn._inputs.blocks import CACHE_ELEMENTS, row_blocks
-from calib_bnn._inputs.types import Floats, Ints
+from calib_bnn._inputs.arrays import CACHE_ELEMENTS, Floats, Ints, row_blocks
 
 # Matrix products lose speed on fewer rows than this.
 _LEAST_BLOCK_ROWS = 1024

@@ -7,7 +7,7 @@ import numpy as np
 from calib_bnn._core.draws import draw_stream
 from calib_bnn._core.maps import Map, Posterior
 from calib_bnn._core.numerics import possibly
-from calib_bnn._inputs.types import Array, Floats, Namespace
+from calib_bnn._inputs.arrays import Array, Floats, Namespace
 from calib_bnn.scaling._covariances import Gaussian, draw_around
 from calib_bnn.scaling._designs import MatrixDesign, VectorDesign
 

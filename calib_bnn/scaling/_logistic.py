@@ -10,7 +10,7 @@ from calib_bnn._core.maps import Map, MeanOfDraws
 from calib_bnn._core.numerics import expit
 from calib_bnn._core.reductions import BinarySet, Curve, Reduction
 from calib_bnn._core.rows import CalibrationSet
-from calib_bnn._inputs.types import Array, Floats, Namespace
+from calib_bnn._inputs.arrays import Array, Floats, Namespace
 from calib_bnn.scaling._covariances import FullGaussian, draw_around
 from calib_bnn.scaling._designs import BinaryDesign
 from calib_bnn.scaling._loss import LogLoss, LossBlock

@@ -11,10 +11,9 @@ from calib_bnn._core.maps import Map, MeanOfDraws, Scale, Softmax, chain
 from calib_bnn._core.reading import ScoreReader
 from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._core.temperature import FLOAT32_FROM, row_maxima
-from calib_bnn._inputs.blocks import row_blocks
+from calib_bnn._inputs.arrays import Floats, row_blocks
 from calib_bnn._inputs.params import is_auto
 from calib_bnn._inputs.scores import HUGE
-from calib_bnn._inputs.types import Floats
 from calib_bnn.scaling._curvature import ExplicitCurvature
 from calib_bnn.scaling._designs import ClassDesign
 from calib_bnn.scaling._linear import Affine, AffinePosterior, AroundMasks

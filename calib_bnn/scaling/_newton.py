@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import Bounds, minimize
 
-from calib_bnn._inputs.types import Floats
+from calib_bnn._inputs.arrays import Floats
 from calib_bnn.scaling._curvature import (
     Curvature,
     ExplicitCurvature,

@@ -10,8 +10,8 @@ from sklearn.exceptions import ConvergenceWarning
 
 from calib_bnn._core.draws import PosteriorCalibrator
 from calib_bnn._core.state import with_parameters
+from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.params import check_choice, check_count, check_number, is_auto
-from calib_bnn._inputs.types import Floats
 from calib_bnn.exceptions import NoEffectWarning
 from calib_bnn.scaling._laplace import has_laplace_posterior, posterior_seed
 from calib_bnn.scaling._newton import Newton, Penalty

@@ -6,8 +6,8 @@ from calib_bnn._core.maps import Map, chain
 from calib_bnn._core.reductions import choose_reduction, fitted_curves
 from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._core.state import with_parameters
+from calib_bnn._inputs.arrays import Array, Namespace
 from calib_bnn._inputs.params import check_choice
-from calib_bnn._inputs.types import Array, Namespace
 from calib_bnn.scaling._logistic import LogisticFit
 from calib_bnn.scaling._penalised import PenalisedCalibrator
 from calib_bnn.scaling._units import learn_units

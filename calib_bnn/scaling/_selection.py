@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from calib_bnn._inputs.types import Floats
+from calib_bnn._inputs.arrays import Floats
 from calib_bnn.scaling._newton import Newton, Penalty
 
 # The rule of thumb for a group's variance counts as this many observed parameters.

@@ -7,8 +7,7 @@ import numpy as np
 from calib_bnn._core.maps import Map
 from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._core.temperature import MASK_GAP, fit_temperature, row_maxima
-from calib_bnn._inputs.blocks import row_blocks
-from calib_bnn._inputs.types import Array, Namespace
+from calib_bnn._inputs.arrays import Array, Namespace, row_blocks
 
 # The best temperature of useless or reversed scores is infinite, which would erase them.
 _LEAST_MARGIN = 0.3

@@ -14,7 +14,7 @@ from calib_bnn import (
 )
 from calib_bnn._core.folds import deal_folds
 from calib_bnn._core.rows import CalibrationSet
-from calib_bnn.meta._comparison import blend_shares
+from calib_bnn.meta._auto import blend_shares
 from calib_bnn.metrics import ece_scorer
 from tests.common import overconfident
 

@@ -7,7 +7,7 @@ from scipy.special import softmax, xlogy
 
 from calib_bnn import ENIRCalibrator
 from calib_bnn.datasets import make_scores
-from calib_bnn.nonparametric._near_isotonic import near_isotonic_path
+from calib_bnn.nonparametric._enir import near_isotonic_path
 from tests.nonparametric.problems import noisy_problem, positive, small_problems, tally_of
 
 

@@ -7,9 +7,9 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.stats import rankdata
 
+from calib_bnn._inputs.arrays import Floats, Ints
 from calib_bnn._inputs.tables.refusals import InputError, listing, quote
 from calib_bnn._inputs.tables.table import Table
-from calib_bnn._inputs.types import Floats, Ints
 
 
 def separation(scores: Floats, codes: Ints) -> float:

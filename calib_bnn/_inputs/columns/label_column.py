@@ -7,11 +7,11 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 
+from calib_bnn._inputs.arrays import Ints
 from calib_bnn._inputs.tables.cells import as_text
 from calib_bnn._inputs.tables.numerals import read_number
 from calib_bnn._inputs.tables.refusals import InputError, quote
 from calib_bnn._inputs.tables.table import Table, tidy
-from calib_bnn._inputs.types import Ints
 
 Label: TypeAlias = str | int | bool
 

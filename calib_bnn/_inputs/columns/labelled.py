@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from calib_bnn._core.reading import learn_reader
+from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.columns import finder, label_checks, value_checks
 from calib_bnn._inputs.columns.finder import ColumnChoice, ColumnFinder, NoColumnError
 from calib_bnn._inputs.columns.label_column import LabelColumn, as_labels
@@ -17,7 +18,6 @@ from calib_bnn._inputs.tables.opening import open_table
 from calib_bnn._inputs.tables.refusals import MAX_SCORES, InputError, Note, listing, quote
 from calib_bnn._inputs.tables.table import NameIndex, RowBatch, Table
 from calib_bnn._inputs.tables.text import TextOptions
-from calib_bnn._inputs.types import Floats
 
 _LABEL_HEADERS = ("label", "labels", "class", "target", "y_true")
 

@@ -8,13 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from calib_bnn._core.reading import ScoreReader
-from calib_bnn._inputs.blocks import row_blocks
+from calib_bnn._inputs.arrays import Floats, Ints, row_blocks
 from calib_bnn._inputs.columns.headers import words
 from calib_bnn._inputs.scores import sum_tolerance
 from calib_bnn._inputs.tables.cells import as_text
 from calib_bnn._inputs.tables.refusals import quote
 from calib_bnn._inputs.tables.table import RowBatch, Table
-from calib_bnn._inputs.types import Floats, Ints
 from calib_bnn.exceptions import AmbiguousScoresWarning
 
 _SUMMARY_WORDS = {"total", "totals", "sum", "mean", "average"}

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pyarrow.parquet import ParquetFile
 
-from calib_bnn._inputs.blocks import row_blocks
+from calib_bnn._inputs.arrays import row_blocks
 from calib_bnn._inputs.tables.refusals import (
     MAX_UNPACKED_BYTES,
     InputError,

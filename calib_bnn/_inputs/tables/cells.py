@@ -6,11 +6,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.scores import HUGE
 from calib_bnn._inputs.tables import numerals
 from calib_bnn._inputs.tables.refusals import quote
 from calib_bnn._inputs.tables.table import RowBatch, Table
-from calib_bnn._inputs.types import Floats
 
 _SAMPLE_CELLS = 100_000
 _MARK_NAMES = {".": "point", ",": "comma"}

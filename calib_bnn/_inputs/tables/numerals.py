@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from calib_bnn._inputs.types import Floats
+from calib_bnn._inputs.arrays import Floats
 
 OTHER_MARK = {".": ",", ",": "."}
 

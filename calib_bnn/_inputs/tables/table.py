@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from calib_bnn._inputs.arrays import Ints
 from calib_bnn._inputs.tables.refusals import InputError, check_width, listing, quote
-from calib_bnn._inputs.types import Ints
 
 
 class RowBatch(NamedTuple):
