@@ -85,6 +85,5 @@ def build_model(portable: Map, calibrator: Calibrator) -> onnx.ModelProto:
     }
     if hasattr(calibrator, "feature_names_in_"):
         described["score_columns"] = json.dumps(calibrator.feature_names_in_.tolist())
-    for key, value in described.items():
-        model.metadata_props.add(key=key, value=value)
+    onnx.helper.set_model_props(model, described)
     return model

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
@@ -187,3 +188,22 @@ def test_killing_leaves_the_earlier_output(command, ending, shell):
         process.send_signal(getattr(signal, ending))
     assert Path("out.csv").read_text() == "earlier"
     assert len(list(Path().glob(".*.tmp"))) == (ending == "SIGKILL")
+
+
+def test_export_writes_what_apply_computes(shell):
+    assert shell.result("export", "m.calib", "-o", "m.onnx")["n_score_columns"] == 3
+    session = onnxruntime.InferenceSession("m.onnx")
+    [proba] = session.run(None, {"scores": LOGITS.astype(np.float32)})
+    shell.result(*APPLY, "out.npy")
+    np.testing.assert_allclose(proba, np.load("out.npy"), atol=1e-6)
+    assert "calib_bnn.export" in shell.refusal("export", "m.calib", "-o", "m.pt")
+    assert "not a saved calibrator" in shell.refusal("export", "in.csv", "-o", "other.onnx")
+
+
+def test_apply_takes_a_calibrator_that_was_saved_for_a_gpu(shell):
+    calibrator = load(Path(__file__).parents[1] / "persistence/saved/BNNCalibrator.calib")
+    proba = calibrator.predict_proba(LOGITS)
+    calib_bnn.save(calibrator.set_params(device="gpu:99"), "m.calib")
+    np.save("scores.npy", LOGITS)
+    shell.result("apply", "m.calib", "scores.npy", "-o", "out.npy")
+    assert_array_equal(np.load("out.npy"), proba)
