@@ -95,24 +95,32 @@ class MeanOfDraws(Deferred, name="mean_of_draws", version=1):
     n_draws: int
 
     def prepared(self) -> Map:
-        return _Mean(self.source.draws(self.n_draws), self.n_draws)
+        return chain(_Sum(self.source.draws(self.n_draws), self.n_draws), _Normalise())
 
     def draws(self, n_draws: int) -> Map:
-        return self.source.draws(n_draws)
+        return chain(self.source.draws(n_draws), _Normalise())
 
     def averaged_draws(self) -> int:
         return self.n_draws
 
 
-class _Mean(Map):
+class _Sum(Map):
     drawn: Map
     n_draws: int
 
     def apply(self, xp: Namespace, x: Array) -> Array:
-        def mean(rows: Array) -> Array:
-            return xp.sum(self.drawn.apply(xp, rows), axis=0) / self.n_draws
+        def total(rows: Array) -> Array:
+            return xp.sum(self.drawn.apply(xp, rows), axis=0)
 
-        return in_row_blocks(xp, mean, x, self.n_draws * x.shape[1], DRAW_ELEMENTS)
+        return in_row_blocks(xp, total, x, self.n_draws * x.shape[1], DRAW_ELEMENTS)
+
+
+class _Normalise(Map):
+    """A network may run in float32, but rows of probabilities sum to 1 in float64."""
+
+    def apply(self, xp: Namespace, x: Array) -> Array:
+        x = xp.astype(x, xp.float64, copy=False)
+        return x / xp.sum(x, axis=-1, keepdims=True)
 
 
 class Opaque(Map, name="opaque", version=1):

@@ -84,7 +84,7 @@ class _DrawnNetwork(Map):
 
         # JAX maps over the draws, and the other libraries broadcast.
         drawn = (xp.over_draws(logits) if hasattr(xp, "over_draws") else logits)(group)
-        return softmax(xp, xp.astype(by_column(xp, drawn), xp.float64, copy=False))
+        return softmax(xp, by_column(xp, drawn))
 
 
 def draw_weights(posterior: GaussianWeights, seed: int, draws: range) -> Floats:
