@@ -38,11 +38,10 @@ def smooth_calibration_error(
     0.15
     """
     problems = read_predictions(y_true, y_proba, labels, sample_weight).events(kind)
-    return float(np.mean([smooth_error(events, bandwidth)[0] for events in problems]))
+    return float(np.mean([_smooth_error(events, bandwidth) for events in problems]))
 
 
-def smooth_error(events: Events, bandwidth: float | str) -> tuple[float, float]:
-    """The smooth ECE of one problem, and the bandwidth that gave it."""
+def _smooth_error(events: Events, bandwidth: float | str) -> float:
     forecasts, outcomes, weights = events
     spectrum = cosine_spectrum(forecasts, (outcomes - forecasts) * weights / weights.sum())
 
@@ -52,10 +51,8 @@ def smooth_error(events: Events, bandwidth: float | str) -> tuple[float, float]:
 
     if is_auto(bandwidth):
         # The error falls as the kernel widens, and is at most 1, so they cross once.
-        width = float(brentq(lambda width: error(width) - width, 0.0, 2.0, xtol=1e-10))
-    else:
-        width = check_number("bandwidth", bandwidth, strict=True)
-    return error(width), width
+        return error(brentq(lambda width: error(width) - width, 0.0, 2.0, xtol=1e-10))
+    return error(check_number("bandwidth", bandwidth, strict=True))
 
 
 def cosine_spectrum(positions: Floats, masses: Floats) -> Floats:
@@ -63,9 +60,8 @@ def cosine_spectrum(positions: Floats, masses: Floats) -> Floats:
     n_cells = len(GRID) - 1
     cells = np.minimum((positions * n_cells).astype(np.intp), n_cells - 1)
     upper = masses * (positions * n_cells - cells)
-    shared = np.bincount(cells, masses - upper, len(GRID)) + np.bincount(
-        cells + 1, upper, len(GRID)
-    )
+    shared = np.bincount(cells, masses - upper, len(GRID))
+    shared += np.bincount(cells + 1, upper, len(GRID))
     shared[[0, -1]] *= 2  # A mass at an end meets its own reflection.
     return dct(shared * n_cells, type=1)
 

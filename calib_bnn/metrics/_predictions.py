@@ -34,6 +34,10 @@ class Probabilities:
     def n_classes(self) -> int:
         return max(2, self.values.shape[1])
 
+    def classes(self, labels: ArrayLike | None) -> NDArray[Any]:
+        """The class of each column, where there are no true labels to go by."""
+        return name_columns(np.arange(self.n_classes), self.n_classes, labels, "labels")
+
     def positive_column(self) -> int:
         if self.n_classes > 2:
             raise ValueError(

@@ -1,4 +1,4 @@
-"""Other data that could have been seen: resampled rows, and labels drawn from the predictions."""
+"""Other data that could have been seen: rows resampled, labels drawn or signs flipped."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -16,16 +16,17 @@ from calib_bnn.metrics._predictions import Predictions, are_counts
 Statistic: TypeAlias = Callable[[Predictions], float]
 
 
-def make_generator(random_state: Seed) -> np.random.Generator:
+def _start_resampling(n_resamples: int, random_state: Seed) -> np.random.Generator:
+    check_count("n_resamples", n_resamples, minimum=2)
     return np.random.default_rng(draw_seed(random_state))
 
 
 def bootstrap_weights(weights: Floats, n_resamples: int, random_state: Seed) -> Iterator[Floats]:
     """The weights of the rows in each resample of the observations, drawn with replacement."""
-    generator = make_generator(random_state)
+    generator = _start_resampling(n_resamples, random_state)
     is_grouped = _is_grouped(weights)
     present = np.flatnonzero(weights)
-    for _ in range(check_count("n_resamples", n_resamples, minimum=2)):
+    for _ in range(n_resamples):
         if is_grouped:
             counts = np.zeros(len(weights))
             total = weights.sum()
@@ -40,8 +41,7 @@ def consistent_samples(
     predictions: Predictions, n_resamples: int, random_state: Seed
 ) -> Iterator[Predictions]:
     """The same probabilities with labels drawn from them, which makes them calibrated."""
-    n_resamples = check_count("n_resamples", n_resamples, minimum=2)
-    generator = make_generator(random_state)
+    generator = _start_resampling(n_resamples, random_state)
     proba = predictions.proba.rows()
     if _is_grouped(predictions.weights):
         for _ in range(n_resamples):
@@ -57,6 +57,17 @@ def consistent_samples(
     for _ in range(n_resamples):
         found = np.searchsorted(ladder.ravel(), rows + generator.random(len(rows)), side="right")
         yield predictions._replace(codes=np.minimum(found - rows * (last + 1), last))
+
+
+def signed_weights(weights: Floats, n_resamples: int, random_state: Seed) -> Floats:
+    """The weights, then one column a resample in which each observation has a random sign."""
+    generator = _start_resampling(n_resamples, random_state)
+    counts, each = (weights.astype(np.int64), 1.0) if are_counts(weights) else (1, weights)
+    columns = np.empty((1 + int(n_resamples), len(weights)))
+    columns[0] = weights
+    for column in columns[1:]:
+        column[:] = (2 * generator.binomial(counts, 0.5, len(weights)) - counts) * each
+    return columns.T
 
 
 def _is_grouped(weights: Floats) -> bool:

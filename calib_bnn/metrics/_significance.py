@@ -7,25 +7,13 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtr
 
 from calib_bnn._core.draws import central_interval
-from calib_bnn._inputs.labels import name_columns
-from calib_bnn._inputs.params import check_choice, check_count, check_number
+from calib_bnn._inputs.params import check_choice, check_number
 from calib_bnn._inputs.types import Floats, Seed
 from calib_bnn._inputs.weights import read_weights
 from calib_bnn.metrics._names import Metric
-from calib_bnn.metrics._predictions import (
-    Predictions,
-    are_counts,
-    read_predictions,
-    read_probabilities,
-)
-from calib_bnn.metrics._resampling import as_statistic, consistent_samples, make_generator
-from calib_bnn.metrics._skce import (
-    block_estimate,
-    own_terms,
-    own_weights,
-    pair_weight,
-    quadratic_forms,
-)
+from calib_bnn.metrics._predictions import Predictions, read_predictions, read_probabilities
+from calib_bnn.metrics._resampling import as_statistic, consistent_samples, signed_weights
+from calib_bnn.metrics._skce import block_estimate, own_weights, unbiased_estimates
 
 
 class NoiseFloor(NamedTuple):
@@ -85,7 +73,7 @@ def noise_floor(
     0.03
     """
     proba = read_probabilities(y_proba)
-    classes = name_columns(np.arange(proba.n_classes), proba.n_classes, labels, "labels")
+    classes = proba.classes(labels)
     weights = read_weights(sample_weight, len(proba))
     predictions = Predictions(proba.predicted, proba, weights, classes)
     return _draw_floor(predictions, metric, level, n_resamples, random_state)[0]
@@ -164,10 +152,8 @@ def skce_test(
     if estimator == "block":
         estimate, error = block_estimate(predictions, bandwidth, block_size)
         return CalibrationTestResult(estimate, float(ndtr(-estimate / error)) if error else 1.0)
-    weights = predictions.weights
-    multipliers = _signed_weights(weights, n_resamples, random_state)
-    totals = quadratic_forms(predictions, bandwidth, multipliers)
-    values = (totals - own_weights(weights) @ own_terms(predictions)) / pair_weight(weights)
+    multipliers = signed_weights(predictions.weights, n_resamples, random_state)
+    values = unbiased_estimates(predictions, bandwidth, multipliers)
     return CalibrationTestResult(float(values[0]), _upper_tail(values[1:], values[0]))
 
 
@@ -223,16 +209,3 @@ def _upper_tail(draws: Floats, observed: float) -> float:
     """The observed value counts as a draw, and so does a tie that rounding has hidden."""
     n_as_large = np.count_nonzero(draws >= observed - 1e-12 * max(abs(observed), draws.max()))
     return (int(n_as_large) + 1) / (len(draws) + 1)
-
-
-def _signed_weights(weights: Floats, n_resamples: int, random_state: Seed) -> Floats:
-    """The weights, then one column a resample in which each observation has a random sign."""
-    n_resamples = check_count("n_resamples", n_resamples, minimum=2)
-    generator = make_generator(random_state)
-    is_count = are_counts(weights)
-    counts = weights.astype(np.int64) if is_count else np.ones(len(weights), dtype=np.int64)
-    columns = np.empty((1 + n_resamples, len(weights)))
-    columns[0] = weights
-    for column in columns[1:]:
-        column[:] = (2 * generator.binomial(counts, 0.5) - counts) * (1.0 if is_count else weights)
-    return columns.T

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from itertools import combinations_with_replacement
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -60,15 +59,18 @@ def squared_kernel_calibration_error(
     if estimator in ("block", "linear"):
         return block_estimate(predictions, bandwidth, 2 if estimator == "linear" else block_size)[0]
     weights = predictions.weights
-    total = float(quadratic_forms(predictions, bandwidth, weights[:, None])[0])
-    if estimator == "biased":
-        return max(total, 0.0) / float(weights.sum()) ** 2
-    return (total - float(own_weights(weights) @ own_terms(predictions))) / pair_weight(weights)
+    if estimator == "unbiased":
+        return float(unbiased_estimates(predictions, bandwidth, weights[:, None])[0])
+    total = float(_quadratic_forms(predictions, bandwidth, weights[:, None])[0])
+    return max(total, 0.0) / float(weights.sum()) ** 2
 
 
-def own_terms(predictions: Predictions) -> Floats:
-    """The term of each row paired with itself, which is its Brier score."""
-    return ROW_LOSSES["brier"](predictions)
+def unbiased_estimates(predictions: Predictions, bandwidth: float, vectors: Floats) -> Floats:
+    """The mean term over pairs of different observations, under each column of signed weights."""
+    # The term of a row paired with itself is its Brier score.
+    own = own_weights(predictions.weights) @ ROW_LOSSES["brier"](predictions)
+    totals = _quadratic_forms(predictions, bandwidth, vectors)
+    return (totals - own) / _pair_weight(predictions.weights)
 
 
 def own_weights(weights: Floats) -> Floats:
@@ -76,7 +78,7 @@ def own_weights(weights: Floats) -> Floats:
     return weights if are_counts(weights) else weights**2
 
 
-def pair_weight(weights: Floats) -> float:
+def _pair_weight(weights: Floats) -> float:
     """The total weight of the ordered pairs of different observations."""
     total = float(weights.sum() ** 2 - own_weights(weights).sum())
     if total <= 0:
@@ -84,7 +86,7 @@ def pair_weight(weights: Floats) -> float:
     return total
 
 
-def quadratic_forms(predictions: Predictions, bandwidth: float, vectors: Any) -> Floats:
+def _quadratic_forms(predictions: Predictions, bandwidth: float, vectors: Floats) -> Floats:
     """``v @ H @ v`` for each column ``v`` of ``vectors``, with H the matrix of pair terms."""
     totals = np.zeros(vectors.shape[1])
     tiles = row_blocks(len(predictions.codes), 1, _TILE_ROWS)
@@ -99,7 +101,7 @@ def block_estimate(predictions: Predictions, bandwidth: float, size: int) -> tup
     """The mean term over pairs within blocks, and its standard error for a calibrated model."""
     size = check_count("block_size", size, minimum=2)
     weights = predictions.weights
-    pair_weight(weights)
+    _pair_weight(weights)  # Refuses a lone row.
     if are_counts(weights):
         order = np.repeat(np.arange(len(weights)), weights.astype(np.intp))
         weights = np.ones(len(weights))
@@ -111,11 +113,9 @@ def block_estimate(predictions: Predictions, bandwidth: float, size: int) -> tup
     for blocks in _stack_blocks(order, size, predictions.proba.n_classes):
         products = np.triu(weights[blocks][:, :, None] * weights[blocks][:, None, :], k=1)
         terms = _pair_terms(predictions, blocks, blocks, bandwidth) * products
-        total, squares, mass = (
-            total + terms.sum(),
-            squares + (terms**2).sum(),
-            mass + products.sum(),
-        )
+        total += terms.sum()
+        squares += (terms**2).sum()
+        mass += products.sum()
     # Under calibration the terms have mean 0 and are uncorrelated.
     return float(total / mass), float(np.sqrt(squares) / mass)
 

@@ -10,7 +10,7 @@ from scipy.special import softmax
 from sklearn.utils.validation import check_is_fitted
 
 from calib_bnn._core.estimator import Calibrator
-from calib_bnn._inputs.labels import encode_labels, name_columns, read_labels
+from calib_bnn._inputs.labels import encode_labels, read_labels
 from calib_bnn._inputs.types import Floats
 from calib_bnn.metrics._predictions import Probabilities, read_probabilities
 
@@ -61,11 +61,7 @@ def read_both_sides(
             f"before has shape {shapes[0]} and after {shapes[1]}. Pass the probabilities of the "
             "same rows and classes."
         )
-    return (
-        first,
-        second,
-        name_columns(np.arange(first.n_classes), first.n_classes, labels, "labels"),
-    )
+    return first, second, first.classes(labels)
 
 
 def check_calibrator(calibrator: Any) -> None:
