@@ -1,5 +1,6 @@
 """What a calibrator does to one probability."""
 
+from dataclasses import KW_ONLY
 from typing import Any, Self
 
 import numpy as np
@@ -7,6 +8,7 @@ from numpy.typing import ArrayLike
 from scipy.special import expit
 
 from calib_bnn._core.binning import assign_bins, equal_width_edges, pool_ties
+from calib_bnn._core.state import with_parameters
 from calib_bnn._inputs.arrays import as_numbers
 from calib_bnn._inputs.types import Floats
 from calib_bnn.metrics._predictions import Probabilities
@@ -23,6 +25,7 @@ _AVERAGED_BINS = 25
 _MOST_DOTS = 2000
 
 
+@with_parameters
 class CalibrationMapDisplay:
     """The probability after calibration against the one before, with the posterior's band.
 
@@ -61,24 +64,14 @@ class CalibrationMapDisplay:
     True
     """
 
-    def __init__(
-        self,
-        before: Floats,
-        after: Floats,
-        *,
-        band: Floats | None = None,
-        level: float | None = None,
-        averaged: bool = False,
-        subject: str = "Probability",
-        name: str | None = None,
-    ) -> None:
-        self.before = before
-        self.after = after
-        self.band = band
-        self.level = level
-        self.averaged = averaged
-        self.subject = subject
-        self.name = name
+    before: Floats
+    after: Floats
+    _: KW_ONLY
+    band: Floats | None = None
+    level: float | None = None
+    averaged: bool = False
+    subject: str = "Probability"
+    name: str | None = None
 
     @classmethod
     def from_estimator(
@@ -162,10 +155,8 @@ class CalibrationMapDisplay:
             columns, subject = first.predicted, "Confidence"
         else:
             column = 1 if class_label is None else class_column(classes, class_label)
-            columns, subject = (
-                np.full(len(first), column),
-                f"Probability of class {classes[column]}",
-            )
+            columns = np.full(len(first), column)
+            subject = f"Probability of class {classes[column]}"
         band = None
         if interval is not None:
             band = np.sort([_read_end(end, second).of(columns) for end in interval], axis=0)

@@ -1,12 +1,14 @@
 """Reliability diagrams."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from calib_bnn._core.binning import BIN_STRATEGIES, equal_width_edges
+from calib_bnn._core.state import with_parameters
 from calib_bnn._inputs.params import check_choice, check_count, check_number
 from calib_bnn._inputs.types import Seed
 from calib_bnn.metrics._predictions import KINDS, Events, Predictions, read_predictions
@@ -18,6 +20,7 @@ _HISTOGRAM_LABEL = "calib_bnn histogram"
 _HISTOGRAM_BOTTOM, _HISTOGRAM_HEIGHT = -0.26, 0.2
 
 
+@with_parameters
 class ReliabilityDisplay(FromClassifierMixin):
     """Observed frequency against predicted probability, above a histogram of the predictions.
 
@@ -53,20 +56,12 @@ class ReliabilityDisplay(FromClassifierMixin):
     array([0. , 0.5, 1. ])
     """
 
-    def __init__(
-        self,
-        curves: Sequence[ReliabilityCurve],
-        *,
-        method: str = "binned",
-        level: float | None = 0.95,
-        xlabel: str = "Predicted probability",
-        ylabel: str = "Observed frequency",
-    ) -> None:
-        self.curves = curves
-        self.method = method
-        self.level = level
-        self.xlabel = xlabel
-        self.ylabel = ylabel
+    curves: Sequence[ReliabilityCurve]
+    _: KW_ONLY
+    method: str = "binned"
+    level: float | None = 0.95
+    xlabel: str = "Predicted probability"
+    ylabel: str = "Observed frequency"
 
     @classmethod
     def from_predictions(

@@ -1,6 +1,7 @@
 """The reliability plot of predictive distributions."""
 
 from collections.abc import Sequence
+from dataclasses import KW_ONLY
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -8,6 +9,7 @@ from numpy.typing import ArrayLike
 from scipy.special import betaincinv
 
 from calib_bnn._core.binning import equal_width_edges
+from calib_bnn._core.state import with_parameters
 from calib_bnn._inputs.params import check_choice
 from calib_bnn._inputs.types import Floats
 from calib_bnn._inputs.weights import warn_if_weights_are_small
@@ -32,6 +34,7 @@ class QuantileCurve(NamedTuple):
     observed: Floats
 
 
+@with_parameters
 class QuantileReliabilityDisplay:
     """The share of targets below each predicted quantile, or inside each interval, by its level.
 
@@ -67,18 +70,11 @@ class QuantileReliabilityDisplay:
     array([0.25])
     """
 
-    def __init__(
-        self,
-        curves: Sequence[QuantileCurve],
-        n_rows: float,
-        *,
-        kind: str = "quantile",
-        level: float | None = 0.95,
-    ) -> None:
-        self.curves = curves
-        self.n_rows = n_rows
-        self.kind = kind
-        self.level = level
+    curves: Sequence[QuantileCurve]
+    n_rows: float
+    _: KW_ONLY
+    kind: str = "quantile"
+    level: float | None = 0.95
 
     @classmethod
     def from_estimator(

@@ -12,11 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from calib_bnn._core.state import with_parameters
 from calib_bnn._inputs.types import Floats, Ints
 from calib_bnn.meta._cross_fitting import CalibratorWrapper, Job, fit_calibrator
-from calib_bnn.meta._folds import (
-    Split,
-    fit_on_rows,
-    take_rows,
-)
+from calib_bnn.meta._folds import Split, fit_on_rows, take_rows
 from calib_bnn.regression._base import DistributionRegressor
 from calib_bnn.regression._distribution import PredictiveDistribution
 from calib_bnn.regression._moments import predict_moments, read_targets
