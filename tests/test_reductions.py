@@ -9,20 +9,22 @@ from sklearn.isotonic import IsotonicRegression
 from sklearn.linear_model import LogisticRegression
 
 from calib_bnn import HistogramBinning, IsotonicCalibrator, PlattScaling
-from calib_bnn._core.reductions import one_vs_rest_log_odds
+from calib_bnn._core.reductions import EventLogOdds
 from calib_bnn.datasets import make_scores
+
+ONE_VS_REST = EventLogOdds("ovr", 1.0)
 
 
 @given(arrays(float, (3, 4), elements=st.floats(-2000, 2000)))
 def test_log_odds_are_each_logit_against_the_rest(logits):
     rest = np.transpose([logsumexp(np.delete(logits, k, axis=1), axis=1) for k in range(4)])
-    assert_allclose(one_vs_rest_log_odds(logits), logits - rest, atol=1e-9)
+    assert_allclose(ONE_VS_REST.apply(np, logits), logits - rest, atol=1e-9)
 
 
 @pytest.mark.parametrize("first", [0.5, 0.3, 0.01, 0.96])
 def test_equal_probabilities_tie_whatever_the_rest_of_the_row(first):
     rest = np.random.default_rng(0).dirichlet(np.ones(5), 200) * (1 - first)
-    log_odds = one_vs_rest_log_odds(np.log(np.column_stack([np.full(200, first), rest])))
+    log_odds = ONE_VS_REST.apply(np, np.log(np.column_stack([np.full(200, first), rest])))
     assert len(np.unique(log_odds[:, 0])) == 1
 
 

@@ -2,13 +2,12 @@
 
 import numpy as np
 import pytest
-from calib_bnn.gp._inducing import QuantileWarp
 from scipy.stats import multivariate_normal, norm
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF
 
 from calib_bnn.gp._evidence import Quadratic, fit_amplitudes
-from calib_bnn.gp._kernel import InducingPoints
+from calib_bnn.gp._kernel import InducingPoints, quantile_warp
 
 RNG = np.random.default_rng(0)
 X = RNG.random((60, 1))
@@ -38,6 +37,6 @@ def test_amplitude_maximises_the_exact_evidence():
 
 def test_warp_is_the_distribution_function_whatever_the_outliers():
     values = np.append(np.random.default_rng(0).normal(size=20_000), -1e9)
-    warp = QuantileWarp.fit(values, np.ones(len(values)))
+    warp = quantile_warp(values, np.ones(len(values)))
     points = np.linspace(-1.4, 1.4, 9)
-    np.testing.assert_allclose(warp(points), norm.cdf(points), atol=0.015)
+    np.testing.assert_allclose(warp.apply(np, points), norm.cdf(points), atol=0.015)

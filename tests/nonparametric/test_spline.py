@@ -8,7 +8,7 @@ from sklearn.linear_model import LogisticRegression
 
 from calib_bnn import SplineCalibrator
 from calib_bnn.datasets import make_scores
-from calib_bnn.nonparametric._natural_spline import bends, evaluate
+from calib_bnn.nonparametric._natural_spline import bends, natural_spline
 from tests.nonparametric.problems import positive
 
 
@@ -26,8 +26,8 @@ def test_bends_have_unit_roughness():
 
 def test_spline_continues_along_its_tangent():
     # The natural spline through these is 1.5 x - 0.5 x**3 on [0, 1], and symmetric.
-    heights = evaluate(np.array([0.0, 1, 2]), np.array([0.0, 1, 0]), np.array([-2, 0.5, 5]))
-    assert_allclose(heights, [-3, 0.6875, -4.5])
+    spline = natural_spline(np.array([0.0, 1, 2]), np.array([0.0, 1, 0]))
+    assert_allclose(spline.apply(np, np.array([-2, 0.5, 5])), [-3, 0.6875, -4.5])
 
 
 def test_fit_matches_a_general_optimiser_on_the_rows():
