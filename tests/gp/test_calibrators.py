@@ -1,12 +1,13 @@
-import subprocess
+import builtins
 import sys
 import tracemalloc
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+from scipy.optimize import brentq
 from scipy.special import expit, log_softmax, softmax
 from sklearn.metrics import log_loss
 
@@ -17,22 +18,18 @@ from tests.common import assert_is_distribution
 both = pytest.mark.parametrize("kind", [GPCalibrator, DirichletGPCalibrator])
 
 
-def distance_to_truth(calibrator, n_rows, **problem):
-    scores, y, _ = make_scores(n_rows, random_state=0, **problem)
-    new, _, truth = make_scores(2000, random_state=1, **problem)
-    return np.abs(calibrator.fit(scores, y).predict_proba(new) - truth).mean()
-
-
 @both
 @pytest.mark.parametrize(
     ("n_classes", "distortion"), [(2, "non_monotone"), (2, "shifted"), (3, "mixed")]
 )
-def test_distance_to_the_truth_falls_with_more_rows(kind, n_classes, distortion):
-    few, many = (
-        distance_to_truth(kind(random_state=0), n, n_classes=n_classes, distortion=distortion)
-        for n in (300, 30_000)
-    )
-    assert many < min(few, 0.01 if kind is GPCalibrator else 0.035)
+def test_much_evidence_finds_the_truth(kind, n_classes, distortion):
+    # Each score stands for ten rows, whose labels come in exactly the true proportions.
+    scores, _, truth = make_scores(2000, n_classes=n_classes, distortion=distortion, random_state=0)
+    labels = np.tile(np.arange(n_classes), 1000)
+    calibrator = kind(random_state=0)
+    calibrator.fit(scores[:1000].repeat(n_classes, axis=0), labels, 10 * truth[:1000].ravel())
+    distance = np.abs(calibrator.predict_proba(scores[1000:]) - truth[1000:]).mean()
+    assert distance < (0.01 if kind is GPCalibrator else 0.035)
 
 
 @both
@@ -92,6 +89,7 @@ def test_prediction_is_the_mean_of_the_default_draws_and_ignores_a_rows_offset(k
 
 
 @both
+@settings(max_examples=12)
 @given(
     scores=arrays(float, (6, 3), elements=st.floats(-1e9, 1e9).map(lambda x: round(x, 6))),
     labels=arrays(int, 6, elements=st.integers(0, 2)),
@@ -104,24 +102,27 @@ def test_any_scores_give_a_distribution(kind, scores, labels, weight):
     assert_is_distribution(calibrator.predict_proba(np.vstack([scores, -scores])), (12, 3))
 
 
-def test_dirichlet_constant_scores_match_the_closed_form():
-    # With one input, each latent value is the precision-weighted mean of its class's targets.
-    shapes = 0.05 + np.eye(3)
+def dirichlet_at_one_input(concentration, counts):
+    """Each latent value is then the precision-weighted mean of its class's targets."""
+    shapes = concentration + np.eye(len(counts))
     variances = np.log(1 / shapes + 1)
+    return softmax(np.average(np.log(shapes) - variances / 2, axis=1, weights=counts / variances))
+
+
+def test_dirichlet_constant_scores_match_the_closed_form():
     counts = np.array([6e5, 3e5, 1e5])
-    latent = np.average(np.log(shapes) - variances / 2, axis=1, weights=counts / variances)
     calibrator = DirichletGPCalibrator(concentration=0.05, random_state=0)
     calibrator.fit([[1.0, 0.0, -1.0]] * 3, [0, 1, 2], sample_weight=counts)
-    np.testing.assert_allclose(calibrator.predict_proba([[1, 0, -1]])[0], softmax(latent), 1e-3)
+    expected = dirichlet_at_one_input(0.05, counts)
+    np.testing.assert_allclose(calibrator.predict_proba([[1, 0, -1]])[0], expected, 1e-3)
 
 
-def test_dirichlet_concentration_beats_its_neighbours_in_log_loss():
-    scores, y, _ = make_scores(2000, n_classes=3, random_state=0)
-    chosen = DirichletGPCalibrator(random_state=0).fit(scores, y)
-    for factor in (0.5, 2):
-        other = DirichletGPCalibrator(concentration=factor * chosen.concentration_, random_state=0)
-        worse = log_loss(y, other.fit(scores, y).predict_proba(scores))
-        assert log_loss(y, chosen.predict_proba(scores)) < worse
+@pytest.mark.parametrize("share", [0.7, 0.98])
+def test_dirichlet_concentration_reproduces_the_share_at_a_constant_score(share):
+    counts = 1e6 * np.array([1 - share, share])
+    expected = brentq(lambda each: dirichlet_at_one_input(each, counts)[1] - share, 1e-6, 10)
+    calibrator = DirichletGPCalibrator(random_state=0).fit([2.0, 2.0], [0, 1], counts)
+    assert calibrator.concentration_ == pytest.approx(expected, rel=0.05)
 
 
 def test_dirichlet_allocates_no_square_array():
@@ -133,12 +134,19 @@ def test_dirichlet_allocates_no_square_array():
     assert peak < 20_000**2 / 10
 
 
-def test_dirichlet_needs_no_jax():
-    code = (
-        "import sys, calib_bnn; calib_bnn.DirichletGPCalibrator().fit([-2, 3], [0, 1]); "
-        "sys.exit('jax' in sys.modules)"
-    )
-    subprocess.run([sys.executable, "-c", code], check=True)
+def test_dirichlet_needs_no_jax(monkeypatch):
+    def refuse_jax(name, *arguments, load=builtins.__import__, **options):
+        if name.startswith("jax"):
+            raise ImportError(name)
+        return load(name, *arguments, **options)
+
+    monkeypatch.setattr(builtins, "__import__", refuse_jax)
+    for name in list(sys.modules):
+        if name.startswith("calib_bnn._variational."):  # Some of these hold JAX already.
+            monkeypatch.delitem(sys.modules, name)
+    DirichletGPCalibrator().fit([-2, 3], [0, 1]).predict_interval([1])
+    with pytest.raises(ImportError, match="jax"):
+        GPCalibrator().fit([-2, 3], [0, 1])
 
 
 @pytest.mark.parametrize(

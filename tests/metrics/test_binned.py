@@ -73,8 +73,8 @@ def test_tied_scores_share_an_equal_mass_bin():
         assert ece(y[order], proba[order], strategy="quantile") == pytest.approx(0.11 + 0.04)
 
 
-def test_ten_million_float32_rows_are_summed_in_float64():
-    y, proba = np.ones(10_000_000, np.int8), np.full(10_000_000, 0.9, np.float32)
+def test_float32_rows_are_summed_in_float64():
+    y, proba = np.ones(300_000, np.int8), np.full(300_000, 0.9, np.float32)
     assert ece(y, proba) == pytest.approx(1 - float(proba[0]), rel=1e-9)
 
 

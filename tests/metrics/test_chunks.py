@@ -22,24 +22,37 @@ OPTIONS = [
 ]
 
 
-def test_a_local_cluster_gives_the_in_memory_result():
-    distributed = pytest.importorskip("distributed")
+def uneven_chunks():
+    """Labels, probabilities and weights, in memory and as Dask arrays with unlike chunks."""
     y, proba = draw(3000, sharpen=2)
     order = np.argsort(y)  # Most chunks then lack most classes.
-    y, proba = np.array(["a", "b", "c"])[y[order]], proba[order]
     weights = np.arange(3000) // 1000  # The first chunks have no weight.
-    lazy = da.from_array(y, 700), da.from_array(proba, (300, 2))
+    arrays = np.array(["a", "b", "c"])[y[order]], proba[order], weights
+    return arrays, map(da.from_array, arrays, [700, (300, 2), 1100])
+
+
+def weighted_ece(y, proba, weights, **options):
+    return ece(y, proba, sample_weight=weights, **options)
+
+
+@pytest.mark.parametrize("options", OPTIONS)
+def test_dask_arrays_give_the_in_memory_result(options):
+    arrays, lazy = uneven_chunks()
+    assert weighted_ece(*lazy, **options) == pytest.approx(weighted_ece(*arrays, **options))
+
+
+def test_the_workers_of_a_cluster_sum_the_chunks():
+    distributed = pytest.importorskip("distributed")
+    arrays, lazy = uneven_chunks()
+    # Over TCP, tasks and results are serialised although the workers are threads.
+    local = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
     with (
-        distributed.LocalCluster(
-            n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
-        ) as cluster,
+        distributed.LocalCluster(n_workers=2, processes=False, **local) as cluster,
         distributed.Client(cluster) as client,
         distributed.get_task_stream(client) as stream,
     ):
-        for options in OPTIONS:
-            assert ece(*lazy, sample_weight=da.from_array(weights, 1100), **options) == (
-                pytest.approx(ece(y, proba, sample_weight=weights, **options))
-            )
+        found = weighted_ece(*lazy, strategy="quantile")
+    assert found == pytest.approx(weighted_ece(*arrays, strategy="quantile"))
     assert any("run_chunk" in str(task["key"]) for task in stream.data)
 
 

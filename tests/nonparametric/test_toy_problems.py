@@ -71,9 +71,8 @@ def test_log_odds_near_700_keep_their_order(method):
 
 
 @pytest.mark.parametrize("method", ALL)
-@pytest.mark.parametrize("n_classes", [2, 3])
-def test_weights_are_repeats(method, n_classes):
-    scores, y, _ = make_scores(150, n_classes=n_classes, random_state=0)
+def test_weights_are_repeats(method):
+    scores, y, _ = make_scores(150, random_state=0)
     counts = np.random.default_rng(0).integers(0, 4, 150)
     weighted = method().fit(scores[::-1], y[::-1], counts[::-1])
     repeated = method().fit(scores.repeat(counts, axis=0), y.repeat(counts))

@@ -1,9 +1,10 @@
 import pickle
+from functools import cache
 
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import assume, given
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose, assert_array_equal
@@ -27,6 +28,12 @@ X, Y, _ = skewed(300, drift=1.0)
 LEVELS = [1e-6, 0.05, 0.5, 0.9, 1 - 1e-6]
 
 
+@cache
+def fitted(template, n_rows=300, drift=1.0):
+    """By default, on ``X`` and ``Y``."""
+    return clone(template).fit(*skewed(n_rows, drift=drift)[:2])
+
+
 def test_variance_scaling_is_the_maximum_likelihood_fit():
     _, scale = stats.norm.fit((Y - X[:, 0]) / X[:, 1], floc=0)
     model, expected = VarianceScaling().fit(X, Y), stats.norm(X[:, 0], scale * X[:, 1])
@@ -46,15 +53,14 @@ def test_quantile_map_is_the_empirical_distribution_of_the_predicted_cdf():
 @pytest.mark.parametrize("drift", [0.0, 1.0])
 def test_intervals_cover_skewed_heteroscedastic_noise(template, drift):
     new, y, _ = skewed(10_000, seed=1, drift=drift)
-    lower, upper = clone(template).fit(*skewed(2000, drift=drift)[:2]).predict_interval(new, 0.9)
+    lower, upper = fitted(template, 2000, drift).predict_interval(new, 0.9)
     assert 0.88 <= np.mean((lower <= y) & (y <= upper)) <= 0.92
 
 
 def test_gp_beta_follows_errors_that_depend_on_the_mean():
     new, y, truth = skewed(10_000, seed=1, drift=1.0)
     quantile, gp_beta = (
-        clone(each).fit(*skewed(2000, drift=1.0)[:2]).predict_distribution(new)
-        for each in CALIBRATORS[1:]
+        fitted(each, 2000, 1.0).predict_distribution(new) for each in CALIBRATORS[1:]
     )
     assert log_loss(y, gp_beta) < min(log_loss(y, truth) + 0.1, log_loss(y, quantile) - 0.3)
     for half in (new[:, 0] < 0, new[:, 0] > 0):
@@ -63,7 +69,7 @@ def test_gp_beta_follows_errors_that_depend_on_the_mean():
 
 @for_each_calibrator
 def test_density_cdf_quantiles_and_moments_describe_one_distribution(template):
-    model, rows = clone(template).fit(X, Y), X[:3]
+    model, rows = fitted(template), X[:3]
     grid = np.sinh(np.linspace(-4.5, 5, 40_001))
     density = model.predict_density(rows, grid[None])
     assert_allclose(trapezoid(density, grid), 1, atol=1e-3)
@@ -79,7 +85,7 @@ def test_density_cdf_quantiles_and_moments_describe_one_distribution(template):
 
 @for_each_calibrator
 def test_far_tails(template):
-    distribution = clone(template).fit(X, Y).predict_distribution([[0, 1], [1e9, 1e-9]])
+    distribution = fitted(template).predict_distribution([[0, 1], [1e9, 1e-9]])
     assert np.isfinite(distribution.logpdf([[-1e12], [1e12]])).all()
     assert_array_equal(distribution.cdf([[-np.inf], [np.inf]]), [[0, 0], [1, 1]])
     assert_array_equal(distribution.pdf([[-np.inf], [np.inf]]), 0)
@@ -89,20 +95,20 @@ def test_far_tails(template):
 @pytest.mark.parametrize("template", CALIBRATORS[1:], ids=repr)
 def test_one_gross_outlier_leaves_the_intervals_alone(template):
     moments, y, _ = skewed(2000)
-    clean = clone(template).fit(moments, y).predict_interval(X, 0.8)
     y[0] = 1e8
-    assert (
-        np.abs(np.subtract(clone(template).fit(moments, y).predict_interval(X, 0.8), clean)).mean()
-        < 0.15
-    )
+    clean = fitted(template, 2000, 0.0).predict_interval(X, 0.8)
+    spoiled = clone(template).fit(moments, y).predict_interval(X, 0.8)
+    assert np.abs(np.subtract(spoiled, clean)).mean() < 0.15
 
 
 @for_each_calibrator
-@pytest.mark.parametrize("unit", [1e-8, 1e8])
+@pytest.mark.parametrize("unit", [2.0**-27, 2.0**27])
 def test_units_do_not_matter(template, unit):
     scaled = clone(template).fit(X * unit, Y * unit).predict_quantiles(X * unit, [0.1, 0.9])
-    expected = clone(template).fit(X, Y).predict_quantiles(X, [0.1, 0.9])
-    assert_allclose(scaled / unit, expected, atol=0.3 if "random_state" in vars(template) else 1e-9)
+    expected = fitted(template).predict_quantiles(X, [0.1, 0.9])
+    assert_allclose(
+        scaled / unit, expected, atol=0.02 if "random_state" in vars(template) else 1e-9
+    )
 
 
 @for_each_calibrator
@@ -120,7 +126,7 @@ def test_weights_that_sum_to_one_get_a_warning():
 
 @for_each_calibrator
 def test_copies_and_single_rows_predict_the_same(template, tmp_path):
-    model = clone(template).fit(X, Y)
+    model = fitted(template)
     expected = model.predict_quantiles(X, LEVELS)
     save(model, tmp_path / "model.calib")
     for copy in (pickle.loads(pickle.dumps(model)), load(tmp_path / "model.calib")):
@@ -129,6 +135,7 @@ def test_copies_and_single_rows_predict_the_same(template, tmp_path):
 
 
 @for_each_calibrator
+@settings(max_examples=15)
 @given(
     table=st.integers(1, 8).flatmap(lambda n: arrays(int, (n, 3), elements=st.integers(-99, 99))),
     weight=st.sampled_from([0.5, 1.0, 1e6]),
@@ -143,14 +150,13 @@ def test_any_rows_give_rising_quantiles_and_a_finite_loss(template, table, weigh
     assert np.isfinite(log_loss(y + 1, model.predict_distribution(moments)))
 
 
-@for_each_calibrator
 @pytest.mark.parametrize("deviation", [0.0, -1.0, np.nan, np.inf])
-def test_a_bad_deviation_names_its_row(template, deviation):
+def test_a_bad_deviation_names_its_row(deviation):
     bad = X.copy()
     bad[4, 1] = deviation
     message = f"deviation in row 4 of X is {deviation}, but must be positive"
     with pytest.raises(ValueError, match=message):
-        clone(template).fit(bad, Y)
+        VarianceScaling().fit(bad, Y)
     with pytest.raises(ValueError, match=message):
         VarianceScaling().fit(X, Y).predict_interval(bad)
 

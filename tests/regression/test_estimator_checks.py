@@ -24,14 +24,30 @@ class RoundedRidge(RegressorMixin, BaseEstimator):
         return (mean, np.ones_like(mean)) if return_std else mean
 
 
-QUICK = [*CALIBRATORS[:2], GPBetaCalibrator(n_inducing=4, max_iter=60, random_state=0)]
+def wrap(calibrator):
+    return CalibratedRegressor(RoundedRidge(), calibrator, cv=3)
 
 
-@estimator_checks.parametrize_with_checks(
-    [CalibratedRegressor(RoundedRidge(), calibrator, cv=3) for calibrator in QUICK]
-)
+@estimator_checks.parametrize_with_checks([wrap(calibrator) for calibrator in CALIBRATORS[:2]])
 def test_in_the_wrapper(estimator, check):
     check(estimator)
+
+
+# The other checks are of input and parameters, which are handled before a calibrator's own fit.
+@pytest.mark.parametrize(
+    "check",
+    [
+        estimator_checks.check_dict_unchanged,
+        estimator_checks.check_dont_overwrite_parameters,
+        estimator_checks.check_fit_idempotent,
+        estimator_checks.check_methods_sample_order_invariance,
+        estimator_checks.check_methods_subset_invariance,
+        estimator_checks.check_regressors_train,
+        estimator_checks.check_sample_weight_equivalence_on_dense_data,
+    ],
+)
+def test_gp_beta_in_the_wrapper(check):
+    check("CalibratedRegressor", wrap(GPBetaCalibrator(n_inducing=4, max_iter=60, random_state=0)))
 
 
 def test_wrapper_keeps_column_names():
