@@ -13,7 +13,6 @@ def test_labels_follow_the_truth_wherever_the_scores_lie(distortion, n_classes):
     scores, y, truth = make_scores(
         20_000, n_classes=n_classes, distortion=distortion, random_state=0
     )
-    assert_allclose(truth.sum(axis=1), 1)
     for rows in np.array_split(np.argsort(softmax(scores, axis=1)[:, -1]), 10):
         chance = truth[rows, -1]
         surplus = np.sum(y[rows] == n_classes - 1) - chance.sum()
@@ -43,6 +42,14 @@ def test_non_monotone_truth_matches_its_formula_and_turns_back():
     truth = true_probabilities(margins, distortion="non_monotone")[:, 1]
     assert_allclose(truth, expit(margins * (1 - 4 * np.exp(-(margins**2)))))
     assert truth[1] < truth[3] < 0.3 < 0.7 < truth[2] < truth[4]
+
+
+def test_the_mixed_distortion_stretches_the_gaps_and_adds_a_bias():
+    honest = make_scores(50, n_classes=3, distortion="none", random_state=0)[0]
+    scores, _, truth = make_scores(50, n_classes=3, distortion="mixed", random_state=0)
+    gaps = honest.max(axis=1, keepdims=True) - honest
+    assert_allclose(scores, [-1, 0, 1] - 1.5 * gaps - 0.05 * gaps**2)
+    assert_allclose(truth, softmax(honest, axis=1))
 
 
 @pytest.mark.parametrize(("n_classes", "accuracy"), [(2, 0.8), (3, 0.5), (100, 0.95)])

@@ -20,7 +20,7 @@ from tests.common import overconfident
 
 LOGITS, LABELS, TRUTH = overconfident(1200)
 SHIFTED = LOGITS + np.array([3, 0, -3])
-SHORT_LIST = [IdentityCalibrator(), TemperatureScaling(), VectorScaling()]
+SHORT_LIST = [IdentityCalibrator(smoothing=True), TemperatureScaling(), VectorScaling()]
 
 
 def test_the_table_holds_cross_validated_log_losses_and_their_errors():
@@ -46,9 +46,12 @@ def test_a_scorer_ranks_the_candidates(scoring):
     auto = AutoCalibrator(SHORT_LIST, scoring=scoring, cv=KFold(3), blend=False).fit(
         SHIFTED, labels
     )
-    expected = cross_val_score(VectorScaling(), SHIFTED, labels, scoring=scoring, cv=KFold(3))
-    assert auto.cv_results_["mean_score"][2] == pytest.approx(expected.mean())
-    assert list(auto.calibrators_) == [auto.best_name_]
+    expected = [
+        cross_val_score(each, SHIFTED, labels, scoring=scoring, cv=KFold(3)).mean()
+        for each in SHORT_LIST
+    ]
+    assert auto.cv_results_["mean_score"] == pytest.approx(expected)
+    assert list(auto.calibrators_) == [auto.best_name_] == ["VectorScaling"]
 
 
 def test_the_default_list_comes_close_to_the_truth_and_shows_progress(capsys):
@@ -91,6 +94,12 @@ def test_folds_test_each_weight_exactly_once(weights, n_folds):
         np.testing.assert_allclose(fold.train + fold.test, data.weights)
         assert fold.train.any()
         assert fold.test.any()
+
+
+def test_folds_share_out_each_class_evenly():
+    labels = np.repeat([0, 1, 2], [40, 15, 5])
+    folds = deal_folds(CalibrationSet(LOGITS[:60], labels, np.ones(60)), 5, 0)
+    assert [np.bincount(*fold).tolist() for fold in folds.tested()] == [[8, 3, 1]] * 5
 
 
 @pytest.mark.parametrize(

@@ -133,15 +133,24 @@ def test_splits_that_are_no_partition(ensemble):
         ClassifierScores(GaussianNB(), splitter).fit_transform(X, Y)
 
 
-@pytest.mark.parametrize("ensemble", [False, True])
-@pytest.mark.parametrize("model", [LogisticRegression(), GaussianNB()])
-def test_a_training_fold_that_lacks_a_class(model, ensemble):
-    labels = np.where(np.arange(len(Y)) < 2, 2, Y % 2)
+@pytest.mark.parametrize(
+    ("model", "ensemble", "most_loss"),
+    [
+        (LogisticRegression(), False, 0.2),
+        (LogisticRegression(), True, 0.2),
+        (GaussianNB(), True, 0.2),
+        # Two labels held out at probability 0 drive the one temperature up.
+        (GaussianNB(), False, np.log(3)),
+    ],
+)
+def test_a_training_fold_that_lacks_a_class(model, ensemble, most_loss):
+    # The first class is the one missing, so the columns of the others have to move.
+    labels = np.where(np.arange(len(Y)) < 2, 0, 1 + (X[:, 0] > 0))
     wrapper = CalibratedClassifier(model, TemperatureScaling(), cv=KFold(3), ensemble=ensemble)
     proba = wrapper.fit(X, labels).predict_proba(X)
     assert_is_distribution(proba, (300, 3))
     assert proba.min() > 0
-    assert log_loss(labels, proba) < np.log(3)
+    assert log_loss(labels, proba) < most_loss
 
 
 @pytest.mark.parametrize(
@@ -211,12 +220,26 @@ def test_the_default_calibrator_takes_parameters():
 
 
 def test_the_wrapper_passes_the_posterior_on():
-    wrapper = CalibratedClassifier(GaussianNB(), BNNCalibrator(random_state=0)).fit(X, Y)
+    calibrator = TemperatureScaling(posterior="laplace", random_state=0)
+    wrapper = CalibratedClassifier(GaussianNB(), calibrator).fit(X, Y)
     scores = wrapper.estimators_[0].predict_proba(X)
-    expected = wrapper.calibrators_[0].predict_interval(scores)
-    np.testing.assert_allclose(wrapper.predict_interval(X), expected)
-    assert wrapper.set_params(ensemble=True).fit(X, Y).sample_proba(X, 7).shape == (7, 300, 3)
+    expected = wrapper.calibrators_[0].predict_interval(scores, level=0.5)
+    np.testing.assert_allclose(wrapper.predict_interval(X, level=0.5), expected)
     assert not hasattr(CalibratedClassifier(GaussianNB(), IdentityCalibrator()), "sample_proba")
+
+
+def test_an_ensemble_takes_its_draws_from_each_member_in_turn():
+    calibrator = TemperatureScaling(posterior="laplace", random_state=0)
+    wrapper = CalibratedClassifier(GaussianNB(), calibrator, cv=2, ensemble=True).fit(X, Y)
+    first, second = (
+        member.sample_proba(model.predict_proba(X), 2)
+        for model, member in zip(wrapper.estimators_, wrapper.calibrators_, strict=True)
+    )
+    draws = [first[0], second[0], first[1]]
+    np.testing.assert_allclose(wrapper.sample_proba(X, 3), draws)
+    np.testing.assert_allclose(
+        wrapper.predict_interval(X, level=0.5, n_draws=3), np.quantile(draws, [0.25, 0.75], axis=0)
+    )
 
 
 def test_the_wrapper_passes_a_venn_abers_interval_on():

@@ -66,8 +66,10 @@ def test_weights_are_counts_and_order_is_irrelevant(metric):
 @multiclass
 def test_rounded_and_hard_probabilities_are_accepted(metric):
     y, proba = draw()
-    assert np.isfinite(metric(y, proba.round(2)))
-    assert np.isfinite(metric(y, proba.astype(np.float16)))
+    sevenths = (1 + 4 * np.eye(3)[proba.argmax(axis=1)]) / 7  # Rounded, a row sums to 0.99.
+    expected = metric(y, sevenths)
+    assert metric(y, sevenths.round(2)) == pytest.approx(expected, abs=0.006)
+    assert metric(y, sevenths.astype(np.float16)) == pytest.approx(expected, abs=3e-4)
     assert metric(y, np.eye(3, dtype=int)[y]) == pytest.approx(0, abs=1e-12)
 
 

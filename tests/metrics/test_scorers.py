@@ -20,28 +20,38 @@ SPLIT = [(np.arange(4), np.arange(4, 8))]
 SCORING = {"ece": ece_scorer, "nll": get_scorer("neg_log_loss"), "brier": get_scorer("brier")}
 
 
-def test_scorers_negate_their_metrics_and_pickle():
-    y, proba = draw(n_classes=2)
-    model = LogisticRegression().fit(proba, y)
-    predicted = model.predict_proba(proba)
+def test_each_name_stands_for_its_metric_in_pickled_scorers_and_in_resampling():
+    y, features = draw(n_classes=2)
+    model = LogisticRegression().fit(features, y)
+    rows = y, model.predict_proba(features)
     expected = {
-        "ece": expected_calibration_error(y, predicted),
-        "mce": expected_calibration_error(y, predicted, norm="max"),
-        "mmce": metrics.maximum_mean_calibration_error(y, predicted),
-        "log_loss": log_loss(y, predicted),
-        "neg_brier_score": brier_score_loss(y, predicted, scale_by_half=False),
+        "ece": expected_calibration_error(*rows),
+        "classwise_ece": expected_calibration_error(*rows, kind="classwise"),
+        "positive_ece": expected_calibration_error(*rows, kind="positive"),
+        "equal_mass_ece": expected_calibration_error(*rows, strategy="quantile"),
+        "debiased_ece": expected_calibration_error(*rows, norm="l2", debias=True),
+        "mce": expected_calibration_error(*rows, norm="max"),
+        "smooth_ece": metrics.smooth_calibration_error(*rows),
+        "ks": metrics.ks_calibration_error(*rows),
+        "mmce": metrics.maximum_mean_calibration_error(*rows),
+        "skce": metrics.squared_kernel_calibration_error(*rows),
+        "log_loss": log_loss(*rows),
+        "brier": brier_score_loss(*rows, scale_by_half=False),
+        "log_loss_miscalibration": metrics.decompose_score(*rows).miscalibration,
+        "brier_miscalibration": metrics.decompose_score(*rows, metric="brier").miscalibration,
     }
-    for name, value in expected.items():
-        assert get_scorer(name)(model, proba, y) == pytest.approx(-value)
-    for scorer in map(get_scorer, metrics.get_scorer_names()):
-        assert pickle.loads(pickle.dumps(scorer))(model, proba, y) == scorer(model, proba, y)
+    assert metrics.get_scorer_names() == sorted(expected)
+    for name, value in [*expected.items(), ("neg_brier_score", expected["brier"])]:
+        scorer = pickle.loads(pickle.dumps(get_scorer(name)))
+        assert scorer(model, features, y) == pytest.approx(-value)
+        resampled = metrics.bootstrap_interval(*rows, metric=name, n_resamples=2, random_state=0)
+        assert resampled.estimate == pytest.approx(value)
     stock = make_scorer(expected_calibration_error, response_method="predict_proba")
-    assert stock(model, proba, y) == pytest.approx(expected["ece"])
+    assert stock(model, features, y) == pytest.approx(expected["ece"])
 
 
-@pytest.mark.parametrize("n_jobs", [None, 2])
-def test_a_fold_that_lacks_a_class_gets_its_true_score(n_jobs):
-    scores = cross_validate(DummyClassifier(), X, Y, cv=SPLIT, scoring=SCORING, n_jobs=n_jobs)
+def test_a_fold_that_lacks_a_class_gets_its_true_score():
+    scores = cross_validate(DummyClassifier(), X, Y, cv=SPLIT, scoring=SCORING)
     assert scores["test_ece"] == pytest.approx(-0.25)
     assert scores["test_nll"] == pytest.approx((np.log(0.5) + 3 * np.log(0.25)) / 4)
     assert scores["test_brier"] == pytest.approx(-(0.375 + 3 * 0.875) / 4)

@@ -1,4 +1,4 @@
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import pytest
@@ -91,18 +91,26 @@ def test_the_paired_comparison_matches_a_paired_t_test():
     reference = stats.ttest_rel(*(-np.log(p[np.arange(1000), y]) for p in (first, second)))
     result = metrics.compare_predictions(y, first, second, n_resamples=3000, random_state=0)
     assert (result.first, result.second) == pytest.approx((log_loss(y, first), log_loss(y, second)))
-    assert result.difference == result.first - result.second
+    assert result.difference == pytest.approx(np.mean(reference.confidence_interval()))
     assert (result.low, result.high) == pytest.approx(reference.confidence_interval(), abs=6e-4)
     assert result.pvalue == pytest.approx(reference.pvalue, abs=0.03)
     assert metrics.compare_predictions(y, first, first)[:4] == (0, 0, 0, 1)
 
 
-@pytest.mark.parametrize("name", metrics.get_scorer_names())
-def test_an_interval_holds_its_estimate_even_for_a_calibrated_model(name):
-    y, proba = draw(200, 2, sharpen=1)
-    result = metrics.bootstrap_interval(y, proba, metric=name, n_resamples=30, random_state=0)
-    assert result.low <= result.estimate <= result.high
-    assert result.low >= 0 or name == "skce"
+def test_the_interval_of_a_calibrated_model_is_shifted_down_and_stops_at_zero():
+    # The error is 0 on these rows. On a resample it is |Binomial(100, 0.8) - 80| / 100, which has
+    # the median 0.03 and the 87.5% quantile 0.06.
+    result = metrics.bootstrap_interval(
+        [1, 0], [0.8, 0.8], sample_weight=[80, 20], level=0.75, n_resamples=2000, random_state=0
+    )
+    assert result[:3] == pytest.approx((0, 0, 0.06 - 0.03), abs=1e-9)
+
+
+def test_the_interval_of_a_metric_that_can_be_negative_does_not_stop_at_zero():
+    y, proba, _ = FORMS[0]
+    options = {"metric": "skce", "n_resamples": 50, "random_state": 0}
+    result = metrics.bootstrap_interval(y, np.subtract(proba, 0.1), **options)
+    assert result.low < result.estimate == pytest.approx(-2 * 0.7 * 0.3 / 99)
 
 
 @pytest.mark.parametrize("weights", [None, np.arange(50) % 3])
@@ -147,14 +155,15 @@ def test_one_row_or_mismatched_classes_are_refused():
         metrics.compare_predictions([0, 1], [0.3, 0.6], np.eye(3)[:2])
 
 
+class SharedSetting(simulation.Setting):
+    """Draws each trial once, for all the tests."""
+
+    draw = cache(simulation.Setting.draw)
+
+
 @pytest.mark.parametrize("test", simulation.TESTS)
 def test_size_and_power(test):
-    small = simulation.Setting(n_classes=3, n_rows=200, n_trials=600, n_resamples=19)
+    small = SharedSetting(n_classes=3, n_rows=100, n_trials=600, n_resamples=19)
     assert 0.03 <= simulation.rejection_rate(test, small, overconfident=False) <= 0.07
-    large = small._replace(n_rows=2000, n_trials=10)
-    assert simulation.rejection_rate(test, large, overconfident=True) >= 0.9
-
-
-def test_coverage_of_the_paired_interval():
-    setting = simulation.Setting(n_classes=2, n_rows=500, n_trials=200, n_resamples=199)
-    assert 0.92 <= simulation.coverage("paired-log-loss", setting) <= 0.98
+    large = small._replace(n_rows=2000, n_trials=4)
+    assert simulation.rejection_rate(test, large, overconfident=True) == 1

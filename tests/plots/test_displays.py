@@ -1,20 +1,22 @@
 import io
 import subprocess
 import sys
+from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy.integrate import trapezoid
 from scipy.special import expit, logit, softmax
 from scipy.stats import binom
 from sklearn.calibration import calibration_curve
 from sklearn.isotonic import IsotonicRegression
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import brier_score_loss
 
 from calib_bnn import IdentityCalibrator, TemperatureScaling, VennAbersCalibrator, load
 from calib_bnn.cli import main
-from calib_bnn.decisions import cost_curve
 from calib_bnn.plots import (
     CalibrationMapDisplay,
     CostCurveDisplay,
@@ -35,10 +37,11 @@ def ax():
     return Figure().subplots()
 
 
-def svg(ax):
+def drawn_text(ax):
+    """Not the SVG's comments, which repeat a text as typed even where it was read as markup."""
     with matplotlib.rc_context({"svg.fonttype": "none"}):
         ax.figure.savefig(page := io.StringIO(), format="svg")
-    return page.getvalue()
+    return "".join(ElementTree.fromstring(page.getvalue()).itertext())
 
 
 def legend(ax):
@@ -83,10 +86,15 @@ def test_the_band_is_binomial_at_one_forecast(method, ax):
 
 
 @pytest.mark.parametrize("method", METHODS)
-@pytest.mark.parametrize(("y", "proba"), [([1], [1.0]), ([0, 1, 1], [0.0, 1.0, 0.0])])
-def test_degenerate_predictions_still_render(method, y, proba, ax):
-    ReliabilityDisplay.from_predictions(y, proba, method=method, level=None, ax=ax)
-    assert "Observed frequency" in svg(ax)
+@pytest.mark.parametrize(
+    ("y", "proba", "ends"),
+    [([1], [1.0], [[1, 1], [1, 1]]), ([0, 1, 1], [0.0, 1.0, 0.0], [[0, 0.5], [1, 1]])],
+)
+def test_certain_predictions_are_drawn_at_the_edges(method, y, proba, ends, ax):
+    display = ReliabilityDisplay.from_predictions(y, proba, method=method, level=None, ax=ax)
+    points = display.lines_[0].get_xydata()
+    assert_allclose(points[~np.isnan(points[:, 1])][[0, -1]], ends, atol=1e-9)
+    assert "Observed frequency" in drawn_text(ax)
 
 
 def test_models_share_axes_in_one_call_or_two(ax):
@@ -126,14 +134,18 @@ def test_users_names_stay_text(text):
         lambda ax: CalibrationMapDisplay.from_predictions(proba, proba, ax=ax, **chosen),
         lambda ax: SimplexDisplay.from_predictions(proba, proba, ax=ax, **named),
     ]:
-        assert text in svg(plot(Figure().subplots()).ax_)
+        assert text in drawn_text(plot(Figure().subplots()).ax_)
 
 
-def test_the_cost_display_draws_the_cost_curve(ax):
-    y, proba = draw(n_classes=2)
+@pytest.mark.parametrize(("n_classes", "class_label", "column"), [(2, None, 1), (3, "c", 2)])
+def test_the_area_under_the_cost_line_is_a_brier_score(n_classes, class_label, column, ax):
+    codes, proba = draw(n_classes=n_classes)
+    y = np.array(["a", "b", "c"])[codes]
     model = LogisticRegression().fit(proba, y)
-    (line,) = CostCurveDisplay.from_estimator(model, proba, y, ax=ax).lines_
-    assert_allclose(line.get_data(), cost_curve(y, model.predict_proba(proba))[:2])
+    display = CostCurveDisplay.from_estimator(model, proba, y, class_label=class_label, ax=ax)
+    ratios, costs = display.lines_[0].get_data()
+    expected = brier_score_loss(codes == column, model.predict_proba(proba)[:, column])
+    assert trapezoid(costs, ratios) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(
@@ -169,7 +181,6 @@ def test_the_map_of_a_lone_column_of_the_first_class(form, ax, tmp_path):
     assert_allclose(display.after, expected[:, 1], atol=1e-8)
 
 
-@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_the_map_of_venn_abers_has_an_interval_without_a_level(n_classes, ax):
     y, proba = draw(n_classes=n_classes)

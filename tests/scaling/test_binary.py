@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import minimize
-from scipy.special import expit, logit
+from scipy.special import expit, logit, softmax
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.datasets import make_classification
 from sklearn.ensemble import RandomForestClassifier
@@ -109,10 +109,19 @@ def test_platt_is_not_troubled_by_a_large_offset():
     np.testing.assert_allclose(far, near, atol=1e-5)
 
 
-@pytest.mark.parametrize(("multiclass", "n_maps"), [("ovr", 4), ("top_label", 1)])
-def test_more_classes_go_through_a_reduction(multiclass, n_maps):
-    scores, y, *_ = affine_problem(300, 4)
-    assert BetaCalibrator(multiclass=multiclass).fit(scores, y).coef_.shape == (n_maps, 2)
-    platt = PlattScaling(multiclass=multiclass, feature="raw").fit(scores, y)
-    assert platt.coef_.shape == (n_maps,)
-    assert platt.coef_.min() > 0
+@pytest.mark.parametrize("multiclass", ["ovr", "top_label"])
+def test_more_classes_get_a_logistic_regression_for_each_event(multiclass):
+    scores, y, *_ = affine_problem(1000, 4)
+    proba = softmax(scores / 2, axis=1)
+    events = [(proba[:, k], y == k) for k in range(4)]
+    if multiclass == "top_label":
+        events = [(proba.max(axis=1), y == proba.argmax(axis=1))]
+
+    def slopes(features):
+        model = LogisticRegression(C=np.inf, solver="newton-cg", tol=1e-10)
+        return np.vstack([model.fit(np.column_stack(features(p)), hit).coef_ for p, hit in events])
+
+    platt = PlattScaling(multiclass=multiclass, feature="raw", **PLAIN).fit(proba, y)
+    np.testing.assert_allclose(platt.coef_, slopes(lambda p: [p])[:, 0], atol=1e-5)
+    beta = BetaCalibrator(multiclass=multiclass, **PLAIN).fit(proba, y)
+    np.testing.assert_allclose(beta.coef_, slopes(lambda p: [np.log(p), -np.log1p(-p)]), atol=1e-5)
