@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtr
 
 from calib_bnn._core.draws import central_interval
+from calib_bnn._inputs.arrays import Floats, Seed
 from calib_bnn._inputs.params import check_choice, check_number
-from calib_bnn._inputs.types import Floats, Seed
 from calib_bnn._inputs.weights import read_weights
 from calib_bnn.metrics._names import Metric
 from calib_bnn.metrics._predictions import Predictions, read_predictions, read_probabilities

@@ -9,8 +9,7 @@ from scipy.special import expit
 
 from calib_bnn._core.binning import assign_bins, equal_width_edges, pool_ties
 from calib_bnn._core.state import with_parameters
-from calib_bnn._inputs.arrays import as_numbers
-from calib_bnn._inputs.types import Floats
+from calib_bnn._inputs.arrays import Floats, as_numbers
 from calib_bnn.metrics._predictions import Probabilities
 from calib_bnn.plots._style import Axes, draw_band, draw_guide, draw_series, finish, get_axes
 from calib_bnn.plots._subjects import (

@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-from calib_bnn.nonparametric._natural_spline import evaluate
 from numpy.testing import assert_allclose
 from scipy.interpolate import CubicSpline
 from scipy.optimize import minimize
@@ -9,7 +8,7 @@ from sklearn.linear_model import LogisticRegression
 
 from calib_bnn import SplineCalibrator
 from calib_bnn.datasets import make_scores
-from calib_bnn.nonparametric._natural_spline import bends, natural_spline
+from calib_bnn.nonparametric._spline import bends, natural_spline
 from tests.nonparametric.problems import positive
 
 
