@@ -1,10 +1,9 @@
 import numpy as np
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from calib_bnn._core.binning import assign_bins, bin_edges, equal_mass_edges, equal_width_edges
+from calib_bnn._core.binning import assign_bins, equal_mass_edges, equal_width_edges
 
 scores_and_counts = st.lists(
     st.tuples(st.floats(-1e6, 1e6) | st.sampled_from([0.0, 1.0]), st.integers(0, 4)), min_size=1
@@ -14,12 +13,6 @@ scores_and_counts = st.lists(
 def test_bins_are_closed_on_the_right_and_the_ends_are_open():
     scores = np.array([-1, 0, 0.1, 0.3, 0.31, 0.7, 1, 2])
     assert_array_equal(assign_bins(scores, equal_width_edges(10)), [0, 0, 0, 2, 3, 6, 9, 9])
-
-
-def test_equal_widths_span_the_weighted_scores_unless_bounded():
-    scores, weights = np.array([-4.0, 8.0, 99.0]), np.array([1.0, 1.0, 0.0])
-    assert_array_equal(bin_edges(scores, weights, 3, "uniform"), [-4, 0, 4, 8])
-    assert_array_equal(bin_edges(scores, weights, 2, "uniform", (0, 1)), [0, 0.5, 1])
 
 
 def test_equal_masses_cut_midway():
@@ -44,9 +37,3 @@ def test_equal_mass_bins_are_never_empty_and_weights_are_repeats(rows, n_bins):
     assert_array_equal(edges, equal_mass_edges(repeated, np.ones(len(repeated)), n_bins))
     assert len(edges) <= n_bins + 1
     assert np.bincount(assign_bins(repeated, edges), minlength=len(edges) - 1).all()
-
-
-@pytest.mark.parametrize(("n_bins", "strategy"), [(0, "uniform"), (2.5, "quantile"), (3, "mass")])
-def test_bad_settings_are_refused(n_bins, strategy):
-    with pytest.raises(ValueError, match="must be"):
-        bin_edges(np.ones(2), np.ones(2), n_bins, strategy)

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from calib_bnn._inputs.arrays import Floats, Ints
-from calib_bnn._inputs.params import check_choice, check_count
 
 BIN_STRATEGIES = ("uniform", "quantile")
 
@@ -40,27 +39,9 @@ def equal_mass_binnings(masses: Floats, counts: Ints) -> Binnings:
     return Binnings.from_starts(counts, starts, len(masses))
 
 
-def bin_edges(
-    scores: Floats,
-    weights: Floats,
-    n_bins: int,
-    strategy: str,
-    bounds: tuple[float, float] | None = None,
-) -> Floats:
-    """Edges by strategy name. Equal widths span ``bounds``, or else the range of the scores."""
-    n_bins = check_count("n_bins", n_bins)
-    check_choice("strategy", strategy, BIN_STRATEGIES)
-    if strategy == "quantile":
-        return equal_mass_edges(scores, weights, n_bins)
-    present = scores[weights > 0]
-    return equal_width_edges(n_bins, *(bounds or (float(present.min()), float(present.max()))))
-
-
-def equal_width_edges(n_bins: int, low: float = 0.0, high: float = 1.0) -> Floats:
+def equal_width_edges(n_bins: int) -> Floats:
     # Unlike linspace, a division gives the very float that a user means by 0.3 or 0.7.
-    edges = low + (high - low) * (np.arange(n_bins + 1) / n_bins)
-    edges[-1] = high
-    return edges
+    return np.arange(n_bins + 1) / n_bins
 
 
 def equal_mass_edges(scores: Floats, weights: Floats, n_bins: int) -> Floats:

@@ -1,7 +1,6 @@
 """What every calibrator with a posterior offers: draws, intervals and uncertainty."""
 
 from collections.abc import Iterator
-from dataclasses import KW_ONLY
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,8 +22,7 @@ INTERVAL_DRAWS = 200
 class Uncertainty(NamedTuple):
     """Entropies in nats, one for each row: ``total = aleatoric + epistemic``."""
 
-    total: Floats
-    """The entropy of the mean prediction."""
+    total: Floats  #: The entropy of the mean prediction.
     aleatoric: Floats
     """The mean entropy of the draws: noise that more calibration rows would not remove."""
     epistemic: Floats
@@ -61,7 +59,6 @@ def _offers_draws(calibrator: "PosteriorCalibrator") -> bool:
 class PosteriorCalibrator(Calibrator):
     """A calibrator whose map gives ``draws``, from a seed that was fixed in ``fit``."""
 
-    _: KW_ONLY
     random_state: Seed = None
 
     def _has_posterior(self) -> bool:

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import KW_ONLY
 from typing import Any, Self
 
 import numpy as np
@@ -36,7 +35,6 @@ class Calibrator(ClassifierMixin, Versioned, ABC):
     A subclass implements ``_fit``. Its only private state is the reader and the map.
     """
 
-    _: KW_ONLY
     smoothing: bool = True
     input_type: str = "auto"
     classes: ArrayLike | None = None

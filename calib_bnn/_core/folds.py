@@ -65,9 +65,9 @@ def deal_folds(data: CalibrationSet, n_folds: int, seed: int) -> Folds:
 
     The folds hold the distinct rows, so that weights and repeated rows give the same ones.
     """
-    rows, weights = data.distinct_rows()
-    order = np.lexsort([np.random.RandomState(seed).permutation(len(rows)), data.labels[rows]])
-    data = data.take(rows[order])._replace(weights=weights[order])
+    data = data.merged()
+    shuffled = np.random.RandomState(seed).permutation(len(data.labels))
+    data = data.take(np.lexsort([shuffled, data.labels]))
     copies = np.maximum(np.rint(data.weights), 1)
     ends = np.cumsum(copies)
     if ends[-1] < 2:  # One row cannot be split.

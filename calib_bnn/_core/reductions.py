@@ -30,8 +30,12 @@ class BinarySet(NamedTuple):
 class Curve(Deferred):
     """The fit to one two-class problem: from scores (n,) to the probability of its event.
 
-    Users meet these in ``maps_``, where they predict, and unpack as tuples.
+    Users meet these in ``maps_``, where they predict, and unpack as tuples. By default the
+    field ``curve`` predicts, and the others serve draws and tables.
     """
+
+    def prepared(self) -> Map:
+        return vars(self)["curve"]
 
     def sample(self, n_draws: int, rng: np.random.RandomState) -> Map:
         """Draws of the curve, as one map to an array (draws, n)."""

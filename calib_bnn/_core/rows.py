@@ -29,8 +29,8 @@ class CalibrationSet(NamedTuple):
     def reweighed(self, weights: Floats) -> "CalibrationSet":
         return self._replace(weights=weights).take(weights > 0)
 
-    def distinct_rows(self) -> tuple[Ints, Floats]:
-        """One index for each distinct row, and its total weight, in an order set by the values.
+    def merged(self) -> "CalibrationSet":
+        """Each distinct row once, with its total weight, in an order set by the values.
 
         A fit that samples these rows cannot tell weights from repeats, nor one order from another.
         """
@@ -41,4 +41,4 @@ class CalibrationSet(NamedTuple):
             bits = self.logits[rows].astype(np.float64).view(np.uint64)
             keys[rows] += (bits ^ (bits >> np.uint64(31))) @ (multipliers | np.uint64(1))
         _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
-        return first, np.bincount(inverse, self.weights).astype(np.float64)
+        return self.take(first)._replace(weights=np.bincount(inverse, self.weights))

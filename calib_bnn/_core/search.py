@@ -1,7 +1,6 @@
 """The base of calibrators that choose among other calibrators by cross-validation."""
 
 from abc import abstractmethod
-from dataclasses import KW_ONLY
 from numbers import Integral
 from typing import Any, Self
 
@@ -22,7 +21,6 @@ from calib_bnn._inputs.params import check_count, draw_seed
 class SearchCalibrator(Calibrator):
     """A subclass implements ``_search``. Its inner calibrators see logits and column indices."""
 
-    _: KW_ONLY
     cv: Any = 5
     n_jobs: int | None = None
     verbose: bool = False

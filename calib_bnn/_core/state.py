@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias, TypeVar, dataclass_transform
 
 from sklearn.base import BaseEstimator
@@ -55,10 +55,10 @@ def restore(name: Any, fields: State | None = None) -> Any:
 restore.__module__, restore.__qualname__ = "calib_bnn", "_restore"
 
 
-@dataclass_transform()
+@dataclass_transform(kw_only_default=True, field_specifiers=(field,))
 def with_parameters(cls: _Class) -> _Class:
     """Write the ``__init__`` that scikit-learn asks for, which stores the annotated attributes."""
-    init: Any = dataclass(eq=False, repr=False)(cls).__init__  # type: ignore[misc]
+    init: Any = dataclass(eq=False, repr=False, kw_only=True)(cls).__init__  # type: ignore[misc]
     # Help should list a class's own parameters before those that it inherits.
     signature, own = inspect.signature(init), inspect.get_annotations(cls)
     order = sorted(

@@ -24,17 +24,12 @@ def check_device(device: Any) -> re.Match[str]:
     return match
 
 
-def placed(fitted: Map, device: str, width: int) -> Map:
-    """The map as it runs under ``device``. One draw holds about ``width`` numbers for each row."""
-    return (
-        fitted if check_device(device)[0] in ("auto", "cpu") else _OnDevice(fitted, device, width)
-    )
+class OnDevice(Deferred):
+    """A map that takes and gives NumPy arrays, and runs in JAX."""
 
-
-class _OnDevice(Deferred):
     fitted: Map
     device: str
-    width: int
+    width: int  # about how many numbers one draw holds for a row
 
     def prepared(self) -> Map:
         return self._send(self.fitted.prepared(), self.averaged_draws() or 1)

@@ -1,6 +1,7 @@
 """The evidence lower bound of any model with a factorised Gaussian posterior."""
 
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -15,12 +16,9 @@ from calib_bnn._variational.weights import (
     unflatten,
 )
 
-
-class Likelihood(Protocol):
-    """A hashable description of a model's loss, such as a ``NamedTuple``. It keys compilation."""
-
-    def __call__(self, draw: Draw, batch: Any, shares: jax.Array, constants: Any, /) -> jax.Array:
-        """The loss of one draw on a batch: the sum of each row's loss times its share."""
+# From a draw, a batch, each row's share and constants to the sum of the rows' losses times their
+# shares. It keys compilation, so it must be hashable, as a NamedTuple is.
+Likelihood: TypeAlias = Callable[[Draw, Any, jax.Array, Any], Any]
 
 
 class Model(NamedTuple):

@@ -23,11 +23,6 @@ _LARGE_BYTES = 1 << 26
 _ADAM = optax.scale_by_adam(b2=0.99)
 
 
-class TrainedPosterior(NamedTuple):
-    posterior: GaussianWeights
-    elbo_curve: Floats  # the ELBO per row on each step's batch, at the final KL weight
-
-
 class _State(NamedTuple):
     posterior: Variational
     moments: optax.ScaleByAdamState
@@ -53,8 +48,8 @@ def train(
     importance: Floats | None = None,
     device: str = "auto",
     verbose: bool = False,
-) -> list[TrainedPosterior]:
-    """Fit one posterior for each of the schedule's KL weights.
+) -> list[tuple[GaussianWeights, Floats]]:
+    """Fit one posterior for each of the schedule's KL weights, with its ELBO per row at each step.
 
     ``table`` holds float32 or int32 arrays with one row an example; the likelihood gets a batch of
     each, and ``constants`` (float32 arrays) whole. ``importance`` says how much more often to draw
@@ -94,7 +89,7 @@ def train(
         deviations = np.exp(log_deviations) * is_random(model.blocks)
     _check_finite(np.array([means, deviations]), schedule)
     return [
-        TrainedPosterior(GaussianWeights(np.array(mean), deviation), curve)
+        (GaussianWeights(np.array(mean), deviation), curve)
         for mean, deviation, curve in zip(means, deviations, np.hstack(curves), strict=True)
     ]
 

@@ -1,12 +1,12 @@
 """How a model lays its weights out in one flat vector, and how it reads a draw of them.
 
-A network is written once, against :class:`Draw` and an array module ``xp``. JAX then trains it,
+A network is written once, against a ``Draw`` and an array module ``xp``. JAX then trains it,
 and any array library serves it.
 """
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -54,18 +54,8 @@ def unflatten(xp: Any, blocks: Sequence[WeightBlock], flat: Array) -> dict[str, 
     }
 
 
-class Draw(Protocol):
-    """One sample of a model's weights, or a stack of samples along a leading axis."""
-
-    def dense(self, name: str, inputs: Array, bias: str | None = None) -> Array:
-        """``inputs @ weights + bias``."""
-
-    def vector(self, name: str) -> Array:
-        """A block of one row, ready to broadcast over the rows of a batch."""
-
-
 class WeightDraw(NamedTuple):
-    """Sampled weights, shared by all rows."""
+    """Sampled weights, shared by all rows. A stack of samples has them along a first axis."""
 
     weights: dict[str, Array]
 
@@ -96,6 +86,9 @@ class LocalDraw(NamedTuple):
     def _sample(self, name: str, mean: Array, variance: Array) -> Array:
         # The square root has no gradient at 0, which dead units reach.
         return mean + (variance + 1e-16) ** 0.5 * self.noise[name]
+
+
+Draw: TypeAlias = WeightDraw | LocalDraw
 
 
 def relu_blocks(prefix: str, widths: Sequence[int], *, scaled_prior: bool) -> list[WeightBlock]:

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import KW_ONLY
 from typing import Any, Self
 
 import numpy as np
@@ -16,9 +15,8 @@ from calib_bnn._core.state import with_parameters
 from calib_bnn._inputs.labels import encode_labels, read_labels
 from calib_bnn._inputs.params import check_count, draw_seed, is_auto
 from calib_bnn.bnn._draw_count import draws_by_error, draws_by_validation
-from calib_bnn.bnn._fitting import fit_network
+from calib_bnn.bnn._fitting import check_parameters, fit_network, prepare_rows
 from calib_bnn.bnn._posterior import on_device
-from calib_bnn.bnn._recipe import check_parameters, prepare_rows
 from calib_bnn.exceptions import NoEffectWarning
 
 
@@ -97,7 +95,6 @@ learning_rate_
     array([[0.2, 0.8]])
     """
 
-    _: KW_ONLY
     architecture: str = "structured"
     hidden_layer_sizes: Sequence[int] | str = "auto"
     beta: float | str = "auto"

@@ -1,22 +1,159 @@
-"""Training a classification network. JAX is imported only when this runs."""
+"""From ``BNNCalibrator``'s parameters and rows to a trained network. Only training imports JAX."""
 
-from collections.abc import Sequence
-from typing import Any
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from numbers import Integral
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import log_softmax
 
-from calib_bnn._inputs.arrays import Floats
-from calib_bnn._inputs.params import is_auto
+from calib_bnn._core.maps import Map, chain
+from calib_bnn._core.rows import CalibrationSet
+from calib_bnn._inputs.arrays import Floats, row_blocks
+from calib_bnn._inputs.params import check_choice, check_count, check_flag, check_number, is_auto
+from calib_bnn._variational.devices import check_device
 from calib_bnn._variational.schedule import Schedule
 from calib_bnn._variational.weights import WeightDraw, unflatten
-from calib_bnn.bnn._features import MATRIX_CLASSES
+from calib_bnn.bnn._architectures import Network, PlainNetwork, StructuredNetwork
+from calib_bnn.bnn._features import MATRIX_CLASSES, N_ROW_FEATURES, fit_base_map, learn_features
 from calib_bnn.bnn._posterior import NetworkPosterior
-from calib_bnn.bnn._recipe import Settings, TrainingRows, build_network, default_settings, lighten
+from calib_bnn.exceptions import NoEffectWarning
 
+_SLOPE_WIDTHS = (16,)
+_CLASS_WIDTHS = (64,)
+_SEGMENT_STARTS = (0.0, 0.5, 1.25, 2.5, 4.0, 6.0, 9.0, 14.0)
+_GREATEST_LOG_SLOPE = 20.0
+# At this much log loss for each class, in nats, the data and the prior count about equally.
+_HALF_EVIDENCE = 15.0
 # Under the default prior, fitting noise does not bring the class network near this gain.
 _PROVEN_GAIN = 1.2
 _PROBE_SCORES = 1 << 17
+
+
+class TrainingRows(NamedTuple):
+    """The distinct calibration rows, as one architecture reads them."""
+
+    data: CalibrationSet
+    features: Map
+    table: Floats
+    importance: Floats
+    trust: float  # from 0, with no evidence beyond the base map, to 1 with plenty
+
+
+class Settings(NamedTuple):
+    """The parameters that may be "auto". Each becomes a fitted attribute."""
+
+    hidden_layer_sizes: tuple[int, ...]
+    beta: float
+    kl_warmup: float
+    sampling: str
+    mc_samples_train: int
+    max_iter: int
+    batch_size: int
+    learning_rate: float
+
+
+def check_parameters(params: dict[str, Any]) -> dict[str, Any]:
+    """Check them all, and return the settings that the user gave."""
+    check_choice("architecture", params["architecture"], ("structured", "mlp"))
+    check_choice("kl_scale", params["kl_scale"], ("rows", "none"))
+    check_choice("loss", params["loss"], ("log_loss", "brier"))
+    check_choice("sampling", params["sampling"], ("auto", "weights", "local"))
+    check_number("mmce_weight", params["mmce_weight"])
+    check_device(params["device"])
+    if not isinstance(params["verbose"], bool):
+        check_count("verbose", params["verbose"], minimum=0)
+    if not is_auto(params["mc_samples"]):
+        check_count("mc_samples", params["mc_samples"])
+    if not is_auto(params["prior_scale"]):
+        check_number("prior_scale", params["prior_scale"], strict=True)
+    keeps_order = check_flag("preserve_accuracy", params["preserve_accuracy"])
+    if keeps_order and params["architecture"] == "mlp":
+        raise ValueError(
+            "preserve_accuracy=True needs architecture='structured': the plain network can "
+            "reorder the classes."
+        )
+    checks: dict[str, Callable[[str, Any], Any]] = {
+        "hidden_layer_sizes": check_widths,
+        "beta": check_number,
+        "kl_warmup": lambda name, value: check_number(name, value, 0, 1),
+        "sampling": lambda _, value: value,
+        "learning_rate": lambda name, value: check_number(name, value, strict=True),
+    }
+    given = {
+        name: checks.get(name, check_count)(name, params[name])
+        for name in Settings._fields
+        if not is_auto(params[name])
+    }
+    if given.get("beta") == 0:
+        idle = {"prior_scale": "auto", "kl_warmup": "auto", "kl_scale": "rows"}
+        for name in (name for name, default in idle.items() if params[name] != default):
+            message = f"{name} has no effect with beta=0, which removes the KL term."
+            warnings.warn(message, NoEffectWarning, stacklevel=3)
+    return given
+
+
+def check_widths(name: str, value: Any) -> tuple[int, ...]:
+    widths = [value] if isinstance(value, Integral) else value
+    if isinstance(widths, str) or not isinstance(widths, Iterable):
+        raise ValueError(f"{name} must be 'auto' or widths such as (64, 64); got {value!r}.")
+    return tuple(check_count(f"Each of {name}", width) for width in widths)
+
+
+def prepare_rows(data: CalibrationSet, architecture: str, preserve_accuracy: bool) -> TrainingRows:
+    data = data.merged()
+    weights = data.weights
+    if architecture == "mlp":
+        table: Floats = data.logits.astype(np.float32)
+        return TrainingRows(data, chain(), table, np.ones(len(weights)), 1.0)
+
+    features, table = learn_features(data, *fit_base_map(data, with_bias=not preserve_accuracy))
+    losses = np.empty(len(weights))
+    for block in row_blocks(*data.logits.shape):
+        gaps = table[block, : data.n_classes]
+        own_gaps = gaps[np.arange(len(gaps)), data.labels[block]]
+        losses[block] = own_gaps + np.log(np.einsum("ij->i", np.exp(-gaps)))
+    evidence = weights @ losses / data.n_classes
+    trust = float(evidence**2 / (evidence**2 + _HALF_EVIDENCE**2))
+    # Rows that the base map gets wrong carry nearly all the gradient, so they are drawn more often.
+    errors = -np.expm1(-losses)
+    importance = errors + np.average(errors, weights=weights) / 2 + 1e-3
+    return TrainingRows(data, features, table, importance, trust)
+
+
+def default_settings(rows: TrainingRows, architecture: str, preserve_accuracy: bool) -> Settings:
+    if architecture == "mlp":
+        width = min(512, 1 << (5 * rows.data.n_classes - 1).bit_length())
+        return Settings((width, width), 1.0, 0.0, "local", 1, 3000, 256, 0.003)
+    plenty = len(rows.table) / max(5000, 50 * rows.data.n_classes)
+    return Settings(
+        hidden_layer_sizes=_SLOPE_WIDTHS if preserve_accuracy else _CLASS_WIDTHS,
+        beta=1 - rows.trust / 2,
+        kl_warmup=0.6 * rows.trust,
+        sampling="weights",
+        mc_samples_train=2,
+        max_iter=round(700 * np.clip(plenty, 1, 16) ** 0.5),
+        batch_size=128,
+        learning_rate=0.04,
+    )
+
+
+def lighten(settings: Settings) -> Settings:
+    """The defaults for a class network that has proved to be the main model, not a correction."""
+    return settings._replace(beta=0.15, max_iter=3 * settings.max_iter)
+
+
+def build_network(
+    n_classes: int, widths: tuple[int, ...], architecture: str, preserve_accuracy: bool
+) -> Network:
+    if architecture == "mlp":
+        return PlainNetwork(n_classes, widths)
+    monotone = N_ROW_FEATURES, _SEGMENT_STARTS, _GREATEST_LOG_SLOPE
+    if preserve_accuracy:
+        return StructuredNetwork(n_classes, widths, None, False, *monotone)
+    has_matrix = n_classes <= MATRIX_CLASSES
+    return StructuredNetwork(n_classes, _SLOPE_WIDTHS, widths, has_matrix, *monotone)
 
 
 def fit_networks(

@@ -1,6 +1,6 @@
 """The classification losses of a network."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,13 +16,7 @@ class ClassificationLoss(NamedTuple):
     loss: str
     has_mmce: bool
 
-    def __call__(
-        self,
-        draw: Draw,
-        batch: tuple[jax.Array, jax.Array],
-        shares: jax.Array,
-        mmce_weight: jax.Array,
-    ) -> jax.Array:
+    def __call__(self, draw: Draw, batch: Any, shares: jax.Array, mmce_weight: Any) -> jax.Array:
         features, labels = batch
         log_proba = jax.nn.log_softmax(self.network.logits(jnp, draw, features))
         targets = jax.nn.one_hot(labels, log_proba.shape[1], dtype=log_proba.dtype)

@@ -11,7 +11,7 @@ from calib_bnn._core.maps import Map, Posterior
 from calib_bnn._core.numerics import by_column, in_row_blocks, softmax
 from calib_bnn._core.record import take_out
 from calib_bnn._inputs.arrays import Array, Floats, Namespace, row_blocks
-from calib_bnn._variational.devices import placed
+from calib_bnn._variational.devices import OnDevice, check_device
 from calib_bnn._variational.weights import GaussianWeights, WeightDraw, unflatten
 from calib_bnn.bnn._architectures import Network
 
@@ -40,8 +40,10 @@ class NetworkPosterior(Posterior, name="network_posterior", version=1):
 
 def on_device(fitted: Map, device: str) -> Map:
     """A map that holds one network, as it runs under a ``device`` parameter."""
+    if check_device(device)[0] in ("auto", "cpu"):
+        return fitted
     [posterior] = take_out(fitted, NetworkPosterior, lambda found: found)[1]
-    return placed(fitted, device, max(block.shape[1] for block in posterior.network.blocks()))
+    return OnDevice(fitted, device, max(block.shape[1] for block in posterior.network.blocks()))
 
 
 class _Groups(Sequence[Any]):

@@ -1,7 +1,7 @@
 """A search over the BNN's settings that repeats no work."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY
+from dataclasses import field
 from functools import partial
 from itertools import product
 from typing import Any
@@ -18,9 +18,14 @@ from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.params import check_count, check_number, draw_seed
 from calib_bnn.bnn._draw_count import log_loss_by_draws
 from calib_bnn.bnn._estimator import BNNCalibrator
-from calib_bnn.bnn._fitting import fit_networks
+from calib_bnn.bnn._fitting import (
+    check_parameters,
+    check_widths,
+    default_settings,
+    fit_networks,
+    prepare_rows,
+)
 from calib_bnn.bnn._posterior import on_device
-from calib_bnn.bnn._recipe import check_parameters, check_widths, default_settings, prepare_rows
 
 
 @with_parameters
@@ -66,8 +71,7 @@ class BNNCalibratorCV(SearchCalibrator, PosteriorCalibrator):
     8
     """
 
-    calibrator: BNNCalibrator | None = None
-    _: KW_ONLY
+    calibrator: BNNCalibrator | None = field(default=None, kw_only=False)
     betas: Sequence[float] = (0.25, 0.5, 1.0)
     hidden_layer_sizes: Sequence[Sequence[int]] = ((16,), (64,))
     mc_samples: Sequence[int] = (8, 16, 32, 64)

@@ -12,9 +12,8 @@ from calib_bnn._inputs.columns.fitted import match_columns
 from calib_bnn._inputs.tables.cells import NumberReader
 from calib_bnn._inputs.tables.refusals import InputError, listing, quote
 from calib_bnn.cli._console import Console
-from calib_bnn.cli._files import check_output, load_calibrator
 from calib_bnn.cli._output import OutputBatches, keeps_other_columns, write_table
-from calib_bnn.cli._reading import open_input, with_progress
+from calib_bnn.cli._reading import check_output, load_calibrator, open_input, with_progress
 
 
 def run(options: Namespace, console: Console) -> tuple[dict[str, Any], str]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from calib_bnn._inputs.tables.refusals import InputError
 from calib_bnn.cli._console import Console
-from calib_bnn.cli._files import check_output, load_calibrator
+from calib_bnn.cli._reading import check_output, load_calibrator
 from calib_bnn.export import to_onnx
 
 

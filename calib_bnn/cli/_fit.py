@@ -5,9 +5,8 @@ from typing import Any
 
 from calib_bnn._inputs.tables.refusals import InputError
 from calib_bnn.cli._console import Console
-from calib_bnn.cli._files import check_output
 from calib_bnn.cli._methods import make_calibrator
-from calib_bnn.cli._reading import read_dataset
+from calib_bnn.cli._reading import check_output, read_dataset
 from calib_bnn.persistence import save
 
 

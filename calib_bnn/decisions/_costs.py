@@ -14,14 +14,11 @@ from calib_bnn.metrics._proper import isotonic_fit
 class CostCurve(NamedTuple):
     """The corners of a cost curve, which is straight between them."""
 
-    thresholds: Floats
-    """The cost ratios, from 0 to 1. One is listed twice where the curve jumps."""
-    costs: Floats
-    """The cost per row of using the cost ratio as the threshold."""
+    thresholds: Floats  #: The cost ratios, from 0 to 1. One is listed twice where the curve jumps.
+    costs: Floats  #: The cost per row of using the cost ratio as the threshold.
     least_costs: Floats
     """The cost per row at the best threshold for these rows. The gap is due to miscalibration."""
-    baseline_costs: Floats
-    """The cost per row of the better of "always yes" and "always no"."""
+    baseline_costs: Floats  #: The cost per row of the better of "always yes" and "always no".
 
 
 def least_cost_actions(
@@ -87,10 +84,7 @@ def cost_curve(
     the rational rule is to say yes where the probability exceeds ``c``. The area under the curve
     is the Brier score of the positive class (scikit-learn's ``scale_by_half=True``).
 
-    Parameters
-    ----------
-    y_true, y_proba, labels, sample_weight
-        As in :func:`~calib_bnn.metrics.expected_calibration_error`, for two classes.
+    The arguments are those of :func:`~calib_bnn.metrics.expected_calibration_error`.
 
     Examples
     --------

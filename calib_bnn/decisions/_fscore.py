@@ -14,10 +14,8 @@ from calib_bnn.metrics._predictions import read_probabilities
 class FScoreThreshold(NamedTuple):
     """The best threshold, and the F-score to expect from it."""
 
-    threshold: float
-    """Predict the positive class where its probability is at least this."""
-    fscore: float
-    """The F-score that follows if the probabilities are calibrated."""
+    threshold: float  #: Predict the positive class where its probability is at least this.
+    fscore: float  #: The F-score that follows if the probabilities are calibrated.
 
 
 def best_fscore_threshold(

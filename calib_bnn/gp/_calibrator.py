@@ -1,7 +1,6 @@
 """Calibration by one latent Gaussian process."""
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,8 +15,7 @@ from calib_bnn._inputs.arrays import Array, Floats, Ints, Namespace, row_blocks
 from calib_bnn._inputs.params import check_count, check_flag, draw_seed
 from calib_bnn._variational.weights import Draw, WeightBlock
 from calib_bnn.gp._evidence import FIXED, Quadratic
-from calib_bnn.gp._kernel import LENGTH_SCALES, InducingPoints
-from calib_bnn.gp._positions import PREDICTION_DRAWS, Positions, merge_repeats
+from calib_bnn.gp._kernel import LENGTH_SCALES, PREDICTION_DRAWS, InducingPoints, Positions
 from calib_bnn.gp._sparse import START_DEVIATION, SparsePosterior, count_steps, fit_sparse_posterior
 
 # The kernel's linear term corrects the temperature. It stops at this gap below the top logit, so
@@ -112,7 +110,7 @@ class SharedProblem:
         intercept = WeightBlock(
             "intercept", (1, data.n_classes), 1 / data.n_classes, START_DEVIATION
         )
-        self.further_blocks = (intercept,) if has_intercept else ()
+        self.further_blocks: tuple[WeightBlock, ...] = (intercept,) if has_intercept else ()
 
     def loss(self) -> SharedLoss:
         return SharedLoss(bool(self.further_blocks))
@@ -185,7 +183,6 @@ class GPCalibrator(PosteriorCalibrator):
     array([[0.2, 0.8]])
     """
 
-    _: KW_ONLY
     n_inducing: int = 16
     fit_intercept: bool = True
     max_iter: int | str = "auto"
@@ -193,7 +190,7 @@ class GPCalibrator(PosteriorCalibrator):
     def _fit(self, data: CalibrationSet) -> Map:
         n_inducing = check_count("n_inducing", self.n_inducing, minimum=2)
         has_intercept = check_flag("fit_intercept", self.fit_intercept)
-        data = merge_repeats(data)
+        data = data._replace(logits=data.logits.astype(np.float64)).merged()
         self.n_iter_ = count_steps(self.max_iter, data.total_weight)
         seed = draw_seed(self.random_state)
         positions = Positions.fit(data)

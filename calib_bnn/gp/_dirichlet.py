@@ -1,7 +1,5 @@
 """Calibration by Gaussian-process regression on Dirichlet-transformed labels."""
 
-from dataclasses import KW_ONLY
-
 import numpy as np
 from scipy.optimize import minimize_scalar
 
@@ -12,8 +10,7 @@ from calib_bnn._core.state import with_parameters
 from calib_bnn._inputs.arrays import Array, Floats, Namespace, row_blocks
 from calib_bnn._inputs.params import check_count, check_number, draw_seed, is_auto
 from calib_bnn.gp._evidence import Quadratic, fit_amplitudes
-from calib_bnn.gp._kernel import LENGTH_SCALES, InducingPoints
-from calib_bnn.gp._positions import PREDICTION_DRAWS, Positions, merge_repeats
+from calib_bnn.gp._kernel import LENGTH_SCALES, PREDICTION_DRAWS, InducingPoints, Positions
 
 _LOG_CONCENTRATION_BOUNDS = (np.log(1e-6), np.log(10.0))
 # Rows times classes on which a concentration is scored. One number needs no more.
@@ -132,7 +129,6 @@ class DirichletGPCalibrator(PosteriorCalibrator):
     array([[0.2, 0.8]])
     """
 
-    _: KW_ONLY
     n_inducing: int = 16
     concentration: float | str = "auto"
 
@@ -141,7 +137,7 @@ class DirichletGPCalibrator(PosteriorCalibrator):
         if not is_auto(self.concentration):
             self.concentration_ = check_number("concentration", self.concentration, strict=True)
         seed = draw_seed(self.random_state)
-        data = merge_repeats(data)
+        data = data._replace(logits=data.logits.astype(np.float64)).merged()
         to_positions = Positions.fit(data)
         positions = to_positions.apply(np, data.logits)
         candidates = [

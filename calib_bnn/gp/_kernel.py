@@ -3,17 +3,52 @@
 from typing import Any, Self
 
 import numpy as np
+from scipy.special import expit
 
 from calib_bnn._core.binning import pool_ties
 from calib_bnn._core.curves import Lines
+from calib_bnn._core.maps import Map
 from calib_bnn._core.record import Record
-from calib_bnn._inputs.arrays import Array, Floats
+from calib_bnn._core.reductions import EventLogOdds
+from calib_bnn._core.rows import CalibrationSet
+from calib_bnn._core.temperature import fit_temperature
+from calib_bnn._inputs.arrays import Array, Floats, Namespace
 
+# The draws that a prediction averages.
+PREDICTION_DRAWS = 32
 _WARP_KNOTS = 17
 # Bounds the whitening matrix, whose products cancel in float32 during training.
 _JITTER = 1e-5
 # Length scales to try. The longest is nearly a straight line over the unit interval.
 LENGTH_SCALES = (0.08, 0.16, 0.32, 0.8)
+
+
+class Positions(Map, name="positions", version=1):
+    """The input of a process: a class's log-odds at the best temperature, warped onto [0, 1]."""
+
+    log_odds: EventLogOdds
+    warp: Lines
+
+    @classmethod
+    def fit(cls, data: CalibrationSet) -> Self:
+        """Spread out the values that decide the loss: those of each label and of its best rival.
+
+        Half of the scale goes to the rows in equal parts, and half in proportion to their errors,
+        which an accurate model would otherwise crowd into a corner.
+        """
+        at_best = EventLogOdds("ovr", fit_temperature(data).inverse_temperature)
+        log_odds = at_best.apply(np, data.logits)
+        at_label = np.arange(len(log_odds)), data.labels
+        own = log_odds[at_label]
+        log_odds[at_label] = -np.inf
+        errors = data.weights * expit(-own)
+        weights = data.weights / data.total_weight + errors / (errors.sum() + 1)
+        deciding = np.concatenate([own, log_odds.max(axis=1)])
+        return cls(at_best, quantile_warp(deciding, np.tile(weights, 2)))
+
+    def apply(self, xp: Namespace, logits: Array) -> Array:
+        log_odds = xp.reshape(self.log_odds.apply(xp, logits), (-1,))
+        return xp.reshape(self.warp.apply(xp, log_odds), (-1, logits.shape[1]))
 
 
 def quantile_warp(values: Floats, weights: Floats, linear_share: float = 0.0) -> Lines:

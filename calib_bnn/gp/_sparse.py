@@ -47,15 +47,9 @@ class SparsePosterior(Record, name="sparse_posterior", version=1):
 class Problem(Protocol):
     """Rows, and a likelihood for them that depends on linear functions of kernel features."""
 
-    @property
-    def weights(self) -> Floats: ...
-
-    @property
-    def table(self) -> tuple[np.ndarray, ...]:
-        """The columns of which the loss gets a batch."""
-
-    @property
-    def further_blocks(self) -> tuple[WeightBlock, ...]: ...
+    weights: Floats
+    table: tuple[np.ndarray, ...]  # the columns of which the loss gets a batch
+    further_blocks: tuple[WeightBlock, ...]
 
     def loss(self) -> Any:
         """A likelihood for training, whose constants are the kernel's fields and the basis."""

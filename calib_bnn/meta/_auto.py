@@ -1,7 +1,7 @@
 """The calibrator that chooses a method for you."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY
+from dataclasses import field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -131,8 +131,7 @@ class AutoCalibrator(SearchCalibrator):
     'TemperatureScaling'
     """
 
-    candidates: Sequence[Any] | Mapping[str, Any] | str = "auto"
-    _: KW_ONLY
+    candidates: Sequence[Any] | Mapping[str, Any] | str = field(default="auto", kw_only=False)
     scoring: Any = None
     blend: bool = True
     preserve_accuracy: bool = False

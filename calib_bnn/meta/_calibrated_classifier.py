@@ -1,7 +1,7 @@
 """The wrapper that trains a classifier and its calibrator together."""
 
 from collections.abc import Callable
-from dataclasses import KW_ONLY
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -14,14 +14,17 @@ from sklearn.utils.validation import check_is_fitted
 
 from calib_bnn._core.draws import INTERVAL_DRAWS, Uncertainty, central_interval, split_uncertainty
 from calib_bnn._core.folds import adopt
-from calib_bnn._core.state import with_parameters
 from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.params import check_count, check_flag
 from calib_bnn.bnn import BNNCalibrator
-from calib_bnn.meta._cross_fitting import CalibratorWrapper, fit_calibrator
-from calib_bnn.meta._folds import kernel_columns
-from calib_bnn.meta._held_out import HeldOutScorer, pool
-from calib_bnn.meta._responses import INPUT_TYPE_OF, choose_response_method, class_scores
+from calib_bnn.meta._cross_fitting import CalibratorWrapper, fit_calibrator, kernel_columns
+from calib_bnn.meta._held_out import (
+    INPUT_TYPE_OF,
+    HeldOutScorer,
+    choose_response_method,
+    class_scores,
+    pool,
+)
 
 
 def _offers(method: str) -> Callable[["CalibratedClassifier"], bool]:
@@ -32,7 +35,7 @@ def _offers(method: str) -> Callable[["CalibratedClassifier"], bool]:
     )
 
 
-@with_parameters
+@dataclass(eq=False, repr=False)
 class CalibratedClassifier(ClassifierMixin, CalibratorWrapper, HeldOutScorer):
     """Any classifier with calibrated probabilities, like ``CalibratedClassifierCV``.
 

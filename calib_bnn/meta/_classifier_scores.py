@@ -1,6 +1,6 @@
 """The pipeline step that turns features into a classifier's scores."""
 
-from dataclasses import KW_ONLY
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -10,14 +10,12 @@ from sklearn.utils import Tags
 from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.validation import check_is_fitted
 
-from calib_bnn._core.state import with_parameters
 from calib_bnn._inputs.arrays import Floats
 from calib_bnn.meta._cross_fitting import Job
-from calib_bnn.meta._held_out import HeldOutScorer, pool
-from calib_bnn.meta._responses import choose_response_method, class_scores
+from calib_bnn.meta._held_out import HeldOutScorer, choose_response_method, class_scores, pool
 
 
-@with_parameters
+@dataclass(eq=False, repr=False)
 class ClassifierScores(TransformerMixin, HeldOutScorer):
     """A classifier as a pipeline step, which feeds the next step out-of-fold scores.
 

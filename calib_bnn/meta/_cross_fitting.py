@@ -1,16 +1,18 @@
-"""The bases of the meta-estimators that fit a user's model on folds."""
+"""Fitting a user's model on folds, with ``X`` and the metadata left as they were given."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn import get_config
-from sklearn.base import MetaEstimatorMixin
+from sklearn.base import MetaEstimatorMixin, clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import check_cv
+from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, get_tags, indexable
-from sklearn.utils.metadata_routing import UNUSED, MetadataRouter
+from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.validation import has_fit_parameter
 
 from calib_bnn._core.state import Versioned
@@ -20,7 +22,74 @@ from calib_bnn._inputs.weights import (
     small_weights_expected,
     warn_if_weights_are_small,
 )
-from calib_bnn.meta._folds import Split, count_rows, fit_on_rows, fold_router, route
+
+Split = tuple[Ints, Ints]
+
+
+def _from_fit_to(callee: str) -> MethodMapping:
+    mapping = MethodMapping().add(caller="fit", callee=callee)
+    return mapping.add(caller="fit_transform", callee=callee)
+
+
+def route(
+    owner: Any, sample_weight: ArrayLike | None, groups: ArrayLike | None, params: dict[str, Any]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The arguments of the estimator's ``fit`` and of ``split``, with routing on or off."""
+    split = {} if groups is None else {"groups": groups}
+    if get_config()["enable_metadata_routing"]:
+        weights = {} if sample_weight is None else {"sample_weight": sample_weight}
+        routed = process_routing(owner, "fit", **weights, **split, **params)
+        return dict(routed["estimator"]["fit"]), dict(routed["splitter"]["split"])
+    if sample_weight is not None:
+        if name := _weight_argument(owner.estimator):
+            params = {name: sample_weight} | params
+        else:
+            warnings.warn(
+                f"{type(owner.estimator).__name__}.fit takes no sample_weight, so it is trained "
+                "without the weights.",
+                UserWarning,
+                stacklevel=4,
+            )
+    return params, split
+
+
+def _weight_argument(estimator: Any) -> str | None:
+    if isinstance(estimator, Pipeline):
+        name, last_step = estimator.steps[-1]
+        inner = _weight_argument(last_step)
+        return inner and f"{name}__{inner}"
+    if has_fit_parameter(estimator, "sample_weight"):
+        return "sample_weight"
+    # A search hands the arguments of its fit to its estimator.
+    is_search = hasattr(estimator, "refit") and hasattr(estimator, "estimator")
+    return _weight_argument(estimator.estimator) if is_search else None
+
+
+def count_rows(X: Any) -> int:
+    return X.shape[0] if hasattr(X, "shape") else len(X)
+
+
+def take(data: Any, rows: Ints) -> Any:
+    """Some rows of a list, array, sparse matrix or table, in a container of the same kind."""
+    if isinstance(data, list | tuple):
+        return [data[row] for row in rows]
+    if hasattr(data, "iloc") or hasattr(data, "num_rows"):  # pandas or Arrow
+        return data.take(rows)
+    return data[rows] if hasattr(data, "__getitem__") else np.asarray(data)[rows]
+
+
+def kernel_columns(kernel: Any, train: Ints) -> Any:
+    """The columns of a precomputed kernel that belong to the training rows."""
+    return (kernel.tocsr() if hasattr(kernel, "tocsr") else np.asarray(kernel))[:, train]
+
+
+def take_rows(estimator: Any, X: Any, rows: Ints, train: Ints) -> Any:
+    """Some rows of ``X``, as an estimator that is fitted on the rows ``train`` expects them."""
+    if not get_tags(estimator).input_tags.pairwise:
+        return take(X, rows)
+    if np.shape(X)[1:] != (count_rows(X),):
+        raise ValueError(f"X has shape {np.shape(X)}, but a precomputed kernel must be square.")
+    return kernel_columns(take(X, rows), train)
 
 
 class Job(NamedTuple):
@@ -31,6 +100,15 @@ class Job(NamedTuple):
     weights: Floats | None
     fit_params: dict[str, Any]
     split_params: dict[str, Any]
+
+
+def fit_on_rows(estimator: Any, job: Job, train: Ints) -> Any:
+    def training_part(value: Any) -> Any:
+        is_array = isinstance(value, list | tuple) or len(getattr(value, "shape", ())) > 0
+        return take(value, train) if is_array and count_rows(value) == len(job.y) else value
+
+    params = {name: training_part(value) for name, value in job.fit_params.items()}
+    return clone(estimator).fit(take_rows(estimator, job.X, train, train), job.y[train], **params)
 
 
 class CrossFitter(MetaEstimatorMixin, Versioned):
@@ -46,7 +124,9 @@ class CrossFitter(MetaEstimatorMixin, Versioned):
 
     def get_metadata_routing(self) -> MetadataRouter:
         """Weights and other metadata go to the estimator, and ``groups`` to the splitter."""
-        return fold_router(self)
+        router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
+        router.add(estimator=self.estimator, method_mapping=_from_fit_to("fit"))
+        return router.add(splitter=self.cv, method_mapping=_from_fit_to("split"))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -91,7 +171,7 @@ class CrossFitter(MetaEstimatorMixin, Versioned):
     def _fit_all_rows(self, job: Job) -> Any:
         if isinstance(self.estimator, FrozenEstimator):
             return self.estimator
-        return fit_on_rows(self.estimator, job.X, job.y, None, job.fit_params)
+        return clone(self.estimator).fit(job.X, job.y, **job.fit_params)
 
     def _copy_input_attributes(self, fitted: Any, X: Any) -> None:
         for name in ("n_features_in_", "feature_names_in_"):

@@ -5,13 +5,76 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
 from sklearn.utils.parallel import Parallel, delayed
 
-from calib_bnn._inputs.arrays import Floats, Ints
+from calib_bnn._inputs.arrays import Floats, Ints, as_numbers
 from calib_bnn._inputs.labels import encode_labels, read_labels
-from calib_bnn.meta._cross_fitting import CrossFitter, Job
-from calib_bnn.meta._folds import Split, fit_on_rows, take_rows
-from calib_bnn.meta._responses import choose_response_method, class_scores
+from calib_bnn._inputs.params import check_choice
+from calib_bnn.meta._cross_fitting import CrossFitter, Job, Split, fit_on_rows, take_rows
+
+INPUT_TYPE_OF = {"decision_function": "logits", "predict_proba": "probabilities"}
+
+
+def choose_response_method(classifier: Any, requested: str) -> str:
+    """The name of the method of a fitted classifier that gives its scores."""
+    check_choice("response_method", requested, ("auto", *INPUT_TYPE_OF))
+    wanted = list(INPUT_TYPE_OF) if requested == "auto" else [requested]
+    available = [method for method in wanted if hasattr(classifier, method)]
+    if not available or not hasattr(classifier, "classes_"):
+        raise ValueError(
+            f"{type(classifier).__name__} gives no scores to calibrate. Pass a classifier with "
+            f"classes_ and {' or '.join(wanted)}."
+        )
+    if available[0] == "decision_function" and _scores_pairs(classifier):
+        if len(available) == 1:
+            raise ValueError(
+                "With decision_function_shape='ovo' the classifier scores pairs of classes, but "
+                "calibration needs one score per class. Set decision_function_shape='ovr'."
+            )
+        return available[1]
+    return available[0]
+
+
+def _scores_pairs(classifier: Any) -> bool:
+    return len(classifier.classes_) > 2 and _has_pairwise_shape(classifier)
+
+
+def _has_pairwise_shape(estimator: Any) -> bool:
+    """Look through the meta-estimators that pass their classifier's scores on."""
+    if isinstance(estimator, Pipeline):
+        return _has_pairwise_shape(estimator[-1])
+    if isinstance(estimator, FrozenEstimator):
+        return _has_pairwise_shape(estimator.estimator)
+    for name in ("best_estimator_", "final_estimator_", "estimator_"):
+        if hasattr(estimator, name):
+            return _has_pairwise_shape(getattr(estimator, name))
+    return getattr(estimator, "decision_function_shape", None) == "ovo"
+
+
+def class_scores(classifier: Any, method: str, X: Any, classes: NDArray[Any]) -> Floats:
+    """Scores with a column for each of ``classes``, or one column for a two-class margin.
+
+    A class that the classifier never saw gets probability 0, or a logit of minus infinity.
+    """
+    scores = as_numbers(getattr(classifier, method)(X), f"The output of {method}")
+    scores = scores.reshape(len(scores), -1).astype(np.result_type(scores, np.float32), copy=False)
+    columns = encode_labels(np.asarray(classifier.classes_), classes, "classes_")
+    is_margin = method == "decision_function" and scores.shape[1] == 1 and len(columns) == 2
+    if is_margin and len(classes) == 2:
+        return scores if columns[1] == 1 else -scores
+    if is_margin:
+        scores = scores * np.array([-0.5, 0.5])
+    if scores.shape[1] != len(columns):
+        raise ValueError(
+            f"{method} gave {scores.shape[1]} columns for {len(columns)} classes, but calibration "
+            "needs one score per class. Try another response_method."
+        )
+    if np.array_equal(columns, np.arange(len(classes))):
+        return scores
+    aligned = np.full((len(scores), len(classes)), 0.0 if method == "predict_proba" else -np.inf)
+    aligned[:, columns] = scores
+    return aligned
 
 
 class ScoredFold(NamedTuple):
@@ -59,7 +122,7 @@ def _fit_fold(
     estimator: Any, requested: str, classes: NDArray[Any], job: Job, split: Split, keep: bool
 ) -> ScoredFold:
     train, test = split
-    classifier = fit_on_rows(estimator, job.X, job.y, train, job.fit_params)
+    classifier = fit_on_rows(estimator, job, train)
     method = choose_response_method(classifier, requested)
     scores = class_scores(classifier, method, take_rows(estimator, job.X, test, train), classes)
     return ScoredFold(classifier if keep else None, method, train, test, scores)

@@ -84,10 +84,7 @@ def ks_calibration_error(
 
     Tied probabilities enter together, so the order of the rows does not matter.
 
-    Parameters
-    ----------
-    y_true, y_proba, kind, labels, sample_weight
-        As in :func:`expected_calibration_error`.
+    The arguments are those of :func:`expected_calibration_error`.
 
     Examples
     --------

@@ -9,9 +9,8 @@ from numpy.typing import ArrayLike
 from calib_bnn._core.binning import BIN_STRATEGIES, assign_bins, equal_mass_edges, equal_width_edges
 from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.params import check_choice, check_count, check_flag
-from calib_bnn.metrics._chunks import ChunkedPredictions, needs_chunks
+from calib_bnn.metrics._chunks import ChunkedPredictions, needs_chunks, streamed_equal_mass_edges
 from calib_bnn.metrics._predictions import KINDS, Events, Predictions, read_predictions
-from calib_bnn.metrics._streamed_edges import streamed_equal_mass_edges
 
 
 def expected_calibration_error(

@@ -9,11 +9,15 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from calib_bnn._inputs.arrays import as_numbers, check_length, is_dask_array, row_blocks
+from calib_bnn._core.binning import edges_between_groups
+from calib_bnn._inputs.arrays import Floats, as_numbers, check_length, is_dask_array, row_blocks
 from calib_bnn._inputs.labels import name_columns, read_labels
 from calib_bnn._inputs.weights import read_weights
 from calib_bnn.metrics._predictions import Predictions, read_predictions
 
+# For exact equal-mass edges, histograms zoom in on the cuts. A cell is split this many ways in a
+# pass, so nine passes isolate any float64 in [0, 1].
+_PARTS = 128
 _Summary = TypeVar("_Summary")
 
 CHUNK_ROWS = 1 << 17
@@ -124,3 +128,50 @@ def _check_and_apply(
     has_weight = weights is None or np.ma.is_masked(weights) or weights.any()
     predictions = read_predictions(truth, proba, classes, weights if has_weight else None)
     return summary(predictions) if has_weight else None
+
+
+def streamed_equal_mass_edges(chunks: ChunkedPredictions, kind: str, n_bins: int) -> list[Floats]:
+    """The edges that sorting each problem's forecasts would give.
+
+    Forecasts are gathered in cells, each a column of (least, greatest, mass). Every pass splits
+    the cells that a cut falls in, until each such cell holds a single value.
+    """
+    starts = None
+    while True:
+        tables = chunks.summarise(partial(_fill_cells, kind, starts), _merge_cells)
+        tables = [cells[:, cells[2] > 0] for cells in tables]
+        starts = [_split_cut_cells(cells, n_bins) for cells in tables]
+        if all(len(new) == cells.shape[1] for new, cells in zip(starts, tables, strict=True)):
+            return [edges_between_groups(low, high, mass, n_bins) for low, high, mass in tables]
+
+
+def _fill_cells(kind: str, starts: list[Floats] | None, predictions: Predictions) -> list[Floats]:
+    tables = []
+    for index, (forecasts, _, weights) in enumerate(predictions.events(kind)):
+        lower_ends = np.arange(_PARTS + 1) / _PARTS if starts is None else starts[index]
+        forecasts, weights = forecasts[weights > 0], weights[weights > 0]
+        members = np.searchsorted(lower_ends, forecasts, side="right") - 1
+        cells = np.repeat([[np.inf], [-np.inf], [0.0]], len(lower_ends), axis=1)
+        np.minimum.at(cells[0], members, forecasts)
+        np.maximum.at(cells[1], members, forecasts)
+        np.add.at(cells[2], members, weights)
+        tables.append(cells)
+    return tables
+
+
+def _merge_cells(first: list[Floats], second: list[Floats]) -> list[Floats]:
+    return [
+        np.array([np.minimum(a[0], b[0]), np.maximum(a[1], b[1]), a[2] + b[2]])
+        for a, b in zip(first, second, strict=True)
+    ]
+
+
+def _split_cut_cells(cells: Floats, n_bins: int) -> Floats:
+    """The lower ends of the next pass's cells."""
+    lows, highs, masses = cells
+    cumulative = np.cumsum(masses)
+    cut = np.unique(np.searchsorted(cumulative, np.arange(1, n_bins) / n_bins * cumulative[-1]))
+    # The bits of non-negative floats sort as the floats do, and cover every scale evenly.
+    low, high = (np.abs(ends[cut]).view(np.int64)[:, None] for ends in (lows, highs))
+    steps = -(-(high - low) // _PARTS) * np.arange(1, _PARTS + 1)
+    return np.union1d(lows, np.minimum(low + steps, high).view(np.float64))

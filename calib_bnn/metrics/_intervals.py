@@ -16,31 +16,21 @@ from calib_bnn.metrics._resampling import as_statistic, bootstrap_weights
 class BootstrapResult(NamedTuple):
     """A metric with its sampling error."""
 
-    estimate: float
-    """The metric on the rows given."""
-    low: float
-    """The lower end of the confidence interval."""
-    high: float
-    """The upper end."""
-    standard_error: float
-    """The standard deviation over the resamples."""
+    estimate: float  #: The metric on the rows given.
+    low: float  #: The lower end of the confidence interval.
+    high: float  #: The upper end.
+    standard_error: float  #: The standard deviation over the resamples.
 
 
 class ComparisonResult(NamedTuple):
     """The difference in a metric between two sets of predictions for the same rows."""
 
-    difference: float
-    """``first - second``. For a loss, a negative value favours the first."""
-    low: float
-    """The lower end of the confidence interval of the difference."""
-    high: float
-    """The upper end."""
-    pvalue: float
-    """The two-sided p-value for no difference."""
-    first: float
-    """The metric of the first predictions."""
-    second: float
-    """The metric of the second."""
+    difference: float  #: ``first - second``. For a loss, a negative value favours the first.
+    low: float  #: The lower end of the confidence interval of the difference.
+    high: float  #: The upper end.
+    pvalue: float  #: The two-sided p-value for no difference.
+    first: float  #: The metric of the first predictions.
+    second: float  #: The metric of the second.
 
 
 def bootstrap_interval(

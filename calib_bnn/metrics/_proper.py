@@ -16,14 +16,10 @@ from calib_bnn.metrics._predictions import Events, Predictions, read_predictions
 class ScoreDecomposition(NamedTuple):
     """``score = miscalibration - discrimination + uncertainty``."""
 
-    score: float
-    """The log loss or the Brier score."""
-    miscalibration: float
-    """What the best monotone recalibration of these rows would remove."""
-    discrimination: float
-    """How far the recalibrated predictions beat the class frequencies."""
-    uncertainty: float
-    """The score of always predicting the class frequencies."""
+    score: float  #: The log loss or the Brier score.
+    miscalibration: float  #: What the best monotone recalibration of these rows would remove.
+    discrimination: float  #: How far the recalibrated predictions beat the class frequencies.
+    uncertainty: float  #: The score of always predicting the class frequencies.
 
 
 def decompose_score(

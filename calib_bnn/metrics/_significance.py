@@ -19,32 +19,24 @@ from calib_bnn.metrics._skce import block_estimate, own_weights, unbiased_estima
 class NoiseFloor(NamedTuple):
     """What a metric shows on this many rows when the predictions are exactly right."""
 
-    mean: float
-    """The mean over the label draws."""
-    low: float
-    """The lower end of their central interval."""
-    high: float
-    """The upper end."""
+    mean: float  #: The mean over the label draws.
+    low: float  #: The lower end of their central interval.
+    high: float  #: The upper end.
 
 
 class CalibrationTestResult(NamedTuple):
     """The outcome of a test. A small p-value is evidence of miscalibration."""
 
-    statistic: float
-    """The test statistic."""
-    pvalue: float
-    """The chance of a statistic at least this extreme if the model is calibrated."""
+    statistic: float  #: The test statistic.
+    pvalue: float  #: The chance of a statistic at least this extreme if the model is calibrated.
 
 
 class ConsistencyTestResult(NamedTuple):
     """The outcome of :func:`consistency_test`."""
 
-    statistic: float
-    """The metric on the true labels."""
-    pvalue: float
-    """The chance of a metric at least this large if the model is calibrated."""
-    noise_floor: NoiseFloor
-    """The metric on the drawn labels."""
+    statistic: float  #: The metric on the true labels.
+    pvalue: float  #: The chance of a metric at least this large if the model is calibrated.
+    noise_floor: NoiseFloor  #: The metric on the drawn labels.
 
 
 def noise_floor(
@@ -169,10 +161,7 @@ def spiegelhalter_test(
     A positive statistic means over-confidence. More than two classes use the same ratio with the
     multiclass Brier score. Errors of opposite sign can cancel and go unseen.
 
-    Parameters
-    ----------
-    y_true, y_proba, labels, sample_weight
-        As in :func:`bootstrap_interval`.
+    The arguments are those of :func:`bootstrap_interval`.
 
     Examples
     --------

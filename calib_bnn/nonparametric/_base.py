@@ -1,7 +1,6 @@
 """The estimators that fit one free-form curve to each two-class problem."""
 
 from collections.abc import Callable
-from dataclasses import KW_ONLY
 from typing import Any
 
 import numpy as np
@@ -21,7 +20,6 @@ from calib_bnn._inputs.params import draw_seed
 class CurveCalibrator(Calibrator):
     """The ``_fit`` of a subclass hands a function to ``_fit_curves``."""
 
-    _: KW_ONLY
     multiclass: str = "ovr"
     maps_ = property(fitted_curves)
 

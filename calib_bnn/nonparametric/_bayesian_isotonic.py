@@ -7,7 +7,6 @@ product. Each position keeps only the cells that its counts allow, which keeps t
 """
 
 from collections.abc import Iterator
-from dataclasses import KW_ONLY
 
 import numpy as np
 from scipy.special import logit, xlogy
@@ -173,9 +172,6 @@ class BayesianIsotonicCurve(Curve, name="bayesian_isotonic_curve", version=1):
     n_scores: Floats
     grid: tuple[float, int]
 
-    def prepared(self) -> Map:
-        return self.curve
-
     def sample(self, n_draws: int, rng: np.random.RandomState) -> Map:
         groups = Tally(self.curve.knots, self.positives, self.weights)
         draws = MonotonePosterior(groups, self.n_scores, *self.grid).sample(n_draws, rng)
@@ -214,7 +210,6 @@ class BayesianIsotonicCalibrator(CurveCalibrator, PosteriorCalibrator):
     array([0.32, 0.65, 0.83])
     """
 
-    _: KW_ONLY
     n_bins: int | str = "auto"
 
     def _fit(self, data: CalibrationSet) -> Map:

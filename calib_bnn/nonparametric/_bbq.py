@@ -1,7 +1,6 @@
 """Bayesian binning into quantiles, after Naeini, Cooper and Hauskrecht."""
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY
 from functools import partial
 
 import numpy as np
@@ -44,9 +43,6 @@ class BBQCurve(Curve, name="bbq_curve", version=1):
     bin_counts: Ints
     weights: Floats
     binnings: Sequence[BetaBinning]
-
-    def prepared(self) -> Map:
-        return self.curve
 
     def sample(self, n_draws: int, rng: np.random.RandomState) -> Map:
         chosen = rng.choice(len(self.weights), n_draws, p=self.weights)
@@ -112,7 +108,6 @@ class BBQCalibrator(BinnedCalibrator):
     (2000, 2)
     """
 
-    _: KW_ONLY
     prior_strength: float = 2.0
 
     def _fit(self, data: CalibrationSet) -> Map:

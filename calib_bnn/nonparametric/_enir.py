@@ -122,9 +122,6 @@ class ENIRCurve(Curve, name="enir_curve", version=1):
     penalties: Floats
     weights: Floats
 
-    def prepared(self) -> Map:
-        return self.curve
-
 
 class _Model(NamedTuple):
     penalty: float

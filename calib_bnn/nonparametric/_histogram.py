@@ -1,7 +1,6 @@
 """Histogram binning: one probability for each bin of scores."""
 
 import warnings
-from dataclasses import KW_ONLY
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,9 +45,6 @@ class HistogramCurve(Curve, name="histogram_curve", version=1):
     a: Floats
     b: Floats
 
-    def prepared(self) -> Map:
-        return self.curve
-
     def sample(self, n_draws: int, rng: np.random.RandomState) -> Map:
         return Steps(self.curve.edges, rng.beta(self.a, self.b, (n_draws, len(self.a))))
 
@@ -91,7 +87,6 @@ class HistogramBinning(BinnedCalibrator):
     (array([0.375, 0.875]), array([0.06, 0.56]))
     """
 
-    _: KW_ONLY
     n_bins: int | str = "auto"
     strategy: str = "quantile"
     bin_edges: ArrayLike | None = None

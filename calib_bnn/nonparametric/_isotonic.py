@@ -1,6 +1,5 @@
 """Isotonic regression, and the ROC convex hull that it traces."""
 
-from dataclasses import KW_ONLY
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,9 +34,6 @@ class IsotonicCurve(Curve, name="isotonic_curve", version=1):
     positives: Floats
     negatives: Floats
 
-    def prepared(self) -> Map:
-        return self.curve
-
 
 @with_parameters
 class IsotonicCalibrator(CurveCalibrator):
@@ -71,7 +67,6 @@ class IsotonicCalibrator(CurveCalibrator):
     array([0.3 , 0.47, 0.52, 0.7 ])
     """
 
-    _: KW_ONLY
     interpolation: str = "auto"
 
     def roc_convex_hull(self, label: Any = None) -> RocHull:

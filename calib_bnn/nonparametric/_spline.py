@@ -1,7 +1,6 @@
 """Penalised logistic regression on a cubic spline of the log-odds."""
 
 import warnings
-from dataclasses import KW_ONLY
 from typing import NamedTuple
 
 import numpy as np
@@ -193,7 +192,6 @@ class SplineCalibrator(CurveCalibrator, PosteriorCalibrator):
     True
     """
 
-    _: KW_ONLY
     n_knots: int = 20
     alpha: float | str = "auto"
 

@@ -10,20 +10,9 @@ from sklearn.base import BaseEstimator
 from calib_bnn import bnn, gp, meta, nonparametric, regression, scaling
 from calib_bnn._core.state import ESTIMATORS, is_ours
 
-SPLITTERS: dict[str, type] = {
-    name: getattr(model_selection, name)
-    for name in (
-        "GroupKFold",
-        "KFold",
-        "LeaveOneOut",
-        "RepeatedKFold",
-        "RepeatedStratifiedKFold",
-        "ShuffleSplit",
-        "StratifiedKFold",
-        "StratifiedShuffleSplit",
-        "TimeSeriesSplit",
-    )
-}
+_SPLITTER_NAMES = """GroupKFold KFold LeaveOneOut RepeatedKFold RepeatedStratifiedKFold ShuffleSplit
+StratifiedKFold StratifiedShuffleSplit TimeSeriesSplit"""
+SPLITTERS = {name: getattr(model_selection, name) for name in _SPLITTER_NAMES.split()}
 
 
 def calibrator_classes() -> Iterator[type[BaseEstimator]]:

@@ -199,6 +199,8 @@ def _fitted_map(old: Any, name: str) -> Any:
 
 
 def _migrate(cls: type, state: State) -> State:
+    if "_map" in state:  # A subclass with a __getstate__ of its own has left the version out.
+        return state
     private = _PRIVATE.split()
     kept = {name: value for name, value in state.items() if name not in private}
     if not state.get("_is_fitted", "total_weight_" in state):

@@ -27,16 +27,11 @@ _SMOOTH_STRIDE = 16
 class ReliabilityCurve(NamedTuple):
     """One line of a reliability diagram."""
 
-    name: str | None
-    """Its entry in the legend."""
-    predicted: Floats
-    """Predicted probabilities."""
-    observed: Floats
-    """The observed frequency at each. NaN marks a stretch with no rows."""
-    band: Floats | None
-    """The lower and upper ends of the consistency band at each point, stacked."""
-    histogram: Floats
-    """The weight of the rows in bins of equal width over [0, 1]."""
+    name: str | None  #: Its entry in the legend.
+    predicted: Floats  #: Predicted probabilities.
+    observed: Floats  #: The observed frequency at each. NaN marks a stretch with no rows.
+    band: Floats | None  #: The lower and upper ends of the consistency band at each point, stacked.
+    histogram: Floats  #: The weight of the rows in bins of equal width over [0, 1].
 
 
 def choose_tracer(method: str, n_bins: int, strategy: str, bandwidth: float) -> Tracer:

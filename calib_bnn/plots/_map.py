@@ -1,6 +1,6 @@
 """What a calibrator does to one probability."""
 
-from dataclasses import KW_ONLY
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -8,7 +8,6 @@ from numpy.typing import ArrayLike
 from scipy.special import expit
 
 from calib_bnn._core.binning import assign_bins, equal_width_edges, pool_ties
-from calib_bnn._core.state import with_parameters
 from calib_bnn._inputs.arrays import Floats, as_numbers
 from calib_bnn.metrics._predictions import Probabilities
 from calib_bnn.plots._style import Axes, draw_band, draw_guide, draw_series, finish, get_axes
@@ -24,7 +23,7 @@ _AVERAGED_BINS = 25
 _MOST_DOTS = 2000
 
 
-@with_parameters
+@dataclass(eq=False, repr=False)
 class CalibrationMapDisplay:
     """The probability after calibration against the one before, with the posterior's band.
 

@@ -1,14 +1,14 @@
 """Reliability diagrams."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import KW_ONLY
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from calib_bnn._core.binning import BIN_STRATEGIES, equal_width_edges
-from calib_bnn._core.state import with_parameters
+from calib_bnn._inputs.arrays import Seed
 from calib_bnn._inputs.params import check_choice, check_count, check_number
 from calib_bnn.metrics._predictions import KINDS, Events, Predictions, read_predictions
 from calib_bnn.plots._curves import ReliabilityCurve, choose_tracer, reliability_curve
@@ -19,7 +19,7 @@ _HISTOGRAM_LABEL = "calib_bnn histogram"
 _HISTOGRAM_BOTTOM, _HISTOGRAM_HEIGHT = -0.26, 0.2
 
 
-@with_parameters
+@dataclass(eq=False, repr=False)
 class ReliabilityDisplay(FromClassifierMixin):
     """Observed frequency against predicted probability, above a histogram of the predictions.
 

@@ -9,8 +9,8 @@ from scipy.special import expit, log_expit, logsumexp, ndtr
 
 from calib_bnn._inputs.arrays import Floats, row_blocks
 from calib_bnn.gp._kernel import InducingPoints
-from calib_bnn.regression._beta_process import latent_values
 from calib_bnn.regression._empirical import PiecewiseShape, logistic_logpdf, moments_of
+from calib_bnn.regression._gp_beta import latent_values
 
 _MAX_STEPS = 100
 _TOLERANCE = 1e-10

@@ -1,7 +1,7 @@
 """The reliability plot of predictive distributions."""
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from scipy.special import betaincinv
 
 from calib_bnn._core.binning import equal_width_edges
-from calib_bnn._core.state import with_parameters
+from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.params import check_choice
 from calib_bnn._inputs.weights import warn_if_weights_are_small
 from calib_bnn.plots._style import Axes, draw_band, draw_guide, draw_series, finish, get_axes
@@ -33,7 +33,7 @@ class QuantileCurve(NamedTuple):
     observed: Floats
 
 
-@with_parameters
+@dataclass(eq=False, repr=False)
 class QuantileReliabilityDisplay:
     """The share of targets below each predicted quantile, or inside each interval, by its level.
 

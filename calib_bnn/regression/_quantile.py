@@ -1,7 +1,5 @@
 """Quantile recalibration."""
 
-from dataclasses import KW_ONLY
-
 from calib_bnn._core.state import with_parameters
 from calib_bnn._inputs.params import check_count, is_auto
 from calib_bnn.regression._base import RegressionCalibrator
@@ -41,7 +39,6 @@ class QuantileCalibrator(RegressionCalibrator):
     array([[0.7, 2.3]])
     """
 
-    _: KW_ONLY
     n_bins: int | str = "auto"
 
     def _fit(self, data: ResidualSet) -> PiecewiseShape:

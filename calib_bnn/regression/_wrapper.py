@@ -1,6 +1,6 @@
 """The wrapper that trains a regressor and its calibrator together."""
 
-from dataclasses import KW_ONLY
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -9,17 +9,22 @@ from sklearn.base import clone
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 
-from calib_bnn._core.state import with_parameters
 from calib_bnn._inputs.arrays import Floats, Ints
-from calib_bnn.meta._cross_fitting import CalibratorWrapper, Job, fit_calibrator
-from calib_bnn.meta._folds import Split, fit_on_rows, take_rows
+from calib_bnn.meta._cross_fitting import (
+    CalibratorWrapper,
+    Job,
+    Split,
+    fit_calibrator,
+    fit_on_rows,
+    take_rows,
+)
 from calib_bnn.regression._base import DistributionRegressor
 from calib_bnn.regression._distribution import PredictiveDistribution
 from calib_bnn.regression._moments import predict_moments, read_targets
 from calib_bnn.regression._quantile import QuantileCalibrator
 
 
-@with_parameters
+@dataclass(eq=False, repr=False)
 class CalibratedRegressor(DistributionRegressor, CalibratorWrapper):
     """Any regressor that has ``predict(X, return_std=True)``, with calibrated distributions.
 
@@ -103,5 +108,5 @@ class CalibratedRegressor(DistributionRegressor, CalibratorWrapper):
 
 def _predict_fold(estimator: Any, job: Job, split: Split) -> Floats:
     train, test = split
-    regressor = fit_on_rows(estimator, job.X, job.y, train, job.fit_params)
+    regressor = fit_on_rows(estimator, job, train)
     return predict_moments(regressor, take_rows(estimator, job.X, test, train))

@@ -1,6 +1,5 @@
 """Beta calibration."""
 
-from dataclasses import KW_ONLY
 from operator import itemgetter
 
 import numpy as np
@@ -58,7 +57,6 @@ class BetaCalibrator(PenalisedCalibrator):
 
     maps_ = property(fitted_curves)
 
-    _: KW_ONLY
     variant: str = "abm"
     multiclass: str = "ovr"
 

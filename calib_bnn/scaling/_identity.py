@@ -1,6 +1,5 @@
 """The calibrator that changes nothing."""
 
-from dataclasses import KW_ONLY
 from typing import Any
 
 from numpy.typing import NDArray
@@ -31,7 +30,6 @@ class IdentityCalibrator(Calibrator):
     array([[0.75, 0.25]])
     """
 
-    _: KW_ONLY
     smoothing: bool = False
 
     def _learn_reader(self, scores: NDArray[Any]) -> ScoreReader:

@@ -1,7 +1,5 @@
 """Platt scaling."""
 
-from dataclasses import KW_ONLY
-
 from calib_bnn._core.maps import Map, chain
 from calib_bnn._core.reductions import choose_reduction, fitted_curves
 from calib_bnn._core.rows import CalibrationSet
@@ -65,7 +63,6 @@ class PlattScaling(PenalisedCalibrator):
 
     maps_ = property(fitted_curves)
 
-    _: KW_ONLY
     feature: str = "logit"
     multiclass: str = "ovr"
     penalty: str | None = "platt"

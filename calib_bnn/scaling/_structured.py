@@ -1,7 +1,5 @@
 """Structured vector and matrix scaling."""
 
-from dataclasses import KW_ONLY
-
 from calib_bnn._core.maps import Map, Scale, Smoothing, Softmax, chain
 from calib_bnn._core.state import with_parameters
 from calib_bnn._inputs.params import check_choice
@@ -45,7 +43,6 @@ class StructuredScaling(MulticlassScaling):
     array([[0.7, 0.3, 0. ]])
     """
 
-    _: KW_ONLY
     form: str = "matrix"
 
     def _design(self) -> ClassDesign:

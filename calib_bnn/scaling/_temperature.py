@@ -1,7 +1,5 @@
 """Temperature scaling."""
 
-from dataclasses import KW_ONLY
-
 from scipy.special import ndtr, ndtri
 
 from calib_bnn._core.draws import INTERVAL_DRAWS, PosteriorCalibrator, draw_stream
@@ -69,7 +67,6 @@ class TemperatureScaling(PosteriorCalibrator):
 
     _has_posterior = has_laplace_posterior
 
-    _: KW_ONLY
     posterior: str | None = None
     max_iter: int = 100
 

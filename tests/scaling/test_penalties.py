@@ -16,7 +16,7 @@ from calib_bnn.exceptions import NoEffectWarning
 from calib_bnn.scaling._designs import BinaryDesign
 from calib_bnn.scaling._loss import LogLoss, LossBlock
 from calib_bnn.scaling._newton import Newton, Penalty
-from calib_bnn.scaling._selection import maximise_evidence
+from calib_bnn.scaling._penalised import maximise_evidence
 from tests.scaling.generators import affine_problem, draw_labels
 
 KINDS = [

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from calib_bnn._core.reading import learn_reader
 from calib_bnn._inputs.arrays import Floats
-from calib_bnn._inputs.columns import finder, label_checks, value_checks
+from calib_bnn._inputs.columns import finder, value_checks
 from calib_bnn._inputs.columns.finder import ColumnChoice, ColumnFinder, NoColumnError
 from calib_bnn._inputs.columns.label_column import LabelColumn, as_labels
 from calib_bnn._inputs.labels import encode_labels
@@ -86,14 +86,14 @@ def read_labelled(
     if not options.classes and choice.matched_by != "name":
         codes = encode_labels(y, np.array(choice.classes))
         if is_logit and not given and choice.matched_by == "order":
-            label_checks.check_one_model(table, columns, reader.logits(scores), codes)
+            value_checks.check_one_model(table, columns, reader.logits(scores), codes)
         # A lone "logit_0" may be class 0's, or just the first output of a network that has one.
         is_first = len(columns) == 1 and choice.classes == [1, 0]
-        if is_first and label_checks.separation(scores[:, 0], codes) < -2:
+        if is_first and value_checks.separation(scores[:, 0], codes) < -2:
             choice.classes.reverse()
             note(f"The labels show it to be the score of {quote(choice.classes[1])} instead.")
         else:
-            label_checks.check_order(table, columns, choice.classes, scores, codes)
+            value_checks.check_order(table, columns, choice.classes, scores, codes)
     is_mirrored = len(columns) == 1 and choice.classes[0] > choice.classes[1]
     if is_mirrored:
         scores = np.diff(-reader.logits(scores), axis=1) if is_logit else 1 - scores
