@@ -1,1 +1,9 @@
 """The fitted map and its compositions, and the estimator that holds one."""
+
+from calib_bnn._core.draws import PosteriorCalibrator
+from calib_bnn._core.estimator import Calibrator
+from calib_bnn._core.record import Record
+from calib_bnn._core.rows import CalibrationSet
+from calib_bnn._core.state import with_parameters
+
+__all__ = ["CalibrationSet", "Calibrator", "PosteriorCalibrator", "Record", "with_parameters"]

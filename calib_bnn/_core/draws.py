@@ -23,10 +23,10 @@ class Uncertainty(NamedTuple):
     """Entropies in nats, one for each row: ``total = aleatoric + epistemic``."""
 
     total: Floats  #: The entropy of the mean prediction.
+    #: The mean entropy of the draws: noise that more calibration rows would not remove.
     aleatoric: Floats
-    """The mean entropy of the draws: noise that more calibration rows would not remove."""
+    #: The mutual information between the label and the map: doubt about the map itself.
     epistemic: Floats
-    """The mutual information between the label and the map: doubt about the map itself."""
 
 
 def draw_stream(seed: int, *indices: int) -> np.random.RandomState:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from calib_bnn._core.numerics import in_row_blocks, softmax
+from calib_bnn._core.numerics import expit, in_row_blocks, softmax
 from calib_bnn._core.record import Record
 from calib_bnn._inputs.arrays import Array, Namespace
 
@@ -142,6 +142,11 @@ class Scale(Map, name="scale", version=1):
 class Softmax(Map, name="softmax", version=1):
     def apply(self, xp: Namespace, logits: Array) -> Array:
         return softmax(xp, logits)
+
+
+class Expit(Map):
+    def apply(self, xp: Namespace, log_odds: Array) -> Array:
+        return expit(xp, log_odds)
 
 
 class Smoothing(Map, name="smoothing", version=1):

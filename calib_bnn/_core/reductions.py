@@ -1,7 +1,7 @@
 """Two-class curves on any number of classes, by one-vs-rest or by the top label."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -96,11 +96,8 @@ class Reduction(Map, name="reduction", version=1):
         scores = self.scores.apply(xp, logits)
         return xp.stack([f.apply(xp, scores[:, i]) for i, f in enumerate(self.curves)], axis=-1)
 
-    def with_each(self, change: Callable[[Any], Map]) -> "Reduction":
-        return self.replace(curves=[change(curve) for curve in self.curves])
-
     def prepared(self) -> Map:
-        return self.with_each(lambda curve: curve.prepared())
+        return self.replace(curves=[curve.prepared() for curve in self.curves])
 
     def draws(self, n_draws: int) -> Map:
         drawn = [f.sample(n_draws, draw_stream(self.seed, i)) for i, f in enumerate(self.curves)]

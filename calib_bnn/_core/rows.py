@@ -41,4 +41,5 @@ class CalibrationSet(NamedTuple):
             bits = self.logits[rows].astype(np.float64).view(np.uint64)
             keys[rows] += (bits ^ (bits >> np.uint64(31))) @ (multipliers | np.uint64(1))
         _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
-        return self.take(first)._replace(weights=np.bincount(inverse, self.weights))
+        totals = np.bincount(inverse, self.weights).astype(np.float64)
+        return self.take(first)._replace(weights=totals)

@@ -1,7 +1,6 @@
 """The evidence lower bound of any model with a factorised Gaussian posterior."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,16 +15,13 @@ from calib_bnn._variational.weights import (
     unflatten,
 )
 
-# From a draw, a batch, each row's share and constants to the sum of the rows' losses times their
-# shares. It keys compilation, so it must be hashable, as a NamedTuple is.
-Likelihood: TypeAlias = Callable[[Draw, Any, jax.Array, Any], Any]
-
 
 class Model(NamedTuple):
     """All that is fixed at compile time."""
 
     blocks: tuple[WeightBlock, ...]
-    likelihood: Likelihood
+    # Of a draw, a batch, the rows' shares and constants. It must be hashable, as a NamedTuple is.
+    likelihood: Any
     sampling: str = "weights"
     n_draws: int = 2
     antithetic: bool = True

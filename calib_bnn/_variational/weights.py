@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from calib_bnn._core.record import Record
+from calib_bnn._core import Record
 from calib_bnn._inputs.arrays import Array, Floats
 
 

@@ -4,7 +4,7 @@ import math
 from itertools import pairwise
 from typing import TypeAlias
 
-from calib_bnn._core.record import Record
+from calib_bnn._core import Record
 from calib_bnn._inputs.arrays import Array, Namespace
 from calib_bnn._variational.weights import Draw, WeightBlock, relu_blocks, relu_layers
 

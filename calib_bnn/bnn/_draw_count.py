@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import entr
 
+from calib_bnn._core import CalibrationSet
 from calib_bnn._core.maps import DRAW_ELEMENTS, Map
-from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._inputs.arrays import Floats, Ints, row_blocks
 from calib_bnn._inputs.scores import LEAST_SCORED
 

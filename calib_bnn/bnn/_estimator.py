@@ -7,11 +7,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from calib_bnn._core.draws import PosteriorCalibrator
+from calib_bnn._core import CalibrationSet, PosteriorCalibrator, with_parameters
 from calib_bnn._core.maps import Map, MeanOfDraws, chain
 from calib_bnn._core.parameter_docs import with_shared_docs
-from calib_bnn._core.rows import CalibrationSet
-from calib_bnn._core.state import with_parameters
 from calib_bnn._inputs.labels import encode_labels, read_labels
 from calib_bnn._inputs.params import check_count, draw_seed, is_auto
 from calib_bnn.bnn._draw_count import draws_by_error, draws_by_validation

@@ -7,10 +7,9 @@ import numpy as np
 from scipy.optimize import minimize
 from sklearn.exceptions import ConvergenceWarning
 
+from calib_bnn._core import CalibrationSet, Record
 from calib_bnn._core.maps import Map
 from calib_bnn._core.numerics import by_column, is_top
-from calib_bnn._core.record import Record
-from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._core.temperature import MASK_GAP, fit_temperature, row_maxima
 from calib_bnn._inputs.arrays import Array, Floats, Namespace, row_blocks
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import log_softmax
 
+from calib_bnn._core import CalibrationSet
 from calib_bnn._core.maps import Map, chain
-from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._inputs.arrays import Floats, row_blocks
 from calib_bnn._inputs.params import check_choice, check_count, check_flag, check_number, is_auto
 from calib_bnn._variational.devices import check_device

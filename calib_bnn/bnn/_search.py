@@ -8,23 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from calib_bnn._core.draws import PosteriorCalibrator
+from calib_bnn._core import CalibrationSet, PosteriorCalibrator, with_parameters
 from calib_bnn._core.folds import Folds, fit_clone
 from calib_bnn._core.maps import Map, Smoothing, chain
-from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._core.search import SearchCalibrator
-from calib_bnn._core.state import with_parameters
 from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.params import check_count, check_number, draw_seed
+from calib_bnn.bnn import _fitting
 from calib_bnn.bnn._draw_count import log_loss_by_draws
 from calib_bnn.bnn._estimator import BNNCalibrator
-from calib_bnn.bnn._fitting import (
-    check_parameters,
-    check_widths,
-    default_settings,
-    fit_networks,
-    prepare_rows,
-)
 from calib_bnn.bnn._posterior import on_device
 
 
@@ -79,7 +71,7 @@ class BNNCalibratorCV(SearchCalibrator, PosteriorCalibrator):
 
     def _search(self, folds: Folds, seed: int) -> Map:
         betas = _check_grid("betas", self.betas, check_number)
-        widths = _check_grid("hidden_layer_sizes", self.hidden_layer_sizes, check_widths)
+        widths = _check_grid("hidden_layer_sizes", self.hidden_layer_sizes, _fitting.check_widths)
         counts = _check_grid("mc_samples", self.mc_samples, check_count)
         if not isinstance(self.calibrator, BNNCalibrator | None):
             raise ValueError(
@@ -126,11 +118,13 @@ def _score_grid(
 ) -> list[Floats]:
     """The held-out log loss of each β (rows) and each number of draws (columns)."""
     params = template.get_params() | {"hidden_layer_sizes": widths}
-    given = check_parameters(params)
+    given = _fitting.check_parameters(params)
     design = template.architecture, template.preserve_accuracy
-    rows = prepare_rows(train, *design)
-    settings = default_settings(rows, *design)._replace(**given)
-    networks = fit_networks(rows, settings, params, draw_seed(template.random_state), betas)
+    rows = _fitting.prepare_rows(train, *design)
+    settings = _fitting.default_settings(rows, *design)._replace(**given)
+    networks = _fitting.fit_networks(
+        rows, settings, params, draw_seed(template.random_state), betas
+    )
     smoothing = Smoothing(train.total_weight if template.smoothing else np.inf, train.n_classes)
     maps = (chain(rows.features, posterior, smoothing) for posterior, _ in networks)
     return [log_loss_by_draws(on_device(fitted, template.device), test, counts) for fitted in maps]

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from calib_bnn._core.estimator import Calibrator
+from calib_bnn._core import Calibrator
 from calib_bnn._inputs.columns import value_checks
 from calib_bnn._inputs.columns.finder import note_columns
 from calib_bnn._inputs.columns.fitted import match_columns

@@ -3,7 +3,7 @@
 import re
 from argparse import ArgumentTypeError, Namespace
 
-from calib_bnn._core.estimator import Calibrator
+from calib_bnn._core import Calibrator
 from calib_bnn._inputs.tables.refusals import InputError
 from calib_bnn.persistence._catalogue import calibrator_classes
 

@@ -6,7 +6,7 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from calib_bnn._core.estimator import Calibrator
+from calib_bnn._core import Calibrator
 from calib_bnn._inputs.columns.labelled import LabelledScores, read_labelled
 from calib_bnn._inputs.tables.opening import open_table
 from calib_bnn._inputs.tables.refusals import InputError

@@ -16,8 +16,8 @@ class CostCurve(NamedTuple):
 
     thresholds: Floats  #: The cost ratios, from 0 to 1. One is listed twice where the curve jumps.
     costs: Floats  #: The cost per row of using the cost ratio as the threshold.
+    #: The cost per row at the best threshold for these rows. The gap is due to miscalibration.
     least_costs: Floats
-    """The cost per row at the best threshold for these rows. The gap is due to miscalibration."""
     baseline_costs: Floats  #: The cost per row of the better of "always yes" and "always no".
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 from spox.opset.ai.onnx import v21 as op
 
-from calib_bnn._core.estimator import Calibrator
+from calib_bnn._core import Calibrator
 from calib_bnn._core.maps import Map
 from calib_bnn._core.numerics import Patched
 from calib_bnn._core.record import transform

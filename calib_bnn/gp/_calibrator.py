@@ -7,10 +7,8 @@ import numpy as np
 from scipy.linalg import block_diag
 from scipy.special import softmax
 
-from calib_bnn._core.draws import PosteriorCalibrator
+from calib_bnn._core import CalibrationSet, PosteriorCalibrator, with_parameters
 from calib_bnn._core.maps import Map, MeanOfDraws, Posterior, Softmax, chain
-from calib_bnn._core.rows import CalibrationSet
-from calib_bnn._core.state import with_parameters
 from calib_bnn._inputs.arrays import Array, Floats, Ints, Namespace, row_blocks
 from calib_bnn._inputs.params import check_count, check_flag, draw_seed
 from calib_bnn._variational.weights import Draw, WeightBlock

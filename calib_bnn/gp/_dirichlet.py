@@ -3,10 +3,9 @@
 import numpy as np
 from scipy.optimize import minimize_scalar
 
+from calib_bnn._core import CalibrationSet, with_parameters
 from calib_bnn._core.draws import PosteriorCalibrator, antithetic_noise
 from calib_bnn._core.maps import Map, MeanOfDraws, Posterior, Softmax, chain
-from calib_bnn._core.rows import CalibrationSet
-from calib_bnn._core.state import with_parameters
 from calib_bnn._inputs.arrays import Array, Floats, Namespace, row_blocks
 from calib_bnn._inputs.params import check_count, check_number, draw_seed, is_auto
 from calib_bnn.gp._evidence import Quadratic, fit_amplitudes

@@ -5,12 +5,11 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import expit
 
+from calib_bnn._core import CalibrationSet, Record
 from calib_bnn._core.binning import pool_ties
 from calib_bnn._core.curves import Lines
 from calib_bnn._core.maps import Map
-from calib_bnn._core.record import Record
 from calib_bnn._core.reductions import EventLogOdds
-from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._core.temperature import fit_temperature
 from calib_bnn._inputs.arrays import Array, Floats, Namespace
 

@@ -10,8 +10,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from calib_bnn._core import Record
 from calib_bnn._core.draws import antithetic_noise
-from calib_bnn._core.record import Record
 from calib_bnn._inputs.arrays import Floats, Ints
 from calib_bnn._inputs.params import check_count, is_auto
 from calib_bnn._variational.schedule import Schedule

@@ -9,12 +9,11 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.metrics import get_scorer as get_sklearn_scorer
 
+from calib_bnn._core import CalibrationSet, with_parameters
 from calib_bnn._core.estimator import whole_map
 from calib_bnn._core.folds import Folds, fit_and_predict, fit_clone, run_all
 from calib_bnn._core.maps import Blend, Map
-from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._core.search import SearchCalibrator
-from calib_bnn._core.state import with_parameters
 from calib_bnn._inputs.arrays import Floats, Ints
 from calib_bnn._inputs.params import check_flag, is_auto
 from calib_bnn._inputs.scores import LEAST_SCORED

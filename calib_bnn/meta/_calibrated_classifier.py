@@ -17,14 +17,9 @@ from calib_bnn._core.folds import adopt
 from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.params import check_count, check_flag
 from calib_bnn.bnn import BNNCalibrator
+from calib_bnn.meta import _held_out
 from calib_bnn.meta._cross_fitting import CalibratorWrapper, fit_calibrator, kernel_columns
-from calib_bnn.meta._held_out import (
-    INPUT_TYPE_OF,
-    HeldOutScorer,
-    choose_response_method,
-    class_scores,
-    pool,
-)
+from calib_bnn.meta._held_out import HeldOutScorer, choose_response_method, class_scores
 
 
 def _offers(method: str) -> Callable[["CalibratedClassifier"], bool]:
@@ -111,14 +106,14 @@ class CalibratedClassifier(ClassifierMixin, CalibratorWrapper, HeldOutScorer):
         else:
             classifiers = [self._fit_all_rows(job)]
             self._methods = [choose_response_method(classifiers[0], self.response_method)]
-            held_out = [pool(folds, self._methods[0])]
+            held_out = [_held_out.pool(folds, self._methods[0])]
         has_kernel_folds = keeps_folds and get_tags(self.estimator).input_tags.pairwise
         self._kernel_columns = [
             f.train if has_kernel_folds else None for f in folds[: len(classifiers)]
         ]
         self.calibrators_ = Parallel(n_jobs=self.n_jobs if keeps_folds else 1)(
             delayed(fit_calibrator)(
-                adopt(template, input_type=INPUT_TYPE_OF[method], classes=self.classes_),
+                adopt(template, input_type=_held_out.INPUT_TYPE_OF[method], classes=self.classes_),
                 job._replace(X=None),
                 rows,
                 scores,

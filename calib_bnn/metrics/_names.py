@@ -8,11 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.metrics import brier_score_loss, log_loss
 
-from calib_bnn.metrics._binless import (
-    ks_calibration_error,
-    maximum_mean_calibration_error,
-    smooth_calibration_error,
-)
+from calib_bnn.metrics import _binless
 from calib_bnn.metrics._binned import expected_calibration_error
 from calib_bnn.metrics._predictions import Probabilities, read_predictions
 from calib_bnn.metrics._proper import ROW_LOSSES, decompose_score
@@ -56,9 +52,9 @@ METRICS: dict[str, Metric] = {
     "equal_mass_ece": partial(expected_calibration_error, strategy="quantile"),
     "debiased_ece": partial(expected_calibration_error, norm="l2", debias=True),
     "mce": partial(expected_calibration_error, norm="max"),
-    "smooth_ece": smooth_calibration_error,
-    "ks": ks_calibration_error,
-    "mmce": maximum_mean_calibration_error,
+    "smooth_ece": _binless.smooth_calibration_error,
+    "ks": _binless.ks_calibration_error,
+    "mmce": _binless.maximum_mean_calibration_error,
     "skce": squared_kernel_calibration_error,
     "log_loss": partial(_proper_score, "log_loss"),
     "brier": partial(_proper_score, "brier"),

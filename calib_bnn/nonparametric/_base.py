@@ -7,11 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
+from calib_bnn._core import CalibrationSet, Calibrator, with_parameters
 from calib_bnn._core.draws import INTERVAL_DRAWS, PosteriorCalibrator
-from calib_bnn._core.estimator import Calibrator
 from calib_bnn._core.reductions import BinarySet, Curve, Reduction, choose_reduction, fitted_curves
-from calib_bnn._core.rows import CalibrationSet
-from calib_bnn._core.state import with_parameters
 from calib_bnn._inputs.arrays import Floats, preview
 from calib_bnn._inputs.params import draw_seed
 

@@ -11,12 +11,10 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.special import logit, xlogy
 
+from calib_bnn._core import CalibrationSet, PosteriorCalibrator, with_parameters
 from calib_bnn._core.curves import Lines, inside_unit
-from calib_bnn._core.draws import PosteriorCalibrator
 from calib_bnn._core.maps import Map
 from calib_bnn._core.reductions import BinarySet, Curve
-from calib_bnn._core.rows import CalibrationSet
-from calib_bnn._core.state import with_parameters
 from calib_bnn._inputs.arrays import Floats, Ints, row_blocks
 from calib_bnn._inputs.params import check_count, is_auto
 from calib_bnn.nonparametric._base import CurveCalibrator

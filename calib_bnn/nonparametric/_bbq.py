@@ -6,13 +6,11 @@ from functools import partial
 import numpy as np
 from scipy.special import betaln, expit, softmax
 
+from calib_bnn._core import CalibrationSet, Record, with_parameters
 from calib_bnn._core.binning import equal_mass_binnings
 from calib_bnn._core.curves import Steps
 from calib_bnn._core.maps import Map
-from calib_bnn._core.record import Record
 from calib_bnn._core.reductions import BinarySet, Curve
-from calib_bnn._core.rows import CalibrationSet
-from calib_bnn._core.state import with_parameters
 from calib_bnn._core.temperature import fit_temperature
 from calib_bnn._inputs.arrays import Floats, Ints
 from calib_bnn._inputs.params import check_number

@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 from scipy.optimize import isotonic_regression
 from scipy.special import softmax, xlogy
 
+from calib_bnn._core import CalibrationSet
 from calib_bnn._core.curves import Lines, inside_unit
 from calib_bnn._core.maps import Map
 from calib_bnn._core.reductions import BinarySet, Curve
-from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._inputs.arrays import Floats, Ints
 from calib_bnn.nonparametric._base import CurveCalibrator
 from calib_bnn.nonparametric._tally import Tally, ramp_curve, run_starts, tally_rows

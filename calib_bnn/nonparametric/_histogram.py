@@ -7,13 +7,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import betaincinv, expit, logit
 
+from calib_bnn._core import CalibrationSet, with_parameters
 from calib_bnn._core.binning import BIN_STRATEGIES, Binnings, equal_mass_binnings, equal_width_edges
 from calib_bnn._core.curves import Steps, inside_unit
 from calib_bnn._core.maps import Map
 from calib_bnn._core.reading import LEAST_NORMAL, ScoreReader
 from calib_bnn._core.reductions import BinarySet, Curve
-from calib_bnn._core.rows import CalibrationSet
-from calib_bnn._core.state import with_parameters
 from calib_bnn._inputs.arrays import Floats, as_numbers, preview
 from calib_bnn._inputs.params import check_choice, check_count, check_number, is_auto
 from calib_bnn.exceptions import NoEffectWarning

@@ -6,12 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit
 
+from calib_bnn._core import CalibrationSet, with_parameters
 from calib_bnn._core.curves import Lines, Steps
 from calib_bnn._core.maps import Map
 from calib_bnn._core.reading import LEAST_NORMAL, ScoreReader
 from calib_bnn._core.reductions import BinarySet, Curve
-from calib_bnn._core.rows import CalibrationSet
-from calib_bnn._core.state import with_parameters
 from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.params import check_choice, is_auto
 from calib_bnn.nonparametric._base import CurveCalibrator

@@ -10,13 +10,10 @@ from scipy.linalg import solve_triangular
 from scipy.special import expit, log_expit
 from sklearn.exceptions import ConvergenceWarning
 
-from calib_bnn._core import numerics
+from calib_bnn._core import CalibrationSet, PosteriorCalibrator, with_parameters
 from calib_bnn._core.curves import find_pieces
-from calib_bnn._core.draws import PosteriorCalibrator
-from calib_bnn._core.maps import Map, chain
+from calib_bnn._core.maps import Expit, Map, chain
 from calib_bnn._core.reductions import BinarySet, Curve
-from calib_bnn._core.rows import CalibrationSet
-from calib_bnn._core.state import with_parameters
 from calib_bnn._inputs.arrays import Array, Floats, Namespace
 from calib_bnn._inputs.params import check_count, check_number, is_auto
 from calib_bnn.nonparametric._base import CurveCalibrator
@@ -84,11 +81,6 @@ class _Standardise(Map):
         return reach * xp.asinh((scores - self.centre) / (self.unit * reach))
 
 
-class _Expit(Map):
-    def apply(self, xp: Namespace, log_odds: Array) -> Array:
-        return numerics.expit(xp, log_odds)
-
-
 class SplineCurve(Curve, name="spline_curve", version=1):
     centre: float
     unit: float
@@ -100,7 +92,7 @@ class SplineCurve(Curve, name="spline_curve", version=1):
 
     def prepared(self) -> Map:
         standardise = _Standardise(self.centre, self.unit, self.compress_beyond)
-        return chain(standardise, natural_spline(self.knots, self.log_odds), _Expit())
+        return chain(standardise, natural_spline(self.knots, self.log_odds), Expit())
 
     def sample(self, n_draws: int, rng: np.random.RandomState) -> Map:
         noise = rng.standard_normal((n_draws, len(self.knots)))

@@ -1,15 +1,16 @@
 """The inductive Venn-Abers predictor of Vovk, Petej and Fedorova."""
 
 import warnings
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
+from calib_bnn._core import CalibrationSet
 from calib_bnn._core.curves import Steps
 from calib_bnn._core.maps import Map
-from calib_bnn._core.reductions import BinarySet, Curve, Reduction
-from calib_bnn._core.rows import CalibrationSet
+from calib_bnn._core.reductions import BinarySet, Curve
 from calib_bnn._inputs.arrays import Array, Floats, Namespace
 from calib_bnn.exceptions import NoEffectWarning
 from calib_bnn.nonparametric._base import CurveCalibrator
@@ -113,8 +114,7 @@ class VennAbersCalibrator(CurveCalibrator):
         return lower, upper
 
     def _ends(self, logits: Floats) -> Floats:
-        assert isinstance(self._map, Reduction)
-        intervals = self._map.with_each(_Ends)
+        intervals: Any = self._map.replace(curves=[_Ends(curve) for curve in self.maps_])
         if self.reduction_ != "ovr":
             return intervals.apply(np, logits)
         own = intervals.events(np, logits)

@@ -13,19 +13,12 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 
-from calib_bnn._core.record import Record
+from calib_bnn._core import Record
 from calib_bnn._core.state import FORMAT_VERSION, RECORDS, unknown
 from calib_bnn.exceptions import StorageError
 from calib_bnn.metrics._names import METRICS
 from calib_bnn.metrics._scorers import Scorer
-from calib_bnn.persistence._catalogue import (
-    SPLITTERS,
-    parameter_names,
-    savable_classes,
-    sklearn_scorer_name,
-    sklearn_scorers,
-    splitter_parameters,
-)
+from calib_bnn.persistence import _catalogue
 from calib_bnn.persistence._format1 import OLD_RECORDS
 
 _Known = TypeVar("_Known")
@@ -39,7 +32,7 @@ class Encoder:
 
     def __init__(self) -> None:
         self.arrays: list[NDArray[Any]] = []
-        self._calibrators = set(savable_classes().values())
+        self._calibrators = set(_catalogue.savable_classes().values())
         self._indices: dict[Any, int] = {}
 
     def encode(self, value: Any, where: str) -> Any:
@@ -65,8 +58,8 @@ class Encoder:
         if isinstance(value, Record) and value.key:
             node = {"type": "record", "name": value.key[0], "version": value.key[1]}
             return node | {"fields": self._fields(vars(value), where)}
-        if kind in SPLITTERS.values():
-            return self._instance("splitter", kind, splitter_parameters(value), where)
+        if kind in _catalogue.SPLITTERS.values():
+            return self._instance("splitter", kind, _catalogue.splitter_parameters(value), where)
         if kind in self._calibrators:
             return self._calibrator(value, where)
         if hasattr(value, "__array__") and not np.ma.is_masked(value):
@@ -74,7 +67,7 @@ class Encoder:
         if kind is Scorer:
             options = self.encode(value._options, where)
             return {"type": "scorer", "name": value._name, "options": options}
-        if callable(value) and (name := sklearn_scorer_name(value)):
+        if callable(value) and (name := _catalogue.sklearn_scorer_name(value)):
             return {"type": "sklearn_scorer", "name": name}
         raise _refusal(value, where)
 
@@ -129,7 +122,7 @@ class Decoder:
 
     def __init__(self, arrays: Sequence[NDArray[Any]], version: int = FORMAT_VERSION) -> None:
         self._arrays, self._version = arrays, version
-        self._calibrators = savable_classes()
+        self._calibrators = _catalogue.savable_classes()
 
     def decode(self, node: Any) -> Any:
         if isinstance(node, list):
@@ -158,14 +151,14 @@ class Decoder:
                 name = _look_up("scorer", node["name"], {name: name for name in METRICS})
                 return Scorer(name, self.decode(node["options"]))
             case "sklearn_scorer":
-                return _look_up("scorer", node["name"], sklearn_scorers())
+                return _look_up("scorer", node["name"], _catalogue.sklearn_scorers())
             case "record" if self._version == 1:
                 return self._instance(node, OLD_RECORDS)
             case "record":
                 cls = _look_up("record", (node["name"], node["version"]), RECORDS)
                 return self._build(cls, node["fields"])
             case "splitter":
-                return self._instance(node, SPLITTERS)
+                return self._instance(node, _catalogue.SPLITTERS)
             case "calibrator":
                 return self._calibrator(node)
         raise unknown("kind of value", node["type"])
@@ -174,7 +167,7 @@ class Decoder:
         return self._build(_look_up(node["type"], node["class"], classes), node["arguments"])
 
     def _build(self, cls: type, arguments: dict[str, Any]) -> Any:
-        if novel := arguments.keys() - parameter_names(cls):
+        if novel := arguments.keys() - _catalogue.parameter_names(cls):
             raise unknown(f"argument of {cls.__name__}", min(novel))
         return cls(**{name: self.decode(value) for name, value in arguments.items()})
 

@@ -10,14 +10,8 @@ from scipy.special import expit
 from calib_bnn._core.binning import assign_bins, equal_width_edges, pool_ties
 from calib_bnn._inputs.arrays import Floats, as_numbers
 from calib_bnn.metrics._predictions import Probabilities
+from calib_bnn.plots import _subjects
 from calib_bnn.plots._style import Axes, draw_band, draw_guide, draw_series, finish, get_axes
-from calib_bnn.plots._subjects import (
-    check_calibrator,
-    class_column,
-    probe,
-    read_both_sides,
-    uncalibrated,
-)
 
 _AVERAGED_BINS = 25
 _MOST_DOTS = 2000
@@ -96,7 +90,7 @@ class CalibrationMapDisplay:
         **options
             Those of :meth:`from_predictions`.
         """
-        check_calibrator(estimator)
+        _subjects.check_calibrator(estimator)
         if X is None:
             if len(estimator.classes_) > 2:
                 raise ValueError(
@@ -104,12 +98,12 @@ class CalibrationMapDisplay:
                     "row. Pass the rows to show as X."
                 )
             grid = np.union1d(equal_width_edges(400)[1:-1], expit(np.linspace(-12, 12, 97)))
-            estimator, X = probe(estimator, np.column_stack([1 - grid, grid]))
+            estimator, X = _subjects.probe(estimator, np.column_stack([1 - grid, grid]))
         has_band = level is not None and hasattr(estimator, "predict_interval")
         # An interval that comes from no posterior, such as Venn-Abers', has no level.
         level = level if hasattr(estimator, "sample_proba") else None
         return cls.from_predictions(
-            uncalibrated(estimator, X),
+            _subjects.uncalibrated(estimator, X),
             estimator.predict_proba(X),
             interval=estimator.predict_interval(X, level=level) if has_band else None,
             level=level,
@@ -148,11 +142,11 @@ class CalibrationMapDisplay:
         labels, name, ax, **line_style
             As in :meth:`ReliabilityDisplay.from_predictions`.
         """
-        first, second, classes = read_both_sides(before, after, labels)
+        first, second, classes = _subjects.read_both_sides(before, after, labels)
         if class_label is None and len(classes) > 2:
             columns, subject = first.predicted, "Confidence"
         else:
-            column = 1 if class_label is None else class_column(classes, class_label)
+            column = 1 if class_label is None else _subjects.class_column(classes, class_label)
             columns = np.full(len(first), column)
             subject = f"Probability of class {classes[column]}"
         band = None

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.special import softmax
 from sklearn.utils.validation import check_is_fitted
 
-from calib_bnn._core.estimator import Calibrator
+from calib_bnn._core import Calibrator
 from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.labels import encode_labels, read_labels
 from calib_bnn.metrics._predictions import Probabilities, read_probabilities

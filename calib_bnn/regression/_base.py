@@ -12,14 +12,9 @@ from calib_bnn._core.state import Versioned
 from calib_bnn._inputs.arrays import Floats, as_numbers
 from calib_bnn._inputs.params import check_flag, check_number
 from calib_bnn._inputs.weights import read_weights, warn_if_weights_are_small
+from calib_bnn.regression import _moments
 from calib_bnn.regression._distribution import Correction, PredictiveDistribution
-from calib_bnn.regression._moments import (
-    ResidualSet,
-    read_levels,
-    read_moments,
-    read_targets,
-    residual_set,
-)
+from calib_bnn.regression._moments import ResidualSet
 
 
 def interval_levels(level: float) -> Floats:
@@ -44,7 +39,7 @@ class DistributionRegressor(RegressorMixin, Versioned, ABC):
 
     def predict_quantiles(self, X: Any, quantiles: ArrayLike) -> Floats:
         """Each row's quantiles at levels between 0 and 1, of shape (n, levels)."""
-        return self.predict_distribution(X).ppf(read_levels(quantiles)[:, None]).T
+        return self.predict_distribution(X).ppf(_moments.read_levels(quantiles)[:, None]).T
 
     def predict_interval(self, X: Any, level: float = 0.9) -> tuple[Floats, Floats]:
         """A central interval that holds the target with this probability: ``(lower, upper)``."""
@@ -91,11 +86,11 @@ class RegressionCalibrator(DistributionRegressor):
         """
         self._forget_fit()
         means, deviations = self._read_moments(X, reset=True)
-        targets = read_targets(y, len(means))
+        targets = _moments.read_targets(y, len(means))
         weights = read_weights(sample_weight, len(means))
         if self._counts_evidence:
             warn_if_weights_are_small(weights)
-        data = residual_set(means, deviations, targets, weights)
+        data = _moments.residual_set(means, deviations, targets, weights)
         self._map = self._fit(data)
         self.total_weight_ = data.total_weight
         return self
@@ -110,7 +105,7 @@ class RegressionCalibrator(DistributionRegressor):
         return hasattr(self, "_map")
 
     def _read_moments(self, X: ArrayLike, *, reset: bool) -> tuple[Floats, Floats]:
-        moments = read_moments(X)
+        moments = _moments.read_moments(X)
         named = hasattr(X, "columns")
         validate_data(self, X if named else as_numbers(X, "X"), reset=reset, skip_check_array=True)
         return moments

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri
 
-from calib_bnn._core.record import Record
+from calib_bnn._core import Record
 from calib_bnn._inputs.arrays import Floats
 
 LOG_ROOT_TWO_PI = float(np.log(2 * np.pi) / 2)

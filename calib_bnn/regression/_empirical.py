@@ -6,8 +6,8 @@ import numpy as np
 from scipy.ndimage import gaussian_filter1d
 from scipy.special import expit, log_expit, logit
 
+from calib_bnn._core import Record
 from calib_bnn._core.binning import pool_ties
-from calib_bnn._core.record import Record
 from calib_bnn._inputs.arrays import Floats
 
 _LOG_ODDS_GRID = np.linspace(-40.0, 40.0, 8001)

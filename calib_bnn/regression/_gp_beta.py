@@ -8,9 +8,8 @@ import numpy as np
 from scipy.linalg import block_diag
 from scipy.special import expit, log_expit
 
+from calib_bnn._core import Record, with_parameters
 from calib_bnn._core.curves import Lines
-from calib_bnn._core.record import Record
-from calib_bnn._core.state import with_parameters
 from calib_bnn._inputs.arrays import Array, Floats, Ints, Seed, row_blocks
 from calib_bnn._inputs.params import check_count, draw_seed
 from calib_bnn._variational.weights import Draw, WeightBlock

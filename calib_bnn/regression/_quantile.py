@@ -1,6 +1,6 @@
 """Quantile recalibration."""
 
-from calib_bnn._core.state import with_parameters
+from calib_bnn._core import with_parameters
 from calib_bnn._inputs.params import check_count, is_auto
 from calib_bnn.regression._base import RegressionCalibrator
 from calib_bnn.regression._empirical import PiecewiseShape, count_bins

@@ -9,26 +9,20 @@ from sklearn.pipeline import Pipeline
 
 from calib_bnn._inputs.params import check_choice
 from calib_bnn.metrics._scorers import Scorer
-from calib_bnn.regression._metrics import (
-    crps,
-    interval_coverage,
-    log_loss,
-    pinball_loss,
-    quantile_calibration_error,
-)
+from calib_bnn.regression import _metrics
 from calib_bnn.regression._moments import predict_moments
 
 
 def _coverage_error(y_true: ArrayLike, y_pred: Any, *, level: float = 0.9, **options: Any) -> float:
-    return abs(interval_coverage(y_true, y_pred, level=level, **options) - level)
+    return abs(_metrics.interval_coverage(y_true, y_pred, level=level, **options) - level)
 
 
 _LOSSES: dict[str, Callable[..., float]] = {
     "coverage_error": _coverage_error,
-    "crps": crps,
-    "log_loss": log_loss,
-    "pinball_loss": pinball_loss,
-    "quantile_calibration_error": quantile_calibration_error,
+    "crps": _metrics.crps,
+    "log_loss": _metrics.log_loss,
+    "pinball_loss": _metrics.pinball_loss,
+    "quantile_calibration_error": _metrics.quantile_calibration_error,
 }
 
 

@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from calib_bnn._core.estimator import Calibrator
+from calib_bnn._core import CalibrationSet, Calibrator
 from calib_bnn._core.folds import adopt, deal_folds, fit_and_predict
-from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._inputs.arrays import Floats, Ints
 from calib_bnn._inputs.labels import encode_labels, read_labels
 from calib_bnn._inputs.weights import read_weights

@@ -7,7 +7,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from calib_bnn._core.estimator import Calibrator
+from calib_bnn._core import Calibrator
 from calib_bnn._inputs.arrays import Seed
 from calib_bnn._inputs.params import check_flag, draw_seed
 from calib_bnn.bnn import BNNCalibrator

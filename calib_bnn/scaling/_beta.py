@@ -4,10 +4,9 @@ from operator import itemgetter
 
 import numpy as np
 
+from calib_bnn._core import CalibrationSet, with_parameters
 from calib_bnn._core.maps import Map, chain
 from calib_bnn._core.reductions import EventLogOdds, choose_reduction, fitted_curves
-from calib_bnn._core.rows import CalibrationSet
-from calib_bnn._core.state import with_parameters
 from calib_bnn._inputs.params import check_choice
 from calib_bnn.scaling._logistic import BinaryFit, LogisticFit
 from calib_bnn.scaling._newton import Penalty

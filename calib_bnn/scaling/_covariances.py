@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from calib_bnn._core.record import Record
+from calib_bnn._core import Record
 from calib_bnn._inputs.arrays import Floats
 
 

@@ -9,12 +9,8 @@ from numpy.typing import NDArray
 from scipy.sparse.linalg import LinearOperator, cg
 
 from calib_bnn._inputs.arrays import Floats
-from calib_bnn.scaling._covariances import (
-    ClasswiseGaussian,
-    DiagonalGaussian,
-    FullGaussian,
-    Gaussian,
-)
+from calib_bnn.scaling import _covariances
+from calib_bnn.scaling._covariances import FullGaussian, Gaussian
 from calib_bnn.scaling._designs import MatrixDesign
 from calib_bnn.scaling._loss import LogLoss, Point
 
@@ -104,7 +100,7 @@ class ImplicitCurvature:
 
     def inverse(self, ridge: Floats, free: Mask) -> Gaussian:
         if not free.all():
-            return DiagonalGaussian(free / (self.diagonal + ridge))
+            return _covariances.DiagonalGaussian(free / (self.diagonal + ridge))
         (count, mean, square), (entry_mean, entry_cross, entry_square) = self._moments
         ridges = {name: ridge[at[0]] for name, at in self._loss.design.groups.items()}
         # A Cholesky factorisation, from the intercept to the slope to the entries.
@@ -115,7 +111,7 @@ class ImplicitCurvature:
         entry_cross = entry_cross - intercept_per_slope[:, None] * entry_mean
         slope_per_entry = entry_cross / slope[:, None]
         explained = intercept_per_entry * entry_mean + slope_per_entry * entry_cross
-        return ClasswiseGaussian(
+        return _covariances.ClasswiseGaussian(
             common_variance=float(1 / (self._common + ridge[0] + _LEAST_CURVATURE)),
             basis=self._basis,
             entry_variance=1

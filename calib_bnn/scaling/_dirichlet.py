@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.special import softmax
 
+from calib_bnn._core import CalibrationSet
 from calib_bnn._core.maps import Map, Scale, chain
-from calib_bnn._core.rows import CalibrationSet
 from calib_bnn.scaling._designs import ClassDesign, MatrixDesign
 from calib_bnn.scaling._linear import LogSoftmax
 from calib_bnn.scaling._multiclass import MulticlassScaling

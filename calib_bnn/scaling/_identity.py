@@ -4,11 +4,9 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from calib_bnn._core.estimator import Calibrator
+from calib_bnn._core import CalibrationSet, Calibrator, with_parameters
 from calib_bnn._core.maps import Map, Softmax
 from calib_bnn._core.reading import ScoreReader
-from calib_bnn._core.rows import CalibrationSet
-from calib_bnn._core.state import with_parameters
 
 
 @with_parameters

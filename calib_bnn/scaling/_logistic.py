@@ -5,22 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from calib_bnn._core import CalibrationSet
 from calib_bnn._core.draws import INTERVAL_DRAWS
 from calib_bnn._core.maps import Map, MeanOfDraws
 from calib_bnn._core.numerics import expit
 from calib_bnn._core.reductions import BinarySet, Curve, Reduction
-from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._inputs.arrays import Array, Floats, Namespace
 from calib_bnn.scaling._covariances import FullGaussian, draw_around
 from calib_bnn.scaling._designs import BinaryDesign
 from calib_bnn.scaling._loss import LogLoss, LossBlock
 from calib_bnn.scaling._newton import Newton, Penalty
-from calib_bnn.scaling._penalised import (
-    Group,
-    PenalisedCalibrator,
-    PenalisedFit,
-    gaussian_precision,
-)
+from calib_bnn.scaling._penalised import Group, PenalisedCalibrator, PenalisedFit
 
 FEATURES = ("slope", "asymmetry", "intercept")
 
@@ -98,7 +93,7 @@ class LogisticFit(PenalisedFit):
         fit = self._constrain(BinaryFit(newton, penalty, basis))
         posterior = None
         if self.seed is not None:
-            curvature, precision = fit.newton.curvature, gaussian_precision(fit.penalty)
+            curvature, precision = fit.newton.curvature, fit.penalty.precision()
             inverse = curvature.inverse(precision, fit.penalty.free)
             assert isinstance(inverse, FullGaussian)
             posterior = FullGaussian(fit.basis @ inverse.root)

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from calib_bnn._core import CalibrationSet
 from calib_bnn._core.draws import INTERVAL_DRAWS
 from calib_bnn._core.maps import Map, MeanOfDraws, Scale, Softmax, chain
 from calib_bnn._core.reading import ScoreReader
-from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._core.temperature import FLOAT32_FROM, row_maxima
 from calib_bnn._inputs.arrays import Floats, row_blocks
 from calib_bnn._inputs.params import is_auto
@@ -19,13 +19,7 @@ from calib_bnn.scaling._designs import ClassDesign
 from calib_bnn.scaling._linear import Affine, AffinePosterior, AroundMasks
 from calib_bnn.scaling._loss import LogLoss, LossBlock, soft_targets
 from calib_bnn.scaling._newton import Newton
-from calib_bnn.scaling._penalised import (
-    EXACT_TOLERANCE,
-    Group,
-    PenalisedCalibrator,
-    PenalisedFit,
-    gaussian_precision,
-)
+from calib_bnn.scaling._penalised import EXACT_TOLERANCE, Group, PenalisedCalibrator, PenalisedFit
 from calib_bnn.scaling._units import Units, learn_units
 
 # With more classes a Hessian costs more than conjugate gradients, and their ties matter less.
@@ -92,7 +86,7 @@ class MulticlassScaling(PenalisedCalibrator):
             return around(mode)
         is_small = design.n_params <= _FULL_POSTERIOR_PARAMETERS
         curvature = ExplicitCurvature(loss, newton.point) if is_small else newton.curvature
-        spread = curvature.inverse(gaussian_precision(penalty), penalty.free)
+        spread = curvature.inverse(penalty.precision(), penalty.free)
         n_draws = min(INTERVAL_DRAWS, 2 * max(8, _DRAWN_PARAMETERS // (2 * self.coef_.size)))
         return MeanOfDraws(around(AffinePosterior(mode, spread, fit.seed)), n_draws)
 

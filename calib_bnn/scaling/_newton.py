@@ -6,13 +6,8 @@ import numpy as np
 from scipy.optimize import Bounds, minimize
 
 from calib_bnn._inputs.arrays import Floats
-from calib_bnn.scaling._curvature import (
-    Curvature,
-    ExplicitCurvature,
-    ImplicitCurvature,
-    Mask,
-    principal_axes,
-)
+from calib_bnn.scaling import _curvature
+from calib_bnn.scaling._curvature import Curvature, Mask
 from calib_bnn.scaling._loss import LogLoss, Point
 
 _ARMIJO_SHARE = 1e-4
@@ -31,6 +26,10 @@ class Penalty(NamedTuple):
         departure = theta - self.centre
         return float(self.ridge @ departure**2 / 2 + self.lasso @ np.abs(departure))
 
+    def precision(self) -> Floats:
+        """L1 has no curvature, so a posterior uses the Gaussian prior that has its variance."""
+        return self.ridge + self.lasso**2 / 2
+
     def smooth_gradient(self, point: Point) -> Floats:
         return point.gradient + self.ridge * (point.theta - self.centre)
 
@@ -43,7 +42,7 @@ class Newton:
         self.point = loss.at(start)
         self.n_iter = 0
         self._tolerance = tol * loss.total_weight
-        self._basis = None if explicit else principal_axes(loss, self.point)
+        self._basis = None if explicit else _curvature.principal_axes(loss, self.point)
         self._curvature: Curvature | None = None
         self._accuracy = 0.1
 
@@ -51,9 +50,9 @@ class Newton:
     def curvature(self) -> Curvature:
         if self._curvature is None:
             self._curvature = (
-                ExplicitCurvature(self.loss, self.point)
+                _curvature.ExplicitCurvature(self.loss, self.point)
                 if self._basis is None
-                else ImplicitCurvature(self.loss, self.point, self._basis)
+                else _curvature.ImplicitCurvature(self.loss, self.point, self._basis)
             )
         return self._curvature
 

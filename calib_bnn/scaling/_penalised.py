@@ -7,8 +7,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from calib_bnn._core.draws import PosteriorCalibrator
-from calib_bnn._core.state import with_parameters
+from calib_bnn._core import PosteriorCalibrator, with_parameters
 from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.params import check_choice, check_count, check_number, is_auto
 from calib_bnn.exceptions import NoEffectWarning
@@ -216,8 +215,3 @@ class PenalisedFit:
         if reason:
             message = f"{type(self.given).__name__} did not converge: {reason}."
             warnings.warn(message, ConvergenceWarning, stacklevel=4)
-
-
-def gaussian_precision(penalty: Penalty) -> Floats:
-    """L1 has no curvature, so the posterior uses the Gaussian prior that has its variance."""
-    return penalty.ridge + penalty.lasso**2 / 2

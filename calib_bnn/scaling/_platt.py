@@ -1,9 +1,8 @@
 """Platt scaling."""
 
+from calib_bnn._core import CalibrationSet, with_parameters
 from calib_bnn._core.maps import Map, chain
 from calib_bnn._core.reductions import choose_reduction, fitted_curves
-from calib_bnn._core.rows import CalibrationSet
-from calib_bnn._core.state import with_parameters
 from calib_bnn._inputs.arrays import Array, Namespace
 from calib_bnn._inputs.params import check_choice
 from calib_bnn.scaling._logistic import LogisticFit

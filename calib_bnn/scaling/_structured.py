@@ -1,7 +1,7 @@
 """Structured vector and matrix scaling."""
 
+from calib_bnn._core import with_parameters
 from calib_bnn._core.maps import Map, Scale, Smoothing, Softmax, chain
-from calib_bnn._core.state import with_parameters
 from calib_bnn._inputs.params import check_choice
 from calib_bnn.scaling._designs import ClassDesign, MatrixDesign, VectorDesign
 from calib_bnn.scaling._linear import Log

@@ -2,10 +2,9 @@
 
 from scipy.special import ndtr, ndtri
 
+from calib_bnn._core import CalibrationSet, with_parameters
 from calib_bnn._core.draws import INTERVAL_DRAWS, PosteriorCalibrator, draw_stream
 from calib_bnn._core.maps import Map, MeanOfDraws, Posterior, Scale, Softmax, chain
-from calib_bnn._core.rows import CalibrationSet
-from calib_bnn._core.state import with_parameters
 from calib_bnn._core.temperature import fit_temperature
 from calib_bnn._inputs.params import check_count
 from calib_bnn.scaling._laplace import has_laplace_posterior, posterior_seed

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from calib_bnn._core import CalibrationSet
 from calib_bnn._core.maps import Map
-from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._core.temperature import MASK_GAP, fit_temperature, row_maxima
 from calib_bnn._inputs.arrays import Array, Namespace, row_blocks
 

@@ -14,13 +14,8 @@ from numpy.typing import NDArray
 from pyarrow.parquet import ParquetFile
 
 from calib_bnn._inputs.arrays import row_blocks
-from calib_bnn._inputs.tables.refusals import (
-    MAX_UNPACKED_BYTES,
-    InputError,
-    check_width,
-    listing,
-    quote,
-)
+from calib_bnn._inputs.tables import refusals
+from calib_bnn._inputs.tables.refusals import InputError, check_width, listing, quote
 from calib_bnn._inputs.tables.table import NameIndex, RowBatch, Table
 
 # About 8 MB of float64.
@@ -69,10 +64,10 @@ def unpack_npz(name: str, path: Path, folder: Path) -> dict[str, Path]:
                 f"{name} is an archive, a workbook or a PyTorch file, and no .npz file. Save the "
                 "scores as CSV, Parquet, .npy or .npz."
             )
-        if (size := sum(member.file_size for member in members)) > MAX_UNPACKED_BYTES:
+        if (size := sum(member.file_size for member in members)) > refusals.MAX_UNPACKED_BYTES:
             raise InputError(
                 f"{name} unpacks to {size / 2**30:.0f} GiB; the limit is "
-                f"{MAX_UNPACKED_BYTES >> 30} GiB. Save the scores as .npy or Parquet instead."
+                f"{refusals.MAX_UNPACKED_BYTES >> 30} GiB. Save the scores as .npy or Parquet."
             )
         for index, member in enumerate(members):
             files[member.filename.removesuffix(".npy")] = unpacked = folder / f"{index}.npy"
