@@ -2,20 +2,33 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import expit, log_expit, logsumexp, ndtr
 
-from calib_bnn._inputs.arrays import Floats, row_blocks
+from calib_bnn._inputs.arrays import Array, Floats, row_blocks
 from calib_bnn.gp._kernel import InducingPoints
 from calib_bnn.regression._empirical import PiecewiseShape, logistic_logpdf, moments_of
-from calib_bnn.regression._gp_beta import latent_values
 
+N_FUNCTIONS = 3  # ln a, ln b and c
 _MAX_STEPS = 100
 _TOLERANCE = 1e-10
 # Moments come from the quantiles at these normal scores, by the trapezoid rule.
 _NORMAL_SCORES = np.linspace(-5.0, 5.0, 41)
+
+
+def features(inducing: InducingPoints, positions: Array, xp: Any = np) -> Array:
+    """Of shape (n, m + 1): the RBF kernels, then a constant."""
+    return xp.concatenate([inducing.kernel(positions, xp), xp.ones_like(positions[:, :1])], axis=1)
+
+
+def latent_values(
+    inducing: InducingPoints, coefficients: Array, positions: Array, xp: Any = np
+) -> Array:
+    """``ln a``, ``ln b`` and ``c``, of shape (3, n), or (3, draws, n) for rows of coefficients."""
+    by_function = xp.stack(xp.split(coefficients, N_FUNCTIONS, axis=-1))
+    return by_function @ features(inducing, positions, xp).T
 
 
 class BetaMaps:

@@ -16,12 +16,12 @@ from calib_bnn._variational.weights import Draw, WeightBlock
 from calib_bnn.gp._evidence import FIXED, Quadratic
 from calib_bnn.gp._kernel import InducingPoints, quantile_warp
 from calib_bnn.gp._sparse import SparsePosterior, count_steps, fit_sparse_posterior
+from calib_bnn.regression import _beta_mixture as mixture
 from calib_bnn.regression._base import RegressionCalibrator
-from calib_bnn.regression._beta_mixture import BetaMaps, BetaShape, RowMaps
+from calib_bnn.regression._beta_mixture import N_FUNCTIONS, BetaMaps, BetaShape, RowMaps
 from calib_bnn.regression._empirical import PiecewiseShape, count_bins
 from calib_bnn.regression._moments import ResidualSet
 
-_N_FUNCTIONS = 3  # ln a, ln b and c
 _CONSTANT_DEVIATION = 0.5
 # Tried for the mean and for the deviation. The longest all but switches an input off.
 _LENGTH_SCALES = (0.12, 0.35, 1.5)
@@ -37,19 +37,6 @@ _BASE_BLUR = 1.0
 _OUTLIER_REACH = 3.0
 
 
-def features(inducing: InducingPoints, positions: Array, xp: Any = np) -> Array:
-    """Of shape (n, m + 1): the RBF kernels, then a constant."""
-    return xp.concatenate([inducing.kernel(positions, xp), xp.ones_like(positions[:, :1])], axis=1)
-
-
-def latent_values(
-    inducing: InducingPoints, coefficients: Array, positions: Array, xp: Any = np
-) -> Array:
-    """``ln a``, ``ln b`` and ``c``, of shape (3, n), or (3, draws, n) for rows of coefficients."""
-    by_function = xp.stack(xp.split(coefficients, _N_FUNCTIONS, axis=-1))
-    return by_function @ features(inducing, positions, xp).T
-
-
 class BetaLoss(NamedTuple):
     """Minus the log of the factor by which the beta map multiplies the base density."""
 
@@ -58,7 +45,9 @@ class BetaLoss(NamedTuple):
 
         (positions, log_below, log_above), (kernel, basis) = batch, constants
         inducing = InducingPoints(*kernel)
-        log_a, log_b, c = latent_values(inducing, basis @ draw.vector("process")[0], positions, jnp)
+        log_a, log_b, c = mixture.latent_values(
+            inducing, basis @ draw.vector("process")[0], positions, jnp
+        )
         new = jnp.exp(log_a) * log_below - jnp.exp(log_b) * log_above + c
         log_slope = jnp.logaddexp(log_a - log_below, log_b - log_above)
         return shares @ (jnp.logaddexp(0, new) + jnp.logaddexp(0, -new) - log_slope)
@@ -78,27 +67,27 @@ class BetaProblem:
         return BetaLoss()
 
     def prior(self, inducing: InducingPoints) -> tuple[Floats, Ints]:
-        groups = [[group] * len(inducing.points) + [FIXED] for group in range(_N_FUNCTIONS)]
-        parts = [inducing.whitening(), _CONSTANT_DEVIATION] * _N_FUNCTIONS
+        groups = [[group] * len(inducing.points) + [FIXED] for group in range(N_FUNCTIONS)]
+        parts = [inducing.whitening(), _CONSTANT_DEVIATION] * N_FUNCTIONS
         return block_diag(*parts), np.ravel(groups)
 
     def expand(
         self, candidates: Sequence[InducingPoints], around: SparsePosterior | None
     ) -> list[Quadratic]:
-        size = _N_FUNCTIONS * (len(candidates[0].points) + 1)
+        size = N_FUNCTIONS * (len(candidates[0].points) + 1)
         likelihoods = [Quadratic(np.zeros((size, size)), np.zeros(size)) for _ in candidates]
         for rows in row_blocks(len(self.weights), size):
             positions, log_below, log_above = (column[rows] for column in self.table)
             latent = (
-                np.zeros((_N_FUNCTIONS, len(positions)))
+                np.zeros((N_FUNCTIONS, len(positions)))
                 if around is None
-                else latent_values(around.inducing, around.mean(), positions)
+                else mixture.latent_values(around.inducing, around.mean(), positions)
             )
             scores = _scores(latent, log_below, log_above)
             # The outer product of the scores stands for the Hessian, and is never indefinite.
             response = self.weights[rows] * (1 + (scores * latent).sum(axis=0))
             for inducing, (curvature, pull) in zip(candidates, likelihoods, strict=True):
-                design = scores.T[..., None] * features(inducing, positions)[:, None]
+                design = scores.T[..., None] * mixture.features(inducing, positions)[:, None]
                 design = design.reshape(-1, size)
                 curvature += (design.T * self.weights[rows]) @ design
                 pull += response @ design
