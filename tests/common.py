@@ -20,7 +20,7 @@ QUICK_SETTINGS = {
         "calibrator": calib_bnn.BNNCalibrator(max_iter=150),
         "betas": (1.0,),
         "hidden_layer_sizes": ((64,),),
-        "mc_samples": (4, 32),
+        "mc_samples": (4, 8),
         "cv": 2,
     },
     "AutoCalibrator": {

@@ -42,18 +42,12 @@ class Deferred(Map):
     def apply(self, xp: Namespace, x: Array) -> Array:
         return self.prepared().apply(xp, x)
 
-    @abstractmethod
-    def prepared(self) -> Map: ...
-
 
 class Posterior(Map):
-    """A distribution over maps, which predicts only through :class:`MeanOfDraws`."""
+    """A distribution over maps. It defines ``draws``, and predicts only through :class:`MeanOfDraws`."""
 
     def apply(self, xp: Namespace, x: Array) -> Array:
         raise TypeError("A posterior gives draws of a map. Apply those, or their mean.")
-
-    @abstractmethod
-    def draws(self, n_draws: int) -> Map: ...
 
 
 class Chain(Map, name="chain", version=1):

@@ -4,6 +4,7 @@ A network is written once, against a ``Draw`` and an array module ``xp``. JAX th
 and any array library serves it.
 """
 
+import operator
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple, TypeAlias
@@ -58,9 +59,10 @@ class WeightDraw(NamedTuple):
     """Sampled weights, shared by all rows. A stack of samples has them along a first axis."""
 
     weights: dict[str, Array]
+    matmul: Any = operator.matmul
 
     def dense(self, name: str, inputs: Array, bias: str | None = None) -> Array:
-        outputs = inputs @ self.weights[name]
+        outputs = self.matmul(inputs, self.weights[name])
         if bias is not None:
             outputs += self.weights[bias]
         return outputs

@@ -99,7 +99,7 @@ def _sum_segments(xp: Namespace, slopes: Array, lengths: Array) -> Array:
     """Sum ``slopes`` (..., rows, segments) times ``lengths`` (rows, segments, K) over segments."""
     if slopes.ndim == 2:  # One draw, under JAX, which fuses the loop. A stack of them needs BLAS.
         return xp.sum(slopes[:, :, None] * lengths, axis=1)
-    return xp.permute_dims(xp.permute_dims(slopes, (1, 0, 2)) @ lengths, (1, 0, 2))
+    return xp.permute_dims(xp.matmul(xp.permute_dims(slopes, (1, 0, 2)), lengths), (1, 0, 2))
 
 
 Network: TypeAlias = PlainNetwork | StructuredNetwork

@@ -129,7 +129,9 @@ class NetworkInputs(Map, name="network_inputs", version=1):
         if self.whitening is None:
             return xp.concat([gaps, standard], axis=1)
         k = self.whitening.shape[0]
-        return xp.concat([gaps, standard[:, :k] @ self.whitening, standard[:, k:]], axis=1)
+        return xp.concat(
+            [gaps, xp.matmul(standard[:, :k], self.whitening), standard[:, k:]], axis=1
+        )
 
 
 def learn_features(

@@ -81,7 +81,7 @@ class _DrawnNetwork(Map):
         features = xp.astype(features, group[0].dtype, copy=False)
 
         def logits(blocks: tuple[Array, ...]) -> Array:
-            draw = WeightDraw(dict(zip(self.names, blocks, strict=True)))
+            draw = WeightDraw(dict(zip(self.names, blocks, strict=True)), xp.matmul)
             return self.network.logits(xp, draw, features)
 
         # JAX maps over the draws, and the other libraries broadcast.

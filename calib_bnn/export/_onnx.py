@@ -38,7 +38,6 @@ def _searchsorted(edges: Array, scores: Array) -> Array:
 
 
 def _reduce(operator: Any, x: Array, axis: int, keepdims: bool = False) -> Array:
-    """One node. ndonnx adds branches for NaN and for empty rows, which slow every request."""
     return ndx.asarray(operator(x.unwrap_spox(), op.const([axis]), keepdims=int(keepdims)))
 
 
@@ -49,10 +48,13 @@ def _asinh(x: Array) -> Array:
     return ndx.where(x < 0, -magnitude, magnitude)
 
 
+# Around a maximum or a product, ndonnx adds branches for NaN and for empty arrays. They take long to
+# build and slow every request.
 _NAMESPACE = Patched(
     ndx,
     searchsorted=_searchsorted,
     asinh=_asinh,
+    matmul=lambda a, b: ndx.asarray(op.matmul(a.unwrap_spox(), b.unwrap_spox())),
     max=partial(_reduce, op.reduce_max),
     min=partial(_reduce, op.reduce_min),
 )

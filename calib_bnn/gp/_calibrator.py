@@ -71,7 +71,7 @@ class _DrawnProcess(Map):
         mean = prior_mean(xp, logits, self.positions, self.widest_gap)
         places = self.positions.apply(xp, logits)
         design = features(xp, self.inducing, mean, places, self.linear_reach)
-        process = self.coefficients @ xp.permute_dims(design, (1, 2, 0))
+        process = xp.matmul(self.coefficients, xp.permute_dims(design, (1, 2, 0)))
         return xp.permute_dims(process, (1, 2, 0)) + mean + self.intercepts
 
 

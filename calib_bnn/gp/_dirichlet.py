@@ -50,7 +50,7 @@ class _DrawnProcesses(Map):
 
     def apply(self, xp: Namespace, positions: Array) -> Array:
         kernels = self.inducing.kernel(xp.matrix_transpose(positions)[..., None], xp)
-        return xp.permute_dims(kernels @ self.coefficients, (2, 1, 0)) + self.prior_means
+        return xp.permute_dims(xp.matmul(kernels, self.coefficients), (2, 1, 0)) + self.prior_means
 
 
 class LabelSums:

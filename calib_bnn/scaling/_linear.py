@@ -33,8 +33,8 @@ class Affine(Map, name="affine", version=1):
     def apply(self, xp: Namespace, features: Array) -> Array:
         # With the classes before the rows in memory, NumPy's sums over them are vectorised.
         columns = xp.matrix_transpose(features) / self.unit
-        is_matrix = self.coef.ndim > self.intercept.ndim
-        slopes = self.coef @ columns if is_matrix else self.coef[..., None] * columns
+        is_full = self.coef.ndim > self.intercept.ndim
+        slopes = xp.matmul(self.coef, columns) if is_full else self.coef[..., None] * columns
         return xp.matrix_transpose(slopes + self.intercept[..., None])
 
 

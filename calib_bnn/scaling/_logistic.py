@@ -32,7 +32,7 @@ class LogisticCurve(Curve, name="logistic_curve", version=1):
     posterior: FullGaussian | None = None
 
     def apply(self, xp: Namespace, scores: Array) -> Array:
-        return expit(xp, self.weights @ score_features(xp, scores))
+        return expit(xp, xp.matmul(self.weights, score_features(xp, scores)))
 
     def prepared(self) -> Map:
         return LogisticCurve(self.weights)

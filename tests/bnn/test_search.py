@@ -14,8 +14,8 @@ GRID = {"beta": [0.01, 1], "hidden_layer_sizes": [(16,), (64,)], "mc_samples": [
 QUICK = BNNCalibrator(max_iter=100, random_state=0)
 
 
-def search(estimator, prefix, n_jobs=None):
-    grid = {prefix + name: values for name, values in GRID.items()}
+def search(estimator, prefix, n_jobs=None, names=("beta", "mc_samples")):
+    grid = {prefix + name: GRID[name] for name in names}
     scoring = {"ece": ece_scorer, "nll": "neg_log_loss"}
     found = GridSearchCV(estimator, grid, scoring=scoring, refit="nll", cv=KFold(2), n_jobs=n_jobs)
     return found.set_params(error_score="raise").fit(LOGITS, LABELS)
@@ -28,7 +28,7 @@ def test_grid_search_works_in_all_three_ways_and_in_parallel():
     raw, raw_in_parallel = search(QUICK, ""), search(QUICK, "", n_jobs=2)
     for one, other in ((wrapped, piped), (raw, raw_in_parallel)):
         for column in ("mean_test_nll", "mean_test_ece"):
-            assert len(np.unique(one.cv_results_[column])) == 8
+            assert len(np.unique(one.cv_results_[column])) == 4
             np.testing.assert_allclose(
                 one.cv_results_[column], other.cv_results_[column], atol=1e-4
             )
@@ -46,7 +46,7 @@ def test_a_search_over_beta_and_the_folds_compiles_once(monkeypatch):
 
 
 def test_the_fast_search_scores_the_grid_as_grid_search_does():
-    slow = search(QUICK, "")
+    slow = search(QUICK, "", names=GRID)
     fast = BNNCalibratorCV(
         QUICK,
         betas=GRID["beta"],

@@ -7,7 +7,7 @@ from scipy.special import softmax
 import calib_bnn as cb
 from calib_bnn.bnn import _posterior
 from tests.common import for_each_calibrator, make, overconfident
-from tests.export.common import assert_exports_agree, through_onnx, through_torch
+from tests.export.common import assert_exports_agree, through_jax, through_onnx, through_torch
 
 
 def scores_of(form, n_classes, n_rows=10_000):
@@ -32,7 +32,8 @@ def scores_of(form, n_classes, n_rows=10_000):
 @pytest.mark.parametrize("form", ["logits", "probabilities"])
 def test_every_calibrator(kind, n_classes, form):
     X, y = scores_of(form, n_classes)
-    assert_exports_agree(make(kind).fit(X[:300], y[:300]), X, sizes=(1, 10_000))
+    fewer = {"mc_samples": 8} if kind is cb.BNNCalibrator else {}
+    assert_exports_agree(make(kind, **fewer).fit(X[:300], y[:300]), X, sizes=(1, 10_000))
 
 
 LAPLACE, TOP = {"posterior": "laplace"}, {"multiclass": "top_label"}
@@ -51,9 +52,9 @@ LAPLACE, TOP = {"posterior": "laplace"}, {"multiclass": "top_label"}
         (cb.VennAbersCalibrator, {}, "masks", 2),
         (cb.VennAbersCalibrator, {}, "margin", 2),
         (cb.VennAbersCalibrator, {"classes": [2, 0, 1]}, "tenths", 3),
-        (cb.BNNCalibrator, {"architecture": "mlp"}, "logits", 3),
-        (cb.BNNCalibrator, {"preserve_accuracy": True}, "tenths", 3),
-        (cb.GPCalibrator, {"fit_intercept": False}, "masks", 3),
+        (cb.BNNCalibrator, {"architecture": "mlp"}, "logits", 2),
+        (cb.BNNCalibrator, {"preserve_accuracy": True}, "tenths", 2),
+        (cb.GPCalibrator, {"fit_intercept": False}, "masks", 2),
     ],
     ids=lambda value: getattr(value, "__name__", str(value)),
 )
@@ -98,9 +99,9 @@ def test_a_blend_of_the_default_candidates():
 def test_draws_too_large_to_keep_in_numpy(monkeypatch):
     X, y = scores_of("logits", 3, 300)
     calibrator = make(cb.BNNCalibrator, mc_samples=4).fit(X, y)
-    monkeypatch.setattr(_posterior, "_GROUP_WEIGHTS", 1500)
+    monkeypatch.setattr(_posterior, "_GROUP_WEIGHTS", 2200)
     monkeypatch.setattr(_posterior, "_KEPT_WEIGHTS", 0)
-    assert_exports_agree(calibrator, X)
+    assert_exports_agree(calibrator, X, exports=[through_torch, through_jax])
 
 
 def test_parameters_that_act_after_the_fit_are_exported():

@@ -1,4 +1,4 @@
-"""Record each case that has no saved form yet: ``python -m tests.persistence.fixtures``.
+"""Record the cases that the current format lacks: ``python -m tests.persistence.fixtures``.
 
 A case is a ``.calib`` file, a joblib pickle, and an ``.npz`` of new rows with their answers. They
 stand for the files that users hold. Once released, never write them again.
@@ -19,11 +19,13 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 
 import calib_bnn as cb
+from calib_bnn._core.state import FORMAT_VERSION
 from calib_bnn.metrics import ece_scorer
 from calib_bnn.persistence._catalogue import calibrator_classes
 from calib_bnn.regression import CalibratedRegressor, GPBetaCalibrator
 
-SAVED = Path(__file__).with_name("saved")
+# The folder "saved" is format 1.
+SAVED = Path(__file__).with_name(f"saved-{FORMAT_VERSION}")
 CLASSES = {cls.__name__: cls for cls in calibrator_classes()}
 N_NEW = 5
 
@@ -185,9 +187,6 @@ def main():
     for name, case in (cases() | wrappers()).items():
         stem = SAVED / name
         if stem.with_suffix(".joblib").exists():
-            continue
-        if stem.with_suffix(".calib").exists():
-            joblib.dump(cb.load(stem.with_suffix(".calib")), stem.with_suffix(".joblib"))
             continue
         X = case.fit()
         columns = {"columns": list(X.columns)} if hasattr(X, "columns") else {}

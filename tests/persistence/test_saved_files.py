@@ -30,7 +30,7 @@ def recorded(pattern):
 
 
 def test_every_calibrator_has_a_committed_file():
-    missing = (cases() | wrappers()).keys() - {path.stem for path in recorded("*.joblib")}
+    missing = (cases() | wrappers()).keys() - {path.stem for path in SAVED.glob("*.joblib")}
     assert not missing, "Run python -m tests.persistence.fixtures and commit what it writes."
 
 
@@ -54,9 +54,12 @@ def test_committed_file_predicts_as_when_it_was_written(path):
 def test_every_calibrator_predicts_the_same_in_a_new_process_without_jax(tmp_path):
     expected = {}
     for name, case in cases().items():
-        X = case.fit()
-        expected[name] = predictions(case.estimator, X)
-        save(case.estimator, tmp_path / f"{name}.calib")
+        if "-" not in name or name.endswith("-laplace"):
+            calibrator, X = case.estimator, case.fit()
+        else:  # Its committed file has the same kinds of state, and saves a slow fit.
+            calibrator, X = load(recorded(f"{name}.calib")[-1]), case.rows()[0][:5]
+        expected[name] = predictions(calibrator, X)
+        save(calibrator, tmp_path / f"{name}.calib")
         joblib.dump(X, tmp_path / f"{name}.rows")
     command = [sys.executable, "-W", "error", "-c", PREDICT_IN_NEW_PROCESS, tmp_path]
     subprocess.run(command, check=True, cwd=SAVED.parents[2])
