@@ -48,8 +48,8 @@ def _asinh(x: Array) -> Array:
     return ndx.where(x < 0, -magnitude, magnitude)
 
 
-# Around a maximum or a product, ndonnx adds branches for NaN and for empty arrays. They take long to
-# build and slow every request.
+# Around a maximum or a product, ndonnx adds branches for NaN and for empty arrays. They take long
+# to build and slow every request.
 _NAMESPACE = Patched(
     ndx,
     searchsorted=_searchsorted,

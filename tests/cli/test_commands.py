@@ -150,7 +150,7 @@ def test_without_the_extras_the_demo_runs_and_fit_says_what_to_install():
         from importlib.machinery import PathFinder
         find = PathFinder.find_spec
         absent = ("pyarrow", "charset_normalizer", "jinja2", "matplotlib", "pandas")
-        PathFinder.find_spec = lambda name, *rest: None if name in absent else find(name, *rest)
+        PathFinder.find_spec = lambda name, *a, **k: None if name in absent else find(name, *a, **k)
         from calib_bnn.cli import main
         assert main(["demo"]) == 0
         sys.exit(main(["fit", "in.csv", "--label", "label", "-o", "m.calib"]))
