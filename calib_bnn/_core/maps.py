@@ -44,7 +44,7 @@ class Deferred(Map):
 
 
 class Posterior(Map):
-    """A distribution over maps, which defines ``draws``. It predicts through :class:`MeanOfDraws`."""
+    """A distribution over maps. It defines ``draws``, and predicts through :class:`MeanOfDraws`."""
 
     def apply(self, xp: Namespace, x: Array) -> Array:
         raise TypeError("A posterior gives draws of a map. Apply those, or their mean.")
