@@ -55,7 +55,7 @@ class Calibrator(ClassifierMixin, Versioned, ABC):
         ----------
         {rows}
         """
-        self._map = self._fit(self._start_fit(X, y, sample_weight))
+        self._fitted_map = self._fit(self._start_fit(X, y, sample_weight))
         return self
 
     def predict_proba(self, X: ArrayLike) -> Floats:
@@ -76,7 +76,7 @@ class Calibrator(ClassifierMixin, Versioned, ABC):
         return self.classes_[columns]
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_map")
+        return hasattr(self, "_fitted_map")
 
     def _predict_rows(self, scores: NDArray[Any], *, on_host: bool = False) -> Floats:
         """For a bare array whose columns have been matched."""
@@ -88,7 +88,7 @@ class Calibrator(ClassifierMixin, Versioned, ABC):
 
     def _current_map(self, *, on_host: bool = False) -> Map:
         """The fitted map under the parameters that act after ``fit``. ``on_host`` omits devices."""
-        return self._smoothed(self._map)
+        return self._smoothed(self._fitted_map)
 
     def _smoothed(self, fitted: Map) -> Map:
         smoothing = Smoothing(self.total_weight_, len(self.classes_))

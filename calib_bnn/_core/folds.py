@@ -48,13 +48,7 @@ def _on_fold(task: Callable[..., Any], candidate: Any, data: Any, fold: FoldWeig
     return task(candidate, data.reweighed(fold.train), data.reweighed(fold.test))
 
 
-def run_all(
-    function: Callable[..., Any],
-    calls: Sequence[tuple],
-    n_jobs: int | None,
-    verbose: bool,
-    title: str,
-) -> list[Any]:
+def run_all(function: Any, calls: list[Any], n_jobs: int | None, verbose: bool, title: str) -> list:
     parallel = Parallel(n_jobs=n_jobs, return_as="generator" if verbose else "list")
     results = parallel(delayed(function)(*arguments) for arguments in calls)
     return list(tqdm(results, title, len(calls), leave=False, disable=not verbose, unit="fit"))

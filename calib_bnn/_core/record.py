@@ -23,7 +23,7 @@ class Record:
         dataclasses.dataclass(frozen=True)(cls)
         cls.key = None if name is None else (name, version)
         if cls.key is not None:
-            if is_ours(known := RECORDS.get(cls.key, object)):
+            if repr(known := RECORDS.get(cls.key, cls)) != repr(cls):  # Redefining is fine.
                 raise TypeError(f"{known.__name__} is already named {name!r}; choose another name.")
             RECORDS[cls.key] = cls
 

@@ -30,16 +30,12 @@ class BinarySet(NamedTuple):
 class Curve(Deferred):
     """The fit to one two-class problem: from scores (n,) to the probability of its event.
 
-    Users meet these in ``maps_``, where they predict, and unpack as tuples. By default the
-    field ``curve`` predicts, and the others serve draws and tables.
+    Users meet these in ``maps_``, where they predict, and unpack as tuples. By default the field
+    ``curve`` predicts. One with a posterior has ``sample(n_draws, rng)``: a map to (draws, n).
     """
 
     def prepared(self) -> Map:
         return vars(self)["curve"]
-
-    def sample(self, n_draws: int, rng: np.random.RandomState) -> Map:
-        """Draws of the curve, as one map to an array (draws, n)."""
-        raise TypeError(f"{type(self).__name__} has no posterior.")
 
     def predict(self, scores: Floats) -> Floats:
         return self.apply(np, scores)
@@ -128,4 +124,4 @@ def choose_reduction(data: CalibrationSet, multiclass: str, needs_scale: bool) -
 
 def fitted_curves(calibrator: Any) -> list[Any]:
     """The two-class maps: one for each class under one-vs-rest, and otherwise one."""
-    return list(getattr(calibrator._map, "source", calibrator._map).curves)
+    return list(getattr(calibrator._fitted_map, "source", calibrator._fitted_map).curves)

@@ -49,9 +49,9 @@ class SearchCalibrator(Calibrator):
         data = self._start_fit(X, y, sample_weight)
         if not isinstance(self.cv, Integral):
             folds = Folds(data, split_weights(self.cv, X, y, sample_weight, groups))
-            self._map = self._search(folds, draw_seed(self.random_state))
+            self._fitted_map = self._search(folds, draw_seed(self.random_state))
         elif groups is None:
-            self._map = self._fit(data)
+            self._fitted_map = self._fit(data)
         else:
             raise ValueError("An integer cv would ignore groups. Pass cv=GroupKFold().")
         return self

@@ -60,10 +60,8 @@ def with_parameters(cls: _Class) -> _Class:
     """Write the ``__init__`` that scikit-learn asks for, which stores the annotated attributes."""
     init: Any = dataclass(eq=False, repr=False, kw_only=True)(cls).__init__  # type: ignore[misc]
     # Help should list a class's own parameters before those that it inherits.
-    signature, own = inspect.signature(init), inspect.get_annotations(cls)
-    order = sorted(
-        signature.parameters.values(), key=lambda p: (p.kind, p.name not in {"self", *own})
-    )
+    signature, own = inspect.signature(init), {"self", *inspect.get_annotations(cls)}
+    order = sorted(signature.parameters.values(), key=lambda p: (p.kind, p.name not in own))
     init.__signature__ = signature.replace(parameters=order)
     return cls
 
@@ -73,7 +71,9 @@ class Versioned(BaseEstimator):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        if not is_ours(ESTIMATORS.get(cls.__name__, object)):
+        # Other people's calibrators can be saved if they bring a fit, and so a map, of their own.
+        is_free = not is_ours(ESTIMATORS.get(cls.__name__, object))
+        if is_free and (is_ours(cls) or "_fit" in vars(cls)):
             ESTIMATORS[cls.__name__] = cls
 
     def __reduce_ex__(self, protocol: Any) -> Any:
@@ -97,5 +97,5 @@ class Versioned(BaseEstimator):
 
     def _forget_fit(self) -> None:
         for name in list(vars(self)):
-            if (name.endswith("_") and name[0] != "_") or name in ("_reader", "_map"):
+            if (name.endswith("_") and name[0] != "_") or name in ("_reader", "_fitted_map"):
                 delattr(self, name)

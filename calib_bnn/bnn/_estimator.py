@@ -129,13 +129,13 @@ learning_rate_
             Further scores and labels, on which ``mc_samples="auto"`` chooses.
         """
         data = self._start_fit(X, y, sample_weight)
-        self._map = self._fit(data, self._read_validation(X_val, y_val))
+        self._fitted_map = self._fit(data, self._read_validation(X_val, y_val))
         return self
 
     @property
     def mc_samples_(self) -> int:
         """The number of draws that a prediction averages now."""
-        chosen: Any = self._map.averaged_draws()
+        chosen: Any = self._fitted_map.averaged_draws()
         return chosen if is_auto(self.mc_samples) else check_count("mc_samples", self.mc_samples)
 
     def _read_validation(
@@ -170,5 +170,5 @@ learning_rate_
         return MeanOfDraws(source, draws_by_validation(served, validation))
 
     def _current_map(self, *, on_host: bool = False) -> Map:
-        mean = self._map.replace(n_draws=self.mc_samples_)
+        mean = self._fitted_map.replace(n_draws=self.mc_samples_)
         return self._smoothed(mean if on_host else on_device(mean, self.device))

@@ -98,8 +98,8 @@ class BNNCalibratorCV(SearchCalibrator, PosteriorCalibrator):
 
     def _current_map(self, *, on_host: bool = False) -> Map:
         if on_host or self.calibrator is None:
-            return self._map
-        return on_device(self._map, self.calibrator.device)
+            return self._fitted_map
+        return on_device(self._fitted_map, self.calibrator.device)
 
 
 def _check_grid(name: str, values: Any, check: Callable[[str, Any], Any]) -> list[Any]:

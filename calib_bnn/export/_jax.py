@@ -32,19 +32,28 @@ def _astype(x: jax.Array, dtype: Any, copy: bool = False) -> jax.Array:
     return jnp.where(bits < 1 << 23, bits.astype(dtype) * 2.0**-149, x.astype(dtype))
 
 
-def _select(find: Any, x: jax.Array, axis: int, keepdims: bool = False) -> jax.Array:
+def _select(
+    find: Any, plain: Any, x: jax.Array, axis: Any = None, keepdims: bool = False
+) -> jax.Array:
+    if not isinstance(axis, int):
+        return plain(x, axis, keepdims=keepdims)
     chosen = jnp.take_along_axis(x, find(x, axis, keepdims=True), axis)
     return chosen if keepdims else chosen.squeeze(axis)
+
+
+def _clip(x: jax.Array, min: Any = None, max: Any = None) -> jax.Array:
+    x = x if min is None else jnp.where(x < min, min, x)
+    return x if max is None else jnp.where(x > max, max, x)
 
 
 # JAX sends the gradient of a maximum to the entries that equal it. Under jit an entry can be worked
 # out twice and rounded in two ways, which loses the gradient. These choose instead of comparing.
 _SELECTIONS = {
-    "max": partial(_select, jnp.argmax),
-    "min": partial(_select, jnp.argmin),
+    "max": partial(_select, jnp.argmax, jnp.max),
+    "min": partial(_select, jnp.argmin, jnp.min),
     "maximum": lambda x, low: jnp.where(x < low, low, x),
     "minimum": lambda x, high: jnp.where(x > high, high, x),
-    "clip": lambda x, low, high: jnp.where(x < low, low, jnp.where(x > high, high, x)),
+    "clip": _clip,
 }
 
 

@@ -2,6 +2,7 @@
 
 import json
 import math
+import operator
 from functools import partial
 from typing import Any
 
@@ -21,24 +22,30 @@ from calib_bnn._version import __version__
 _MOST_BYTES = 2_000_000_000
 
 
-def _searchsorted(edges: Array, scores: Array) -> Array:
+def _searchsorted(edges: Array, scores: Array, side: str = "left") -> Array:
     """First among the rows of a square table of the edges, and then within one row.
 
     ndonnx's own search compares each score with every edge, all in memory at once.
     """
+    if scores.ndim != 1:
+        found = _searchsorted(edges, ndx.reshape(scores, (-1,)), side)
+        return ndx.reshape(found, scores.dynamic_shape)
     known = edges.unwrap_numpy()
-    side = math.isqrt(len(known)) + 1
-    table = np.pad(known, (0, side**2 - len(known)), constant_values=np.inf).reshape(side, side)
+    size = math.isqrt(len(known)) + 1
+    table = np.pad(known, (0, size**2 - len(known)), constant_values=np.inf).reshape(size, size)
+
+    is_below = operator.lt if side == "left" else operator.le
 
     def count_below(candidates: Array) -> Array:
-        return ndx.sum(ndx.astype(candidates < scores[:, None], ndx.int64), axis=1)
+        return ndx.sum(ndx.astype(is_below(candidates, scores[..., None]), ndx.int64), axis=-1)
 
     row = count_below(ndx.asarray(table[:, -1].copy()))
-    return row * side + count_below(ndx.take(ndx.asarray(table), row, axis=0))
+    return row * size + count_below(ndx.take(ndx.asarray(table), row, axis=0))
 
 
-def _reduce(operator: Any, x: Array, axis: int, keepdims: bool = False) -> Array:
-    return ndx.asarray(operator(x.unwrap_spox(), op.const([axis]), keepdims=int(keepdims)))
+def _reduce(node: Any, x: Array, axis: Any = None, keepdims: bool = False) -> Array:
+    axes = None if axis is None else op.const(np.atleast_1d(axis))
+    return ndx.asarray(node(x.unwrap_spox(), axes, keepdims=int(keepdims)))
 
 
 def _asinh(x: Array) -> Array:
@@ -80,10 +87,12 @@ def build_model(portable: Map, calibrator: Calibrator) -> onnx.ModelProto:
     output = onnx.helper.make_tensor_value_info("probabilities", onnx.TensorProto.FLOAT, shape)
     model.graph.output[0].CopyFrom(output)
     model.producer_name, model.producer_version = "calib-bnn", __version__
+    classes = calibrator.classes_
+    labels = np.char.decode(classes, "utf-8", "replace") if classes.dtype.kind == "S" else classes
     described = {
         "calibrator": type(calibrator).__name__,
         "input_type": calibrator.input_type_,
-        "classes": json.dumps(calibrator.classes_.tolist(), default=str),
+        "classes": json.dumps(labels.tolist(), default=str),
     }
     if hasattr(calibrator, "feature_names_in_"):
         described["score_columns"] = json.dumps(calibrator.feature_names_in_.tolist())

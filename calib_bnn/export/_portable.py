@@ -25,12 +25,12 @@ _LOG_ROUNDING = 2.0**-46
 
 def portable_map(calibrator: Any) -> Map:
     _check_exportable(calibrator)
-    reader = calibrator._reader
+    reader, width = calibrator._reader, calibrator.n_features_in_
     fitted = transform(calibrator._current_map(on_host=True).prepared(), Opaque, _refuse_member)
     if reader.input_type == "logits":
         return chain(reader, fitted)
     if len(calibrator.classes_) == 2:
-        fitted = transform(fitted, Steps, lambda steps: _clear_of_ties(steps, reader))
+        fitted = transform(fitted, Steps, lambda steps: _clear_of_ties(steps, reader, width))
     return chain(reader, _TieTopLogits(), fitted)
 
 
@@ -56,17 +56,21 @@ class _TieTopLogits(Map):
         return xp.where(top - logits < _LOG_ROUNDING * (1 - top), top, logits)
 
 
-def _clear_of_ties(steps: Steps, reader: ScoreReader) -> Steps:
+def _clear_of_ties(steps: Steps, reader: ScoreReader, width: int) -> Steps:
     """Move each edge just off any probability that lies on it, to the side where NumPy has it.
 
     Such a score is a calibration score, which belongs below, or else lies midway between two.
     """
     edges = steps.edges[1:-1]
-    nearest = np.float32(reader.certainty * expit(edges)).astype(np.float64)
-    rows = np.column_stack([reader.certainty - nearest, nearest])
-    margins = np.diff(reader.replace(column_order=None).apply(np, rows))[:, 0]
     slack = _LOG_ROUNDING * (1 + np.abs(edges))
-    moved = edges + np.where((edges < margins) & (margins < edges + 2 * slack), -slack, slack)
+    first, second = (reader.certainty * expit([-edges, edges])).astype(np.float32).astype(float)
+    is_above = np.zeros(len(edges), dtype=bool)
+    # The first class's score is the rest of the second's, or was rounded for itself.
+    for rest in (reader.certainty - second, first)[:width]:
+        logits = reader.replace(column_order=None).apply(np, np.column_stack([rest, second]))
+        margins = logits[:, 1] - logits[:, 0]
+        is_above |= (edges < margins) & (margins < edges + 2 * slack)
+    moved = edges + np.where(is_above, -slack, slack)
     return steps.replace(edges=np.concatenate([[-np.inf], np.sort(moved), [np.inf]]))
 
 

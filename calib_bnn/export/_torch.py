@@ -1,6 +1,9 @@
 """A map as a PyTorch module."""
 
+from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
+from typing import Any
 
 import array_api_compat.torch
 import numpy as np
@@ -17,15 +20,20 @@ def _round(x: torch.Tensor) -> torch.Tensor:
     return x + (x.round() - x).detach()
 
 
+def _bound(side: str, a: Any, b: Any) -> torch.Tensor:
+    values, bound = (a, b) if isinstance(a, torch.Tensor) else (b, a)
+    return torch.clamp(values, **{side: bound})
+
+
 # torch.clamp takes a number as its bound, and unlike the portable clip it can be traced.
 _WIDE = Patched(
     array_api_compat.torch,
     round=_round,
     clip=torch.clamp,
-    maximum=lambda x, low: torch.clamp(x, min=low),
-    minimum=lambda x, high: torch.clamp(x, max=high),
-    searchsorted=lambda edges, scores: torch.searchsorted(edges, scores.contiguous()),
-    take=lambda x, indices, axis: torch.index_select(x, axis, indices),
+    maximum=partial(_bound, "min"),
+    minimum=partial(_bound, "max"),
+    searchsorted=lambda edges, x, side="left": torch.searchsorted(edges, x.contiguous(), side=side),
+    take=lambda x, indices, axis=0: torch.index_select(x, axis, indices),
 )
 _NAMESPACES = {torch.float64: _WIDE, torch.float32: Patched(_WIDE, float64=torch.float32)}
 
@@ -34,22 +42,42 @@ class CalibratorModule(torch.nn.Module):
     """From scores to calibrated probabilities, along the last axis."""
 
     precision: torch.Tensor  # Its dtype follows the module's, as after .float().
+    scalar_bits: torch.Tensor  # The plain numbers, for state_dict. No cast touches integers.
 
     def __init__(self, portable: Map, width: int) -> None:
         super().__init__()
-        self._skeleton, arrays = take_out(portable, np.ndarray, lambda a: torch.tensor(a.copy()))
-        self._width, self._n_arrays = width, len(arrays)
+        self._width = width
+        self._skeleton, self._parts = take_out(portable, np.ndarray | float, lambda part: part)
+        scalars = np.array([part for part in self._parts if isinstance(part, float)], dtype=float)
         self.register_buffer("precision", torch.zeros((), dtype=torch.float64))
-        for index, array in enumerate(arrays):
-            self.register_buffer(f"array_{index}", array)
+        self.register_buffer("scalar_bits", torch.tensor(scalars.view(np.int64)))
+        for index, part in enumerate(self._parts):
+            if isinstance(part, np.ndarray):
+                self._parts[index] = f"array_{index}"
+                self.register_buffer(f"array_{index}", torch.tensor(part.copy()))
+        self.register_load_state_dict_post_hook(_read_scalars)
 
     def forward(self, scores: torch.Tensor) -> torch.Tensor:
-        if (xp := _NAMESPACES.get(self.precision.dtype)) is None:
-            raise TypeError(
-                f"The calibrator was cast to {self.precision.dtype}, which is too coarse for it. "
-                "Cast your model first, and attach a new to_torch(calibrator) afterwards."
-            )
-        arrays = [getattr(self, f"array_{index}") for index in range(self._n_arrays)]
-        apply = partial(put_back(self._skeleton, arrays).apply, xp)
+        parts = [getattr(self, part) if isinstance(part, str) else part for part in self._parts]
+        xp, device = _NAMESPACES[self.precision.dtype], scores.device.type
         scores = scores.to(torch.promote_types(scores.dtype, torch.float32))
-        return on_rows(xp, apply, scores, self._width).to(scores.dtype)
+        is_cast = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
+        with torch.autocast(device, enabled=False) if is_cast else nullcontext():
+            apply = partial(put_back(self._skeleton, parts).apply, xp)
+            return on_rows(xp, apply, scores, self._width).to(scores.dtype)
+
+    def _apply(
+        self, change: Callable[[torch.Tensor], torch.Tensor], *args: Any, **kwargs: Any
+    ) -> Any:
+        """Half precision is too coarse for a calibrator, so such a cast only moves it."""
+
+        def spare(buffer: torch.Tensor) -> torch.Tensor:
+            changed = change(buffer)
+            return buffer.to(changed.device) if changed.element_size() < 4 else changed
+
+        return super()._apply(spare, *args, **kwargs)
+
+
+def _read_scalars(module: CalibratorModule, _: Any) -> None:
+    scalars = iter(module.scalar_bits.cpu().view(torch.float64).tolist())
+    module._parts = [next(scalars) if isinstance(part, float) else part for part in module._parts]

@@ -190,7 +190,7 @@ class AutoCalibrator(SearchCalibrator):
     def _current_map(self, *, on_host: bool = False) -> Map:
         # The members' own parameters still act.
         members = [whole_map(member, on_host=on_host) for member in self.calibrators_.values()]
-        return self._map.replace(members=members)
+        return self._fitted_map.replace(members=members)
 
 
 def _find_scorer(scoring: Any) -> Any:

@@ -114,7 +114,7 @@ class VennAbersCalibrator(CurveCalibrator):
         return lower, upper
 
     def _ends(self, logits: Floats) -> Floats:
-        intervals: Any = self._map.replace(curves=[_Ends(curve) for curve in self.maps_])
+        intervals: Any = self._fitted_map.replace(curves=[_Ends(curve) for curve in self.maps_])
         if self.reduction_ != "ovr":
             return intervals.apply(np, logits)
         own = intervals.events(np, logits)

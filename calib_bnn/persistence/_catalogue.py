@@ -26,8 +26,7 @@ def calibrator_classes() -> Iterator[type[BaseEstimator]]:
 
 
 def savable_classes() -> dict[str, type]:
-    """Ours, and any other calibrator that has been defined with a fit of its own."""
-    others = {n: c for n, c in ESTIMATORS.items() if not is_ours(c) and "_fit" in vars(c)}
+    others = {name: cls for name, cls in ESTIMATORS.items() if not is_ours(cls)}
     return others | {cls.__name__: cls for cls in calibrator_classes()}
 
 

@@ -93,8 +93,7 @@ def _try_predicting(calibrator: Any) -> None:
     """State that is intact but makes no sense should fail now, and not on the first request."""
     if not isinstance(calibrator, Calibrator):
         moments = np.zeros(1), np.ones(1)
-        shape = calibrator._map.shape(*moments)
-        if not np.isfinite(PredictiveDistribution(*moments, shape).mean()):
+        if not np.isfinite(PredictiveDistribution(*moments, calibrator._shape(*moments)).mean()):
             raise ValueError("its parameters give no distribution")
         return
     scores = np.full((1, calibrator.n_features_in_), 0.5)

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from scipy.special import logit
 
+from calib_bnn._core import draws
 from calib_bnn._core.estimator import whole_map
 from calib_bnn._core.maps import Map, MeanOfDraws, Scale, Smoothing, Softmax, chain
 from calib_bnn._core.state import MIGRATIONS, State, is_ours, restore
@@ -48,6 +49,7 @@ gp._inputs ScoreScale - inverse_temperature warp
 gp._variational SparsePosterior sparse_posterior inducing basis weights
 gp._dirichlet_regression ClassProcesses classwise_processes inducing prior_means coefficients \
     covariance_roots
+regression._distribution NormalShape normal_shape scale
 regression._empirical EmpiricalShape piecewise_shape knots knot_log_odds slopes
 """
 _PRIVATE = """
@@ -65,9 +67,12 @@ def _keep_paths_importable() -> None:
         path = f"calib_bnn.{module}"
         if path not in sys.modules and find_spec(path) is None:
             sys.modules[path] = ModuleType(path)
-        OLD_RECORDS[name] = namedtuple(name, fields, module=path)  # type: ignore[misc]
+        OLD_RECORDS[name] = old = namedtuple(name, fields)  # type: ignore[misc]
         _SUCCESSORS[name] = successor
-        setattr(import_module(path), name, OLD_RECORDS[name])
+        # Unpickling converts at once, since a predicted distribution holds such records too.
+        convert = {"__new__": lambda _, *values, old=old: _convert(old(*values))}
+        setattr(import_module(path), name, type(name, (old,), convert))
+    sys.modules["calib_bnn._posterior"] = draws  # The home of Uncertainty.
 
 
 def _new(name: str, **fields: Any) -> Any:
@@ -78,7 +83,7 @@ def _new(name: str, **fields: Any) -> Any:
 def _convert(old: Any) -> Any:
     if isinstance(old, list):
         return [_convert(item) for item in old]
-    if type(old) not in OLD_RECORDS.values():
+    if not issubclass(type(old), tuple(OLD_RECORDS.values())):
         return old
     fields = {name: _convert(value) for name, value in old._asdict().items()}
     match type(old).__name__:
@@ -165,7 +170,7 @@ def _network(old: Any) -> Map:
     return MeanOfDraws(chain(features or chain(), posterior), old._chosen_draws)
 
 
-def _fitted_map(old: Any, name: str) -> Any:
+def _map_of(old: Any, name: str) -> Any:
     match name:
         case "IdentityCalibrator":
             return Softmax()
@@ -199,18 +204,20 @@ def _fitted_map(old: Any, name: str) -> Any:
 
 
 def _migrate(cls: type, state: State) -> State:
-    if "_map" in state:  # A subclass with a __getstate__ of its own has left the version out.
+    if "_fitted_map" in state:  # A subclass's own __getstate__ has left the version out.
         return state
-    private = _PRIVATE.split()
-    kept = {name: value for name, value in state.items() if name not in private}
+    converted = state | {name: _convert(state[name]) for name in state.keys() & _PRIVATE.split()}
+    # A user's subclass may have given these names to attributes of its own.
+    dropped = _PRIVATE.split() if is_ours(cls) else ["_is_fitted", "_reader", "maps_"]
+    kept = {name: value for name, value in converted.items() if name not in dropped}
     if not state.get("_is_fitted", "total_weight_" in state):
         return kept
-    old = SimpleNamespace(**state | {name: _convert(state[name]) for name in state.keys() - kept})
+    old = SimpleNamespace(**converted)
     name = next(base.__name__ for base in cls.__mro__ if is_ours(base))
     if name == "BNNCalibratorCV":
         kept["elbo_curve_"] = old._best.elbo_curve_
     reader = {"_reader": old._reader} if "_reader" in state else {}
-    return kept | reader | {"_map": _fitted_map(old, name)}
+    return kept | reader | {"_fitted_map": _map_of(old, name)}
 
 
 _keep_paths_importable()

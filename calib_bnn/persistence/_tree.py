@@ -24,7 +24,7 @@ from calib_bnn.persistence._format1 import OLD_RECORDS
 _Known = TypeVar("_Known")
 
 # All of a calibrator's private state, by its keys in a file.
-_MAPS = {"reader": "_reader", "map": "_map"}
+_MAPS = {"reader": "_reader", "map": "_fitted_map"}
 
 
 class Encoder:

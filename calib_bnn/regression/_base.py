@@ -13,7 +13,7 @@ from calib_bnn._inputs.arrays import Floats, as_numbers
 from calib_bnn._inputs.params import check_flag, check_number
 from calib_bnn._inputs.weights import read_weights, warn_if_weights_are_small
 from calib_bnn.regression import _moments
-from calib_bnn.regression._distribution import Correction, PredictiveDistribution
+from calib_bnn.regression._distribution import PredictiveDistribution, Shape
 from calib_bnn.regression._moments import ResidualSet
 
 
@@ -69,8 +69,8 @@ class RegressionCalibrator(DistributionRegressor):
     _counts_evidence = True
 
     @abstractmethod
-    def _fit(self, data: ResidualSet) -> Correction:
-        """Check the parameters, set the public attributes, and return what was learned."""
+    def _fit(self, data: ResidualSet) -> Any:
+        """Set the public attributes, and return a record with ``shape(means, deviations)``."""
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Learn the correction from rows that the regressor was not trained on.
@@ -91,7 +91,7 @@ class RegressionCalibrator(DistributionRegressor):
         if self._counts_evidence:
             warn_if_weights_are_small(weights)
         data = _moments.residual_set(means, deviations, targets, weights)
-        self._map = self._fit(data)
+        self._fitted_map = self._fit(data)
         self.total_weight_ = data.total_weight
         return self
 
@@ -99,10 +99,13 @@ class RegressionCalibrator(DistributionRegressor):
         """The calibrated distribution of each row of (mean, deviation), which the metrics take."""
         check_is_fitted(self)
         means, deviations = self._read_moments(X, reset=False)
-        return PredictiveDistribution(means, deviations, self._map.shape(means, deviations))
+        return PredictiveDistribution(means, deviations, self._shape(means, deviations))
+
+    def _shape(self, means: Floats, deviations: Floats) -> Shape:
+        return self._fitted_map.shape(means, deviations)
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_map")
+        return hasattr(self, "_fitted_map")
 
     def _read_moments(self, X: ArrayLike, *, reset: bool) -> tuple[Floats, Floats]:
         moments = _moments.read_moments(X)

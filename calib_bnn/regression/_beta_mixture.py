@@ -14,7 +14,8 @@ from calib_bnn.regression._empirical import PiecewiseShape, logistic_logpdf, mom
 N_FUNCTIONS = 3  # ln a, ln b and c
 _MAX_STEPS = 100
 _TOLERANCE = 1e-10
-# Moments come from the quantiles at these normal scores, by the trapezoid rule.
+# Moments come from the quantiles at these normal scores, by the trapezoid rule. Saved
+# calibrators depend on them, so a finer rule needs a new version of the record.
 _NORMAL_SCORES = np.linspace(-5.0, 5.0, 41)
 
 

@@ -25,18 +25,8 @@ class Shape(Protocol):
         """The mean and the standard deviation."""
 
 
-class Correction(Protocol):
-    """The record that the fit of a regression calibrator returns."""
-
-    def shape(self, means: Floats, deviations: Floats) -> Shape:
-        """The distribution of the standardised residuals of these rows."""
-
-
-class NormalShape(Record, name="normal_shape", version=1):
+class ScaledNormal(Record, name="normal_shape", version=1):
     scale: float = 1.0
-
-    def shape(self, means: Floats, deviations: Floats) -> Shape:
-        return self
 
     def cdf(self, residuals: Floats) -> Floats:
         return ndtr(residuals / self.scale)

@@ -9,7 +9,7 @@ from scipy.special import roots_legendre
 from calib_bnn._inputs.arrays import Floats, first_row
 from calib_bnn._inputs.weights import read_weights
 from calib_bnn.regression._base import interval_levels
-from calib_bnn.regression._distribution import NormalShape, PredictiveDistribution
+from calib_bnn.regression._distribution import PredictiveDistribution, ScaledNormal
 from calib_bnn.regression._moments import read_levels, read_moments, read_targets
 
 DEFAULT_LEVELS = np.arange(1, 20) / 20
@@ -40,7 +40,7 @@ class Forecasts(NamedTuple):
 
 def read_forecasts(y_true: ArrayLike, y_pred: Any, sample_weight: ArrayLike | None) -> Forecasts:
     if not hasattr(y_pred, "cdf"):
-        y_pred = PredictiveDistribution(*read_moments(y_pred, "y_pred"), NormalShape())
+        y_pred = PredictiveDistribution(*read_moments(y_pred, "y_pred"), ScaledNormal())
     # A distribution with scalar parameters stands for every row.
     shape = np.shape(y_pred.cdf(0.0))
     if len(shape) > 1:

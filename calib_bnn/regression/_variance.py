@@ -1,7 +1,8 @@
 """Variance scaling."""
 
+from calib_bnn._inputs.arrays import Floats
 from calib_bnn.regression._base import RegressionCalibrator
-from calib_bnn.regression._distribution import NormalShape
+from calib_bnn.regression._distribution import ScaledNormal
 from calib_bnn.regression._moments import ResidualSet
 
 
@@ -26,6 +27,9 @@ class VarianceScaling(RegressionCalibrator):
 
     _counts_evidence = False
 
-    def _fit(self, data: ResidualSet) -> NormalShape:
+    def _fit(self, data: ResidualSet) -> ScaledNormal:
         self.scale_ = data.root_mean_square()
-        return NormalShape(self.scale_)
+        return ScaledNormal(self.scale_)
+
+    def _shape(self, means: Floats, deviations: Floats) -> ScaledNormal:
+        return ScaledNormal(self.scale_)  # Users may set it.

@@ -8,10 +8,10 @@ from calib_bnn._core import CalibrationSet, with_parameters
 from calib_bnn._core.maps import Map, chain
 from calib_bnn._core.reductions import EventLogOdds, choose_reduction, fitted_curves
 from calib_bnn._inputs.params import check_choice
+from calib_bnn.scaling._linear import learn_units
 from calib_bnn.scaling._logistic import BinaryFit, LogisticFit
 from calib_bnn.scaling._newton import Penalty
 from calib_bnn.scaling._penalised import PenalisedCalibrator
-from calib_bnn.scaling._units import learn_units
 
 # The solver works on the slope (a + b) / 2, which is free, and the asymmetry (a - b) / 2.
 _VARIANTS = {

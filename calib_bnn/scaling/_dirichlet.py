@@ -6,9 +6,8 @@ from scipy.special import softmax
 from calib_bnn._core import CalibrationSet
 from calib_bnn._core.maps import Map, Scale, chain
 from calib_bnn.scaling._designs import ClassDesign, MatrixDesign
-from calib_bnn.scaling._linear import LogSoftmax
+from calib_bnn.scaling._linear import LogSoftmax, Units
 from calib_bnn.scaling._multiclass import MulticlassScaling
-from calib_bnn.scaling._units import Units
 
 
 class DirichletCalibrator(MulticlassScaling):

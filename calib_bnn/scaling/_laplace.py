@@ -16,6 +16,6 @@ def posterior_seed(calibrator: Any) -> int | None:
 def has_laplace_posterior(calibrator: Any) -> bool:
     if calibrator.posterior is None:
         raise AttributeError("Draws need a posterior: set posterior='laplace'.")
-    if hasattr(calibrator, "_map") and not calibrator._map.averaged_draws():
+    if hasattr(calibrator, "_fitted_map") and not calibrator._fitted_map.averaged_draws():
         raise NotFittedError("posterior was set after fit. Call fit again.")
     return True

@@ -10,17 +10,17 @@ from calib_bnn._core import CalibrationSet
 from calib_bnn._core.draws import INTERVAL_DRAWS
 from calib_bnn._core.maps import Map, MeanOfDraws, Scale, Softmax, chain
 from calib_bnn._core.reading import ScoreReader
+from calib_bnn._core.record import transform
 from calib_bnn._core.temperature import FLOAT32_FROM, row_maxima
 from calib_bnn._inputs.arrays import Floats, row_blocks
 from calib_bnn._inputs.params import is_auto
 from calib_bnn._inputs.scores import HUGE
 from calib_bnn.scaling._curvature import ExplicitCurvature
 from calib_bnn.scaling._designs import ClassDesign
-from calib_bnn.scaling._linear import Affine, AffinePosterior, AroundMasks
+from calib_bnn.scaling._linear import Affine, AffinePosterior, AroundMasks, Units, learn_units
 from calib_bnn.scaling._loss import LogLoss, LossBlock, soft_targets
 from calib_bnn.scaling._newton import Newton
 from calib_bnn.scaling._penalised import EXACT_TOLERANCE, Group, PenalisedCalibrator, PenalisedFit
-from calib_bnn.scaling._units import Units, learn_units
 
 # With more classes a Hessian costs more than conjugate gradients, and their ties matter less.
 _EXPLICIT_CLASSES = 16
@@ -89,6 +89,11 @@ class MulticlassScaling(PenalisedCalibrator):
         spread = curvature.inverse(penalty.precision(), penalty.free)
         n_draws = min(INTERVAL_DRAWS, 2 * max(8, _DRAWN_PARAMETERS // (2 * self.coef_.size)))
         return MeanOfDraws(around(AffinePosterior(mode, spread, fit.seed)), n_draws)
+
+    def _current_map(self, *, on_host: bool = False) -> Map:
+        # Users may set these.
+        own = {"coef": np.asarray(self.coef_), "intercept": np.asarray(self.intercept_)}
+        return self._smoothed(transform(self._fitted_map, Affine, lambda old: old.replace(**own)))
 
     def _plan(
         self, data: CalibrationSet, design: ClassDesign, units: Units, is_penalised: bool

@@ -5,9 +5,9 @@ from calib_bnn._core.maps import Map, chain
 from calib_bnn._core.reductions import choose_reduction, fitted_curves
 from calib_bnn._inputs.arrays import Array, Namespace
 from calib_bnn._inputs.params import check_choice
+from calib_bnn.scaling._linear import learn_units
 from calib_bnn.scaling._logistic import LogisticFit
 from calib_bnn.scaling._penalised import PenalisedCalibrator
-from calib_bnn.scaling._units import learn_units
 
 
 class RawScores(Map, name="raw_scores", version=1):

@@ -4,9 +4,8 @@ from calib_bnn._core import with_parameters
 from calib_bnn._core.maps import Map, Scale, Smoothing, Softmax, chain
 from calib_bnn._inputs.params import check_choice
 from calib_bnn.scaling._designs import ClassDesign, MatrixDesign, VectorDesign
-from calib_bnn.scaling._linear import Log
+from calib_bnn.scaling._linear import Log, Units
 from calib_bnn.scaling._multiclass import MulticlassScaling
-from calib_bnn.scaling._units import Units
 
 
 @with_parameters

@@ -5,6 +5,7 @@ from scipy.special import ndtr, ndtri
 from calib_bnn._core import CalibrationSet, with_parameters
 from calib_bnn._core.draws import INTERVAL_DRAWS, PosteriorCalibrator, draw_stream
 from calib_bnn._core.maps import Map, MeanOfDraws, Posterior, Scale, Softmax, chain
+from calib_bnn._core.record import transform
 from calib_bnn._core.temperature import fit_temperature
 from calib_bnn._inputs.params import check_count
 from calib_bnn.scaling._laplace import has_laplace_posterior, posterior_seed
@@ -73,10 +74,14 @@ class TemperatureScaling(PosteriorCalibrator):
         seed, max_iter = posterior_seed(self), check_count("max_iter", self.max_iter)
         best = fit_temperature(data, smoothing=self.smoothing, max_iter=max_iter)
         scale = best.inverse_temperature
-        self.temperature_ = float(1 / scale)
-        self.n_iter_ = max(best.n_iter, 1)
+        self.temperature_, self.n_iter_ = float(1 / scale), max(best.n_iter, 1)
         if seed is None:
             return chain(Scale(scale), Softmax())
         # Tied scores say nothing about the scale, so it is then as uncertain as it is large.
         deviation = best.curvature**-0.5 if best.curvature > 0 else scale
         return MeanOfDraws(chain(ScalePosterior(scale, deviation, seed), Softmax()), INTERVAL_DRAWS)
+
+    def _current_map(self, *, on_host: bool = False) -> Map:
+        scale = 1 / self.temperature_  # Users may set it.
+        fitted = transform(self._fitted_map, ScalePosterior, lambda old: old.replace(mode=scale))
+        return self._smoothed(transform(fitted, Scale, lambda _: Scale(scale)))

@@ -74,6 +74,12 @@ def test_scores_that_lie_on_an_edge(kind, form):
     assert_exports_agree(calibrator.fit(X[seen], y[seen]), X, exports=[through_onnx, through_torch])
 
 
+def test_a_fit_in_float64_meets_tied_scores_in_float32():
+    proba = np.random.RandomState(0).randint(0, 11, 300) / 10
+    X, y = np.column_stack([1 - proba, proba]), np.random.RandomState(1).rand(300) < proba
+    assert_exports_agree(cb.VennAbersCalibrator().fit(X, y), X, exports=[through_onnx])
+
+
 def test_the_first_of_two_equal_probabilities_is_the_top_label():
     X, y = scores_of("probabilities", 5, 300)
     calibrator = make(cb.IsotonicCalibrator, **TOP).fit(X, y)

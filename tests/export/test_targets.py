@@ -18,11 +18,12 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
 import calib_bnn as cb
+from calib_bnn._core.maps import Map
 from calib_bnn.export import _onnx, to_jax, to_onnx, to_torch
 from calib_bnn.regression import VarianceScaling
 from tests.bnn.test_inference import x64
 from tests.common import make, overconfident
-from tests.export.common import onnx_session
+from tests.export.common import assert_exports_agree, onnx_session
 
 LOGITS, LABELS, _ = overconfident()
 ROWS = LOGITS[:6].astype(np.float32)
@@ -66,8 +67,33 @@ def test_the_torch_module_moves_casts_and_saves(kind):
     module = torch.load(io.BytesIO(file.getvalue()), weights_only=False)
     assert_allclose(module(torch.tensor(ROWS).double()), expected, atol=1e-12)
     assert_allclose(module.float()(torch.tensor(ROWS)), expected, atol=1e-4)
-    with pytest.raises(TypeError, match="too coarse"):
-        module.half()(torch.tensor(ROWS))
+    with torch.autocast("cpu"):
+        assert_allclose(module.bfloat16()(torch.tensor(ROWS)), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("kind", [cb.TemperatureScaling, cb.BNNCalibrator])
+def test_a_state_dict_carries_the_whole_map(kind):
+    other = to_torch(make(kind).fit(3 * LOGITS[:100], LABELS[:100]))
+    other.load_state_dict(to_torch(fitted(kind)).state_dict())
+    assert_allclose(other(torch.tensor(ROWS)), fitted(kind).predict_proba(ROWS), atol=1e-6)
+
+
+class Assorted(Map):
+    """Forms of the standard's functions that no map of ours uses."""
+
+    edges: np.ndarray
+
+    def apply(self, xp, logits):
+        pieces = xp.searchsorted(self.edges, xp.round(logits), side="right")
+        steps = xp.reshape(xp.take(self.edges, xp.reshape(pieces, (-1,))), (-1, 3))
+        return xp.maximum(0.0, steps) + xp.clip(logits, min=-1.0) / xp.max(self.edges)
+
+
+def test_a_map_may_use_the_standard_as_it_is_written():
+    calibrator = cb.IdentityCalibrator().fit(LOGITS, LABELS)
+    calibrator._fitted_map = Assorted(np.array([-3.0, 0, 1, 2, 99]))
+    assert_exports_agree(calibrator, ROWS)
+    assert np.isfinite(jax.grad(lambda X: to_jax(calibrator)(X).sum())(ROWS)).all()
 
 
 def test_torch_export_traces_the_module_for_any_number_of_rows():

@@ -11,6 +11,8 @@ import joblib
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import softmax
+from scipy.stats import norm
 
 import calib_bnn as cb
 from calib_bnn._core.maps import Map
@@ -68,7 +70,7 @@ def test_a_migrated_calibrator_is_whole(suffix, tmp_path):
     assert (old.elbo_curve_.shape, old.betas) == ((50,), (0.5, 1))
     fitted = {"classes_", "best_params_", "best_score_", "cv_results_", "total_weight_"}
     assert fitted <= vars(old).keys()
-    assert {name for name in vars(old) if name[0] == "_"} == {"_reader", "_map"}
+    assert {name for name in vars(old) if name[0] == "_"} == {"_reader", "_fitted_map"}
     rows = X[:5]
     cb.save(old, tmp_path / "again.calib")
     assert_array_equal(
@@ -107,12 +109,37 @@ def test_a_file_saved_for_an_absent_device_loads(name, tmp_path):
     assert_array_equal(place(loaded, "cpu").predict_proba(X), expected)
 
 
-def test_a_map_cannot_be_changed_nor_through_the_public_attributes():
+def test_the_attributes_that_users_set_by_hand_still_act():
+    temperature, vector = (
+        kind(smoothing=False).fit(X, Y) for kind in (cb.TemperatureScaling, cb.VectorScaling)
+    )
+    temperature.temperature_, vector.coef_[:], vector.intercept_ = 2.0, 0.5, [0, 0, 0]
+    for calibrator in (temperature, vector):
+        assert_allclose(calibrator.predict_proba(X), softmax(X / 2, axis=1))
+
+
+class Halved(cb.TemperatureScaling):
+    def predict_proba(self, X):
+        return super().predict_proba(X * self._scale)
+
+
+def test_a_subclass_of_format_1_keeps_private_attributes_of_its_own():
+    fitted = cb.TemperatureScaling().fit(X, Y)
+    state = {name: value for name, value in vars(fitted).items() if name != "_fitted_map"}
+    halved = Halved.__new__(Halved)
+    halved.__setstate__(state | {"_is_fitted": True, "_is_bayesian": False, "_scale": 0.5})
+    assert_allclose(halved.predict_proba(X), fitted.predict_proba(X / 2))
+
+
+def test_results_that_were_pickled_in_format_1_open():
+    shape = pickle.loads(b"ccalib_bnn.regression._distribution\nNormalShape\n(F2.0\nt\x81.")
+    assert shape.cdf(np.array(2.0)) == pytest.approx(norm.cdf(1))
+    assert pickle.loads(b"ccalib_bnn._posterior\nUncertainty\n(I3\nI2\nI1\nt\x81.").epistemic == 1
+
+
+def test_a_map_cannot_be_changed():
     calibrator = cb.MatrixScaling(posterior="laplace").fit(X, Y)
-    expected = calibrator.predict_proba(X)
-    calibrator.coef_[:] = 0
-    assert_array_equal(calibrator.predict_proba(X), expected)
-    for fitted in (calibrator._map, copy.deepcopy(calibrator)._map):
+    for fitted in (calibrator._fitted_map, copy.deepcopy(calibrator)._fitted_map):
         with pytest.raises(dataclasses.FrozenInstanceError):
             fitted.n_draws = 1
         assert take_out(fitted, np.ndarray, lambda array: array.flags.writeable)[1] == [False] * 3
