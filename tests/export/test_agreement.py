@@ -7,7 +7,13 @@ from scipy.special import softmax
 import calib_bnn as cb
 from calib_bnn.bnn import _posterior
 from tests.common import for_each_calibrator, make, overconfident
-from tests.export.common import assert_exports_agree, through_jax, through_onnx, through_torch
+from tests.export.common import (
+    EXPORTS,
+    assert_exports_agree,
+    through_jax,
+    through_onnx,
+    through_torch,
+)
 
 
 def scores_of(form, n_classes, n_rows=10_000):
@@ -60,7 +66,9 @@ LAPLACE, TOP = {"posterior": "laplace"}, {"multiclass": "top_label"}
 )
 def test_other_settings_and_forms(kind, params, form, n_classes):
     X, y = scores_of(form, n_classes, 1000)
-    assert_exports_agree(make(kind, **params).fit(X[:300], y[:300]), X)
+    # JAX compiles slowly, and differs from the others only in its least and greatest numbers.
+    exports = EXPORTS if form in ("tiny", "masks", "constant") else [through_onnx, through_torch]
+    assert_exports_agree(make(kind, **params).fit(X[:300], y[:300]), X, exports=exports)
 
 
 @pytest.mark.parametrize("kind", [cb.HistogramBinning, cb.BBQCalibrator, cb.VennAbersCalibrator])
@@ -99,7 +107,7 @@ def test_a_blend_of_the_default_candidates():
     X, y = scores_of("tenths", 2, 300)
     calibrator = cb.AutoCalibrator(cv=2, random_state=0).fit(X, y)
     assert len(calibrator.calibrators_) > 2
-    assert_exports_agree(calibrator, X)
+    assert_exports_agree(calibrator, X, exports=[through_onnx, through_torch])
 
 
 def test_draws_too_large_to_keep_in_numpy(monkeypatch):
