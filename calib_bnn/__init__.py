@@ -4,7 +4,12 @@ from calib_bnn._core.state import restore as _restore  # noqa: F401 (pickles nam
 from calib_bnn._version import __version__
 from calib_bnn.bnn import BNNCalibrator, BNNCalibratorCV
 from calib_bnn.gp import DirichletGPCalibrator, GPCalibrator
-from calib_bnn.meta import AutoCalibrator, CalibratedClassifier, ClassifierScores
+from calib_bnn.meta import (
+    AutoCalibrator,
+    CalibratedClassifier,
+    ClassifierScores,
+    MultilabelCalibrator,
+)
 from calib_bnn.nonparametric import (
     BayesianIsotonicCalibrator,
     BBQCalibrator,
@@ -43,6 +48,7 @@ __all__ = [
     "IdentityCalibrator",
     "IsotonicCalibrator",
     "MatrixScaling",
+    "MultilabelCalibrator",
     "PlattScaling",
     "SplineCalibrator",
     "StructuredScaling",

@@ -26,17 +26,23 @@ from calib_bnn._inputs.labels import (
     classes_in_headers,
     encode_labels,
     name_columns,
+    name_ranks,
     read_labels,
 )
 from calib_bnn._inputs.memory import check_memory
 from calib_bnn._inputs.params import check_choice, check_flag
-from calib_bnn._inputs.scores import INPUT_TYPES, LARGE_BATCH, check_values, warn_if_kind_differs
+from calib_bnn._inputs.scores import (
+    INPUT_TYPES,
+    LARGE_BATCH,
+    check_values,
+    count_classes,
+    warn_if_kind_differs,
+)
 from calib_bnn._inputs.weights import (
     as_evidence_of_rates,
+    judge_counts,
     read_weights,
     split_by_class,
-    warn_if_weights_are_small,
-    warn_if_weights_look_sampled,
 )
 
 
@@ -151,14 +157,17 @@ class Calibrator(ClassifierMixin, Versioned, ABC):
         check_choice("input_type", self.input_type, INPUT_TYPES)
 
         scores = self._read_scores(X, reset=True)
-        self._check_size(len(scores), max(2, scores.shape[1]))
+        n_classes = count_classes(scores.shape[1], self.input_type)
+        self._check_size(len(scores), n_classes)
         labels = read_labels(y, len(scores))
         weights = read_weights(sample_weight, len(scores), self.weight_type)
         if self.weight_type == "counts":
-            warn_if_weights_are_small(weights)
-            warn_if_weights_look_sampled(weights, scores)
-        names = classes_in_headers(X, labels) if self.classes is None else self.classes
-        columns = name_columns(labels, max(2, scores.shape[1]), names)
+            judge_counts(weights, scores)
+        names = self.classes
+        if names is None and self.input_type == "top_k":
+            names = name_ranks(labels, scores.shape[1])
+        names = classes_in_headers(X, labels) if names is None else names
+        columns = name_columns(labels, n_classes, names)
         order = np.argsort(columns)
         self.classes_ = columns[order]
         codes = encode_labels(labels, self.classes_)
@@ -167,7 +176,7 @@ class Calibrator(ClassifierMixin, Versioned, ABC):
         kept = slice(None) if weights.all() else weights > 0
         scores, codes, weights = scores[kept], codes[kept], weights[kept]
         self._reader = self._learn_reader(scores)
-        if scores.shape[1] > 1 and np.any(np.diff(order) < 0):
+        if (scores.shape[1] > 1 or self.input_type == "top_k") and np.any(np.diff(order) < 0):
             self._reader = self._reader.replace(column_order=order)
         self.input_type_ = self._reader.input_type if self.input_type == "auto" else self.input_type
         data = CalibrationSet(self._reader.logits(scores), codes, weights)

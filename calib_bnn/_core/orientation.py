@@ -155,8 +155,8 @@ def _warn_of_fall(unable: str | None, width: int) -> None:
     remedy = "A lone column must be the score of the second class: pass -X or 1 - X."
     if width == 2:
         remedy = (
-            "Swap the columns, or name them with classes=[...]. For several yes-or-no targets, fit "
-            "a calibrator on each column alone."
+            "Swap the columns, or name them with classes=[...]. For several yes-or-no targets, use "
+            "MultilabelCalibrator, or fit on each column alone."
         )
     advise(
         f"The higher the score of a class, the rarer that class is, and {outcome}. {remedy}",

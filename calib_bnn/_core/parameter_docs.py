@@ -64,8 +64,8 @@ _ENTRIES = {
         """,
     "reading": """
         input_type : str, default="auto"
-            ``"logits"``, ``"probabilities"``, ``"percent"`` or ``"log_probabilities"``; see
-            :doc:`/inputs`.
+            ``"logits"``, ``"probabilities"``, ``"percent"``, ``"log_probabilities"`` or
+            ``"top_k"``; see :doc:`/inputs`.
         classes : array-like, optional
             The class of each score column, where ``y`` lacks some.
         {weight_type}

@@ -14,6 +14,7 @@ from calib_bnn._inputs.scores import (
     check_logarithms,
     check_probability_range,
     check_some_class_is_left,
+    check_top_k,
     check_values,
     find_certainty,
     warn_if_column_is_ambiguous,
@@ -21,6 +22,7 @@ from calib_bnn._inputs.scores import (
 
 # Without a zero among the calibration rows, nothing says that small values are unreliable.
 _LEAST_WITHOUT_ZEROS = 1e-12
+_FLOAT32_ROUNDING = 1e-7
 LEAST_NORMAL = float(np.finfo(np.float64).tiny)
 
 
@@ -44,6 +46,9 @@ class ScoreReader(Map, name="reader", version=1):
     # A last straight line, for scores that are no log-odds.
     slope: float = 1.0
     offsets: Floats | None = None
+    # For logarithms of the largest probabilities only: all the rest becomes a last class. Below
+    # this, rounding has lost the rest, which is then taken to be as large as the last score.
+    rest_rounding: float | None = None
 
     def apply(self, xp: Namespace, scores: Array) -> Array:
         if self.input_type == "probabilities":
@@ -63,20 +68,33 @@ class ScoreReader(Map, name="reader", version=1):
         scores = xp.astype(scores, xp.float64, copy=False)
         if self.is_logarithm:
             logs = xp.minimum(scores, 0.0)
-            return xp.concat([-xp.expm1(logs), xp.exp(logs)], axis=1)
+            proba, rest = xp.exp(logs), -xp.expm1(logs[:, :1])
+            if self.rest_rounding is None:
+                return xp.concat([rest, proba], axis=1)
+            if scores.shape[1] > 1:
+                rest = rest - xp.sum(proba[:, 1:], axis=1, keepdims=True)
+            rest = xp.maximum(rest, xp.minimum(proba[:, -1:], self.rest_rounding))
+            scores = xp.concat([proba, rest], axis=1)
         proba = xp.clip(scores, 0.0, self.certainty)
         if scores.shape[1] == 1:
             return xp.concat([self.certainty - proba, proba], axis=1) / self.certainty
         sums = xp.sum(proba, axis=1, keepdims=True)
         return proba / xp.where(sums > 0, sums, 1.0)
 
-    def logits(self, scores: NDArray[Any], first_index: int = 0) -> Floats:
-        """Check the scores and read them. Plain logits keep their memory, and stay float32."""
+    def check(self, scores: NDArray[Any], first_index: int = 0) -> float:
+        """Refuse values that this kind of score cannot have, and return the least."""
         low, high = check_values(scores, first_index)
-        if self.is_logarithm:
+        if self.rest_rounding is not None:
+            check_top_k(scores, high, first_index)
+        elif self.is_logarithm:
             check_logarithms(scores, high, first_index)
         elif self.input_type == "probabilities":
             check_probability_range(scores, low, high, self.certainty, first_index)
+        return low
+
+    def logits(self, scores: NDArray[Any], first_index: int = 0) -> Floats:
+        """Check the scores and read them. Plain logits keep their memory, and stay float32."""
+        low = self.check(scores, first_index)
         if low < -HUGE:
             check_some_class_is_left(scores, first_index)
         scores = scores if scores.dtype == np.float32 else scores.astype(np.float64, copy=False)
@@ -114,7 +132,8 @@ def learn_reader(scores: NDArray[Any], input_type: str) -> ScoreReader:
     reader = ScoreReader(
         "logits" if certainty is None else "probabilities",
         certainty or 1.0,
-        is_logarithm=input_type == "log_probabilities",
+        is_logarithm=input_type in ("log_probabilities", "top_k"),
+        rest_rounding=_FLOAT32_ROUNDING if input_type == "top_k" else None,
         fitted_range=(float(scores.min()), float(scores.max())),
     )
     if certainty is None:

@@ -24,8 +24,8 @@ ESTIMATORS: dict[str, type] = {}
 PRIVATE_STATE = {"reader": "_reader", "map": "_fitted_map", "factors": "_class_factors"}
 
 
-def is_ours(cls: type) -> bool:
-    return cls.__module__.startswith("calib_bnn.")
+def is_ours(defined: Any) -> bool:
+    return defined.__module__.startswith("calib_bnn.")
 
 
 def check_format_version(version: int) -> None:

@@ -79,8 +79,8 @@ def warn_if_columns_are_mismatched(
             return advise(
                 f"X has {n_classes} columns, but {n_classes - len(seen)} of those classes have no "
                 f"row: the labels are {preview(seen)}. Pass one model's scores for one target. For "
-                "several yes-or-no targets, fit a calibrator on each column alone; "
-                "MultiOutputClassifier gives each of them all the columns. If the columns are "
+                "several yes-or-no targets, use MultilabelCalibrator, or fit on each column alone; "
+                "MultiOutputClassifier gives each calibrator all the columns. If the columns are "
                 "right, name them with classes=[...].",
                 AmbiguousScoresWarning,
             )

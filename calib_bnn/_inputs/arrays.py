@@ -10,6 +10,7 @@ from sklearn.utils import check_array
 
 Floats: TypeAlias = NDArray[np.floating[Any]]
 Ints: TypeAlias = NDArray[np.integer[Any]]
+Flags: TypeAlias = NDArray[np.bool_]
 Seed: TypeAlias = int | np.random.RandomState | None
 
 # A module that follows the Python array API standard, and one of its arrays.

@@ -22,8 +22,8 @@ def read_labels(y: Any, n_rows: int | None = None, name: str = "y") -> NDArray[A
     if labels.ndim == 0 or labels.shape[1:] not in ((), (1,)):
         raise ValueError(
             f"{name} has shape {labels.shape}, but y should be a 1d array with one label a row. "
-            f"For one-hot rows pass {name}.argmax(axis=1); calibrate multilabel targets one "
-            "column at a time."
+            f"For one-hot rows pass {name}.argmax(axis=1); for several labels a row use "
+            "MultilabelCalibrator."
         )
     if labels.dtype.kind == "T":  # NumPy's strings of any length
         labels = labels.astype(object)
@@ -74,14 +74,14 @@ def _check_whole_numbers(labels: NDArray[Any], name: str) -> None:
         )
 
 
-def _headers(table: Any) -> list[Any]:
+def headers_of(table: Any) -> list[Any]:
     names = getattr(table, "column_names", None)  # Arrow's columns hold the data.
     return names if isinstance(names, list) else list(getattr(table, "columns", ()))
 
 
 def classes_in_headers(table: Any, labels: NDArray[Any]) -> NDArray[Any] | None:
     """The headers of a data frame, if its columns are named as the classes."""
-    headers = [str(header) for header in _headers(table)]
+    headers = [str(header) for header in headers_of(table)]
     if len(headers) < 2:
         return None
     label_of = {str(label): label for label in np.unique(labels)}
@@ -98,7 +98,7 @@ def classes_in_headers(table: Any, labels: NDArray[Any]) -> NDArray[Any] | None:
 
 def check_header_order(table: Any, fitted: list[Any]) -> None:
     """scikit-learn checks the order of the headers only where they are strings."""
-    headers = _headers(table)
+    headers = headers_of(table)
     if headers != fitted and set(headers) == set(fitted):
         raise ValueError(
             f"X has the columns {preview(headers)}, but fit saw the classes in the order "
@@ -159,6 +159,18 @@ def name_columns(
         f"class{'es' if len(present) > 1 else ''}, {preview(present)}, so the columns cannot be "
         f"matched. Name every column with {argument}=[...], and pass scores, not features."
     )
+
+
+def name_ranks(labels: NDArray[Any], k: int) -> Ints:
+    """The classes of top-k scores. Other labels could be matched to the columns, but wrongly."""
+    ranks = np.arange(k + 1)
+    if (stray := ~np.isin(labels, ranks)).any():
+        row = first_row(stray)
+        raise ValueError(
+            f"y has the label {labels.tolist()[row]!r} in row {row}. With input_type='top_k' a "
+            f"label is the rank of the right answer, from 0 to {k - 1}, or {k} for none of them."
+        )
+    return ranks
 
 
 def encode_labels(labels: NDArray[Any], classes: NDArray[Any], name: str = "y") -> Ints:

@@ -3,28 +3,31 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 from scipy.sparse import issparse
 
-from calib_bnn._inputs.arrays import Floats, unwrap
+from calib_bnn._inputs.arrays import Floats, Ints, as_numbers, preview, unwrap
+from calib_bnn._inputs.labels import headers_of
+from calib_bnn._inputs.weights import read_weights
 
 
-def densify(data: Any) -> Any:
+def _densify(data: Any) -> Any:
     return data.toarray() if issparse(data) else data
 
 
 def is_label_matrix(y: Any) -> bool:
-    shape = np.shape(y)
+    shape = y.shape if hasattr(y, "shape") else np.asarray(y, dtype=object).shape
     return len(shape) == 2 and shape[1] > 1
 
 
 def read_label_matrix(y: Any, shape: tuple[int, ...] | None = None, name: str = "y") -> Floats:
     """0, 1, and NaN for a label that is not known. ``shape`` is that of the scores."""
     if isinstance(y, np.ma.MaskedArray):
-        y = y.astype(np.float64).filled(np.nan)
+        y = np.ma.filled(y.astype(np.float64), np.nan)
     elif hasattr(y, "iloc"):  # NumPy cannot convert pandas' own missing value.
         y = y.astype(object).where(y.notna(), np.nan)
     try:
-        labels = np.asarray(densify(unwrap(y, name)), dtype=np.float64)
+        labels = np.asarray(_densify(unwrap(y, name)), dtype=np.float64)
     except (TypeError, ValueError) as error:
         raise ValueError(
             f"{name} is no matrix of 0 and 1 ({error}). For lists of each row's labels, use "
@@ -38,7 +41,34 @@ def read_label_matrix(y: Any, shape: tuple[int, ...] | None = None, name: str = 
     if (bad := (labels != 0) & (labels != 1) & ~np.isnan(labels)).any():
         row, column = np.argwhere(bad)[0]
         raise ValueError(
-            f"{name} has {labels[row, column]:g} in row {row}, column {column}. Use 1 where a label "
-            "applies, 0 where it does not, and NaN where it is not known."
+            f"{name} has {labels[row, column]:g} in row {row}, column {column}. Use 1 where a "
+            "label applies, 0 where it does not, and NaN where it is not known."
         )
     return labels
+
+
+def read_score_matrix(X: Any, n_labels: int | None = None) -> NDArray[Any]:
+    scores = as_numbers(_densify(X), "X")
+    if scores.ndim != 2 or n_labels not in (None, scores.shape[1]):
+        raise ValueError(
+            f"X has shape {scores.shape}; expected (rows, {n_labels or 'labels'}), with a score "
+            "for each label. Reshape your data with X.reshape(1, -1) if it is a single row."
+        )
+    return scores
+
+
+def check_same_order(X: Any, y: Any) -> None:
+    """Columns are matched by position, which two tables' headers may contradict."""
+    ours, theirs = headers_of(X), headers_of(y)
+    if ours != theirs and set(ours) == set(theirs):
+        raise ValueError(
+            f"X has the columns {preview(ours)}, but y has them in the order {preview(theirs)}. "
+            "Pass y[X.columns]."
+        )
+
+
+def share_of_right_rows(predicted: Ints, y: Any, sample_weight: ArrayLike | None) -> float:
+    """Subset accuracy, over the labels that are known."""
+    labels = read_label_matrix(y, predicted.shape)
+    weights = read_weights(sample_weight, len(labels)) * ~np.isnan(labels).all(axis=1)
+    return float(np.average(~(labels == 1 - predicted).any(axis=1), weights=weights))

@@ -6,10 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from calib_bnn._inputs.advice import advise
-from calib_bnn._inputs.arrays import first_row
+from calib_bnn._inputs.arrays import first_row, preview
 from calib_bnn.exceptions import AmbiguousScoresWarning
 
-INPUT_TYPES = ("auto", "logits", "probabilities", "percent", "log_probabilities")
+SCORE_TYPES = ("auto", "logits", "probabilities", "percent", "log_probabilities")
+INPUT_TYPES = (*SCORE_TYPES, "top_k")
 
 # Frameworks mask a class with the most negative float, so such sizes stand for infinity.
 HUGE = 1e30
@@ -54,6 +55,8 @@ def find_certainty(scores: NDArray[Any], input_type: str) -> float | None:
     low = float(scores.min())
     if input_type == "percent":
         return 100.0
+    if input_type == "top_k":
+        return 1.0
     if input_type == "log_probabilities":
         return 1.0 if scores.shape[1] == 1 else None
     if input_type == "logits" or (input_type == "auto" and low < -UNDERSHOOT):
@@ -153,6 +156,28 @@ def check_logarithms(scores: NDArray[Any], high: float, first_index: int) -> Non
             f"{scores[row].max():g}, above 0. For losses pass -X, and for logits fit with "
             "input_type='logits'; pass the same kind of score to fit and predict."
         )
+
+
+def count_classes(width: int, input_type: str) -> int:
+    """How many classes so many score columns stand for."""
+    return width + 1 if input_type == "top_k" else max(2, width)
+
+
+def check_top_k(scores: NDArray[Any], high: float, first_index: int) -> None:
+    rules = {
+        "has a value above 0": scores > np.float64(OVERSHOOT) if high > OVERSHOOT else [False],
+        "has probabilities that sum to more than 1": np.exp(scores.clip(max=0)).sum(axis=1)
+        > 1 + sum_tolerance(scores.shape[1]),
+        "is not in falling order": scores[:, 1:] > scores[:, :-1] + UNDERSHOOT,
+    }
+    for fault, is_bad in rules.items():
+        if np.any(is_bad):
+            row = first_row(is_bad)
+            raise ValueError(
+                f"X is read as top-k log-probabilities, but row {first_index + row} {fault}: "
+                f"{preview(scores[row])}. Pass the natural logarithms of the k largest "
+                "probabilities, largest first, and fill a short row with minus infinity."
+            )
 
 
 def check_some_class_is_left(logits: NDArray[Any], first_index: int) -> None:

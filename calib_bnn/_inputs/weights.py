@@ -118,6 +118,11 @@ def warn_if_weights_look_sampled(weights: Floats, scores: NDArray[Any]) -> None:
         )
 
 
+def judge_counts(weights: Floats, scores: NDArray[Any]) -> None:
+    warn_if_weights_are_small(weights)
+    warn_if_weights_look_sampled(weights, scores)
+
+
 def warn_if_weights_balance_classes(weights: Floats, labels: NDArray[Any]) -> None:
     """Such weights help a classifier to learn, but describe a population that does not exist."""
     kept = weights > 0

@@ -10,12 +10,13 @@ from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import Pipeline
 
 from calib_bnn._core.curves import Steps
-from calib_bnn._core.estimator import Calibrator, whole_map
+from calib_bnn._core.estimator import Calibrator
 from calib_bnn._core.maps import Map, Opaque, chain
 from calib_bnn._core.reading import ScoreReader
 from calib_bnn._core.record import transform
+from calib_bnn._core.state import is_ours
 from calib_bnn._inputs.arrays import Array, Namespace
-from calib_bnn.meta import CalibratedClassifier
+from calib_bnn.meta import CalibratedClassifier, MultilabelCalibrator
 from calib_bnn.regression._base import DistributionRegressor
 
 # Libraries round a logarithm differently, and onnxruntime does so even within one row. This is well
@@ -25,6 +26,10 @@ _LOG_ROUNDING = 2.0**-46
 
 def portable_map(calibrator: Any) -> Map:
     _check_exportable(calibrator)
+    if isinstance(calibrator, MultilabelCalibrator):
+        if calibrator.calibrators_:
+            return _EachLabel(tuple(map(portable_map, calibrator.calibrators_)))
+        return chain(calibrator._reader, calibrator._fitted_map.prepared())
     reader, width = calibrator._reader, calibrator.n_features_in_
     fitted = transform(calibrator._current_map(on_host=True).prepared(), Opaque, _refuse_member)
     if reader.input_type == "logits":
@@ -46,6 +51,14 @@ def on_rows(xp: Namespace, function: Callable[[Array], Array], scores: Array, wi
         )
     proba = function(xp.reshape(scores, (-1, width)))
     return xp.reshape(proba, (*shape[:-1], proba.shape[1]))
+
+
+class _EachLabel(Map):
+    members: tuple[Map, ...]
+
+    def apply(self, xp: Namespace, scores: Array) -> Array:
+        pairs = (member.apply(xp, scores[:, i : i + 1]) for i, member in enumerate(self.members))
+        return xp.concat([pair[:, 1:] for pair in pairs], axis=1)
 
 
 class _TieTopLogits(Map):
@@ -78,10 +91,10 @@ def _clear_of_ties(steps: Steps, reader: ScoreReader, width: int) -> Steps:
 
 def _check_exportable(estimator: Any) -> None:
     name = type(estimator).__name__
-    if isinstance(estimator, Calibrator):
+    if isinstance(estimator, Calibrator | MultilabelCalibrator):
         if not estimator.__sklearn_is_fitted__():
             raise NotFittedError(f"This {name} is not fitted yet. Call fit, and export the result.")
-        if isinstance(whole_map(estimator, on_host=True), Opaque):
+        if not is_ours(type(estimator).predict_proba):
             raise TypeError(
                 f"Cannot export {name}: an export would ignore its own predict_proba. Export the "
                 "calibrator that it derives from, and repeat your changes where you serve it."

@@ -3,5 +3,6 @@
 from calib_bnn.meta._auto import AutoCalibrator
 from calib_bnn.meta._calibrated_classifier import CalibratedClassifier
 from calib_bnn.meta._classifier_scores import ClassifierScores
+from calib_bnn.meta._multilabel import MultilabelCalibrator
 
-__all__ = ["AutoCalibrator", "CalibratedClassifier", "ClassifierScores"]
+__all__ = ["AutoCalibrator", "CalibratedClassifier", "ClassifierScores", "MultilabelCalibrator"]

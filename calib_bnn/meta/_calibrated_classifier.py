@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import ClassifierMixin
 from sklearn.frozen import FrozenEstimator
-from sklearn.utils import get_tags
+from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
@@ -18,6 +18,7 @@ from calib_bnn._core.folds import adopt
 from calib_bnn._inputs.advice import advise, already_judged
 from calib_bnn._inputs.arrays import Floats, Ints, Seed
 from calib_bnn._inputs.labels import read_labels, refuse_sentinel
+from calib_bnn._inputs.multilabel import share_of_right_rows
 from calib_bnn._inputs.params import check_count, check_flag
 from calib_bnn._inputs.weights import read_weights, warn_if_weights_balance_classes
 from calib_bnn.bnn import BNNCalibrator
@@ -29,6 +30,7 @@ from calib_bnn.meta._held_out import (
     choose_response_method,
     class_scores,
 )
+from calib_bnn.meta._multilabel import MultilabelCalibrator
 from calib_bnn.meta._wrapper import CalibratorWrapper, fit_calibrator, is_sampled
 
 _LEAST_MEMBER_ROWS = 5
@@ -41,8 +43,11 @@ _own_scores = already_judged(AmbiguousScoresWarning)
 def _offers(method: str) -> Callable[["CalibratedClassifier"], bool]:
     """An ensemble pools its members' draws, and a single calibrator answers for itself."""
     return lambda wrapper: (
-        wrapper.calibrator is None
-        or hasattr(wrapper.calibrator, "sample_proba" if wrapper.ensemble else method)
+        (
+            wrapper.calibrator is None
+            or hasattr(wrapper.calibrator, "sample_proba" if wrapper.ensemble else method)
+        )
+        and not (wrapper._is_multilabel and method == "predict_uncertainty")
     )
 
 
@@ -60,7 +65,8 @@ class CalibratedClassifier(ClassifierMixin, CalibratorWrapper, HeldOutScorer):
     """Any classifier with calibrated probabilities, like ``CalibratedClassifierCV``.
 
     The calibrator learns from scores of rows that the classifier was not trained on. ``X`` reaches
-    the classifier untouched, so it may be text or a data frame.
+    the classifier untouched, so it may be text or a data frame. Where ``y`` is a 0/1 matrix of
+    labels, a :class:`MultilabelCalibrator` is fitted, around ``calibrator`` if there is one.
 
     Parameters
     ----------
@@ -130,7 +136,10 @@ class CalibratedClassifier(ClassifierMixin, CalibratorWrapper, HeldOutScorer):
         template = self._template("predict_proba")
         job = self._start_fit(X, y, sample_weight, groups, fit_params)
         self._find_classes(job)
-        self._check_labels_and_weights(job, template)
+        if self._is_multilabel:
+            template = self._for_labels(template)
+        else:
+            self._check_labels_and_weights(job, template)
         folds = self._fit_folds(job, self._splits(job), keep=keeps_folds)
         if keeps_folds:
             _warn_if_too_few_rows([fold.test for fold in folds])
@@ -166,12 +175,16 @@ class CalibratedClassifier(ClassifierMixin, CalibratorWrapper, HeldOutScorer):
         return np.mean([calibrator.predict_proba(scores) for calibrator, scores in members], axis=0)
 
     def predict(self, X: Any) -> NDArray[Any]:
-        """The most probable class of each row after calibration."""
-        columns = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[columns]
+        """The most probable class of each row after calibration, or its likely labels."""
+        proba = self.predict_proba(X)
+        if self._is_multilabel:
+            return (proba > 0.5).astype(np.int64)
+        return self.classes_[proba.argmax(axis=1)]
 
     def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The accuracy of ``predict``."""
+        if self._is_multilabel:
+            return share_of_right_rows(self.predict(X), y, sample_weight)
         return super().score(X, read_labels(y), sample_weight)
 
     @available_if(_offers("sample_proba"))
@@ -218,6 +231,21 @@ class CalibratedClassifier(ClassifierMixin, CalibratorWrapper, HeldOutScorer):
             return self.calibrators_[0].predict_uncertainty(*self._member_scores(X), n_draws)
         return split_uncertainty(self.sample_proba(X, n_draws))
 
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = self._is_multilabel
+        return tags
+
+    def _for_labels(self, template: Any) -> MultilabelCalibrator:
+        if isinstance(template, MultilabelCalibrator):
+            return template
+        each = None if self.calibrator is None else template
+        shared: dict[str, Any] = {
+            "weight_type": self.weight_type,
+            "random_state": self.random_state,
+        }
+        return MultilabelCalibrator(each, **shared)
+
     def _check_labels_and_weights(self, job: Job, template: Any) -> None:
         named = getattr(template, "classes", None)
         is_named = named is not None and set(self.classes_.tolist()) <= set(
@@ -237,7 +265,7 @@ class CalibratedClassifier(ClassifierMixin, CalibratorWrapper, HeldOutScorer):
                 classifier,
                 method,
                 X if columns is None else kernel_columns(X, columns),
-                self.classes_,
+                self._scored_classes(),
             )
             for classifier, method, columns in zip(
                 self.estimators_, self._methods, self._kernel_columns, strict=True

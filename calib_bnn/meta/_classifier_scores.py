@@ -110,12 +110,13 @@ class ClassifierScores(TransformerMixin, HeldOutScorer):
     def transform(self, X: Any) -> Floats:
         """Scores of shape (n, K), or (n, 1) for a two-class margin."""
         check_is_fitted(self, "estimator_")
-        return class_scores(self.estimator_, self.response_method_, X, self.classes_)
+        return class_scores(self.estimator_, self.response_method_, X, self._scored_classes())
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> NDArray[Any]:
         """The names of the score columns: ``score_`` and the class."""
         check_is_fitted(self, "estimator_")
         has_margin = self.response_method_ == "decision_function" and len(self.classes_) == 2
+        has_margin &= not self._is_multilabel
         return np.array([f"score_{label}" for label in self.classes_[int(has_margin) :]], object)
 
     def __sklearn_tags__(self) -> Tags:

@@ -186,7 +186,9 @@ class CrossFitter(MetaEstimatorMixin, Versioned):
                 f"cv is {self.cv!r}; pass a number of folds or a splitter. To calibrate a model "
                 "that is already fitted, pass it as sklearn.frozen.FrozenEstimator(model)."
             )
-        splitter = check_cv(self.cv, job.y, classifier=hasattr(self, "classes_"))
+        splitter = check_cv(
+            self.cv, job.y, classifier=hasattr(self, "classes_") and job.y.ndim == 1
+        )
         rows = np.arange(len(job.y))
         splits = list(splitter.split(job.X, job.y, **job.split_params))
         if not splits:

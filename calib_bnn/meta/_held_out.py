@@ -12,6 +12,7 @@ from calib_bnn._core.folds import describe_stranded, find_stranded
 from calib_bnn._inputs.advice import advise
 from calib_bnn._inputs.arrays import Floats, Ints, as_numbers
 from calib_bnn._inputs.labels import encode_labels, read_labels
+from calib_bnn._inputs.multilabel import is_label_matrix, read_label_matrix, read_score_matrix
 from calib_bnn._inputs.params import check_choice
 from calib_bnn.exceptions import WeakEvidenceWarning
 from calib_bnn.meta._cross_fitting import CrossFitter, Job, Split, fit_on_rows, take_rows
@@ -55,11 +56,30 @@ def _has_pairwise_shape(estimator: Any) -> bool:
     return getattr(estimator, "decision_function_shape", None) == "ovo"
 
 
-def class_scores(classifier: Any, method: str, X: Any, classes: NDArray[Any]) -> Floats:
+def _read_targets(y: Any, n_rows: int) -> NDArray[Any]:
+    if not is_label_matrix(y):
+        return read_labels(y, n_rows)
+    labels = read_label_matrix(y, (n_rows, np.shape(y)[1]))
+    return labels if np.isnan(labels).any() else labels.astype(np.int64)
+
+
+def _label_scores(classifier: Any, method: str, X: Any) -> Floats:
+    """A score for each label. Forests and their kind give a table of classes for each."""
+    scores = getattr(classifier, method)(X)
+    if isinstance(scores, list):
+        tables = zip(scores, classifier.classes_, strict=True)
+        scores = np.column_stack([table @ (np.asarray(seen) == 1) for table, seen in tables])
+    return read_score_matrix(scores)
+
+
+def class_scores(classifier: Any, method: str, X: Any, classes: NDArray[Any] | None) -> Floats:
     """Scores with a column for each of ``classes``, or one column for a two-class margin.
 
     A class that the classifier never saw gets probability 0, or a logit of minus infinity.
+    Without ``classes``, the classifier is one of many labels.
     """
+    if classes is None:
+        return _label_scores(classifier, method, X)
     scores = as_numbers(getattr(classifier, method)(X), f"The output of {method}")
     scores = scores.reshape(len(scores), -1).astype(np.result_type(scores, np.float32), copy=False)
     columns = encode_labels(np.asarray(classifier.classes_), classes, "classes_")
@@ -105,10 +125,15 @@ class ScoredFold(NamedTuple):
 class HeldOutScorer(CrossFitter):
     """Cross-fits a classifier and keeps its scores."""
 
-    _read_y = read_labels
+    _read_y = _read_targets
+    _is_multilabel = False
     response_method: str
 
     def _find_classes(self, job: Job) -> None:
+        self._is_multilabel = job.y.ndim == 2
+        if self._is_multilabel:
+            self.classes_ = np.arange(job.y.shape[1])
+            return
         if isinstance(self.estimator, FrozenEstimator):
             choose_response_method(self.estimator, self.response_method)
             self.classes_ = np.unique(self.estimator.classes_)
@@ -121,9 +146,13 @@ class HeldOutScorer(CrossFitter):
                 "least two classes."
             )
 
+    def _scored_classes(self) -> NDArray[Any] | None:
+        return None if self._is_multilabel else self.classes_
+
     def _splits(self, job: Job) -> list[Split] | None:
         splits = super()._splits(job)
-        check_stranded(job.y, splits)
+        if not self._is_multilabel:
+            check_stranded(job.y, splits)
         return splits
 
     def _pool(
@@ -132,7 +161,7 @@ class HeldOutScorer(CrossFitter):
         """A fold cannot score a class that it never saw, so ``final`` scores those few rows."""
         splits = [(fold.train, fold.test) for fold in folds if fold.train is not None]
         rows, scores = pool(folds, method)
-        if splits:
+        if splits and not self._is_multilabel:
             pairs = zip(splits, find_stranded(job.y, splits), strict=True)
             is_lost = np.concatenate([np.isin(test, lost) for (_, test), lost in pairs])
             is_lost = is_lost[
@@ -147,18 +176,18 @@ class HeldOutScorer(CrossFitter):
         """Score each split's test rows. ``keep`` says whether to return its classifier."""
         if splits is None:
             method = choose_response_method(self.estimator, self.response_method)
-            scores = class_scores(self.estimator, method, job.X, self.classes_)
+            scores = class_scores(self.estimator, method, job.X, self._scored_classes())
             return [ScoredFold(self.estimator, method, None, np.arange(len(scores)), scores)]
         return Parallel(n_jobs=self.n_jobs)(
             delayed(_fit_fold)(
-                self.estimator, self.response_method, self.classes_, job, split, keep
+                self.estimator, self.response_method, self._scored_classes(), job, split, keep
             )
             for split in splits
         )
 
 
 def _fit_fold(
-    estimator: Any, requested: str, classes: NDArray[Any], job: Job, split: Split, keep: bool
+    estimator: Any, requested: str, classes: Any, job: Job, split: Split, keep: bool
 ) -> ScoredFold:
     train, test = split
     classifier = fit_on_rows(estimator, job, train)

@@ -55,20 +55,25 @@ class CalibratorWrapper(CrossFitter):
 
     def _template(self, needed_method: str) -> Any:
         """Our own clone of the calibrator, with the wrapper's seed and type of weight."""
-        check_choice("weight_type", self.weight_type, WEIGHT_TYPES)
         template = self._default_calibrator() if self.calibrator is None else self.calibrator
-        if not hasattr(template, needed_method) or isinstance(template, type):
-            raise ValueError(
-                f"calibrator is {template!r}; pass an instance with {needed_method}, such as "
-                f"{self._default_calibrator.__name__}()."
-            )
-        if isinstance(template, FrozenEstimator):
-            raise ValueError(
-                "calibrator is frozen, but it must be fitted to this estimator's outputs. Pass it "
-                "without FrozenEstimator."
-            )
-        settings = {} if self.weight_type == "counts" else {"weight_type": self.weight_type}
-        return adopt(template, self.random_state, **settings)
+        example = self._default_calibrator.__name__
+        return own_clone(self, template, needed_method, example)
+
+
+def own_clone(owner: Any, template: Any, method: str, example: str = "BNNCalibrator") -> Any:
+    """A user's calibrator, checked and cloned, with its owner's seed and type of weight."""
+    check_choice("weight_type", owner.weight_type, WEIGHT_TYPES)
+    if not hasattr(template, method) or isinstance(template, type):
+        raise ValueError(
+            f"calibrator is {template!r}; pass an instance with {method}, such as {example}()."
+        )
+    if isinstance(template, FrozenEstimator):
+        raise ValueError(
+            "calibrator is frozen, but it must be fitted to this estimator's outputs. Pass it "
+            "without FrozenEstimator."
+        )
+    settings = {} if owner.weight_type == "counts" else {"weight_type": owner.weight_type}
+    return adopt(template, owner.random_state, **settings)
 
 
 def takes_groups(calibrator: Any) -> bool:
@@ -77,6 +82,17 @@ def takes_groups(calibrator: Any) -> bool:
     return splits_by_group(cv) or (
         isinstance(calibrator, SearchCalibrator) and isinstance(cv, Integral)
     )
+
+
+def keep_together(calibrator: Any, groups: Any) -> dict[str, Any]:
+    """Make our own clone's folds respect the groups. Returns what its ``fit`` then needs."""
+    if groups is None or not takes_groups(calibrator):
+        return {}
+    if isinstance(calibrator.cv, Integral):
+        if (n_groups := len(np.unique(groups))) < 2:
+            return {}
+        calibrator.set_params(cv=GroupKFold(min(int(calibrator.cv), n_groups)))
+    return {"groups": groups}
 
 
 def is_sampled(calibrator: Any) -> bool:
@@ -93,13 +109,7 @@ def fit_calibrator(calibrator: Any, job: Job, rows: Ints, outputs: Floats) -> An
         rows, first = np.unique(rows, return_index=True)
         outputs = outputs[first]
     params = params_of_rows(job.calibrator_params, rows, len(job.y))
-    groups = params.pop("groups", None)
-    if groups is not None and takes_groups(calibrator):
-        if not isinstance(calibrator.cv, Integral):
-            params["groups"] = groups
-        elif (n_groups := len(np.unique(groups))) > 1:
-            calibrator.set_params(cv=GroupKFold(min(int(calibrator.cv), n_groups)))
-            params["groups"] = groups
+    params |= keep_together(calibrator, params.pop("groups", None))
     copies = np.bincount(rows)[rows]
     if copies.max() == 1 or not has_fit_parameter(calibrator, "sample_weight"):
         return calibrator.fit(outputs, job.y[rows], **params)

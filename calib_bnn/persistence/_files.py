@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from calib_bnn._core.estimator import Calibrator, whole_map
 from calib_bnn.exceptions import StorageError
+from calib_bnn.meta import MultilabelCalibrator
 from calib_bnn.persistence._archive import read_archive, write_archive
 from calib_bnn.persistence._atomic import FilePath, atomic_write
 from calib_bnn.persistence._tree import Decoder, Encoder
@@ -91,6 +92,15 @@ def load(path: FilePath) -> Any:
 
 def _try_predicting(calibrator: Any) -> None:
     """State that is intact but makes no sense should fail now, and not on the first request."""
+    if isinstance(calibrator, MultilabelCalibrator):
+        for member in calibrator.calibrators_:
+            _try_predicting(member)
+        scores = np.full(
+            (1, calibrator.n_features_in_), -0.5 if calibrator._reader.is_logarithm else 0.5
+        )
+        if not np.isfinite(calibrator._predict_rows(scores)).all():
+            raise ValueError("its parameters give no probabilities")
+        return
     if not isinstance(calibrator, Calibrator):
         moments = np.zeros(1), np.ones(1)
         if not np.isfinite(PredictiveDistribution(*moments, calibrator._shape(*moments)).mean()):
@@ -99,7 +109,8 @@ def _try_predicting(calibrator: Any) -> None:
     scores = np.full((1, calibrator.n_features_in_), 0.5)
     reader = calibrator._reader
     low, high, _ = map(float, (*reader.fitted_range, reader.mask_below))
-    if not low <= high or (reader.is_logarithm and calibrator.input_type_ != "log_probabilities"):
+    takes_logarithms = calibrator.input_type_ in ("log_probabilities", "top_k")
+    if not low <= high or (reader.is_logarithm and not takes_logarithms):
         raise ValueError("its way of reading scores makes no sense")
     proba = whole_map(calibrator, on_host=True).apply(np, scores)
     if proba.shape != (1, len(calibrator.classes_)) or not np.isclose(proba.sum(), 1, atol=1e-4):

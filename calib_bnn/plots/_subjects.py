@@ -83,6 +83,11 @@ def uncalibrated(calibrator: Calibrator, X: ArrayLike) -> Floats:
 def probe(calibrator: Calibrator, proba: Floats) -> tuple[Calibrator, Floats]:
     """A copy that needs no column names, and ``proba`` as scores of the form seen in ``fit``."""
     reader = calibrator._reader
+    if calibrator.input_type_ == "top_k":
+        raise ValueError(
+            "This plot runs over all probabilities, but top-k scores must fall from left to right. "
+            "Use from_predictions(before, after)."
+        )
     is_logit = reader.input_type == "logits"
     scores = np.log(proba) if is_logit or reader.is_logarithm else proba * reader.certainty
     if reader.column_order is not None:

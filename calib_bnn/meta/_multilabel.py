@@ -1,0 +1,283 @@
+"""The calibrator for rows that have any number of labels."""
+
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from dataclasses import field
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import ClassifierMixin
+from sklearn.utils import Tags
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from calib_bnn._core.draws import INTERVAL_DRAWS, central_interval
+from calib_bnn._core.folds import adopt
+from calib_bnn._core.maps import DRAW_ELEMENTS, Map, Smoothing, chain
+from calib_bnn._core.parameter_docs import with_shared_docs
+from calib_bnn._core.reading import ScoreReader, learn_reader
+from calib_bnn._core.state import Versioned, with_parameters
+from calib_bnn._inputs.advice import advise, already_judged
+from calib_bnn._inputs.agreement import PLAIN, probe_rows, rise
+from calib_bnn._inputs.arrays import (
+    Array,
+    Flags,
+    Floats,
+    Ints,
+    Namespace,
+    Seed,
+    preview,
+    row_blocks,
+)
+from calib_bnn._inputs.memory import check_memory
+from calib_bnn._inputs.multilabel import (
+    check_same_order,
+    read_label_matrix,
+    read_score_matrix,
+    share_of_right_rows,
+)
+from calib_bnn._inputs.params import check_choice, check_count, draw_seed
+from calib_bnn._inputs.scores import LARGE_BATCH, SCORE_TYPES, check_values, warn_if_kind_differs
+from calib_bnn._inputs.weights import (
+    as_evidence_of_rates,
+    judge_counts,
+    read_weights,
+    weights_already_judged,
+)
+from calib_bnn.exceptions import AmbiguousScoresWarning, WeakEvidenceWarning
+from calib_bnn.meta._pooled import fit_pooled
+from calib_bnn.meta._wrapper import is_sampled, own_clone
+
+
+class LabelReader(ScoreReader, name="label_reader", version=1):
+    """From scores (n, L) to margins (n, L). Each score is read as a lone column's is."""
+
+    def apply(self, xp: Namespace, scores: Array) -> Array:
+        logits = super().apply(xp, xp.reshape(scores, (-1, 1)))
+        return xp.reshape(logits[:, 1] - logits[:, 0], (-1, scores.shape[1]))
+
+    def logits(self, scores: NDArray[Any], first_index: int = 0) -> Floats:
+        self.check(scores, first_index)
+        return self.apply(np, scores if scores.dtype == np.float32 else scores.astype(np.float64))
+
+
+def _offers(method: str) -> Callable[[Any], bool]:
+    return lambda self: self.calibrator is None or hasattr(self.calibrator, method)
+
+
+@with_shared_docs
+@with_parameters
+class MultilabelCalibrator(ClassifierMixin, Versioned):
+    """Calibrated probabilities for labels of which a row may have any number.
+
+    By default one Bayesian map serves them all: a rare label borrows strength from the others, and
+    each label sees the row's other scores. See :doc:`/multilabel`.
+
+    Parameters
+    ----------
+    calibrator : calibrator, optional
+        Instead of the pooled map, fit a clone of this one to each label alone.
+    input_type : str, default="auto"
+        ``"logits"``, ``"probabilities"``, ``"percent"`` or ``"log_probabilities"``, for all the
+        labels alike. A row need not sum to 1.
+    {weight_type}
+    random_state : int, RandomState or None, default=None
+        Fixes the posterior draws, and seeds a ``calibrator`` that has no seed of its own.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (L,)
+        The labels' positions, from 0.
+    input_type_ : str
+        How the scores are read.
+    calibrators_ : list
+        The fitted clones of ``calibrator``. It is empty under the pooled map.
+
+    Examples
+    --------
+    >>> from calib_bnn import MultilabelCalibrator
+    >>> scores = [[0.99, 0.5]] * 100 + [[0.01, 0.5]] * 100
+    >>> labels = [[1, 0]] * 80 + [[0, 1]] * 100 + [[1, float("nan")]] * 20
+    >>> MultilabelCalibrator().fit(scores, labels).predict_proba([[0.99, 0.5]]).round(1)
+    array([[0.8, 0.2]])
+    """
+
+    calibrator: Any = field(default=None, kw_only=False)
+    input_type: str = "auto"
+    weight_type: str = "counts"
+    random_state: Seed = None
+
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Learn the map from rows that the scoring model was not trained on.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, L)
+            A score for each label.
+        y : array-like or sparse matrix of shape (n, L)
+            1 where a label applies, 0 where it does not, and NaN where that is not known.
+        sample_weight : array-like of shape (n,), optional
+            By default counts: 2 repeats a row and 0 removes it. See ``weight_type``.
+        """
+        self._forget_fit()
+        input_type = self.input_type
+        if input_type == "auto":
+            input_type = getattr(self.calibrator, "input_type", "auto")
+        check_choice("input_type", input_type, SCORE_TYPES)
+        scores = read_score_matrix(X)
+        validate_data(self, X if hasattr(X, "columns") else scores, skip_check_array=True)
+        labels = read_label_matrix(y, scores.shape)
+        check_same_order(X, y)
+        weight_type = "sampling" if is_sampled(self.calibrator) else self.weight_type
+        weights = read_weights(sample_weight, len(scores), weight_type)
+        if weight_type == "counts":
+            judge_counts(weights, scores)
+        cells = weights[:, None] * ~np.isnan(labels)
+        if not cells.any():
+            raise ValueError("Every label in y is NaN or has no weight. Pass some that are known.")
+
+        check_values(scores)
+        kept = cells.any(axis=1)
+        reader = LabelReader(**vars(learn_reader(scores[kept].reshape(-1, 1), input_type)))
+        margins = reader.logits(scores)[kept]
+        self.classes_ = np.arange(scores.shape[1])
+        self.input_type_ = reader.input_type if input_type == "auto" else input_type
+        self.total_weight_ = float(weights[kept].sum())
+        self.calibrators_: list[Any] = []
+        outcomes, cells = labels[kept] == 1, cells[kept]
+        if self.calibrator is None:
+            self._fitted_map = self._fit_pooled(margins, outcomes, cells)
+        else:
+            self._fit_each(scores[kept], outcomes, cells, is_weighted=sample_weight is not None)
+        self._reader = reader
+        return self
+
+    def predict_proba(self, X: ArrayLike) -> Floats:
+        """The float64 probability of each label, of shape (n, L)."""
+        return self._predict_rows(self._read_scores(X))
+
+    def predict(self, X: ArrayLike) -> Ints:
+        """1 for each label that is more likely than not, and 0 for the others."""
+        return (self.predict_proba(X) > 0.5).astype(np.int64)
+
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """The share of rows in which ``predict`` has every known label right."""
+        return share_of_right_rows(self.predict(X), y, sample_weight)
+
+    @available_if(_offers("sample_proba"))
+    def sample_proba(self, X: ArrayLike, n_draws: int | None = None) -> Floats:
+        """Probabilities under maps drawn from the posterior, of shape (draws, n, L)."""
+        scores, count = self._read_scores(X), INTERVAL_DRAWS if n_draws is None else n_draws
+        if self.calibrators_:
+            return self._ask_each("sample_proba", scores, n_draws=count)
+        return np.concatenate(list(self._draw_blocks(scores, count)), axis=1)
+
+    @available_if(_offers("predict_interval"))
+    def predict_interval(
+        self, X: ArrayLike, level: float | None = None, n_draws: int | None = None
+    ) -> tuple[Floats, Floats]:
+        """An interval for each probability: ``(lower, upper)``, each (n, L).
+
+        The defaults are the calibrator's; ``level`` is 0.9 for a credible interval.
+        """
+        scores = self._read_scores(X)
+        given = {k: v for k, v in {"level": level, "n_draws": n_draws}.items() if v is not None}
+        if self.calibrators_:
+            ends = self._ask_each("predict_interval", scores, **given)
+        else:
+            blocks = self._draw_blocks(scores, given.get("n_draws", INTERVAL_DRAWS))
+            ends = np.hstack([central_interval(b, given.get("level", 0.9)) for b in blocks])
+        return ends[0], ends[1]
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_reader")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = tags.target_tags.multi_output = True
+        tags.classifier_tags.multi_class = tags.target_tags.single_output = False
+        tags.input_tags.sparse = True
+        return tags
+
+    def _fit_pooled(self, margins: Floats, outcomes: Flags, cells: Floats) -> Map:
+        check_memory(
+            f"The pooled map on {len(margins):,} rows of {margins.shape[1]:,} labels",
+            100.0 * margins.size,
+            "Fit on a random sample of the rows.",
+        )
+        if self.weight_type == "sampling":
+            for label in np.flatnonzero(cells.any(axis=0)):
+                codes = outcomes[:, label].astype(np.intp)
+                cells[:, label] = as_evidence_of_rates(cells[:, label], codes, 2)
+        _warn_if_constant(outcomes.reshape(-1, 1), cells.reshape(-1, 1), "In all labels together,")
+        rows = probe_rows(*margins.shape)
+        if rise(margins[rows].ravel(), outcomes[rows].ravel(), cells[rows].ravel()) < -PLAIN:
+            advise(
+                "The higher a score, the rarer its label is, and the map has turned that round. "
+                "Check the order of the columns; for distances or losses pass -X.",
+                AmbiguousScoresWarning,
+            )
+        pooled = fit_pooled(margins, outcomes, cells, draw_seed(self.random_state))
+        return chain(pooled, Smoothing(cells.sum(), 2))
+
+    def _fit_each(
+        self, scores: NDArray[Any], outcomes: Flags, cells: Floats, is_weighted: bool
+    ) -> None:
+        if len(empty := np.flatnonzero(~cells.any(axis=0))):
+            raise ValueError(
+                f"The labels {preview(empty)} are known in no row, so a calibrator of their own "
+                "has nothing to learn from. With calibrator=None they borrow the others' curve."
+            )
+        template = own_clone(self, self.calibrator, "predict_proba")
+        is_constant = _warn_if_constant(outcomes, cells, "For the labels {},")
+        for label, known in enumerate(cells.T > 0):
+            member = adopt(template, input_type=self.input_type_, classes=[0, 1])
+            weights = {"sample_weight": cells[known, label]} if is_weighted else {}
+            judged = already_judged(WeakEvidenceWarning) if is_constant[label] else nullcontext()
+            with weights_already_judged(), judged:
+                member.fit(scores[known, label, None], outcomes[known, label] * 1, **weights)
+            self.calibrators_.append(member)
+
+    def _read_scores(self, X: ArrayLike) -> NDArray[Any]:
+        check_is_fitted(self)
+        scores = read_score_matrix(X, self.n_features_in_)
+        named = X if hasattr(X, "columns") else scores
+        validate_data(self, named, reset=False, skip_check_array=True)
+        if len(scores) >= LARGE_BATCH:
+            seen = self.input_type_, self._reader.fitted_range, self.total_weight_
+            warn_if_kind_differs(scores.reshape(-1, 1), *seen)
+        return scores
+
+    def _predict_rows(self, scores: NDArray[Any]) -> Floats:
+        if self.calibrators_:
+            return self._ask_each("predict_proba", scores)
+        proba, fitted = np.empty(scores.shape), self._fitted_map.prepared()
+        for rows in row_blocks(*scores.shape):
+            proba[rows] = fitted.apply(np, self._reader.logits(scores[rows], rows.start))
+        return proba
+
+    def _ask_each(self, method: str, scores: NDArray[Any], **options: Any) -> Floats:
+        with already_judged(AmbiguousScoresWarning):
+            answers = [
+                np.asarray(getattr(member, method)(scores[:, label, None], **options))[..., 1]
+                for label, member in enumerate(self.calibrators_)
+            ]
+        return np.stack(answers, axis=-1)
+
+    def _draw_blocks(self, scores: NDArray[Any], n_draws: Any) -> Iterator[Floats]:
+        drawn = self._fitted_map.draws(check_count("n_draws", n_draws))
+        for rows in row_blocks(len(scores), n_draws * scores.shape[1], DRAW_ELEMENTS):
+            yield drawn.apply(np, self._reader.logits(scores[rows], rows.start))
+
+
+def _warn_if_constant(outcomes: Flags, cells: Floats, where: str) -> Flags:
+    is_constant = np.minimum((cells * outcomes).sum(axis=0), (cells * ~outcomes).sum(axis=0)) == 0
+    if is_constant.any():
+        advise(
+            f"{where.format(preview(np.flatnonzero(is_constant)))} every known outcome is the "
+            "same, so the map rests on its prior. Add rows that have the other outcome. With "
+            "calibrator=None a label also learns from the others.",
+            WeakEvidenceWarning,
+        )
+    return is_constant
