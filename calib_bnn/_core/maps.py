@@ -153,19 +153,10 @@ class Reweigh(Map, name="reweigh", version=1):
         return proba / xp.sum(proba, axis=-1, keepdims=True)
 
 
-class KeepTop(Map, name="keep_top", version=1):
-    """Around a map that keeps the order of a row: undo a tie or a swap that rounding has made."""
+class Around(Map):
+    """A map that mends another's probabilities, for which it also needs the logits."""
 
     inner: Map
-    lead: float = 2.0**-21  # enough to survive rounding to float32
-
-    def apply(self, xp: Namespace, logits: Array) -> Array:
-        proba = self.inner.apply(xp, logits)
-        is_best = logits == xp.max(logits, axis=1, keepdims=True)
-        rival = xp.max(xp.where(is_best, 0.0, proba), axis=-1, keepdims=True)
-        best = xp.max(xp.where(is_best, proba, 0.0), axis=-1, keepdims=True)
-        proba = xp.where(is_best, xp.maximum(best, rival * (1 + self.lead)), proba)
-        return proba / xp.sum(proba, axis=-1, keepdims=True)
 
     def prepared(self) -> Map:
         return self.replace(inner=self.inner.prepared())
@@ -175,6 +166,20 @@ class KeepTop(Map, name="keep_top", version=1):
 
     def averaged_draws(self) -> int | None:
         return self.inner.averaged_draws()
+
+
+class KeepTop(Around, name="keep_top", version=1):
+    """Around a map that keeps the order of a row: undo a tie or a swap that rounding has made."""
+
+    lead: float = 2.0**-21  # enough to survive rounding to float32
+
+    def apply(self, xp: Namespace, logits: Array) -> Array:
+        proba = self.inner.apply(xp, logits)
+        is_best = logits == xp.max(logits, axis=1, keepdims=True)
+        rival = xp.max(xp.where(is_best, 0.0, proba), axis=-1, keepdims=True)
+        best = xp.max(xp.where(is_best, proba, 0.0), axis=-1, keepdims=True)
+        proba = xp.where(is_best, xp.maximum(best, rival * (1 + self.lead)), proba)
+        return proba / xp.sum(proba, axis=-1, keepdims=True)
 
 
 class Smoothing(Map, name="smoothing", version=1):

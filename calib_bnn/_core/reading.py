@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from calib_bnn._core.maps import Map
 from calib_bnn._core.numerics import possibly
-from calib_bnn._inputs.arrays import Array, Floats, Ints, Namespace, row_blocks
+from calib_bnn._inputs.arrays import CACHE_ELEMENTS, Array, Floats, Ints, Namespace, row_blocks
 from calib_bnn._inputs.scores import (
     HUGE,
     check_logarithms,
@@ -101,7 +101,12 @@ class ScoreReader(Map, name="reader", version=1):
         is_plain = self.input_type == "logits" and self.slope == 1 and self.offsets is None
         if is_plain and low >= self.mask_below and scores.shape[1] > 1:
             return scores if self.column_order is None else scores[:, self.column_order]
-        return self.apply(np, scores)
+        if scores.size <= CACHE_ELEMENTS:
+            return self.apply(np, scores)
+        logits = np.empty((len(scores), self.apply(np, scores[:1]).shape[1]))
+        for rows in row_blocks(*scores.shape):
+            logits[rows] = self.apply(np, scores[rows])
+        return logits
 
     def _logarithm(self, xp: Namespace, proba: Array) -> Array:
         # Unlike a clip this keeps the order of the values, and so the predicted class.

@@ -51,7 +51,9 @@ def transform(tree: Any, kind: Any, change: Callable[[Any], Any]) -> Any:
     if isinstance(tree, kind):
         return change(tree)
     if isinstance(tree, Record):
-        return type(tree)(*(transform(value, kind, change) for value in vars(tree).values()))
+        return type(tree)(
+            **{name: transform(part, kind, change) for name, part in vars(tree).items()}
+        )
     if isinstance(tree, Sequence) and not isinstance(tree, str):
         return tuple(transform(item, kind, change) for item in tree)
     return tree

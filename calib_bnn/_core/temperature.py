@@ -37,7 +37,10 @@ class TemperatureFit(NamedTuple):
 class _ScaleLoss:
     """The log loss of ``softmax(scale * logits)``, on logits in units of a typical margin."""
 
-    def __init__(self, data: CalibrationSet, smoothing: bool, dtype: type) -> None:
+    def __init__(
+        self, data: CalibrationSet, smoothing: bool, dtype: type, counts: Floats | None = None
+    ) -> None:
+        self.counts = counts
         n_rows, n_classes = data.logits.shape
         self.blocks: list[tuple[Floats, slice]] = []
         own, rival = np.empty(n_rows), np.empty(n_rows)
@@ -72,6 +75,8 @@ class _ScaleLoss:
             scaled = gaps * scale
             scaled.clip(_LEAST_EXPONENT, 0.0, out=scaled)  # Much faster than np.maximum.
             terms = np.exp(scaled)
+            if self.counts is not None:
+                terms *= self.counts[rows]
             total = np.einsum("ij->i", terms)
             terms *= scaled
             mean = np.einsum("ij->i", terms) / total
@@ -96,12 +101,19 @@ def _median_size(margins: Floats, weights: Floats) -> float:
 
 
 def fit_temperature(
-    data: CalibrationSet, *, smoothing: bool = True, max_iter: int = 100
+    data: CalibrationSet,
+    *,
+    smoothing: bool = True,
+    max_iter: int = 100,
+    counts: Floats | None = None,
 ) -> TemperatureFit:
-    """Minimise the log loss over one positive scale, by Newton steps kept inside a bracket."""
+    """Minimise the log loss over one positive scale, by Newton steps kept inside a bracket.
+
+    ``counts`` says how many classes each logit stands for.
+    """
     # The tolerances are relative step sizes. The error left after a step is below their square.
-    if data.logits.size <= FLOAT32_FROM:
-        return _minimise(_ScaleLoss(data, smoothing, np.float64), 0.0, 1e-6, max_iter)
+    if data.logits.size <= FLOAT32_FROM or counts is not None:
+        return _minimise(_ScaleLoss(data, smoothing, np.float64, counts), 0.0, 1e-6, max_iter)
     start = 0.0
     if len(data.labels) >= 4 * _WARM_START_ROWS:
         sample = data.take(slice(None, None, len(data.labels) // _WARM_START_ROWS))

@@ -1,6 +1,7 @@
 """The two architectures. Each maps a block of features to logits, in any array library."""
 
 import math
+from dataclasses import field
 from itertools import pairwise
 from typing import TypeAlias
 
@@ -46,6 +47,8 @@ class StructuredNetwork(Record, name="structured_network", version=1):
     n_row_features: int
     segment_starts: tuple[float, ...]  # the monotone part is linear in the gap between these
     greatest_log_slope: float
+    # Whether log counts take the place of the whitened gaps, which only the class part reads.
+    has_counts: bool = field(default=False, kw_only=True)
 
     def blocks(self, prior_scale: float | None = None) -> tuple[WeightBlock, ...]:
         k, n_segments = self.n_classes, len(self.segment_starts)
@@ -88,6 +91,8 @@ class StructuredNetwork(Record, name="structured_network", version=1):
         logits = _sum_segments(
             xp, -xp.exp(xp.minimum(log_slopes, self.greatest_log_slope)), lengths
         )
+        if self.has_counts:
+            logits += features[:, k : 2 * k]
         if self.class_widths is None:
             return logits
         leads = xp.mean(gaps, axis=1, keepdims=True) - gaps

@@ -5,16 +5,18 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from calib_bnn._core import CalibrationSet, PosteriorCalibrator, Traits, with_parameters
 from calib_bnn._core.maps import KeepTop, Map, MeanOfDraws, Smoothing
 from calib_bnn._core.parameter_docs import with_shared_docs
+from calib_bnn._core.reading import ScoreReader
 from calib_bnn._inputs.labels import encode_labels, read_labels
 from calib_bnn._inputs.params import check_count, draw_seed, is_auto
 from calib_bnn.bnn._draw_count import draws_by_error, draws_by_validation
-from calib_bnn.bnn._fitting import check_parameters, fit_network, prepare_rows
+from calib_bnn.bnn._fitting import check_parameters, fit_network, is_symmetric, prepare_rows
 from calib_bnn.bnn._posterior import network_of, network_on_device
+from calib_bnn.bnn._symmetric import OnOffer, keeping_masks
 from calib_bnn.exceptions import NoEffectWarning
 
 _LEARNED_SMOOTHING_ROWS = 9999.0
@@ -36,7 +38,7 @@ class BNNCalibrator(PosteriorCalibrator):
         ``"learned"`` knows how other classifiers go wrong, which helps most on few rows.
         ``"generic"`` only starts at temperature scaling. ``"mlp"`` ignores it.
     hidden_layer_sizes : tuple of int or "auto", default="auto"
-        Widths of the main network; with ``preserve_accuracy``, of the slope network.
+        Main network's widths; with ``preserve_accuracy`` or ``symmetric``, of the slope network.
     beta : float or "auto", default="auto"
         Weight of the KL term. 0 removes the prior, which leaves a far narrower posterior.
     kl_scale : {"rows", "none"}, default="rows"
@@ -62,6 +64,10 @@ class BNNCalibrator(PosteriorCalibrator):
         Keep the order of the classes in every row, so that no predicted class changes.
     monotone : bool, default=False
         For two classes: in every draw, a higher score never gets a lower probability.
+    symmetric : bool or "auto", default="auto"
+        Treat all classes alike, so that the size does not grow with K: for vocabularies and for
+        multiple choice. A logit of minus infinity marks an option that is not on offer, which gets
+        exactly 0. ``"auto"`` is True above 2,000 classes.
     max_iter, batch_size : int or "auto", default="auto"
         Optimiser steps (not epochs), and rows in each.
     learning_rate : float or "auto", default="auto"
@@ -87,6 +93,8 @@ class BNNCalibrator(PosteriorCalibrator):
         How the scores are read.
     prior_ : str
         The prior that was used.
+    symmetric_ : bool
+        Whether the classes are treated alike.
     smoothing_rows_ : float
         The n of the uniform mix.
     elbo_curve_ : ndarray of shape (steps,)
@@ -123,6 +131,7 @@ learning_rate_
     mmce_weight: float = 0.0
     preserve_accuracy: bool = False
     monotone: bool = False
+    symmetric: bool | str = "auto"
     max_iter: int | str = "auto"
     batch_size: int | str = "auto"
     learning_rate: float | str = "auto"
@@ -159,11 +168,27 @@ learning_rate_
         super().__setstate__(state)
         if self.__sklearn_is_fitted__() and not hasattr(self, "prior_"):  # Older than any other.
             self.prior = "generic"
-            self._note_prior(is_learned=False)
+            self._note_design(is_learned=False)
+        if self.__sklearn_is_fitted__():
+            vars(self).setdefault("symmetric_", False)
+
+    def _is_symmetric(self, n_classes: int) -> bool:
+        return is_symmetric(self.get_params(), n_classes)
+
+    def _check_size(self, n_rows: int, n_classes: int) -> None:
+        if not self._is_symmetric(n_classes):  # Short lists take next to no room.
+            super()._check_size(n_rows, n_classes)
+
+    def _learn_reader(self, scores: NDArray[Any]) -> ScoreReader:
+        reader = super()._learn_reader(scores)
+        return keeping_masks(reader) if self._is_symmetric(len(self.classes_)) else reader
 
     def _traits(self) -> Traits:
+        return self._traits_for(len(self.classes_))
+
+    def _traits_for(self, n_classes: int) -> Traits:
         return Traits(
-            has_bias=not self.preserve_accuracy,
+            has_bias=not (self.preserve_accuracy or self._is_symmetric(n_classes)),
             rises=True,
             is_centred=True,
             may_reverse=not self.monotone,
@@ -192,22 +217,30 @@ learning_rate_
         for name, value in settings._asdict().items():
             setattr(self, f"{name}_", value)
         self.n_iter_ = settings.max_iter
-        self._note_prior(is_learned=bool(rows.learned))
+        self._note_design(is_learned=bool(rows.learned), symmetric=rows.shortlist is not None)
         source = rows.source(posterior)
         if not is_auto(self.mc_samples):
             return MeanOfDraws(source, int(self.mc_samples))
         served = network_on_device(self._smoothed(MeanOfDraws(source, 2)), self.device)
         if validation is None:
-            return MeanOfDraws(source, draws_by_error(served, rows.data))
+            return MeanOfDraws(
+                source, draws_by_error(served, data if self.symmetric_ else rows.data)
+            )
         return MeanOfDraws(source, draws_by_validation(served, validation))
 
-    def _note_prior(self, *, is_learned: bool) -> None:
+    def _note_design(self, *, is_learned: bool, symmetric: bool = False) -> None:
+        self.symmetric_ = symmetric
         self.prior_ = "learned" if is_learned else "generic"
         # The learned prior's posterior already carries the doubt of few rows.
         self.smoothing_rows_ = max(self.total_weight_, _LEARNED_SMOOTHING_ROWS * is_learned)
 
     def _smoothing(self) -> Map:
         return Smoothing(self.smoothing_rows_, len(self.classes_))
+
+    def _smoothed(self, fitted: Map) -> Map:
+        if self.symmetric_:
+            return OnOffer(fitted, self.smoothing / (self.smoothing_rows_ + 1))
+        return super()._smoothed(fitted)
 
     def _current_map(self, *, on_host: bool = False) -> Map:
         current = self._smoothed(self._fitted_map.replace(n_draws=self.mc_samples_))

@@ -22,6 +22,7 @@ _CLIP = 4.0
 # These keep the logarithms of the row features finite.
 _LEAST_DOUBT = 1e-12
 _GAP_OFFSET = 0.05
+_LOG_OF_NONE = -1e4
 # Beyond this many classes a K×K matrix costs more than all the rest, and is left out.
 MATRIX_CLASSES = 128
 # Added to each variance before whitening, so that directions of pure noise are not blown up.
@@ -80,6 +81,21 @@ def fit_base_map(data: CalibrationSet, *, with_bias: bool) -> tuple[float, Float
     return scale * float(np.exp(solution[0])), solution[1:]
 
 
+def counted(values: Array, counts: Array) -> Array:
+    return values if counts is None else values * counts
+
+
+def row_means(xp: Namespace, values: Array, counts: Array) -> Array:
+    if counts is None:
+        return xp.mean(values, axis=1)
+    return xp.sum(values * counts, axis=1) / xp.sum(counts, axis=1)
+
+
+def log_counts(xp: Namespace, counts: Array) -> Array:
+    """Finite, as gradients need, but so low for a count of 0 that its exponential is 0 again."""
+    return xp.where(counts > 0, xp.log(xp.maximum(counts, 1.0)), _LOG_OF_NONE)
+
+
 class RowSummary(Record, name="row_summary", version=1):
     """A gap is how far a class trails the top class after the base map, a scale and a bias."""
 
@@ -89,19 +105,27 @@ class RowSummary(Record, name="row_summary", version=1):
     least_doubt: float
     gap_offset: float
 
-    def describe(self, xp: Namespace, logits: Array) -> tuple[Array, Array, Array]:
-        """The gaps, four features of each row, and its level, which a softmax discards."""
-        scaled = by_column(xp, logits) * self.scale
-        peak = xp.max(scaled, axis=1, keepdims=True)
-        level = peak + xp.log(xp.sum(xp.exp(scaled - peak), axis=1, keepdims=True))
-        scaled = scaled + self.bias
+    def gaps(self, xp: Namespace, scaled: Array) -> Array:
         gaps = xp.max(scaled, axis=1, keepdims=True) - scaled
         excess = xp.maximum(gaps - self.compress_above, 0.0)
-        gaps = xp.minimum(gaps, self.compress_above) + xp.log1p(excess)
-        odds = xp.exp(-gaps)
+        return xp.minimum(gaps, self.compress_above) + xp.log1p(excess)
+
+    def describe(
+        self, xp: Namespace, logits: Array, counts: Array = None
+    ) -> tuple[Array, Array, Array]:
+        """The gaps, four features of each row, and its level, which a softmax discards.
+
+        ``counts`` says how many classes each logit stands for, where that is not one.
+        """
+        scaled = by_column(xp, logits) * self.scale
+        peak = xp.max(scaled, axis=1, keepdims=True)
+        level = peak + xp.log(xp.sum(counted(xp.exp(scaled - peak), counts), axis=1, keepdims=True))
+        scaled = scaled + self.bias
+        gaps = self.gaps(xp, scaled)
+        odds = counted(xp.exp(-gaps), counts)
         total = xp.sum(odds, axis=1)
         second = xp.min(xp.where(is_top(xp, scaled), math.inf, gaps), axis=1)
-        variance = xp.var(gaps, axis=1)
+        variance = row_means(xp, (gaps - row_means(xp, gaps, counts)[:, None]) ** 2, counts)
         deviation = xp.where(variance > 0, xp.sqrt(xp.where(variance > 0, variance, 1.0)), 0.0)
         features = [
             xp.log(xp.maximum(1 - 1 / total, self.least_doubt)),
@@ -134,8 +158,19 @@ class NetworkInputs(Map, name="network_inputs", version=1):
         )
 
 
+class CountedInputs(NetworkInputs, name="counted_inputs", version=1):
+    """From ``[logits, counts]`` to ``[gaps, log counts, standardised row features]``."""
+
+    def apply(self, xp: Namespace, short: Array) -> Array:
+        k = short.shape[1] // 2
+        gaps, features, level = self.summary.describe(xp, short[:, :k], short[:, k:])
+        columns = xp.concat([features, xp.asinh(level - self.typical_level)], axis=1)
+        standard = xp.clip((columns - self.centre) / self.spread, -self.clip, self.clip)
+        return xp.concat([gaps, log_counts(xp, short[:, k:]), standard], axis=1)
+
+
 def learn_features(
-    data: CalibrationSet, scale: float, bias: Floats
+    data: CalibrationSet, scale: float, bias: Floats, counts: Floats | None = None
 ) -> tuple[NetworkInputs, Floats]:
     """Learn the standardisation. Also returns the float32 features of the rows."""
     summary = RowSummary(scale, bias, _COMPRESS_ABOVE, _LEAST_DOUBT, _GAP_OFFSET)
@@ -144,7 +179,11 @@ def learn_features(
     columns, levels = features[:, n_classes:], np.empty(n_rows)
     blocks = list(row_blocks(n_rows, n_classes))
     for rows in blocks:
-        described = np.hstack(summary.describe(np, data.logits[rows].astype(np.float64)))
+        logits, sizes = (
+            data.logits[rows].astype(np.float64),
+            None if counts is None else counts[rows],
+        )
+        described = np.hstack(summary.describe(np, logits, sizes))
         columns[rows], levels[rows] = described, described[:, -1]
     features[:, :n_classes] = columns[:, :n_classes]
 
@@ -159,6 +198,10 @@ def learn_features(
     spread = np.sqrt(variance) + 1e-3
     for rows in blocks:
         columns[rows] = np.clip((columns[rows] - centre) / spread, -_CLIP, _CLIP)
+    if counts is not None:
+        columns[:, :n_classes] = log_counts(np, counts)
+        standard = centre[n_classes:], spread[n_classes:]
+        return CountedInputs(summary, typical_level, *standard, _CLIP, None), features
     whitening = None
     if n_classes <= MATRIX_CLASSES:
         whitening = _whiten(columns[:, :n_classes], shares, blocks)

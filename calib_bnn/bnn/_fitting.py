@@ -10,6 +10,8 @@ from scipy.special import log_softmax
 
 from calib_bnn._core import CalibrationSet
 from calib_bnn._core.maps import Map, chain
+from calib_bnn._core.record import take_out
+from calib_bnn._core.temperature import fit_temperature
 from calib_bnn._inputs.arrays import Floats, row_blocks
 from calib_bnn._inputs.params import check_choice, check_count, check_flag, check_number, is_auto
 from calib_bnn._variational.devices import check_device
@@ -25,13 +27,15 @@ from calib_bnn.bnn._architectures import (
 from calib_bnn.bnn._features import (
     MATRIX_CLASSES,
     N_ROW_FEATURES,
-    NetworkInputs,
+    RowSummary,
+    counted,
     fit_base_map,
     learn_features,
 )
 from calib_bnn.bnn._learned import Learned, add_prior
 from calib_bnn.bnn._monotone import Centre, rising
 from calib_bnn.bnn._posterior import NetworkPosterior
+from calib_bnn.bnn._symmetric import SYMMETRIC_ABOVE, Shortlist, WholeRow, shorten
 from calib_bnn.exceptions import NoEffectWarning
 
 _SLOPE_WIDTHS = (16,)
@@ -53,12 +57,14 @@ class TrainingRows(NamedTuple):
     importance: Floats
     trust: float  # from 0, with no evidence beyond the base map, to 1 with plenty
     learned: Learned | None = None
-    is_monotone: bool = False
+    keeps_order: bool = False
+    shortlist: Shortlist | None = None  # where the rows are short lists, with bins for labels
+    rising_on: CalibrationSet | None = None  # the rows that place a monotone curve's knots
 
     def source(self, posterior: NetworkPosterior) -> Map:
         """From logits to the draws of a network that was trained on these rows."""
         source = chain(self.features, posterior)
-        return rising(source, self.data) if self.is_monotone else source
+        return rising(source, self.rising_on) if self.rising_on else source
 
 
 class Settings(NamedTuple):
@@ -91,6 +97,13 @@ def check_parameters(params: dict[str, Any]) -> dict[str, Any]:
     if not is_auto(params["prior_scale"]):
         check_number("prior_scale", params["prior_scale"], strict=True)
     keeps_order = check_flag("preserve_accuracy", params["preserve_accuracy"])
+    if not is_auto(params["symmetric"]) and not isinstance(params["symmetric"], bool | np.bool_):
+        raise ValueError(f"symmetric must be True, False or 'auto'; got {params['symmetric']!r}.")
+    if params["architecture"] == "mlp" and is_symmetric(params, 0):
+        raise ValueError(
+            "symmetric=True needs architecture='structured': the plain network has weights for "
+            "each class."
+        )
     if keeps_order and params["architecture"] == "mlp":
         raise ValueError(
             "preserve_accuracy=True needs architecture='structured': the plain network can "
@@ -123,9 +136,14 @@ def check_widths(name: str, value: Any) -> tuple[int, ...]:
     return tuple(check_count(f"Each of {name}", width) for width in widths)
 
 
+def is_symmetric(params: dict[str, Any], n_classes: int) -> bool:
+    if is_auto(params["symmetric"]):
+        return n_classes > SYMMETRIC_ABOVE and params["architecture"] != "mlp"
+    return bool(params["symmetric"])
+
+
 def prepare_rows(data: CalibrationSet, params: dict[str, Any]) -> TrainingRows:
     """``params`` are the checked parameters of a ``BNNCalibrator``."""
-    keeps_order = params["preserve_accuracy"]
     if params["monotone"]:
         if data.n_classes > 2:
             raise ValueError(
@@ -133,34 +151,59 @@ def prepare_rows(data: CalibrationSet, params: dict[str, Any]) -> TrainingRows:
                 "order of the classes within each row, set preserve_accuracy=True."
             )
         data = data._replace(logits=Centre().apply(np, data.logits.astype(np.float64)))
-    rows = _read_rows(data.merged(), params["architecture"], keeps_order)
-    if isinstance(rows.features, NetworkInputs) and params["prior"] == "learned":
-        learned = add_prior(rows.data, rows.features, rows.table, rows.importance, keeps_order)
-        rows = rows._replace(features=learned.features, table=learned.table, learned=learned)
-    return rows._replace(is_monotone=params["monotone"])
+    if params["architecture"] == "mlp":
+        data = data.merged()
+        rows = TrainingRows(
+            data, chain(), data.logits.astype(np.float32), np.ones(len(data.labels)), 1.0
+        )
+    elif is_symmetric(params, data.n_classes):
+        rows = _read_short_lists(data, params)
+    else:
+        data, keeps_order = data.merged(), params["preserve_accuracy"]
+        base_map = fit_base_map(data, with_bias=not keeps_order)
+        rows = _read_rows(data, base_map, params["prior"], keeps_order)
+    return rows._replace(rising_on=data) if params["monotone"] else rows
 
 
-def _read_rows(data: CalibrationSet, architecture: str, preserve_accuracy: bool) -> TrainingRows:
+def _read_short_lists(data: CalibrationSet, params: dict[str, Any]) -> TrainingRows:
+    shortlist, short = shorten(data, is_chosen=not is_auto(params["symmetric"]))
+    values, counts = np.hsplit(short.logits, 2)
+    short = short._replace(logits=values)
+    scale = fit_temperature(short, counts=counts).inverse_temperature
+    rows = _read_rows(short, (scale, np.zeros(1)), params["prior"], True, counts)
+    [summary] = take_out(rows.features, RowSummary, lambda found: found)[1]
+    return rows._replace(features=WholeRow(shortlist, summary, rows.features), shortlist=shortlist)
+
+
+def _read_rows(
+    data: CalibrationSet,
+    base_map: tuple[float, Floats],
+    prior: str,
+    keeps_order: bool,
+    counts: Floats | None = None,
+) -> TrainingRows:
     weights = data.weights
-    if architecture == "mlp":
-        table: Floats = data.logits.astype(np.float32)
-        return TrainingRows(data, chain(), table, np.ones(len(weights)), 1.0)
-
-    features, table = learn_features(data, *fit_base_map(data, with_bias=not preserve_accuracy))
+    features, table = learn_features(data, *base_map, counts)
     losses = np.empty(len(weights))
     for block in row_blocks(*data.logits.shape):
         gaps = table[block, : data.n_classes]
         own_gaps = gaps[np.arange(len(gaps)), data.labels[block]]
-        losses[block] = own_gaps + np.log(np.einsum("ij->i", np.exp(-gaps)))
+        odds = counted(np.exp(-gaps), None if counts is None else counts[block])
+        losses[block] = own_gaps + np.log(np.einsum("ij->i", odds))
     evidence = weights @ losses / data.n_classes
     trust = float(evidence**2 / (evidence**2 + _HALF_EVIDENCE**2))
     # Rows that the base map gets wrong carry nearly all the gradient, so they are drawn more often.
     errors = -np.expm1(-losses)
     importance = errors + np.average(errors, weights=weights) / 2 + 1e-3
-    return TrainingRows(data, features, table, importance, trust)
+    if prior == "generic":
+        return TrainingRows(data, features, table, importance, trust, None, keeps_order)
+    learned = add_prior(data, features, table, importance, keeps_order, counts)
+    return TrainingRows(
+        data, learned.features, learned.table, importance, trust, learned, keeps_order
+    )
 
 
-def default_settings(rows: TrainingRows, architecture: str, preserve_accuracy: bool) -> Settings:
+def default_settings(rows: TrainingRows, architecture: str) -> Settings:
     if architecture == "mlp":
         width = min(512, 1 << (5 * rows.data.n_classes - 1).bit_length())
         return Settings((width, width), 1.0, 0.0, "local", 1, 3000, 256, 0.003)
@@ -168,7 +211,7 @@ def default_settings(rows: TrainingRows, architecture: str, preserve_accuracy: b
     # On one curve the last layer leaves the rest little to learn, so the rest gets no head start.
     trust = 0.0 if rows.learned and rows.learned.shape.is_curve else rows.trust
     return Settings(
-        hidden_layer_sizes=_SLOPE_WIDTHS if preserve_accuracy else _CLASS_WIDTHS,
+        hidden_layer_sizes=_SLOPE_WIDTHS if rows.keeps_order else _CLASS_WIDTHS,
         beta=1 - trust / 2,
         kl_warmup=0.6 * trust,
         sampling="weights",
@@ -184,14 +227,14 @@ def lighten(settings: Settings) -> Settings:
     return settings._replace(beta=0.15, max_iter=3 * settings.max_iter)
 
 
-def build_network(
-    n_classes: int, widths: tuple[int, ...], architecture: str, preserve_accuracy: bool
-) -> Network:
+def build_network(rows: TrainingRows, widths: tuple[int, ...], architecture: str) -> Network:
+    n_classes = rows.data.n_classes
     if architecture == "mlp":
         return PlainNetwork(n_classes, widths)
     monotone = N_ROW_FEATURES, SEGMENT_STARTS, _GREATEST_LOG_SLOPE
-    if preserve_accuracy:
-        return StructuredNetwork(n_classes, widths, None, False, *monotone)
+    if rows.keeps_order:
+        has_counts = rows.shortlist is not None
+        return StructuredNetwork(n_classes, widths, None, False, *monotone, has_counts=has_counts)
     has_matrix = n_classes <= MATRIX_CLASSES
     return StructuredNetwork(n_classes, _SLOPE_WIDTHS, widths, has_matrix, *monotone)
 
@@ -212,9 +255,7 @@ def fit_networks(
     from calib_bnn.bnn._likelihood import ClassificationLoss
 
     data, architecture = rows.data, params["architecture"]
-    network = build_network(
-        data.n_classes, settings.hidden_layer_sizes, architecture, params["preserve_accuracy"]
-    )
+    network = build_network(rows, settings.hidden_layer_sizes, architecture)
     learned, constants = rows.learned, [np.asarray(params["mmce_weight"], np.float32)]
     if learned:
         network = LearnedNetwork(**vars(network), last=learned.shape)
@@ -246,8 +287,10 @@ def fit_networks(
         device=params["device"],
         verbose=bool(params["verbose"]),
     )
+    if rows.shortlist is not None:
+        network = network.replace(n_classes=rows.shortlist.edges[-1])
     # float32 is faster on many classes, but could tie two whose order must be kept.
-    is_single = data.n_classes > MATRIX_CLASSES and not params["preserve_accuracy"]
+    is_single = network.n_classes > MATRIX_CLASSES and not params["preserve_accuracy"]
     dtype = "float32" if is_single else "float64"
     if not learned:
         return [(NetworkPosterior(network, each, seed, dtype), curve) for each, curve in trained]
@@ -270,7 +313,7 @@ def fit_network(
     rows: TrainingRows, params: dict[str, Any], given: dict[str, Any], seed: int
 ) -> tuple[NetworkPosterior, Floats, Settings]:
     """One fit with the settings that the user has ``given``, and the defaults for the rest."""
-    settings = default_settings(rows, params["architecture"], params["preserve_accuracy"])
+    settings = default_settings(rows, params["architecture"])
     [(fitted, curve)] = fit_networks(rows, settings._replace(**given), params, seed)
     if "beta" not in given and _class_network_gain(fitted, rows) > _PROVEN_GAIN:
         # The factorised posterior overstates the KL of a network that is in full use.

@@ -14,7 +14,7 @@ from calib_bnn._core.maps import Map
 from calib_bnn._inputs.arrays import Array, Floats, Namespace, row_blocks
 from calib_bnn.bnn import _prior
 from calib_bnn.bnn._architectures import SEGMENT_STARTS, LearnedShape, segment_lengths
-from calib_bnn.bnn._features import NetworkInputs
+from calib_bnn.bnn._features import CountedInputs, NetworkInputs
 from calib_bnn.bnn._last_layer import Axes, Group, LastLayer, Problem, find_axes
 from calib_bnn.bnn._local import COUNTED_ROWS, Prototypes, Ramps, learn_prototypes, learn_ramps
 
@@ -62,7 +62,7 @@ class SlopeInputs(Map, name="slope_inputs", version=1):
         table = self.inputs.apply(xp, logits)
         parts = [table, self.units(xp, table)]
         if self.prototypes is not None:
-            parts.append(self.prototypes.apply(xp, table[:, : logits.shape[1]]))
+            parts.append(self.prototypes.apply(xp, table[:, : self.summary.n_classes]))
         return xp.concat(parts, axis=1)
 
     def units(self, xp: Namespace, table: Array) -> Array:
@@ -85,10 +85,11 @@ def add_prior(
     table: Floats,
     importance: Floats,
     keeps_order: bool,
+    counts: Floats | None,
 ) -> Learned:
     """``table`` holds the ``inputs`` of the rows."""
     base = inputs.summary
-    summary = _prior.summarise_set(data, table[:, : data.n_classes], base.scale, base.bias)
+    summary = _prior.summarise_set(data, table[:, : data.n_classes], base.scale, base.bias, counts)
     if data.n_classes == 2 and not keeps_order:
         return _add_curve(data, inputs, table, summary)
     return _add_slopes(data, inputs, table, summary, None if keeps_order else importance)
@@ -152,7 +153,7 @@ def _add_slopes(
 ) -> Learned:
     """Without ``importance`` there are no class terms, and so the classes keep their order."""
     prior, k, counted = _prior.shipped_prior("slopes"), data.n_classes, slice(COUNTED_ROWS)
-    reading = _prior.GapSummary(k)
+    reading = _prior.GapSummary(k, isinstance(inputs, CountedInputs))
     confidence = reading.top_log_odds(reading.apply(np, table[: _LEAST_DESIGN_ROWS * 4]))
     ramps = learn_ramps(confidence, confidence, data.weights[: len(confidence)], _SLOPE_RAMPS)
     features = SlopeInputs(inputs, reading, _prior.hidden_layers(prior, summary), ramps)
@@ -179,7 +180,8 @@ def _add_slopes(
     rows, probe, thinning = _probe(data, groups)
     outputs = np.tensordot(features.units(np, table[rows]).astype(np.float32), last, (1, 1))
     n_weights = sum(group.size for group in groups)
-    functions = _slope_functions(table[rows, :k], outputs, local[rows], n_weights)
+    offsets = table[rows, k : 2 * k] if reading.has_counts else 0.0
+    functions = _slope_functions(table[rows, :k], offsets, outputs, local[rows], n_weights)
     axes = find_axes(Problem(probe, *functions, thinning), groups)
 
     def columns_of(rows: slice) -> Floats:
@@ -199,7 +201,7 @@ def _add_slopes(
 
 
 def _slope_functions(
-    gaps: Floats, outputs: Floats, local: Floats, n_weights: int
+    gaps: Floats, offsets: Floats | float, outputs: Floats, local: Floats, n_weights: int
 ) -> tuple[Callable[[Floats], Floats], Callable[[Floats], Floats]]:
     """The logits and their derivatives, in weights of the log slopes and then of further terms."""
     k, n_slopes = gaps.shape[1], outputs.shape[1] - 1
@@ -216,8 +218,8 @@ def _slope_functions(
         return np.exp(np.minimum(log_slopes, _prior.GREATEST_LOG_SLOPE))
 
     def logits_at(weights: Floats) -> Floats:
-        falls = lengths @ slopes_at(weights)[..., None]
-        return design[:, :, n_slopes:] @ weights[n_slopes:].astype(np.float32) - falls[..., 0]
+        falls = (lengths @ slopes_at(weights)[..., None])[..., 0] - offsets
+        return design[:, :, n_slopes:] @ weights[n_slopes:].astype(np.float32) - falls
 
     def derivatives_at(weights: Floats) -> Floats:
         design[:, :, :n_slopes] = lengths @ (outputs[:, 1:] * -slopes_at(weights)[:, None]).mT

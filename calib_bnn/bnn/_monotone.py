@@ -7,13 +7,14 @@ from calib_bnn._core import CalibrationSet
 from calib_bnn._core.curves import Lines, inside_unit, quantile_warp
 from calib_bnn._core.maps import Map, Posterior
 from calib_bnn._inputs.arrays import Array, Floats, Namespace
+from calib_bnn.bnn._symmetric import NOT_OFFERED
 
 _KNOTS = 97
 # In log-odds from end to end: too little to matter, but it keeps the ranking where flat.
 _LEAST_RISE = 1e-4
 
 
-class Centre(Map, name="centre", version=1):
+class Centre(Map):
     """Leave nothing of two logits but their difference."""
 
     def apply(self, xp: Namespace, logits: Array) -> Array:
@@ -46,12 +47,14 @@ class _Curves(Map):
 def rising(source: Map, data: CalibrationSet) -> Rising:
     """Knots follow the rows and their range, and then reach far beyond it."""
     margins = data.logits[:, 1].astype(np.float64) - data.logits[:, 0]
-    inner = quantile_warp(margins, data.weights, n_knots=_KNOTS).knots
+    has_choice = np.abs(margins) < NOT_OFFERED
+    margins, weights = margins[has_choice], data.weights[has_choice]
+    inner = quantile_warp(margins, weights, n_knots=_KNOTS).knots
     low, high = inner[0], inner[-1]
     beyond = (high - low or 1.0) * np.geomspace(0.01, 1000, 16)
     knots = np.unique(
         np.r_[low - beyond, inner, np.linspace(low, high, _KNOTS), 0.0, high + beyond]
     )
     nearest = np.searchsorted((knots[1:] + knots[:-1]) / 2, margins)
-    masses = np.bincount(nearest, data.weights / data.total_weight, len(knots))
+    masses = np.bincount(nearest, weights / weights.sum(), len(knots))
     return Rising(source, knots, masses + 1e-6)

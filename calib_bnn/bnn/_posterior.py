@@ -51,8 +51,9 @@ class NetworkPosterior(Posterior, name="network_posterior", version=1):
 
 def network_on_device(fitted: Map, device: str) -> Map:
     """For a map that holds one network."""
-    blocks = network_of(fitted).blocks()
-    return on_device(fitted, device, max(block.shape[1] for block in blocks))
+    network = network_of(fitted)
+    widths = (block.shape[1] for block in network.blocks())
+    return on_device(fitted, device, max(network.n_classes, *widths))
 
 
 def network_of(fitted: Map) -> Network:

@@ -17,6 +17,7 @@ from calib_bnn._core.curves import Lines, quantile_warp
 from calib_bnn._core.maps import Map
 from calib_bnn._core.numerics import is_top
 from calib_bnn._inputs.arrays import Array, Floats, Namespace, row_keys
+from calib_bnn.bnn._features import counted, row_means
 
 # The prior was trained on no larger set, and reads a larger one as this size.
 MOST_ROWS = 400
@@ -48,18 +49,21 @@ class GapSummary(Map, name="gap_summary", version=1):
     """From a row's gaps and standardised features to what the prior reads of it."""
 
     n_classes: int
+    has_counts: bool = False
 
     def apply(self, xp: Namespace, table: Array) -> Array:
-        gaps, standard = table[:, : self.n_classes], table[:, 2 * self.n_classes :]
+        k = self.n_classes
+        gaps, standard = table[:, :k], table[:, 2 * k :]
+        counts = xp.exp(table[:, k : 2 * k]) if self.has_counts else None
         rivals = xp.where(is_top(xp, -gaps), math.inf, gaps)
         second = xp.min(rivals, axis=1)
-        rest = xp.sum(xp.exp(second[:, None] - rivals), axis=1)
+        rest = xp.maximum(xp.sum(counted(xp.exp(second[:, None] - rivals), counts), axis=1), 1.0)
         widest = xp.max(gaps, axis=1)
         columns = [
             second / 4 - 1,
             xp.exp(-second / 2),
             xp.log(rest),
-            xp.mean(gaps, axis=1) / 4 - 1,
+            row_means(xp, gaps, counts) / 4 - 1,
             widest / 6 - 1,
             xp.exp(second - widest),
         ]
@@ -124,7 +128,9 @@ def summarise_margins(data: CalibrationSet, scale: float, bias: Floats) -> Margi
     return MarginSummary(sign, scale, sign * (bias[1] - bias[0]), centre, spread, ranks)
 
 
-def summarise_set(data: CalibrationSet, gaps: Floats, scale: float, bias: Floats) -> Floats:
+def summarise_set(
+    data: CalibrationSet, gaps: Floats, scale: float, bias: Floats, counts: Floats | None = None
+) -> Floats:
     """What kind of model this is, and how much its rows can tell. Each entry is of size 1."""
     size = min(data.total_weight, MOST_ROWS)
     # Merged rows stand in the order of their hashes, so the first are a fair sample.
@@ -132,26 +138,30 @@ def summarise_set(data: CalibrationSet, gaps: Floats, scale: float, bias: Floats
     logits, labels, weights = data.take(rows)
     logits, gaps, shares = logits.astype(np.float64), gaps[rows], weights / weights.sum()
     at_label = np.arange(len(labels)), labels
-    levels, totals = logsumexp(logits, axis=1), np.exp(-gaps).sum(axis=1)
+    counts = None if counts is None else counts[rows]
+    levels, totals = logsumexp(logits, axis=1, b=counts), counted(np.exp(-gaps), counts).sum(axis=1)
     raw_loss = shares @ np.minimum(levels - logits[at_label], _WORST_LOSS)
     loss = shares @ np.minimum(gaps[at_label] + np.log(totals), _WORST_LOSS)
     errors = shares @ (gaps[at_label] > 0)
     raw_doubt = shares @ -np.expm1(logits.max(axis=1) - levels)
     lowest = logits.min(axis=1)
-    rates = np.bincount(labels, shares, data.n_classes)
+    n_classes, top_rate = data.n_classes, np.bincount(labels, shares).max()
+    if counts is not None:  # The labels are then ranks, and the classes are alike.
+        n_classes = shares @ counts.sum(axis=1)
+        top_rate = 1 / min(n_classes, 100) + 1 / np.sqrt(size * min(n_classes, 100))
     ties = np.bincount(np.unique(row_keys(logits), return_inverse=True)[1], shares)
     summary = [
         np.log(max(size, 10) / 100),
-        np.log(min(data.n_classes, 100) / 6),
+        np.log(min(n_classes, 100) / 6),
         np.log1p(size * errors) - 2,
         np.log(loss + 0.02) + 1,
         np.log(shares @ (1 - 1 / totals) + 0.01) + 2,
         np.log(raw_doubt + 0.01) + 2,
         np.tanh(np.log(scale) / 2) * 2,
         np.tanh(np.log((raw_loss + 0.02) / (loss + 0.02))),
-        np.tanh(np.log(shares @ gaps.mean(axis=1) + 1e-3) / 2) * 2 - 1,
+        np.tanh(np.log(shares @ row_means(np, gaps, counts) + 1e-3) / 2) * 2 - 1,
         np.tanh(2 * bias.std()),
-        np.log(rates.max()) + np.log(2),
+        np.log(top_rate) + np.log(2),
         np.tanh(4 * shares @ np.abs(levels)),  # 0 for probabilities
         shares @ (lowest < lowest.min() + 0.05),  # as where many probabilities are 0
         np.sqrt(max(ties @ ties - 1 / weights.sum(), 0)),

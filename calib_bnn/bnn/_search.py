@@ -7,12 +7,14 @@ from itertools import product
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from sklearn.base import clone
 
 from calib_bnn._core import CalibrationSet, PosteriorCalibrator, Traits, with_parameters
 from calib_bnn._core.estimator import whole_map
 from calib_bnn._core.folds import Folds, fit_clone
 from calib_bnn._core.maps import Map, MeanOfDraws, chain
+from calib_bnn._core.reading import ScoreReader
 from calib_bnn._core.search import SearchCalibrator
 from calib_bnn._core.state import with_default_calibrator
 from calib_bnn._inputs.arrays import Floats
@@ -21,6 +23,7 @@ from calib_bnn.bnn import _fitting
 from calib_bnn.bnn._draw_count import log_loss_by_draws
 from calib_bnn.bnn._estimator import BNNCalibrator
 from calib_bnn.bnn._posterior import network_on_device
+from calib_bnn.bnn._symmetric import keeping_masks
 
 
 @with_parameters
@@ -81,11 +84,7 @@ class BNNCalibratorCV(SearchCalibrator, PosteriorCalibrator):
         betas = _check_grid("betas", self.betas, check_number)
         widths = _check_grid("hidden_layer_sizes", self.hidden_layer_sizes, _fitting.check_widths)
         counts = _check_grid("mc_samples", self.mc_samples, check_count)
-        if not isinstance(self.calibrator, BNNCalibrator | None):
-            raise ValueError(
-                f"calibrator must be a BNNCalibrator or None; got {self.calibrator!r}."
-            )
-        template = self._adopt(self.calibrator or BNNCalibrator(), seed)
+        template = self._adopt(self._template(), seed)
 
         task = partial(_score_grid, template, betas, counts)
         losses = np.array(folds.run(task, widths, self.n_jobs, self.verbose))
@@ -105,7 +104,20 @@ class BNNCalibratorCV(SearchCalibrator, PosteriorCalibrator):
         return whole_map(final, on_host=True)
 
     def _chosen_traits(self) -> Traits:
-        return (self.calibrator or BNNCalibrator())._traits()
+        return self._template()._traits_for(len(self.classes_))
+
+    def _template(self) -> BNNCalibrator:
+        if not isinstance(self.calibrator, BNNCalibrator | None):
+            raise ValueError(
+                f"calibrator must be a BNNCalibrator or None; got {self.calibrator!r}."
+            )
+        return self.calibrator or BNNCalibrator()
+
+    def _learn_reader(self, scores: NDArray[Any]) -> ScoreReader:
+        reader = super()._learn_reader(scores)
+        return (
+            keeping_masks(reader) if self._template()._is_symmetric(len(self.classes_)) else reader
+        )
 
     def _current_map(self, *, on_host: bool = False) -> Map:
         if on_host or self.calibrator is None:
@@ -130,11 +142,10 @@ def _score_grid(
     """The held-out log loss of each β (rows) and each number of draws (columns)."""
     params = template.get_params() | {"hidden_layer_sizes": widths}
     given = _fitting.check_parameters(params)
-    design = template.architecture, template.preserve_accuracy
     model = clone(template)
     rows = _fitting.prepare_rows(model._start_fit(*train), params)
-    model._note_prior(is_learned=bool(rows.learned))
-    settings = _fitting.default_settings(rows, *design)._replace(**given)
+    model._note_design(is_learned=bool(rows.learned), symmetric=rows.shortlist is not None)
+    settings = _fitting.default_settings(rows, template.architecture)._replace(**given)
     networks = _fitting.fit_networks(
         rows, settings, params, draw_seed(template.random_state), betas
     )
