@@ -8,6 +8,7 @@ from calib_bnn.meta import (
     AutoCalibrator,
     CalibratedClassifier,
     ClassifierScores,
+    DenseCalibrator,
     MultilabelCalibrator,
 )
 from calib_bnn.nonparametric import (
@@ -40,6 +41,7 @@ __all__ = [
     "BetaCalibrator",
     "CalibratedClassifier",
     "ClassifierScores",
+    "DenseCalibrator",
     "DirichletCalibrator",
     "DirichletGPCalibrator",
     "ENIRCalibrator",

@@ -12,7 +12,12 @@ from calib_bnn._inputs.arrays import Array, Namespace, row_blocks
 _SHORT_ROW = 48
 
 
-def softmax(xp: Namespace, logits: Array) -> Array:
+def softmax(xp: Namespace, logits: Array, *, overwrite: bool = False) -> Array:
+    if overwrite and xp is np:  # On long rows, fresh memory costs as much as the arithmetic.
+        logits -= logits.max(axis=-1, keepdims=True)
+        np.exp(logits, out=logits)
+        logits /= logits.sum(axis=-1, keepdims=True)
+        return logits
     terms = xp.exp(logits - xp.max(logits, axis=-1, keepdims=True))
     return terms / xp.sum(terms, axis=-1, keepdims=True)
 

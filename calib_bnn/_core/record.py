@@ -9,7 +9,7 @@ import numpy as np
 from calib_bnn._core.state import RECORDS, is_ours, restore
 
 
-@dataclass_transform(frozen_default=True)
+@dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
 class Record:
     """A frozen dataclass. ``class Name(Record, name=..., version=...)`` lets files hold it.
 

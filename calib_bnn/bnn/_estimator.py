@@ -169,8 +169,8 @@ learning_rate_
         if self.__sklearn_is_fitted__() and not hasattr(self, "prior_"):  # Older than any other.
             self.prior = "generic"
             self._note_design(is_learned=False)
-        if self.__sklearn_is_fitted__():
-            vars(self).setdefault("symmetric_", False)
+        elif self.__sklearn_is_fitted__() and not hasattr(self, "symmetric_"):
+            self.symmetric_ = False
 
     def _is_symmetric(self, n_classes: int) -> bool:
         return is_symmetric(self.get_params(), n_classes)

@@ -227,14 +227,14 @@ def lighten(settings: Settings) -> Settings:
     return settings._replace(beta=0.15, max_iter=3 * settings.max_iter)
 
 
-def build_network(rows: TrainingRows, widths: tuple[int, ...], architecture: str) -> Network:
-    n_classes = rows.data.n_classes
+def build_network(
+    n_classes: int, widths: tuple[int, ...], architecture: str, keeps_order: bool
+) -> Network:
     if architecture == "mlp":
         return PlainNetwork(n_classes, widths)
     monotone = N_ROW_FEATURES, SEGMENT_STARTS, _GREATEST_LOG_SLOPE
-    if rows.keeps_order:
-        has_counts = rows.shortlist is not None
-        return StructuredNetwork(n_classes, widths, None, False, *monotone, has_counts=has_counts)
+    if keeps_order:
+        return StructuredNetwork(n_classes, widths, None, False, *monotone)
     has_matrix = n_classes <= MATRIX_CLASSES
     return StructuredNetwork(n_classes, _SLOPE_WIDTHS, widths, has_matrix, *monotone)
 
@@ -255,7 +255,10 @@ def fit_networks(
     from calib_bnn.bnn._likelihood import ClassificationLoss
 
     data, architecture = rows.data, params["architecture"]
-    network = build_network(rows, settings.hidden_layer_sizes, architecture)
+    widths = settings.hidden_layer_sizes
+    network = build_network(data.n_classes, widths, architecture, rows.keeps_order)
+    if rows.shortlist is not None:
+        network = network.replace(has_counts=True)
     learned, constants = rows.learned, [np.asarray(params["mmce_weight"], np.float32)]
     if learned:
         network = LearnedNetwork(**vars(network), last=learned.shape)

@@ -101,7 +101,7 @@ class _DrawnNetwork(Map):
 
         # JAX maps over the draws, and the other libraries broadcast.
         drawn = (xp.over_draws(logits) if hasattr(xp, "over_draws") else logits)(group)
-        return softmax(xp, by_column(xp, drawn))
+        return softmax(xp, by_column(xp, drawn), overwrite=True)
 
 
 def draw_weights(posterior: GaussianWeights, seed: int, draws: range) -> Floats:

@@ -19,7 +19,7 @@ from calib_bnn._core.maps import Map
 from calib_bnn._core.numerics import Patched
 from calib_bnn._core.record import put_back, take_out
 from calib_bnn._variational.jax_maps import NARROW, WIDE, precision
-from calib_bnn.export._portable import on_rows
+from calib_bnn.export._portable import Layout, on_rows
 
 _PLATFORMS_WITH_FLOAT64 = ("cpu", "cuda", "rocm")
 
@@ -57,7 +57,7 @@ _SELECTIONS = {
 }
 
 
-def build_function(portable: Map, width: int) -> Callable[[Any], jax.Array]:
+def build_function(portable: Map, layout: Layout) -> Callable[[Any], jax.Array]:
     skeleton, arrays = take_out(portable, np.ndarray, lambda array: array)
 
     def run(xp: Any, rows: jax.Array) -> jax.Array:
@@ -79,15 +79,17 @@ def build_function(portable: Map, width: int) -> Callable[[Any], jax.Array]:
     def sealed(rows: jax.Array) -> jax.Array:
         return lowered(rows.shape)(rows)
 
-    sealed.def_vmap(lambda _, __, batches: (on_rows(jnp, sealed, batches, width), True))
+    sealed.def_vmap(
+        lambda _, __, batches: (on_rows(jnp, sealed, batches, Layout(layout.width)), True)
+    )
     exact = jax.custom_jvp(lambda rows: sealed(rows))
     exact.defjvp(lambda rows, changes: (exact(*rows), jax.jvp(narrow, rows, changes)[1]))
 
     def calibrate(scores: Any) -> jax.Array:
         scores = jnp.asarray(scores)
         if scores.dtype == np.float64:
-            return on_rows(jnp, wide, scores, width)
+            return on_rows(jnp, wide, scores, layout)
         function = narrow if jax.default_backend() == "tpu" else exact
-        return on_rows(jnp, function, scores.astype(np.float32), width)
+        return on_rows(jnp, function, scores.astype(np.float32), layout)
 
     return calibrate

@@ -11,12 +11,12 @@ import numpy as np
 import onnx
 from spox.opset.ai.onnx import v21 as op
 
-from calib_bnn._core import Calibrator
 from calib_bnn._core.maps import Map
 from calib_bnn._core.numerics import Patched
 from calib_bnn._core.record import transform
 from calib_bnn._inputs.arrays import Array
 from calib_bnn._version import __version__
+from calib_bnn.export._portable import layout_of
 
 # A protocol buffer holds under 2 GiB, and the graph itself needs some of that.
 _MOST_BYTES = 2_000_000_000
@@ -67,7 +67,7 @@ _NAMESPACE = Patched(
 )
 
 
-def build_model(portable: Map, calibrator: Calibrator) -> onnx.ModelProto:
+def build_model(portable: Map, calibrator: Any) -> onnx.ModelProto:
     n_bytes = 0
 
     def constant(array: Any) -> Array:
@@ -79,11 +79,22 @@ def build_model(portable: Map, calibrator: Calibrator) -> onnx.ModelProto:
             )
         return ndx.asarray(np.ascontiguousarray(array))
 
-    scores = ndx.argument(shape=("n", calibrator.n_features_in_), dtype=ndx.float32)
-    proba = transform(portable, np.ndarray, constant).apply(_NAMESPACE, scores)
+    width, rank, axis = layout_of(calibrator)
+    shape: list[Any] = ["n", *(f"size_{index}" for index in range(1, (rank or 2) - 1))]
+    axis, n_outputs = axis % (len(shape) + 1), len(calibrator.classes_)
+    scores = ndx.argument(shape=(*shape[:axis], width, *shape[axis:]), dtype=ndx.float32)
+    apply = transform(portable, np.ndarray, constant).apply
+    if rank is None:
+        proba = apply(_NAMESPACE, scores)
+    else:
+        calibrator, n_outputs = calibrator.calibrator_, 1 if width == 1 else n_outputs
+        moved = ndx.moveaxis(scores, axis, -1)
+        proba = apply(_NAMESPACE, ndx.reshape(moved, (-1, width)))
+        sizes = ndx.concat([moved.dynamic_shape[:-1], ndx.asarray(np.array([n_outputs]))])
+        proba = ndx.moveaxis(ndx.reshape(proba, sizes), -1, axis)
     model = ndx.build({"scores": scores}, {"probabilities": ndx.astype(proba, ndx.float32)})
 
-    shape = ("n", len(calibrator.classes_))
+    shape.insert(axis, n_outputs)
     output = onnx.helper.make_tensor_value_info("probabilities", onnx.TensorProto.FLOAT, shape)
     model.graph.output[0].CopyFrom(output)
     model.producer_name, model.producer_version = "calib-bnn", __version__

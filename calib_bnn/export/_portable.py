@@ -1,7 +1,7 @@
 """What every export starts from: the whole map, with its draws made and its ties secured."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import expit
@@ -16,7 +16,8 @@ from calib_bnn._core.reading import ScoreReader
 from calib_bnn._core.record import transform
 from calib_bnn._core.state import is_ours
 from calib_bnn._inputs.arrays import Array, Namespace
-from calib_bnn.meta import CalibratedClassifier, MultilabelCalibrator
+from calib_bnn._inputs.dense import check_dense_shape
+from calib_bnn.meta import CalibratedClassifier, DenseCalibrator, MultilabelCalibrator
 from calib_bnn.regression._base import DistributionRegressor
 
 # Libraries round a logarithm differently, and onnxruntime does so even within one row. This is well
@@ -26,6 +27,9 @@ _LOG_ROUNDING = 2.0**-46
 
 def portable_map(calibrator: Any) -> Map:
     _check_exportable(calibrator)
+    if isinstance(calibrator, DenseCalibrator):
+        inner = portable_map(calibrator.calibrator_)
+        return _EachLabel((inner,)) if calibrator.n_scores_ == 1 else inner
     if isinstance(calibrator, MultilabelCalibrator):
         if calibrator.calibrators_:
             return _EachLabel(tuple(map(portable_map, calibrator.calibrators_)))
@@ -39,9 +43,29 @@ def portable_map(calibrator: Any) -> Map:
     return chain(reader, _TieTopLogits(), fitted)
 
 
-def on_rows(xp: Namespace, function: Callable[[Array], Array], scores: Array, width: int) -> Array:
-    """Apply a function of (n, width) along the last axis. A vector is one row, or one column."""
-    shape = tuple(scores.shape)
+class Layout(NamedTuple):
+    """The scores that an export takes. Without a rank, the classes are on the last axis."""
+
+    width: int
+    rank: int | None = None
+    class_axis: int = -1
+
+
+def layout_of(calibrator: Any) -> Layout:
+    if isinstance(calibrator, DenseCalibrator):
+        return Layout(calibrator.n_scores_, calibrator.rank_, calibrator.class_axis_)
+    return Layout(calibrator.n_features_in_)
+
+
+def on_rows(
+    xp: Namespace, function: Callable[[Array], Array], scores: Array, layout: Layout
+) -> Array:
+    """Apply a function of (n, width) along the class axis. A vector is one row, or one column."""
+    shape, (width, rank, axis) = tuple(scores.shape), layout
+    if rank is not None:
+        check_dense_shape("The input", shape, rank, axis, width)
+        moved = on_rows(xp, function, xp.moveaxis(scores, axis, -1), Layout(width))
+        return xp.moveaxis(moved, -1, axis)
     if width == 1 and len(shape) <= 1:
         shape = (*shape, 1)
     if shape[-1:] != (width,):
@@ -91,7 +115,7 @@ def _clear_of_ties(steps: Steps, reader: ScoreReader, width: int) -> Steps:
 
 def _check_exportable(estimator: Any) -> None:
     name = type(estimator).__name__
-    if isinstance(estimator, Calibrator | MultilabelCalibrator):
+    if isinstance(estimator, Calibrator | DenseCalibrator | MultilabelCalibrator):
         if not estimator.__sklearn_is_fitted__():
             raise NotFittedError(f"This {name} is not fitted yet. Call fit, and export the result.")
         if not is_ours(type(estimator).predict_proba):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from calib_bnn._inputs.extras import require_extra
-from calib_bnn.export._portable import portable_map
+from calib_bnn.export._portable import layout_of, portable_map
 from calib_bnn.persistence._atomic import FilePath, atomic_write
 
 
@@ -66,7 +66,7 @@ def to_torch(calibrator: Any) -> Any:
     require_extra("Export to PyTorch", "torch", "torch", "array-api-compat")
     from calib_bnn.export._torch import CalibratorModule
 
-    return CalibratorModule(portable, calibrator.n_features_in_)
+    return CalibratorModule(portable, layout_of(calibrator))
 
 
 def to_jax(calibrator: Any) -> Callable[[Any], Any]:
@@ -93,4 +93,4 @@ def to_jax(calibrator: Any) -> Callable[[Any], Any]:
     portable = portable_map(calibrator)
     from calib_bnn.export._jax import build_function
 
-    return build_function(portable, calibrator.n_features_in_)
+    return build_function(portable, layout_of(calibrator))

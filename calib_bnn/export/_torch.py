@@ -12,7 +12,7 @@ import torch
 from calib_bnn._core.maps import Map
 from calib_bnn._core.numerics import Patched
 from calib_bnn._core.record import put_back, take_out
-from calib_bnn.export._portable import on_rows
+from calib_bnn.export._portable import Layout, on_rows
 
 
 def _round(x: torch.Tensor) -> torch.Tensor:
@@ -39,14 +39,14 @@ _NAMESPACES = {torch.float64: _WIDE, torch.float32: Patched(_WIDE, float64=torch
 
 
 class CalibratorModule(torch.nn.Module):
-    """From scores to calibrated probabilities, along the last axis."""
+    """From scores to calibrated probabilities, along the class axis."""
 
     precision: torch.Tensor  # Its dtype follows the module's, as after .float().
     scalar_bits: torch.Tensor  # The plain numbers, for state_dict. No cast touches integers.
 
-    def __init__(self, portable: Map, width: int) -> None:
+    def __init__(self, portable: Map, layout: Layout) -> None:
         super().__init__()
-        self._width = width
+        self._layout = layout
         self._skeleton, self._parts = take_out(portable, np.ndarray | float, lambda part: part)
         scalars = np.array([part for part in self._parts if isinstance(part, float)], dtype=float)
         self.register_buffer("precision", torch.zeros((), dtype=torch.float64))
@@ -64,7 +64,7 @@ class CalibratorModule(torch.nn.Module):
         is_cast = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
         with torch.autocast(device, enabled=False) if is_cast else nullcontext():
             apply = partial(put_back(self._skeleton, parts).apply, xp)
-            return on_rows(xp, apply, scores, self._width).to(scores.dtype)
+            return on_rows(xp, apply, scores, self._layout).to(scores.dtype)
 
     def _apply(
         self, change: Callable[[torch.Tensor], torch.Tensor], *args: Any, **kwargs: Any

@@ -1,6 +1,6 @@
 """The calibrator for rows that have any number of labels."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import field
 from typing import Any, Self
@@ -47,7 +47,7 @@ from calib_bnn._inputs.weights import (
 )
 from calib_bnn.exceptions import AmbiguousScoresWarning, WeakEvidenceWarning
 from calib_bnn.meta._pooled import fit_pooled
-from calib_bnn.meta._wrapper import is_sampled, own_clone
+from calib_bnn.meta._wrapper import is_sampled, offers, own_clone
 
 
 class LabelReader(ScoreReader, name="label_reader", version=1):
@@ -60,10 +60,6 @@ class LabelReader(ScoreReader, name="label_reader", version=1):
     def logits(self, scores: NDArray[Any], first_index: int = 0) -> Floats:
         self.check(scores, first_index)
         return self.apply(np, scores if scores.dtype == np.float32 else scores.astype(np.float64))
-
-
-def _offers(method: str) -> Callable[[Any], bool]:
-    return lambda self: self.calibrator is None or hasattr(self.calibrator, method)
 
 
 @with_shared_docs
@@ -165,7 +161,7 @@ class MultilabelCalibrator(ClassifierMixin, Versioned):
         """The share of rows in which ``predict`` has every known label right."""
         return share_of_right_rows(self.predict(X), y, sample_weight)
 
-    @available_if(_offers("sample_proba"))
+    @available_if(offers("sample_proba"))
     def sample_proba(self, X: ArrayLike, n_draws: int | None = None) -> Floats:
         """Probabilities under maps drawn from the posterior, of shape (draws, n, L)."""
         scores, count = self._read_scores(X), INTERVAL_DRAWS if n_draws is None else n_draws
@@ -173,7 +169,7 @@ class MultilabelCalibrator(ClassifierMixin, Versioned):
             return self._ask_each("sample_proba", scores, n_draws=count)
         return np.concatenate(list(self._draw_blocks(scores, count)), axis=1)
 
-    @available_if(_offers("predict_interval"))
+    @available_if(offers("predict_interval"))
     def predict_interval(
         self, X: ArrayLike, level: float | None = None, n_draws: int | None = None
     ) -> tuple[Floats, Floats]:

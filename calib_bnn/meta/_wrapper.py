@@ -1,5 +1,6 @@
 """What the wrappers share: handing held-out outputs, weights and groups to a calibrator."""
 
+from collections.abc import Callable
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -62,7 +63,8 @@ class CalibratorWrapper(CrossFitter):
 
 def own_clone(owner: Any, template: Any, method: str, example: str = "BNNCalibrator") -> Any:
     """A user's calibrator, checked and cloned, with its owner's seed and type of weight."""
-    check_choice("weight_type", owner.weight_type, WEIGHT_TYPES)
+    weight_type = getattr(owner, "weight_type", "counts")
+    check_choice("weight_type", weight_type, WEIGHT_TYPES)
     if not hasattr(template, method) or isinstance(template, type):
         raise ValueError(
             f"calibrator is {template!r}; pass an instance with {method}, such as {example}()."
@@ -72,8 +74,13 @@ def own_clone(owner: Any, template: Any, method: str, example: str = "BNNCalibra
             "calibrator is frozen, but it must be fitted to this estimator's outputs. Pass it "
             "without FrozenEstimator."
         )
-    settings = {} if owner.weight_type == "counts" else {"weight_type": owner.weight_type}
+    settings = {} if weight_type == "counts" else {"weight_type": weight_type}
     return adopt(template, owner.random_state, **settings)
+
+
+def offers(method: str) -> Callable[[Any], bool]:
+    """For ``available_if``, on an owner whose default calibrator has a posterior."""
+    return lambda owner: owner.calibrator is None or hasattr(owner.calibrator, method)
 
 
 def takes_groups(calibrator: Any) -> bool:

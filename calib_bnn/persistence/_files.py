@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from calib_bnn._core.estimator import Calibrator, whole_map
 from calib_bnn.exceptions import StorageError
-from calib_bnn.meta import MultilabelCalibrator
+from calib_bnn.meta import DenseCalibrator, MultilabelCalibrator
 from calib_bnn.persistence._archive import read_archive, write_archive
 from calib_bnn.persistence._atomic import FilePath, atomic_write
 from calib_bnn.persistence._tree import Decoder, Encoder
@@ -92,6 +92,14 @@ def load(path: FilePath) -> Any:
 
 def _try_predicting(calibrator: Any) -> None:
     """State that is intact but makes no sense should fail now, and not on the first request."""
+    if isinstance(calibrator, DenseCalibrator):
+        inner, rank = calibrator.calibrator_, calibrator.rank_
+        if (
+            calibrator.n_scores_ != inner.n_features_in_
+            or not -rank <= calibrator.class_axis_ < rank
+        ):
+            raise ValueError("its class axis makes no sense")
+        calibrator = inner
     if isinstance(calibrator, MultilabelCalibrator):
         for member in calibrator.calibrators_:
             _try_predicting(member)

@@ -77,6 +77,29 @@ def named_out_of_order():
     return pd.DataFrame(X, columns=["cat", "ant", "bee"]), y
 
 
+def tags():
+    X, _ = logits()
+    return X, np.where(np.arange(65)[:, None] % 9 == range(3), np.nan, X[::-1] / 2 + X > 1)
+
+
+def images():
+    X, y = logits([0, 1, 2], n_rows=120)
+    y[::7] = 255
+    return X.reshape(20, 2, 3, 3).transpose(0, 3, 1, 2), y.reshape(20, 2, 3)
+
+
+def choices():
+    X, y = logits(list(range(30)))
+    X[::2, 20:] = -np.inf
+    return X, y % 20
+
+
+def top_two():
+    X, y = logits(list(range(5)))
+    ranks = (X > X[np.arange(65), y, None]).sum(axis=1)
+    return -np.sort(-np.log(softmax(X, axis=1)))[:, :2], ranks.clip(max=2)
+
+
 def moments():
     rng = np.random.RandomState(0)
     X = np.column_stack([rng.randn(65), rng.uniform(0.5, 1.5, 65)])
@@ -103,6 +126,11 @@ SMALL = {
         "cv": 2,
     },
     "BNNCalibrator": SMALL_BNN,
+    "DenseCalibrator": {
+        "calibrator": cb.TemperatureScaling(posterior="laplace"),
+        "class_axis": 1,
+        "ignore_label": 255,
+    },
     "BNNCalibratorCV": {
         "calibrator": cb.BNNCalibrator(max_iter=50),
         "betas": (0.5, 1),
@@ -110,6 +138,7 @@ SMALL = {
         "cv": 2,
     },
 }
+OWN_ROWS = {"DenseCalibrator": images, "MultilabelCalibrator": tags}
 LAPLACE = {"posterior": "laplace"}
 VARIANTS = {
     "BNNCalibrator-mlp": ({"architecture": "mlp"}, logits),
@@ -119,6 +148,8 @@ VARIANTS = {
     "BNNCalibrator-curve": ({}, margins),
     "BNNCalibrator-monotone": ({"monotone": True}, margins),
     "BNNCalibrator-prototypes": ({}, mislabelled),
+    "BNNCalibrator-symmetric": ({"symmetric": True}, choices),
+    "BNNCalibrator-top-k": ({"input_type": "top_k"}, top_two),
     "BNNCalibrator-named": ({}, named_out_of_order),
     "BetaCalibrator-percentages": ({}, percentages),
     "DirichletCalibrator-probabilities": ({}, probabilities),
@@ -128,6 +159,7 @@ VARIANTS = {
     "MatrixScaling-classwise": (LAPLACE, wide(45)),
     "MatrixScaling-diagonal": (LAPLACE | {"penalty": "l0"}, wide(45)),
     "MatrixScaling-masked": (LAPLACE, masked_later),
+    "MultilabelCalibrator-each": ({"calibrator": cb.PlattScaling(**LAPLACE)}, tags),
     "PlattScaling-raw": ({"feature": "raw"}, probabilities),
     "PlattScaling-raw-logits": ({"feature": "raw", "multiclass": "top_label"}, masked_later),
     "StructuredScaling-vector": (LAPLACE | {"form": "vector"}, probabilities),
@@ -147,8 +179,8 @@ def cases():
     """The unfitted calibrators that ``save`` takes, by file name."""
     found = {}
     for name, cls in CLASSES.items():
-        if not is_classifier(cls()):
-            found[name] = Case(small(name), moments)
+        if name in OWN_ROWS or not is_classifier(cls()):
+            found[name] = Case(small(name), OWN_ROWS.get(name, moments))
             continue
         found[name], found[f"{name}-margin"] = Case(small(name)), Case(small(name), margins)
         if "posterior" in cls().get_params():
@@ -180,7 +212,7 @@ def wrappers():
 
 
 def predictions(estimator, X):
-    if not is_classifier(estimator):
+    if hasattr(estimator, "predict_quantiles"):
         return {"quantiles": estimator.predict_quantiles(X, [0.1, 0.5, 0.9])}
     found = {"proba": estimator.predict_proba(X)}
     if hasattr(estimator, "sample_proba"):

@@ -1,0 +1,1 @@
+"""Many labels, pixels, vocabularies and top-k log-probabilities: the figures and pictures."""

@@ -1,0 +1,90 @@
+"""The network without a weight for any one class."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import rel_entr, softmax
+
+import calib_bnn as cb
+from calib_bnn.exceptions import AmbiguousScoresWarning
+from tests.common import assert_is_distribution, make, overconfident
+from tests.export.common import assert_exports_agree
+
+
+def questions(n_rows=400, seed=0):
+    """Two to five options, with logits three times too large."""
+    rng = np.random.default_rng(seed)
+    is_offered = np.arange(5) < rng.integers(2, 6, (n_rows, 1))
+    logits = np.where(is_offered, rng.normal(0, 1.5, (n_rows, 5)), -np.inf)
+    return 3 * logits, (logits + rng.gumbel(size=logits.shape)).argmax(1), softmax(logits, axis=1)
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    return make(cb.BNNCalibrator, symmetric=True).fit(*questions()[:2])
+
+
+def test_only_options_on_offer_get_probability(fitted):
+    X, _, truth = questions(seed=1)
+    proba = fitted.predict_proba(X)
+    assert_is_distribution(proba, X.shape)
+    assert rel_entr(truth, proba).sum(axis=1).mean() < 0.01
+    for found in (proba, *fitted.predict_interval(X), *fitted.sample_proba(X, 2)):
+        assert_array_equal(found == 0, np.isinf(X))
+    lone = np.float32([[np.finfo(np.float32).min, -7, -np.inf, -np.inf, -np.inf]])
+    assert fitted.predict_proba(lone).tolist() == [[0, 1, 0, 0, 0]]
+
+
+def test_smoothing_spreads_over_the_options_on_offer(fitted):
+    proba = fitted.predict_proba([[1e6, 0, -np.inf, -np.inf, -np.inf]])
+    assert proba[0, 1] == pytest.approx(0.5 / (fitted.smoothing_rows_ + 1), rel=0.05)
+
+
+@given(order=st.permutations(range(5)))
+def test_the_order_of_the_options_does_not_matter(fitted, order):
+    X = questions(20, seed=2)[0]
+    proba = fitted.predict_proba(X)
+    assert_allclose(fitted.predict_proba(X[:, order]), proba[:, order], atol=1e-12)
+    assert_array_equal(np.argsort(proba, kind="stable"), np.argsort(X, kind="stable"))
+
+
+def test_exports(fitted):
+    assert_exports_agree(fitted, questions(50, seed=3)[0])
+
+
+def test_a_vocabulary_is_symmetric_by_default_and_saves_small(tmp_path, fitted):
+    X, y, truth = overconfident(500, 2500)
+    wide = make(cb.BNNCalibrator, mc_samples=8).fit(X[:400], y[:400])
+    assert wide.symmetric_
+    assert rel_entr(truth[400:], wide.predict_proba(X[400:])).sum(axis=1).mean() < 0.03
+    sizes = []
+    for model in (fitted, wide):
+        cb.save(model, tmp_path / "model.calib")
+        sizes.append((tmp_path / "model.calib").stat().st_size)
+    assert sizes[1] < sizes[0] + 10 * 2500  # the list of classes
+
+
+def test_a_search_keeps_the_exact_zeros():
+    X, y, _ = questions()
+    inner = cb.BNNCalibrator(symmetric=True, max_iter=150)
+    search = make(cb.BNNCalibratorCV, calibrator=inner, hidden_layer_sizes=[(16,)]).fit(X, y)
+    assert_array_equal(search.predict_proba(X) == 0, np.isinf(X))
+
+
+def test_a_label_that_is_not_on_offer():
+    X, y, _ = questions()
+    X[7, y[7]] = -np.inf
+    with pytest.raises(ValueError, match="first in row 7"):
+        cb.BNNCalibrator(symmetric=True).fit(X, y)
+    X, y, _ = overconfident(40, 2500)
+    X[7, y[7]] = -np.inf
+    with pytest.warns(AmbiguousScoresWarning, match="left out"):
+        make(cb.BNNCalibrator).fit(X, y)
+
+
+@pytest.mark.parametrize("params", [{"symmetric": 1}, {"symmetric": True, "architecture": "mlp"}])
+def test_bad_parameters(params):
+    with pytest.raises(ValueError, match="symmetric"):
+        cb.BNNCalibrator(**params).fit(*overconfident()[:2])
