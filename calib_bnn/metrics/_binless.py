@@ -8,17 +8,20 @@ from scipy.optimize import brentq
 from calib_bnn._core.binning import pool_ties
 from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.params import check_number, is_auto
+from calib_bnn.metrics._multilabel import by_label
 from calib_bnn.metrics._predictions import Events, read_predictions
 
 GRID = np.linspace(0, 1, 4097)
 
 
+@by_label
 def smooth_calibration_error(
     y_true: ArrayLike,
     y_proba: ArrayLike,
     *,
     bandwidth: float | str = "auto",
     kind: str = "top_label",
+    average: str | None = "auto",
     labels: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
 ) -> float:
@@ -26,7 +29,7 @@ def smooth_calibration_error(
 
     Parameters
     ----------
-    y_true, y_proba, kind, labels, sample_weight
+    y_true, y_proba, kind, average, labels, sample_weight
         As in :func:`expected_calibration_error`.
     bandwidth : float or "auto", default="auto"
         The kernel's standard deviation. "auto" finds the one that equals the resulting error.
@@ -72,11 +75,13 @@ def blur(spectrum: Floats, width: float) -> Floats:
     return idct(spectrum * np.exp(-exponents), type=1)
 
 
+@by_label
 def ks_calibration_error(
     y_true: ArrayLike,
     y_proba: ArrayLike,
     *,
     kind: str = "top_label",
+    average: str | None = "auto",
     labels: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
 ) -> float:
@@ -96,12 +101,14 @@ def ks_calibration_error(
     return float(np.mean([np.abs(np.cumsum(_residuals(events)[1])).max() for events in problems]))
 
 
+@by_label
 def maximum_mean_calibration_error(
     y_true: ArrayLike,
     y_proba: ArrayLike,
     *,
     bandwidth: float = 0.4,
     kind: str = "top_label",
+    average: str | None = "auto",
     labels: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
 ) -> float:
@@ -109,7 +116,7 @@ def maximum_mean_calibration_error(
 
     Parameters
     ----------
-    y_true, y_proba, kind, labels, sample_weight
+    y_true, y_proba, kind, average, labels, sample_weight
         As in :func:`expected_calibration_error`.
     bandwidth : float, default=0.4
         The scale of the kernel ``exp(-abs(c - c') / bandwidth)``.

@@ -11,9 +11,11 @@ from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.params import check_choice, check_count, check_flag
 from calib_bnn._inputs.weights import WEIGHT_TYPES
 from calib_bnn.metrics._chunks import ChunkedPredictions, needs_chunks, streamed_equal_mass_edges
+from calib_bnn.metrics._multilabel import by_label
 from calib_bnn.metrics._predictions import KINDS, Events, Predictions, read_predictions
 
 
+@by_label
 def expected_calibration_error(
     y_true: ArrayLike,
     y_proba: ArrayLike,
@@ -23,6 +25,7 @@ def expected_calibration_error(
     kind: str = "top_label",
     norm: str = "l1",
     debias: bool = False,
+    average: str | None = "auto",
     labels: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
     weight_type: str = "counts",
@@ -34,9 +37,9 @@ def expected_calibration_error(
 
     Parameters
     ----------
-    y_true : array-like of shape (n,)
-        The true labels, of any type.
-    y_proba : array-like of shape (n, K), or (n,) for two classes
+    y_true : array-like of shape (n,), or (n, L) for L yes-or-no labels
+        The true labels, of any type. A matrix holds 0, 1, and NaN for a label that is not known.
+    y_proba : array-like of shape (n, K), (n,) for two classes, or (n, L)
         Probabilities. A single column is the probability of the second class.
     n_bins : int, default=15
         The number of bins. Each is closed on the right, and the first also holds 0.
@@ -44,12 +47,15 @@ def expected_calibration_error(
         Bins of equal width or of equal mass. Tied probabilities share a bin.
     kind : {"top_label", "classwise", "positive"}, default="top_label"
         Judge the probability of the predicted class, of each class in turn (averaged), or of
-        the second of two classes.
+        the second of two classes. With a label matrix, each label's own probability is judged.
     norm : {"l1", "l2", "max"}, default="l1"
         The mean gap, the root mean square gap, or the largest gap (MCE).
     debias : bool, default=False
         Subtract the sampling variance from each squared gap (Kumar et al. 2019). It needs
         ``norm="l2"``.
+    average : {"auto", "macro", None}, default="auto"
+        For a label matrix: "macro" gives the mean over the labels, and None a figure for each.
+        "auto" is "macro", but refuses what could as well be one-hot classes.
     labels : array-like of shape (K,), optional
         The class of each column. By default the sorted labels of ``y_true``; if some are absent,
         integers within 0..K-1 mean the column index.
@@ -60,7 +66,7 @@ def expected_calibration_error(
 
     Returns
     -------
-    float
+    float, or array of shape (L,) with ``average=None``
         The error, between 0 and 1. Lower is better.
 
     Examples

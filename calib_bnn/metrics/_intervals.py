@@ -1,6 +1,8 @@
 """Bootstrap intervals for a metric, and for the difference between two models."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -8,11 +10,17 @@ from numpy.typing import ArrayLike
 from calib_bnn._core.draws import central_interval
 from calib_bnn._inputs.advice import advise
 from calib_bnn._inputs.arrays import Floats, Seed
-from calib_bnn._inputs.params import check_number
-from calib_bnn._inputs.weights import are_counts
+from calib_bnn._inputs.params import check_choice, check_number
+from calib_bnn._inputs.weights import are_counts, warn_if_weights_look_sampled
 from calib_bnn.exceptions import WeakEvidenceWarning
+from calib_bnn.metrics._multilabel import (
+    MEANS,
+    MultilabelPredictions,
+    is_multilabel,
+    read_multilabel,
+)
 from calib_bnn.metrics._names import Metric
-from calib_bnn.metrics._predictions import Predictions, read_observations, read_predictions
+from calib_bnn.metrics._predictions import Predictions, check_counts, read_predictions
 from calib_bnn.metrics._resampling import as_statistic, bootstrap_weights
 
 
@@ -43,6 +51,7 @@ def bootstrap_interval(
     metric: str | Metric = "ece",
     level: float = 0.95,
     n_resamples: int = 999,
+    average: str = "auto",
     labels: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
     weight_type: str = "counts",
@@ -65,6 +74,9 @@ def bootstrap_interval(
         The confidence level.
     n_resamples : int, default=999
         The number of resamples.
+    average : {"auto", "macro"}, default="auto"
+        For a label matrix the metric is the mean over the labels, and whole rows are resampled.
+        "auto" refuses what could as well be one-hot classes.
     sample_weight : array-like of shape (n,), optional
         Whole numbers are counts of independent observations. With fractional weights, each row
         is one observation that carries its weight.
@@ -81,8 +93,8 @@ def bootstrap_interval(
     0.2 (0.1 to 0.3)
     """
     check_number("level", level, 0, 1, strict=True)
-    predictions = read_observations(y_true, y_proba, labels, sample_weight, weight_type)
-    (estimate,), (draws,) = _bootstrap([predictions], metric, n_resamples, random_state)
+    models = _read(y_true, labels, sample_weight, weight_type, average, y_proba=y_proba)
+    (estimate,), (draws,) = _bootstrap(models, metric, n_resamples, random_state)
     low, high = central_interval(_recentre(draws, estimate), level)
     if min(estimate, draws.min()) >= 0:
         low = max(low, 0.0)
@@ -97,6 +109,7 @@ def compare_predictions(
     metric: str | Metric = "log_loss",
     level: float = 0.95,
     n_resamples: int = 999,
+    average: str = "auto",
     labels: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
     weight_type: str = "counts",
@@ -111,7 +124,7 @@ def compare_predictions(
     ----------
     first_proba, second_proba : array-like of shape (n, K), or (n,) for two classes
         Two sets of probabilities for the same rows, such as after and before calibration.
-    y_true, metric, level, n_resamples, labels, sample_weight, weight_type, random_state
+    y_true, metric, level, n_resamples, average, labels, sample_weight, weight_type, random_state
         As in :func:`bootstrap_interval`.
 
     Examples
@@ -123,18 +136,9 @@ def compare_predictions(
     (-0.78, True)
     """
     check_number("level", level, 0, 1, strict=True)
-    first = read_observations(
-        y_true, first_proba, labels, sample_weight, weight_type, "first_proba"
-    )
-    second = read_predictions(
-        y_true, second_proba, labels, sample_weight, "second_proba", weight_type
-    )
-    if len(first.classes) != len(second.classes):
-        raise ValueError(
-            f"first_proba is for {len(first.classes)} classes and second_proba for "
-            f"{len(second.classes)}. Pass predictions of the same classes."
-        )
-    estimates, draws = _bootstrap([first, second], metric, n_resamples, random_state)
+    probas = {"first_proba": first_proba, "second_proba": second_proba}
+    models = _read(y_true, labels, sample_weight, weight_type, average, **probas)
+    estimates, draws = _bootstrap(models, metric, n_resamples, random_state)
     difference = estimates[0] - estimates[1]
     differences = _recentre(draws[0] - draws[1], difference)
     low, high = central_interval(differences, level)
@@ -143,14 +147,46 @@ def compare_predictions(
     return ComparisonResult(difference, float(low), float(high), pvalue, *estimates)
 
 
+def _read(
+    y_true: ArrayLike,
+    labels: ArrayLike | None,
+    weights: ArrayLike | None,
+    weight_type: str,
+    average: str,
+    **probas: ArrayLike,
+) -> list[Predictions] | list[MultilabelPredictions]:
+    check_choice("average", average, MEANS)
+    if is_multilabel(y_true, average):
+        matrices = [
+            read_multilabel(y_true, proba, labels, weights, weight_type, average, name)
+            for name, proba in probas.items()
+        ]
+        if weight_type == "counts" and are_counts(matrices[0].weights):
+            warn_if_weights_look_sampled(matrices[0].weights, matrices[0].proba)
+        return matrices
+    models = [
+        read_predictions(y_true, proba, labels, weights, name, weight_type)
+        for name, proba in probas.items()
+    ]
+    check_counts(models[0], weight_type)
+    if len(models[0].classes) != len(models[-1].classes):
+        raise ValueError(
+            f"first_proba is for {len(models[0].classes)} classes and second_proba for "
+            f"{len(models[-1].classes)}. Pass predictions of the same classes."
+        )
+    return models
+
+
 def _bootstrap(
-    models: list[Predictions], metric: str | Metric, n_resamples: int, random_state: Seed
+    models: list[Any], metric: str | Metric, n_resamples: int, random_state: Seed
 ) -> tuple[list[float], Floats]:
     """Each model's metric, and its values on shared resamples, of shape (models, resamples)."""
     weights = models[0].weights
     if (weights.sum() if are_counts(weights) else np.count_nonzero(weights)) < 2:
         raise ValueError("One row says nothing about sampling error. Pass at least two rows.")
-    statistic = as_statistic(metric, models[0])
+    statistic: Callable[[Any], float] = as_statistic(metric, weights)
+    if isinstance(models[0], MultilabelPredictions):
+        statistic = partial(MultilabelPredictions.mean, statistic=statistic)
     draws = [
         [statistic(model._replace(weights=resampled)) for model in models]
         for resampled in bootstrap_weights(weights, n_resamples, random_state)
@@ -159,11 +195,14 @@ def _bootstrap(
     return [float(statistic(model)) for model in models], np.array(draws).T
 
 
-def _warn_if_no_event(models: list[Predictions]) -> None:
+def _warn_if_no_event(models: list[Any]) -> None:
     """Resampling cannot bring up what the rows lack."""
     kept = models[0].weights > 0
-    codes = models[0].codes[kept]
-    if codes.min() == codes.max():
+    if isinstance(models[0], MultilabelPredictions):
+        if np.any(models[0].truth[kept] == 1):
+            return
+        lack = "event: no label applies to any row"
+    elif (codes := models[0].codes[kept]).min() == codes.max():
         lack = f"event: every label is {models[0].classes.tolist()[codes[0]]!r}"
     elif all(np.array_equal(model.proba.predicted[kept], codes) for model in models):
         lack = "error: every row's most probable class is right"

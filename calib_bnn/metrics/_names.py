@@ -10,6 +10,7 @@ from sklearn.metrics import brier_score_loss, log_loss
 
 from calib_bnn.metrics import _binless
 from calib_bnn.metrics._binned import expected_calibration_error
+from calib_bnn.metrics._multilabel import by_label
 from calib_bnn.metrics._predictions import Probabilities, read_predictions
 from calib_bnn.metrics._proper import ROW_LOSSES, decompose_score
 from calib_bnn.metrics._skce import squared_kernel_calibration_error
@@ -19,11 +20,12 @@ Metric: TypeAlias = Callable[..., float]
 _SKLEARN_SCORES = {"log_loss": log_loss, "brier": partial(brier_score_loss, scale_by_half=False)}
 
 
+@by_label
 def _proper_score(
-    metric: str,
     y_true: ArrayLike,
     y_proba: ArrayLike | Probabilities,
     *,
+    metric: str,
     labels: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
 ) -> float:
@@ -56,8 +58,8 @@ METRICS: dict[str, Metric] = {
     "ks": _binless.ks_calibration_error,
     "mmce": _binless.maximum_mean_calibration_error,
     "skce": squared_kernel_calibration_error,
-    "log_loss": partial(_proper_score, "log_loss"),
-    "brier": partial(_proper_score, "brier"),
+    "log_loss": partial(_proper_score, metric="log_loss"),
+    "brier": partial(_proper_score, metric="brier"),
     "log_loss_miscalibration": partial(_miscalibration, "log_loss"),
     "brier_miscalibration": partial(_miscalibration, "brier"),
 }

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from calib_bnn._inputs.agreement import warn_if_labels_are_shifted
 from calib_bnn._inputs.arrays import Floats, Ints, as_numbers, first_row, row_blocks
 from calib_bnn._inputs.labels import classes_in_headers, encode_labels, name_columns, read_labels
+from calib_bnn._inputs.multilabel import is_label_matrix
 from calib_bnn._inputs.params import check_choice
 from calib_bnn._inputs.scores import OVERSHOOT, UNDERSHOOT, sum_tolerance
 from calib_bnn._inputs.weights import are_counts, read_weights, warn_if_weights_look_sampled
@@ -125,7 +126,7 @@ class Predictions(NamedTuple):
         return self.weights[:, None] * (self.codes[:, None] == np.arange(self.proba.n_classes))
 
     def take(self, rows: Ints) -> "Predictions":
-        proba = Probabilities(self.proba.values[rows])
+        proba = type(self.proba)(self.proba.values[rows])
         return Predictions(self.codes[rows], proba, self.weights[rows], self.classes)
 
 
@@ -141,6 +142,12 @@ def read_predictions(
     if isinstance(y_proba, Probabilities):
         weights: Floats = np.asarray(sample_weight, dtype=np.float64)
         return Predictions(np.asarray(y_true), y_proba, weights, np.arange(y_proba.n_classes))
+    if is_label_matrix(y_true):
+        raise ValueError(
+            f"y_true has shape {np.shape(y_true)}, but this function takes one label a row. For "
+            "one-hot rows pass y_true.argmax(axis=1). For yes-or-no labels, call it for each "
+            f"label j with y_true[:, j] and {name}[:, j], on the rows where that label is known."
+        )
     truth = read_labels(y_true, len(values := as_numbers(y_proba, name)), "y_true")
     proba = read_probabilities(values, name)
     if labels is None:
@@ -172,7 +179,10 @@ def check_counts(predictions: Predictions, weight_type: str) -> None:
         warn_if_weights_look_sampled(predictions.weights, predictions.proba.values)
 
 
-def read_probabilities(y_proba: ArrayLike, name: str = "y_proba") -> Probabilities:
+def read_probabilities(
+    y_proba: ArrayLike, name: str = "y_proba", *, are_classes: bool = True
+) -> Probabilities:
+    """The columns of classes must sum to 1; those of yes-or-no labels need not."""
     values = as_numbers(y_proba, name)
     values = values.reshape(len(values), -1)
     tolerance = sum_tolerance(values.shape[1])
@@ -182,12 +192,13 @@ def read_probabilities(y_proba: ArrayLike, name: str = "y_proba") -> Probabiliti
         block = values[rows].astype(ones.dtype, copy=False)
         if not (block.min() >= -UNDERSHOOT and block.max() <= 1 + OVERSHOOT):
             raise ValueError(_describe_bad_value(block, rows.start, name))
-        if len(ones) > 1 and (off := np.abs(block @ ones - 1) > tolerance).any():
+        if are_classes and len(ones) > 1 and (off := np.abs(block @ ones - 1) > tolerance).any():
             row = first_row(off)
             raise ValueError(
                 f"{name} must hold probabilities, but row {rows.start + row} sums to "
                 f"{block[row].sum():.4g}, not 1. If these are logits, apply softmax; if they are "
-                "one-vs-rest probabilities, divide each row by its sum."
+                "one-vs-rest probabilities, divide each row by its sum; if they are for separate "
+                "yes-or-no labels, pass one column at a time."
             )
     return Probabilities(values)
 
@@ -203,6 +214,6 @@ def _describe_bad_value(block: Floats, first_index: int, name: str) -> str:
     return (
         f"{name} must hold probabilities, but row {first_index + row} has the value "
         f"{block[row][outside[row]][0]:g}, outside [0, 1]. If these are logits, apply softmax "
-        "(scipy.special.softmax(logits, axis=1), or the sigmoid expit for one column); if they "
-        "are percentages, divide by 100."
+        "(scipy.special.softmax(logits, axis=1), or the sigmoid expit for one column or for "
+        "yes-or-no labels); if they are percentages, divide by 100."
     )

@@ -10,6 +10,7 @@ from scipy.special import xlogy
 from calib_bnn._core.binning import pool_ties
 from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.params import check_choice
+from calib_bnn.metrics._multilabel import by_label
 from calib_bnn.metrics._predictions import Events, Predictions, read_predictions
 
 
@@ -22,11 +23,13 @@ class ScoreDecomposition(NamedTuple):
     uncertainty: float  #: The score of always predicting the class frequencies.
 
 
+@by_label
 def decompose_score(
     y_true: ArrayLike,
     y_proba: ArrayLike,
     *,
     metric: str = "log_loss",
+    average: str | None = "auto",
     labels: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
 ) -> ScoreDecomposition:
@@ -37,7 +40,7 @@ def decompose_score(
 
     Parameters
     ----------
-    y_true, y_proba, labels, sample_weight
+    y_true, y_proba, average, labels, sample_weight
         As in :func:`expected_calibration_error`.
     metric : {"log_loss", "brier"}, default="log_loss"
         The Brier score is summed over the classes, for two classes too.

@@ -97,8 +97,8 @@ def is_grouped(weights: Floats) -> bool:
     return weights.max() > 1 and are_counts(weights)
 
 
-def as_statistic(metric: str | Metric, original: Predictions) -> Statistic:
-    """A metric, given by name or as a function, that takes resamples of ``original``."""
+def as_statistic(metric: str | Metric, weights: Floats) -> Statistic:
+    """A metric, given by name or as a function, that takes resamples of rows with these weights."""
     if metric is log_loss:
         metric = "log_loss"
     function = metric if callable(metric) else METRICS[metric_name(metric)]
@@ -106,7 +106,7 @@ def as_statistic(metric: str | Metric, original: Predictions) -> Statistic:
         raise ValueError(f"Pass {min(bound)} beside the metric, not bound inside it.")
     if _unwrap(function) in map(_unwrap, METRICS.values()):
         return lambda sample: function(sample.codes, sample.proba, sample_weight=sample.weights)
-    return partial(_call_foreign, function, _parameters(function), original.weights)
+    return partial(_call_foreign, function, _parameters(function), weights)
 
 
 def _unwrap(function: Any) -> Any:

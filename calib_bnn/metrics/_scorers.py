@@ -2,9 +2,14 @@
 
 from typing import Any, Self
 
+import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.utils import get_tags
 from sklearn.utils.metadata_routing import MetadataRequest
 
+from calib_bnn._inputs.multilabel import is_label_matrix
+from calib_bnn._inputs.params import check_choice
+from calib_bnn.metrics._multilabel import MEANS
 from calib_bnn.metrics._names import METRICS, metric_name
 
 
@@ -19,13 +24,15 @@ class Scorer:
     def __call__(
         self, estimator: Any, X: Any, y_true: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> float:
-        return -METRICS[self._name](
-            y_true,
-            estimator.predict_proba(X),
-            labels=estimator.classes_,
-            sample_weight=sample_weight,
-            **self._options,
-        )
+        proba, options = estimator.predict_proba(X), dict(self._options)
+        if isinstance(proba, list) and np.ndim(proba[0]) == 2:
+            proba, options["average"] = _as_label_columns(proba, estimator.classes_), "macro"
+        # The tag alone says only that it could have been fitted to a label matrix.
+        elif _is_tagged_multilabel(estimator) and np.shape(proba)[1:] == np.shape(y_true)[1:] != ():
+            options["average"] = "macro"
+        if options.get("average") != "macro" and not is_label_matrix(y_true):
+            options["labels"] = estimator.classes_
+        return -METRICS[self._name](y_true, proba, sample_weight=sample_weight, **options)
 
     def __repr__(self) -> str:
         options = "".join(f", {name}={value!r}" for name, value in self._options.items())
@@ -46,11 +53,22 @@ class Scorer:
         return True
 
 
+def _is_tagged_multilabel(estimator: Any) -> bool:
+    tags = get_tags(estimator).classifier_tags if hasattr(estimator, "__sklearn_tags__") else None
+    return tags is not None and tags.multi_label
+
+
+def _as_label_columns(proba: Any, classes: Any) -> Any:
+    """Forests give an array for each label, with a column for each value that they have seen."""
+    return np.column_stack([p @ (seen == 1) for p, seen in zip(proba, classes, strict=True)])
+
+
 def get_scorer(name: str, **options: Any) -> Scorer:
     """A scorer for ``scoring=``. It negates the metric, so that greater is better.
 
     It reads ``estimator.classes_``, so a test fold that lacks a class gets its true score, and
-    it requests ``sample_weight`` when metadata routing is on.
+    it requests ``sample_weight`` when metadata routing is on. For a multilabel classifier it
+    gives the mean over the labels.
 
     Parameters
     ----------
@@ -69,7 +87,9 @@ def get_scorer(name: str, **options: Any) -> Scorer:
     """
     key = metric_name(name)
     if options:  # A search would turn a bad option into a NaN score for every candidate.
-        METRICS[key]([0, 1], [0.5, 0.5], labels=None, sample_weight=None, **options)
+        check_choice("average", options.get("average", "auto"), MEANS)
+        trial = options | {"average": "auto"}
+        METRICS[key]([0, 1], [0.5, 0.5], labels=None, sample_weight=None, **trial)
     return Scorer(key, options)
 
 

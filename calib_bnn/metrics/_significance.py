@@ -89,7 +89,7 @@ def noise_floor(
     predictions = Predictions(proba.predicted, proba, weights, classes)
     check_counts(predictions, weight_type)
     samples = consistent_samples(predictions, n_resamples, random_state, has_labels=False)
-    return _draw_floor(as_statistic(metric, predictions), samples, level)[0]
+    return _draw_floor(as_statistic(metric, predictions.weights), samples, level)[0]
 
 
 def consistency_test(
@@ -123,7 +123,7 @@ def consistency_test(
     0.001
     """
     predictions = read_observations(y_true, y_proba, labels, sample_weight, weight_type)
-    statistic = as_statistic(metric, predictions)
+    statistic = as_statistic(metric, predictions.weights)
     observed = float(statistic(predictions))
     samples = consistent_samples(predictions, n_resamples, random_state)
     floor, draws = _draw_floor(statistic, samples, level)

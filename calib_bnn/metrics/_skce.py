@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from calib_bnn._inputs.arrays import Floats, Ints, row_blocks
 from calib_bnn._inputs.params import check_choice, check_count, check_number
 from calib_bnn._inputs.weights import are_counts
+from calib_bnn.metrics._multilabel import by_label
 from calib_bnn.metrics._predictions import Predictions, read_predictions
 from calib_bnn.metrics._proper import ROW_LOSSES
 
@@ -20,6 +21,7 @@ _STACK_ELEMENTS = 1 << 23
 _ROUNDING = 4 * np.finfo(np.float64).eps
 
 
+@by_label
 def squared_kernel_calibration_error(
     y_true: ArrayLike,
     y_proba: ArrayLike,
@@ -27,6 +29,7 @@ def squared_kernel_calibration_error(
     estimator: str = "unbiased",
     bandwidth: float = 0.4,
     block_size: int = 256,
+    average: str | None = "auto",
     labels: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
     weight_type: str = "counts",
@@ -38,7 +41,7 @@ def squared_kernel_calibration_error(
 
     Parameters
     ----------
-    y_true, y_proba, labels, sample_weight, weight_type
+    y_true, y_proba, average, labels, sample_weight, weight_type
         As in :func:`expected_calibration_error`.
     estimator : {"unbiased", "biased", "block", "linear"}, default="unbiased"
         "unbiased" takes all pairs of different rows, and can be negative. "biased" also pairs
