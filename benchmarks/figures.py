@@ -1,5 +1,8 @@
 """The held-out figures that every benchmark reports."""
 
+from pathlib import Path
+from typing import Any
+
 import numpy as np
 
 
@@ -18,3 +21,19 @@ def measure(labels: np.ndarray, proba: np.ndarray) -> dict[str, float]:
         "ece": 100 * expected_calibration_error(labels, proba),
         "accuracy": 100 * float(np.mean(proba.argmax(axis=1) == labels)),
     }
+
+
+def draw_diagrams(
+    labels: np.ndarray, probas: dict[str, np.ndarray], path: Path, **style: Any
+) -> None:
+    """A reliability diagram for each title, side by side."""
+    from matplotlib.figure import Figure
+
+    from calib_bnn.plots import ReliabilityDisplay
+
+    figure = Figure(figsize=(4 * len(probas), 4.6), layout="constrained")
+    for (title, proba), ax in zip(probas.items(), figure.subplots(1, len(probas)), strict=True):
+        style = {"n_bins": 10, "name": "Held-out rows"} | style
+        ReliabilityDisplay.from_predictions(labels, proba, ax=ax, **style)
+        ax.set_title(title)
+    figure.savefig(path, dpi=110)

@@ -3,11 +3,9 @@
 import argparse
 from pathlib import Path
 
-from matplotlib.figure import Figure
-
+from benchmarks.figures import draw_diagrams
 from benchmarks.score_sets import bundled_score_sets, read_score_sets
 from calib_bnn import BNNCalibrator, IdentityCalibrator
-from calib_bnn.plots import ReliabilityDisplay
 
 
 def main() -> None:
@@ -28,13 +26,11 @@ def main() -> None:
         "Before: the model's own": IdentityCalibrator(input_type=chosen.kind),
         "After: BNNCalibrator()": BNNCalibrator(input_type=chosen.kind, random_state=0),
     }
-    figure = Figure(figsize=(8, 4.6), layout="constrained")
-    for (title, calibrator), ax in zip(sides.items(), figure.subplots(1, 2), strict=True):
-        calibrator.fit(*chosen.calibration)
-        style = {"n_bins": 10, "strategy": "quantile", "name": "Held-out rows"}
-        ReliabilityDisplay.from_estimator(calibrator, *chosen.test, ax=ax, **style)
-        ax.set_title(title)
-    figure.savefig(options.output, dpi=110)
+    test = chosen.test
+    probas = {
+        name: m.fit(*chosen.calibration).predict_proba(test.scores) for name, m in sides.items()
+    }
+    draw_diagrams(test.labels, probas, options.output, strategy="quantile")
     print(f"{len(chosen.calibration.labels)} rows calibrate and {len(chosen.test.labels)} test")
 
 

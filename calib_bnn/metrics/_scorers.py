@@ -24,6 +24,8 @@ class Scorer:
     def __call__(
         self, estimator: Any, X: Any, y_true: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> float:
+        if hasattr(estimator, "_as_table"):  # Tokens or pixels, of which the labelled ones count.
+            estimator, X, y_true, sample_weight = estimator._as_table(X, y_true, sample_weight)
         proba, options = estimator.predict_proba(X), dict(self._options)
         if isinstance(proba, list) and np.ndim(proba[0]) == 2:
             proba, options["average"] = _as_label_columns(proba, estimator.classes_), "macro"

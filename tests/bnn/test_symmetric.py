@@ -1,5 +1,7 @@
 """The network without a weight for any one class."""
 
+import copy
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -38,8 +40,10 @@ def test_only_options_on_offer_get_probability(fitted):
 
 
 def test_smoothing_spreads_over_the_options_on_offer(fitted):
-    proba = fitted.predict_proba([[1e6, 0, -np.inf, -np.inf, -np.inf]])
-    assert proba[0, 1] == pytest.approx(0.5 / (fitted.smoothing_rows_ + 1), rel=0.05)
+    X, share = questions(20)[0], 1 / (fitted.smoothing_rows_ + 1)
+    unsmoothed = copy.copy(fitted).set_params(smoothing=False).predict_proba(X)
+    uniform = np.isfinite(X) / np.isfinite(X).sum(axis=1, keepdims=True)
+    assert_allclose(fitted.predict_proba(X), (1 - share) * unsmoothed + share * uniform)
 
 
 @given(order=st.permutations(range(5)))

@@ -21,8 +21,8 @@ def test_it_equals_a_fit_on_the_probabilities_with_their_rest(kind):
     X, y = top()
     full = np.column_stack([np.exp(X), 1 - np.exp(X).sum(axis=1)])
     proba = make(kind, input_type="top_k").fit(X, y).predict_proba(X)
-    # The network's batches are drawn by the rows' last bits.
-    slack = 0.05 if kind is cb.BNNCalibrator else 1e-4
+    # Batches and folds are drawn by the rows' last bits.
+    slack = 0.05 if kind in (cb.BNNCalibrator, cb.AutoCalibrator) else 1e-4
     assert_allclose(proba, make(kind).fit(full, y).predict_proba(full), atol=slack)
 
 

@@ -169,7 +169,7 @@ def test_folds_keep_an_image_or_a_group_together(groups):
     fitted = wrap(make(cb.AutoCalibrator)).fit(X, y, groups=groups)
     owners = np.repeat(groups or range(6), 40)[y.ravel() != -100]
     flat = make(cb.AutoCalibrator, cv=GroupKFold(2)).fit(*table, groups=owners)
-    assert_allclose(*(m.cv_results_["mean_test_score"] for m in (fitted.calibrator_, flat)))
+    assert_allclose(*(m.cv_results_["mean_score"] for m in (fitted.calibrator_, flat)))
 
 
 @pytest.mark.parametrize("is_ragged", [False, True])
