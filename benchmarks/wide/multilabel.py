@@ -1,4 +1,4 @@
-"""The pooled map's test log loss over that of Platt scaling, for each label and for all together."""
+"""The pooled map's test log loss over that of Platt scaling, for each label and shared."""
 
 import argparse
 from pathlib import Path

@@ -96,7 +96,7 @@ def choices():
 
 def top_two():
     X, y = logits(list(range(5)))
-    ranks = (X > X[np.arange(65), y, None]).sum(axis=1)
+    ranks = (X[np.arange(65), y, None] < X).sum(axis=1)
     return -np.sort(-np.log(softmax(X, axis=1)))[:, :2], ranks.clip(max=2)
 
 
