@@ -66,7 +66,7 @@ def main() -> None:
         titles = {"IdentityCalibrator": "distilgpt2's own"}
         probas = {titles.get(name, f"{name}()"): top for name, top in confidences.items()}
         is_right = test.scores.argmax(axis=1) == test.labels
-        draw_diagrams(is_right, probas, options.picture, strategy="quantile")
+        draw_diagrams(1 * is_right, probas, options.picture, strategy="quantile")
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from benchmarks.score_sets import Rows, ScoreSet, read_score_sets
 from calib_bnn import MultilabelCalibrator
 from calib_bnn._core.reading import learn_reader
 
-_FEW_ROWS, _REPEATS = 100, 5
+_FEW_ROWS, _REPEATS = 100, 20
 
 
 def platt(margins: np.ndarray, labels: np.ndarray, new: np.ndarray) -> np.ndarray:

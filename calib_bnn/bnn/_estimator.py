@@ -67,7 +67,7 @@ class BNNCalibrator(PosteriorCalibrator):
     symmetric : bool or "auto", default="auto"
         Treat all classes alike, so that the size does not grow with K: for vocabularies and for
         multiple choice. A logit of minus infinity marks an option that is not on offer, which gets
-        exactly 0. ``"auto"`` is True above 2,000 classes.
+        exactly 0. ``"auto"`` is True above 2,000 classes. See :doc:`/language_models`.
     max_iter, batch_size : int or "auto", default="auto"
         Optimiser steps (not epochs), and rows in each.
     learning_rate : float or "auto", default="auto"

@@ -19,6 +19,8 @@ from calib_bnn._inputs.arrays import Flags, Floats, row_blocks
 _NEWTON_STEPS, _BACKTRACKS, _EVIDENCE_ROUNDS = 100, 12, 3
 # The variances move this often, and only near the mode, where the likelihood is about quadratic.
 _EVIDENCE_STEPS = 8
+# With fewer, chance in a small set can talk a variance up.
+_RULE_WEIGHTS = 4
 _GREATEST_VARIANCE = 100.0
 # In nats for each label.
 _NEAR, _SETTLED = 1.0, 1e-3
@@ -66,9 +68,10 @@ def fit_hierarchy(cells: Cells, groups: list[Group], guess: Floats, start: Float
         moves += is_near
         for _ in range(_EVIDENCE_ROUNDS if is_near and moves <= _EVIDENCE_STEPS else 0):
             *_, squares, determined = _solve(curvature, information, 1 / variances[:, members])
-            # MacKay's fixed point, with the rule as one more observed weight.
+            # MacKay's fixed point, with the rule as further observed weights.
             totals = np.add.reduceat([squares, determined.clip(0)], sizes.cumsum() - sizes, axis=2)
-            variances = np.minimum((totals[0] + rule) / (totals[1] + 1), _GREATEST_VARIANCE)
+            variances = (totals[0] + _RULE_WEIGHTS * rule) / (totals[1] + _RULE_WEIGHTS)
+            variances = np.minimum(variances, _GREATEST_VARIANCE)
         common, own = precisions = 1 / variances[:, members]
         target, covariance, conditional, *_ = _solve(curvature, information, precisions)
 

@@ -18,8 +18,8 @@ _REACH = 4.0
 # The shares of each end that are left out of a spread: masks lie there.
 _TAIL = 0.05
 # Rules of thumb for the variances, of the common weights and of a label's departures from them.
-_BIAS, _LINE, _OWN_LINE, _BENDS = (0.05, 0.02), (0.05, 0.01), (0.01, 0.01), (0.1, 0.05)
-_ROW, _PLACES = (0.01, 0.01), (0.01, 0.05)
+_BIAS, _LINE, _OWN_LINE, _BENDS = (0.05, 0.01), (0.05, 0.005), (0.01, 0.01), (0.3, 0.05)
+_ROW, _PLACES = (0.01, 0.01), (0.01, 0.02)
 
 
 def _squash(xp: Namespace, x: Array, reach: float) -> Array:
