@@ -95,7 +95,7 @@ def bootstrap_interval(
     check_number("level", level, 0, 1, strict=True)
     models = _read(y_true, labels, sample_weight, weight_type, average, y_proba=y_proba)
     (estimate,), (draws,) = _bootstrap(models, metric, n_resamples, random_state)
-    low, high = central_interval(_recentre(draws, estimate), level)
+    low, high = central_interval(recentre(draws, estimate), level)
     if min(estimate, draws.min()) >= 0:
         low = max(low, 0.0)
     return BootstrapResult(estimate, float(low), float(high), float(draws.std(ddof=1)))
@@ -140,7 +140,7 @@ def compare_predictions(
     models = _read(y_true, labels, sample_weight, weight_type, average, **probas)
     estimates, draws = _bootstrap(models, metric, n_resamples, random_state)
     difference = estimates[0] - estimates[1]
-    differences = _recentre(draws[0] - draws[1], difference)
+    differences = recentre(draws[0] - draws[1], difference)
     low, high = central_interval(differences, level)
     n_beyond = min(np.count_nonzero(differences <= 0), np.count_nonzero(differences >= 0))
     pvalue = min(2 * (int(n_beyond) + 1) / (len(differences) + 1), 1.0)
@@ -215,5 +215,5 @@ def _warn_if_no_event(models: list[Any]) -> None:
     )
 
 
-def _recentre(draws: Floats, estimate: float) -> Floats:
+def recentre(draws: Floats, estimate: float) -> Floats:
     return draws - np.median(draws) + estimate

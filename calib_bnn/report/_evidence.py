@@ -33,7 +33,7 @@ class Evidence:
         self._sides = {"before": rows.before, "after": rows.after}
         self._sampling: dict[str, Any] = {
             "level": LEVEL,
-            "n_resamples": 999 if len(rows.labels) < _MANY_ROWS else 199,
+            "n_resamples": count_resamples(rows),
             "sample_weight": rows.weights,
             "weight_type": rows.weight_type,
             "random_state": seed,
@@ -42,6 +42,15 @@ class Evidence:
         self._errors = {"ece": "top_label"} | (
             {"positive_ece": "positive"} if self._is_binary else {}
         )
+
+    def figures(self, predictions: Iterable[tuple[str, Floats]]) -> dict[str, Any]:
+        """``predictions`` are those of every method, by name."""
+        return {
+            "metrics": self.metrics(),
+            "confidence": self.confidence(),
+            "worst_classes": self.worst_classes(),
+            "methods": self.methods(predictions),
+        } | ({"events": self.events()} if self._is_binary else {})
 
     def metrics(self) -> dict[str, Any]:
         """Each metric before and after, and its paired change; for ECE, the noise floor too."""
@@ -72,7 +81,7 @@ class Evidence:
         kinds = [labels != self._rows.before.argmax(axis=1)]
         if self._is_binary:
             kinds += [labels == 0, labels == 1]
-        return min(map(self._count, kinds))
+        return min(count_observations(self._rows, kind) for kind in kinds)
 
     def worst_classes(self) -> list[dict[str, Any]]:
         """The classes whose own probability was furthest off before, each against the rest."""
@@ -123,10 +132,6 @@ class Evidence:
     def _mean(self, values: Any) -> float:
         return float(np.average(values, weights=self._rows.weights))
 
-    def _count(self, is_counted: Any) -> float:
-        is_sampled = self._rows.weight_type == "sampling"
-        return plain_count(is_counted.sum() if is_sampled else self._rows.weights @ is_counted)
-
     def _class_error(self, proba: Floats, column: int) -> float:
         is_class, weights = self._rows.labels == column, self._rows.weights
         return expected_calibration_error(
@@ -144,12 +149,21 @@ class Evidence:
         return {
             "class": plain_label(self._rows.classes[column]),
             "column": column,
-            "n_rows": self._count(is_class),
+            "n_rows": count_observations(self._rows, is_class),
             "share": self._mean(is_class),
             "predicted_share": {s: self._mean(p[:, column]) for s, p in self._sides.items()},
             "ece": {side: self._class_error(proba, column) for side, proba in self._sides.items()},
             "noise_floor": floors,
         }
+
+
+def count_resamples(rows: HeldOut) -> int:
+    return 999 if len(rows.labels) < _MANY_ROWS else 199
+
+
+def count_observations(rows: HeldOut, is_counted: Any) -> float:
+    is_sampled = rows.weight_type == "sampling"
+    return plain_count(is_counted.sum() if is_sampled else rows.weights @ is_counted)
 
 
 def plain_label(label: Any) -> Any:

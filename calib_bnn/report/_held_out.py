@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import clone
 
-from calib_bnn._core import CalibrationSet, Calibrator
+from calib_bnn._core import CalibrationSet
 from calib_bnn._core.folds import adopt, deal_folds, fit_and_predict
 from calib_bnn._inputs.arrays import Floats, Ints
 from calib_bnn._inputs.labels import encode_labels, read_labels
 from calib_bnn._inputs.weights import read_weights
+from calib_bnn.meta import MultilabelCalibrator
 from calib_bnn.meta._candidates import default_candidates
 from calib_bnn.scaling import IdentityCalibrator
 
@@ -21,11 +22,11 @@ N_FOLDS = 5
 class HeldOut(NamedTuple):
     """The rows in the order of the folds. A row that counts several times may be in several."""
 
-    labels: Ints  # column indices
+    labels: NDArray[Any]  # column indices, or a label matrix
     weights: Floats
     before: Floats
     after: Floats
-    classes: NDArray[Any]
+    classes: NDArray[Any]  # or the names of the labels
     weight_type: str
 
 
@@ -33,28 +34,11 @@ class HeldOutTrial:
     """Reads the scores as ``calibrator`` would, and runs every method on the same folds."""
 
     def __init__(
-        self,
-        X: ArrayLike,
-        y: ArrayLike,
-        weights: ArrayLike | None,
-        calibrator: Calibrator,
-        seed: int,
+        self, X: ArrayLike, y: ArrayLike, weights: ArrayLike | None, calibrator: Any, seed: int
     ) -> None:
         self._calibrator, self._seed = calibrator, seed
-        # The whole set is judged once, as the calibrator would judge it, and the folds are not.
-        self.baseline = clone(calibrator)
-        self.baseline._start_fit(X, y, weights)
         self.weight_type = calibrator.weight_type
-        scores = self.baseline._read_scores(X, reset=False)
-        order = self.baseline._reader.column_order
-        # The scores stay as given, since some maps treat probabilities and logits differently.
-        rows = CalibrationSet(
-            scores if order is None else scores[:, order],
-            encode_labels(
-                read_labels(np.ravel(y) if np.ndim(y) > 1 else y), self.baseline.classes_
-            ),
-            read_weights(weights, len(scores), self.weight_type),
-        )
+        rows = self._read(X, y, weights)
         self._folds = deal_folds(rows.reweighed(rows.weights), N_FOLDS, seed, self.weight_type)
         is_sampled = self.weight_type == "sampling"
         self.n_rows = int(np.count_nonzero(rows.weights)) if is_sampled else rows.total_weight
@@ -65,31 +49,60 @@ class HeldOutTrial:
             )
 
     def held_out(self, verbose: bool) -> HeldOut:
-        labels, weights = map(np.concatenate, zip(*self._folds.tested(), strict=True))
+        codes, weights = map(np.concatenate, zip(*self._folds.tested(), strict=True))
         return HeldOut(
-            labels,
+            self._labels(codes),
             weights,
             self._predict(IdentityCalibrator(), verbose=False),
             self._predict(self._calibrator, verbose),
-            self.baseline.classes_,
+            self.classes,
             self.weight_type,
         )
 
     def rivals(self, verbose: bool) -> Iterator[tuple[str, Floats]]:
-        """The predictions of the other methods on ``AutoCalibrator``'s list."""
+        """The predictions of the other methods."""
+        return ((describe_method(rival), self._predict(rival, verbose)) for rival in self._rivals())
+
+    def _read(self, X: ArrayLike, y: ArrayLike, weights: ArrayLike | None) -> CalibrationSet:
+        """Also sets ``classes`` and ``input_type``."""
+        # The whole set is judged once, as the calibrator would judge it, and the folds are not.
+        baseline = clone(self._calibrator)
+        baseline._start_fit(X, y, weights)
+        self.classes, self.input_type = baseline.classes_, baseline.input_type_
+        scores = baseline._read_scores(X, reset=False)
+        order = baseline._reader.column_order
+        # The scores stay as given, since some maps treat probabilities and logits differently.
+        return CalibrationSet(
+            scores if order is None else scores[:, order],
+            encode_labels(read_labels(np.ravel(y) if np.ndim(y) > 1 else y), self.classes),
+            read_weights(weights, len(scores), self.weight_type),
+        )
+
+    def _labels(self, codes: Ints) -> NDArray[Any]:
+        """The labels, from the codes by which the folds were dealt."""
+        return codes
+
+    def _rivals(self) -> Iterator[Any]:
+        """Those on ``AutoCalibrator``'s list."""
         keeps_order = getattr(self._calibrator, "preserve_accuracy", False)
-        n_rows, n_classes = self.n_rows, len(self.baseline.classes_)
-        for rival in default_candidates(n_rows, n_classes, keeps_order):
+        for rival in default_candidates(self.n_rows, len(self.classes), keeps_order):
             if type(rival) not in (IdentityCalibrator, type(self._calibrator)):
                 if keeps_order and hasattr(rival, "preserve_accuracy"):
                     rival.set_params(preserve_accuracy=True)
-                yield type(rival).__name__, self._predict(rival, verbose)
+                yield rival
 
-    def _predict(self, template: Calibrator, verbose: bool) -> Floats:
-        classes, input_type = np.arange(len(self.baseline.classes_)), self.baseline.input_type_
-        reading = {"input_type": input_type, "classes": classes, "weight_type": self.weight_type}
-        calibrator = adopt(template, self._seed, **reading)
-        [parts] = self._folds.run(
-            fit_and_predict, [calibrator], 1, verbose, type(template).__name__
-        )
+    def _on_fold(self, calibrator: Any, train: CalibrationSet, test: CalibrationSet) -> Floats:
+        return fit_and_predict(calibrator, train, test)
+
+    def _predict(self, template: Any, verbose: bool) -> Floats:
+        reading = {"input_type": self.input_type, "weight_type": self.weight_type}
+        calibrator = adopt(template, self._seed, classes=np.arange(len(self.classes)), **reading)
+        title = describe_method(template)
+        [parts] = self._folds.run(self._on_fold, [calibrator], 1, verbose, title)
         return np.concatenate(parts)
+
+
+def describe_method(calibrator: Any) -> str:
+    if isinstance(calibrator, MultilabelCalibrator) and calibrator.calibrator is not None:
+        return f"{type(calibrator.calibrator).__name__} for each label"
+    return type(calibrator).__name__

@@ -5,6 +5,8 @@ import io
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from calib_bnn._inputs.advice import already_judged
 from calib_bnn._inputs.extras import require_extra
 from calib_bnn._version import __version__
@@ -12,35 +14,45 @@ from calib_bnn.plots import ReliabilityDisplay
 from calib_bnn.plots._style import COLORS
 from calib_bnn.report._evidence import LEVEL, UNCALIBRATED
 from calib_bnn.report._held_out import N_FOLDS, HeldOut
-from calib_bnn.report._verdict import ece_key, metric_names, percent, show
+from calib_bnn.report._verdict import ece_key, metric_names, percent, show, worst_labels_first
 
 _COLORS = {"before": COLORS[1], "after": COLORS[0]}
 SIDES = ("before", "after")
 
 
 def diagram(rows: HeldOut, side: str, column: int | None = None) -> str:
-    """The data address of an SVG image: one class against the rest, or else the top label."""
+    """The data address of an SVG image, of one class or label or else of the whole."""
     from matplotlib import style
     from matplotlib.figure import Figure
 
-    subject: dict[str, Any] = {"kind": "top_label"} if column is None else {"class_label": column}
+    subject = _subject(rows, side, column)
     image = io.BytesIO()
     # The same rows give the same page, whatever style the user has set.
     with style.context(["default", {"svg.hashsalt": "calib-bnn"}]), already_judged():
         figure = Figure(figsize=(4.0, 4.5), layout="constrained")
         display = ReliabilityDisplay.from_predictions(
-            rows.labels,
-            getattr(rows, side),
-            sample_weight=rows.weights,
             weight_type=rows.weight_type,
             ax=figure.subplots(),
             color=_COLORS[side],
             **subject,
         )
-        if column is not None:
+        if subject.get("kind") != "top_label":
             display.ax_.set_xlabel("Predicted probability")
         figure.savefig(image, format="svg", metadata={"Date": None, "Creator": None})
     return f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"
+
+
+def _subject(rows: HeldOut, side: str, column: int | None) -> dict[str, Any]:
+    truth, proba, weights = rows.labels, getattr(rows, side), rows.weights
+    options: dict[str, Any] = {"kind": "top_label"} if column is None else {"class_label": column}
+    if truth.ndim == 2:
+        cells = ~np.isnan(truth)
+        if column is not None:
+            cells &= np.arange(cells.shape[1]) == column
+        truth, proba, weights = truth[cells], proba[cells], weights[np.nonzero(cells)[0]]
+        # A band would take the labels of one row for independent.
+        options = {"level": None} if column is None else {}
+    return {"y_true": truth, "y_proba": proba, "sample_weight": weights, **options}
 
 
 def require_page_packages() -> None:
@@ -49,6 +61,7 @@ def require_page_packages() -> None:
 
 def render(figures: dict[str, Any], rows: HeldOut, title: str) -> str:
     names = {"METRIC_NAMES": metric_names(figures), "ECE": ece_key(figures)}
+    figures = figures | {"labels": worst_labels_first(figures)}
     return _template("page.html").render(
         figures | names, title=title, diagram=partial(diagram, rows)
     )

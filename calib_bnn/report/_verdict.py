@@ -17,7 +17,8 @@ def ece_key(figures: dict[str, Any]) -> str:
 
 
 def metric_names(figures: dict[str, Any]) -> dict[str, str]:
-    return {ece_key(figures) if key == "ece" else key: name for key, name in _NAMES.items()}
+    names = {key: name for key, name in _NAMES.items() if key in figures["metrics"]}
+    return {ece_key(figures) if key == "ece" else key: name for key, name in names.items()}
 
 
 def show(metric: str, value: float, sign: str = "") -> str:
@@ -55,7 +56,8 @@ def verdict(figures: dict[str, Any], n_events: float) -> dict[str, str]:
         outcome = "helps"
         headline = f"Calibrate these scores: {method} lowers their log loss by {gain:.1%}."
         if not is_off:
-            reasons.insert(1, "Chance could explain that, but the log loss sees what ECE does not.")
+            doubt = "But" if "labels" in figures else "Chance could explain that, but"
+            reasons.insert(1, f"{doubt} the log loss sees what ECE does not.")
     elif change["low"] > 0:
         outcome, headline = "harms", f"Do not use {method} here: it makes these scores worse."
     elif is_off or has_rival:
@@ -75,11 +77,30 @@ def verdict(figures: dict[str, Any], n_events: float) -> dict[str, str]:
 
 def _before(figures: dict[str, Any], is_off: bool) -> str:
     ece = figures["metrics"][ece_key(figures)]["before"]
+    if "labels" in figures:
+        return (
+            f"The model's calibration error (ECE) is {percent(ece['estimate'])} on average over "
+            f"the labels, where a perfect model would show about "
+            f"{percent(ece['noise_floor']['mean'])} on these rows. {_flagged(figures, 'before')}"
+        )
     return (
         f"{_events(figures) if 'events' in figures else _confidence(figures, is_off)} Its "
         f"calibration error (ECE) is {percent(ece['estimate'])}, where a perfect model would show "
         f"about {percent(ece['noise_floor']['mean'])} on these rows."
     )
+
+
+def _flagged(figures: dict[str, Any], side: str) -> str:
+    count = sum(label["flagged"][side] for label in figures["labels"])
+    verb = ("are" if count > 1 else "is") + " then" * (side == "after")
+    return (
+        f"{count or 'None'} of the {len(figures['labels']):,} labels {verb} further off than "
+        "chance explains."
+    )
+
+
+def worst_labels_first(figures: dict[str, Any]) -> list[dict[str, Any]]:
+    return sorted(figures.get("labels", ()), key=lambda label: -label["ece"]["before"])
 
 
 def _events(figures: dict[str, Any]) -> str:
@@ -109,6 +130,8 @@ def _confidence(figures: dict[str, Any], is_off: bool) -> str:
 
 def _after(figures: dict[str, Any]) -> str:
     ece = figures["metrics"][ece_key(figures)]["after"]
+    if "labels" in figures:
+        return f"After calibration it is {percent(ece['estimate'])}. {_flagged(figures, 'after')}"
     level = "more than chance explains" if ece["pvalue"] < _SIGNIFICANCE else "within the noise"
     change = figures["metrics"]["accuracy"]["change"]
     if "events" in figures:
