@@ -5,6 +5,7 @@ from typing import Any
 
 from calib_bnn._inputs.tables.refusals import InputError
 from calib_bnn.cli._console import Console
+from calib_bnn.cli._methods import outcome_names
 from calib_bnn.cli._reading import check_output, load_calibrator
 from calib_bnn.export import to_onnx
 
@@ -18,7 +19,7 @@ def run(options: Namespace, console: Console) -> tuple[dict[str, Any], str]:
     check_output(options.output, options.model)
     calibrator = load_calibrator(options.model)
     to_onnx(calibrator, options.output)
-    width, classes = calibrator.n_features_in_, calibrator.classes_.astype(str).tolist()
+    width, classes = calibrator.n_features_in_, outcome_names(calibrator)
     console.note(
         f"Wrote {options.output}: from 'scores' (n, {width}), read as {calibrator.input_type_}, to "
         f"'probabilities' (n, {len(classes)})."

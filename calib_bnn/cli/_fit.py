@@ -3,24 +3,32 @@
 from argparse import Namespace
 from typing import Any
 
+import numpy as np
+
 from calib_bnn._inputs.tables.refusals import InputError
 from calib_bnn.cli._console import Console
-from calib_bnn.cli._methods import make_calibrator
+from calib_bnn.cli._methods import make_calibrator, suit_to_data
 from calib_bnn.cli._reading import check_output, read_dataset
 from calib_bnn.persistence import save
+from calib_bnn.report._held_out import describe_method
 
 
 def run(options: Namespace, console: Console) -> tuple[dict[str, Any], str]:
     if options.output == "-":
         raise InputError("A calibrator is saved to a file. Name one, as in -o model.calib.")
     check_output(options.output, options.table, options.label)
-    calibrator = make_calibrator(options, verbose=console.shows_bars)
+    method = make_calibrator(options, verbose=console.shows_bars)
     data = read_dataset(options, console)
-    name = type(calibrator).__name__
+    calibrator = suit_to_data(method, data, options)
+    name = describe_method(calibrator)
     console.note(f"Fitting {name}...")
-    calibrator.set_params(classes=data.classes, input_type=data.input_type)
     calibrator.fit(data.scores, data.labels, data.weights)
-    calibrator._expect_columns(data.names if data.has_names else None, mirrored=data.is_mirrored)
+    if data.labels.ndim == 1:
+        names = data.names if data.has_names else None
+        calibrator._expect_columns(names, mirrored=data.is_mirrored)
+    elif data.has_names:
+        calibrator.feature_names_in_ = np.array(data.names, dtype=object)
+        calibrator.label_names_ = np.array(data.classes, dtype=object)
     save(calibrator, options.output)
     console.note(f"Wrote {options.output}.")
     result = {

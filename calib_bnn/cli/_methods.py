@@ -2,10 +2,18 @@
 
 import re
 from argparse import ArgumentTypeError, Namespace
+from itertools import compress
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from calib_bnn._core import Calibrator
-from calib_bnn._inputs.tables.refusals import InputError
+from calib_bnn._inputs.tables.refusals import InputError, listing, quote
+from calib_bnn.meta import MultilabelCalibrator
 from calib_bnn.persistence._catalogue import calibrator_classes
+
+if TYPE_CHECKING:  # It needs pyarrow, which --help does not.
+    from calib_bnn._inputs.columns.labelled import LabelledScores
 
 
 def _short_name(class_name: str) -> str:
@@ -31,21 +39,53 @@ def method_name(text: str) -> str:
 
 
 def make_calibrator(options: Namespace, *, verbose: bool = False) -> Calibrator:
-    calibrator = METHODS[options.method]()
+    method = options.method or "bnn"
+    calibrator = METHODS[method]()
     known = calibrator.get_params().keys() - {"classes", "input_type"}  # They have own options.
     offered = {"random_state": options.seed, "verbose": verbose, "weight_type": options.weight_type}
     settings = {name: value for name, value in offered.items() if name in known}
     settings |= dict(options.settings)
-    if options.preserve_accuracy and options.method not in ("identity", "temperature"):
+    if options.preserve_accuracy and method not in ("identity", "temperature"):
         if "preserve_accuracy" not in known:
             raise InputError(
-                f"--method {options.method} can change the predicted class. With "
+                f"--method {method} can change the predicted class. With "
                 "--preserve-accuracy, use bnn, auto or temperature."
             )
         settings["preserve_accuracy"] = True
     if unknown := settings.keys() - known:
         raise InputError(
-            f"--set {min(unknown)}: --method {options.method} has no such parameter. It has "
+            f"--set {min(unknown)}: --method {method} has no such parameter. It has "
             f"{', '.join(sorted(known))}."
         )
     return calibrator.set_params(**settings)
+
+
+def suit_to_data(calibrator: Calibrator, data: "LabelledScores", options: Namespace) -> Any:
+    """The calibrator, told how to read the scores; for several labels, one that holds it."""
+    if data.labels.ndim == 1:
+        return calibrator.set_params(classes=data.classes, input_type=data.input_type)
+    if not options.method and (options.settings or options.preserve_accuracy):
+        raise InputError(
+            f"{'--set' if options.settings else '--preserve-accuracy'} does not apply to the "
+            "pooled map of several labels. Name a --method, which is then fitted to each label."
+        )
+    if options.method and (is_unknown := np.isnan(data.labels).all(axis=0)).any():
+        raise InputError(
+            f"No row has {listing(map(quote, compress(data.classes, is_unknown)))} known, so "
+            f"--method {options.method} has nothing to learn from. Leave out those labels, or "
+            "leave out --method: in the pooled map they borrow the others' curve."
+        )
+    return MultilabelCalibrator(
+        calibrator if options.method else None,
+        input_type=data.input_type,
+        weight_type=options.weight_type,
+        random_state=options.seed,
+    )
+
+
+def outcome_names(calibrator: Calibrator | MultilabelCalibrator) -> list[str]:
+    """What each probability is for. A label that fit has not named is named after its score."""
+    names = calibrator.classes_
+    if isinstance(calibrator, MultilabelCalibrator):
+        names = getattr(calibrator, "label_names_", getattr(calibrator, "feature_names_in_", names))
+    return list(map(format, names))

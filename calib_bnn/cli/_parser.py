@@ -3,10 +3,10 @@
 import argparse
 import ast
 import codecs
-import csv
 import textwrap
 from typing import Any
 
+from calib_bnn._inputs.columns.headers import split_names
 from calib_bnn._inputs.scores import INPUT_TYPES
 from calib_bnn._inputs.tables import refusals
 from calib_bnn._inputs.weights import WEIGHT_TYPES
@@ -57,7 +57,7 @@ def make_parser() -> argparse.ArgumentParser:
         required=True,
         metavar="FILE",
         help="a .csv, .tsv or .parquet file for the other columns and a column p_CLASS for each "
-        "class; .npy for the probabilities alone; - for CSV on standard output",
+        "class or label; .npy for the probabilities alone; - for CSV on standard output",
     )
     apply.add_argument("--keep-scores", action="store_true", help="write the raw scores too")
     _add_table_options(apply, "in the order that fit took them (default: matched by name)")
@@ -101,9 +101,15 @@ def _add_labelled_options(command: argparse.ArgumentParser) -> None:
         required=True,
         metavar="COLUMN",
         help="the true class: a column, its number from 0 where there is no header, or a file "
-        "with one label a row",
+        "with one label a row. For yes-or-no labels, their columns as A,B,... or a pattern such "
+        "as 'y_*'",
     )
     table = _add_table_options(command, "(default: found by their names and values)")
+    table.add_argument(
+        "--multilabel",
+        action="store_true",
+        help="the columns of --label are separate labels, even if every row has exactly one",
+    )
     table.add_argument(
         "--classes",
         type=_names,
@@ -119,15 +125,19 @@ def _add_labelled_options(command: argparse.ArgumentParser) -> None:
         help="sampling: each row is one observation that stands for others (default: counts)",
     )
     table.add_argument(
-        "--input-type", choices=INPUT_TYPES, default="auto", help="what the scores are"
+        "--input-type",
+        choices=INPUT_TYPES,
+        default="auto",
+        help="what the scores are. top_k: the k largest log-probabilities, largest first; the "
+        "label is the rank of the right answer from 0, or k for none of them",
     )
     method = command.add_argument_group("the calibrator")
     method.add_argument(
         "--method",
         type=method_name,
-        default="bnn",
         metavar="NAME",
-        help=f"one of {', '.join(sorted(METHODS))} (default: bnn)",
+        help=f"one of {', '.join(sorted(METHODS))} (default: bnn). With several labels it is "
+        "fitted to each (default: one pooled map)",
     )
     method.add_argument(
         "--preserve-accuracy", action="store_true", help="never change the predicted class"
@@ -164,7 +174,7 @@ def _add_table_options(command: argparse.ArgumentParser, scores_help: str) -> An
 
 
 def _names(text: str) -> list[str]:
-    names = [name.strip() for name in next(csv.reader([text.replace("\n", ",")]), [""])]
+    names = split_names(text)
     if not names or not all(names):
         raise argparse.ArgumentTypeError(f"{text!r} has an empty name; write a list as a,b,c")
     return names

@@ -7,17 +7,19 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from calib_bnn._core import Calibrator
+from calib_bnn._inputs.columns.headers import split_names
 from calib_bnn._inputs.columns.labelled import LabelledScores, read_labelled
 from calib_bnn._inputs.tables.opening import open_table
 from calib_bnn._inputs.tables.refusals import InputError
 from calib_bnn._inputs.tables.table import RowBatch, Table
 from calib_bnn._inputs.tables.text import TextOptions
 from calib_bnn.cli._console import Console
+from calib_bnn.meta import MultilabelCalibrator
 from calib_bnn.persistence import load
 
 
-def load_calibrator(path: str) -> Calibrator:
-    if not isinstance(calibrator := load(path), Calibrator):
+def load_calibrator(path: str) -> Calibrator | MultilabelCalibrator:
+    if not isinstance(calibrator := load(path), Calibrator | MultilabelCalibrator):
         raise InputError(
             f"{path} holds a {type(calibrator).__name__}, which is for regression. Use it from "
             "Python, with calib_bnn.load."
@@ -56,8 +58,9 @@ def with_progress(action: str, table: Table, console: Console) -> Generator[RowB
 
 
 def read_dataset(options: Namespace, console: Console) -> LabelledScores:
+    expected = [*{options.label, *split_names(options.label)}, *(options.scores or ())]
     with (
-        open_input(options, [options.label, *(options.scores or ())], console) as table,
+        open_input(options, expected, console) as table,
         closing(with_progress("Reading", table, console)) as batches,
     ):
         return read_labelled(table, batches, options, console.note)

@@ -4,11 +4,14 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+
 from calib_bnn._inputs.tables.refusals import InputError
 from calib_bnn.cli._console import Console
-from calib_bnn.cli._methods import make_calibrator
+from calib_bnn.cli._methods import make_calibrator, suit_to_data
 from calib_bnn.cli._reading import check_output, read_dataset
 from calib_bnn.report import calibration_report
+from calib_bnn.report._held_out import describe_method
 from calib_bnn.report._page import require_page_packages
 
 
@@ -18,13 +21,16 @@ def run(options: Namespace, console: Console) -> tuple[dict[str, Any], str]:
     if options.output:
         require_page_packages()
         check_output(options.output, options.table, options.label)
-    calibrator = make_calibrator(options)
+    method = make_calibrator(options)
     data = read_dataset(options, console)
-    console.note(f"Cross-validating {type(calibrator).__name__} and other methods...")
+    calibrator = suit_to_data(method, data, options)
+    # The headers of a table name the labels in the report.
+    labels = pa.table([*data.labels.T], data.classes) if data.labels.ndim == 2 else data.labels
+    console.note(f"Cross-validating {describe_method(calibrator)} and other methods...")
     report = calibration_report(
         data.scores,
-        data.labels,
-        calibrator.set_params(classes=data.classes, input_type=data.input_type),
+        labels,
+        calibrator,
         sample_weight=data.weights,
         random_state=options.seed,
         verbose=console.shows_bars,

@@ -40,25 +40,33 @@ class NoColumnError(InputError):
         super().__init__(f"{table.name}: the class {quote(labels[-1])} {self.reason}")
 
 
-def columns_by_pattern(table: Table, patterns: Sequence[str], taken: Collection[int]) -> list[int]:
-    """The columns that ``--scores`` names. The name of an array stands for all its columns."""
+def columns_by_pattern(
+    table: Table, patterns: Sequence[str], taken: Collection[int], option: str = "--scores"
+) -> list[int]:
+    """The columns that an option names. The name of an array stands for all its columns."""
     free = {column: table.names[column].lower() for column in table.others(*taken)}
     columns: list[int] = []
     for pattern in patterns:
         found = [column] if (column := table.find(pattern)) is not None else []
         for wildcard in (pattern, f"{pattern}_[0-9]*"):
             found = found or [c for c, name in free.items() if fnmatchcase(name, wildcard.lower())]
-        columns += found or [table.require(pattern, "--scores")]
+        columns += found or [table.require(pattern, option)]
     if len(free.keys() & columns) < len(columns):
-        raise InputError("--scores names a column twice, or names the label or the weight.")
+        also = ", or names the label or the weight" if option == "--scores" else ""
+        raise InputError(f"{option} names a column twice{also}.")
     return columns
 
 
 def note_columns(
-    table: Table, columns: list[int], classes: list[Any], taken: list[int], note: Note
+    table: Table,
+    columns: list[int],
+    classes: list[Any],
+    taken: list[int],
+    note: Note,
+    noun: str = "class",
 ) -> None:
     pairs = zip(columns, classes[-len(columns) :], strict=True)
-    shown = (f"{table.quote([column])} for class {quote(label)}" for column, label in pairs)
+    shown = (f"{table.quote([column])} for {noun} {quote(label)}" for column, label in pairs)
     note(f"Scores: {listing(shown)}.")
     if others := table.others(*columns, *taken):
         note(f"Not scores: {table.quote(others)}.")
@@ -93,6 +101,18 @@ class ColumnFinder:
         numbers = max(self._numbered_families(), key=len, default={})
         raise self._misfit(list(numbers.values()) or self._plausible, numbers)
 
+    def find_ranked(self) -> list[int]:
+        """The columns of top-k scores, whose number the labels do not tell."""
+        sets = [list(numbers.values()) for numbers in self._numbered_families()]
+        if not sets and not self._table.has_header and self._plausible:
+            return self._plausible
+        if len(sets) != 1:
+            raise InputError(
+                f"{self._table.name}: cannot tell which of {self._table.quote(self._free)} are the "
+                "top-k log-probabilities. List them with --scores, the largest first."
+            )
+        return sets[0]
+
     def _match(self, columns: list[int]) -> ColumnChoice:
         """The classes of columns that are known to be the scores."""
         for family in self._named_families(columns):
@@ -110,7 +130,7 @@ class ColumnFinder:
         families = []
         for family in self._named_families(self._free):
             labelled = [column for column in family if family[column] in self._labels]
-            if not self._hold_scores(labelled):
+            if not self.hold_scores(labelled):
                 continue
             # Other columns of the same form may be classes without a row, or something else.
             is_bare = any(len(self._table.names[c]) == len(str(family[c])) for c in labelled)
@@ -182,7 +202,7 @@ class ColumnFinder:
 
     def _numbered_families(self) -> list[dict[int, int]]:
         families = headers.numbered_families(self._names(self._free))
-        return [numbers for numbers in families if self._hold_scores(list(numbers.values()))]
+        return [numbers for numbers in families if self.hold_scores(list(numbers.values()))]
 
     def _from_names(self, family: dict[int, Any]) -> ColumnChoice:
         if not set(self._labels) <= set(family.values()):
@@ -229,7 +249,7 @@ class ColumnFinder:
             raise NoColumnError(self._table, columns, others)
         return ColumnChoice(columns, [mentioned.get(c, *others[:1]) for c in columns], "name")
 
-    def _hold_scores(self, columns: list[int]) -> bool:
+    def hold_scores(self, columns: list[int]) -> bool:
         """Mostly numbers, with no id among them, and not all whole beside likelier fractions."""
         if 2 * len(self._numeric.intersection(columns)) < len(columns):
             return False

@@ -6,21 +6,30 @@ from typing import Any
 from calib_bnn._inputs.columns.finder import ColumnFinder, columns_by_pattern
 from calib_bnn._inputs.columns.headers import numbered_families
 from calib_bnn._inputs.columns.label_column import as_labels
+from calib_bnn._inputs.columns.label_matrix import label_stems
 from calib_bnn._inputs.tables.refusals import InputError, listing, quote
 from calib_bnn._inputs.tables.table import Table
 
 
 def match_columns(
-    table: Table, names: list[str], classes: list[Any], n_columns: int, patterns: list[str] | None
+    table: Table,
+    names: list[str],
+    classes: list[Any],
+    n_columns: int,
+    patterns: list[str] | None,
+    noun: str = "class",
 ) -> list[int]:
-    """The table's columns in the order of the calibrator's, which are for ``classes``."""
+    """The table's columns in the order of the calibrator's, which are for ``classes``.
+
+    ``noun`` says what those are: a class, a rank or a label.
+    """
     found = [table.find(name) if table.has_header or not name.isdigit() else None for name in names]
     by_name = [column for column in found if column is not None]
     if patterns:
         columns = columns_by_pattern(table, patterns, ())
         if len(patterns) < len(columns) == n_columns:  # A pattern gives no order of its own.
             is_named = sorted(by_name) == sorted(columns)
-            columns = by_name if is_named else _by_class(table, classes, columns)
+            columns = by_name if is_named else _by_meaning(table, classes, columns, noun)
     elif names and len(set(by_name)) == len(names):
         columns = by_name
     elif names and table.has_header:
@@ -31,15 +40,32 @@ def match_columns(
             f"list them with --scores in the order of {listing(map(quote, names))}."
         )
     else:
-        columns = _by_class(table, classes, None)
+        columns = _by_meaning(table, classes, None, noun)
     if len(columns) != n_columns:
         raise InputError(
             f"The calibrator takes {n_columns} score column{'s' * (n_columns > 1)}, but "
             f"{table.name} gives {len(columns)}: {table.quote(columns)}. Name them with --scores."
         )
     if table.has_header and not patterns:
-        _warn_of_further_classes(table, columns)
+        _warn_of_further_classes(table, columns, noun)
     return columns
+
+
+def _by_meaning(table: Table, classes: list[Any], given: list[int] | None, noun: str) -> list[int]:
+    if noun == "class":
+        return _by_class(table, classes, given)
+    if not given and len(table.names) == len(classes) and not table.has_header:
+        return table.others()
+    if noun == "rank":
+        return given or ColumnFinder(table, [0, 1]).find_ranked()
+    try:
+        return _by_class(table, label_stems(classes), given)
+    except InputError:  # Its reasons and remedies are about classes.
+        raise InputError(
+            f"{table.name}: cannot tell which of {table.quote(given or table.others())} are the "
+            f"scores of the labels {listing(map(quote, classes))}. List them with --scores, name "
+            "by name and in that order."
+        ) from None
 
 
 def _by_class(table: Table, classes: list[Any], columns: list[int] | None) -> list[int]:
@@ -58,12 +84,12 @@ def _by_class(table: Table, classes: list[Any], columns: list[int] | None) -> li
     return choice.columns
 
 
-def _warn_of_further_classes(table: Table, columns: list[int]) -> None:
+def _warn_of_further_classes(table: Table, columns: list[int], noun: str) -> None:
     for numbers in numbered_families(dict(enumerate(table.names))):
         if set(columns) < set(numbers.values()):
             extras = table.quote([column for column in numbers.values() if column not in columns])
             warnings.warn(
-                f"The calibrator has no class for {extras}, named like its score columns. Check "
+                f"The calibrator has no {noun} for {extras}, named like its score columns. Check "
                 "that the file is from the model that it was fitted on.",
                 stacklevel=3,
             )

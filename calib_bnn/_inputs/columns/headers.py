@@ -1,5 +1,6 @@
 """What the names of columns say: which hold scores, and for which class."""
 
+import csv
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,12 +15,17 @@ _BOOKKEEPING_WORDS = re.compile(
     r"|timestamp|date|year"
 )
 _SUMMARY_WORDS = re.compile(r"max|min|mean|sum|total|std|top|value|entropy|loss")
-_ANSWERS = dict.fromkeys(["yes", "true", "pos", "positive"], True) | dict.fromkeys(
+ANSWERS = dict.fromkeys(["yes", "true", "pos", "positive"], True) | dict.fromkeys(
     ["no", "false", "neg", "negative"], False
 )
 _INDEX_NAMES = re.compile(r"|#|unnamed:.*|_*(index_)?level_\d+_*|row|\.\.\.\d+", re.IGNORECASE)
 # The last number in a name. A hyphen after a letter or digit joins, and is no minus sign.
 _NUMBERED = re.compile(r"(.*?)((?<![^\W_])-\d{1,9}|\d{1,9})(?:\.0)?(\D*)")
+
+
+def split_names(text: str) -> list[str]:
+    """A list as it is typed on the command line, where a name with a comma is quoted."""
+    return [name.strip() for name in next(csv.reader([",".join(text.splitlines())])) or [""]]
 
 
 def words(name: str) -> list[str]:
@@ -39,7 +45,7 @@ def is_bookkeeping(name: str) -> bool:
 def answer_in(name: str) -> bool | None:
     """True for ``p_yes`` or ``positive``, False for ``p_no`` or ``negative``, or else None."""
     rest = [word for word in words(name) if not _SCORE_WORDS.fullmatch(word)]
-    return _ANSWERS.get(" ".join(rest))
+    return ANSWERS.get(" ".join(rest))
 
 
 def numbered_families(names: Mapping[int, str]) -> list[dict[int, int]]:

@@ -16,7 +16,7 @@ from calib_bnn._inputs.tables.table import Table, tidy
 Label: TypeAlias = str | int | bool
 
 _FLAGS = {"true": True, "false": False}
-_MISSING = {"na", "n/a", "#n/a", "<na>", "nan", "null", "?", "-"}
+MISSING = {"na", "n/a", "#n/a", "<na>", "nan", "null", "?", "-"}
 
 
 def _as_label(text: str) -> Label:
@@ -66,7 +66,7 @@ class LabelColumn:
 
     def placeholder(self) -> Label | None:
         """A value such as NA, which more likely marks a missing label than names a class."""
-        return next((value for value in self.values if str(value).lower() in _MISSING), None)
+        return next((value for value in self.values if str(value).lower() in MISSING), None)
 
     def refuse(self, value: Any, reason: str) -> InputError:
         """An error that points at the first row with this value."""

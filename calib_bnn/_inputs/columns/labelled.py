@@ -1,5 +1,6 @@
 """Reading a whole table of scores with its labels."""
 
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -9,10 +10,12 @@ from numpy.typing import NDArray
 
 from calib_bnn._core.reading import ScoreReader, learn_reader
 from calib_bnn._inputs.agreement import warn_if_columns_are_mismatched
-from calib_bnn._inputs.arrays import Floats
+from calib_bnn._inputs.arrays import Floats, Ints
 from calib_bnn._inputs.columns import finder, value_checks
 from calib_bnn._inputs.columns.finder import ColumnChoice, ColumnFinder, NoColumnError
+from calib_bnn._inputs.columns.headers import split_names
 from calib_bnn._inputs.columns.label_column import LabelColumn, as_labels
+from calib_bnn._inputs.columns.label_matrix import pair_scores, read_label_columns
 from calib_bnn._inputs.labels import encode_labels, find_sentinel
 from calib_bnn._inputs.tables.cells import NumberReader
 from calib_bnn._inputs.tables.opening import open_table
@@ -21,12 +24,14 @@ from calib_bnn._inputs.tables.table import NameIndex, RowBatch, Table
 from calib_bnn._inputs.tables.text import TextOptions
 
 _LABEL_HEADERS = ("label", "labels", "class", "target", "y_true")
+_COLUMNS = "give each label a column of 0 and 1, and name them all, as in --label 'y_*'."
 
 
 class ColumnOptions(Protocol):
     """What the user said about the columns. ``None`` is found from the table."""
 
-    label: str  # a column, or else a file
+    label: str  # a column, a file, or a list of columns
+    multilabel: bool  # even if every row has exactly one
     scores: list[str] | None
     classes: list[str] | None
     weight: str | None
@@ -37,9 +42,9 @@ class ColumnOptions(Protocol):
 
 class LabelledScores(NamedTuple):
     scores: Floats  # (n, K); or (n, 1), the score of the second of the sorted classes
-    labels: NDArray[Any]
+    labels: NDArray[Any]  # (n,); or (n, L), beside a score for each yes-or-no label
     weights: Floats | None
-    classes: list[Any]  # of the columns
+    classes: list[Any]  # of the columns; or the names of the labels
     input_type: str
     names: list[str]
     has_names: bool  # whether they are more than positions
@@ -50,28 +55,27 @@ def read_labelled(
     table: Table, batches: Iterable[RowBatch], options: ColumnOptions, note: Note
 ) -> LabelledScores:
     """``batches`` are the table's, which the caller may watch."""
-    is_file = table.find(options.label) is None and Path(options.label).is_file()
-    label = [] if is_file else [table.require(options.label, "--label")]
+    label = _label_columns(table, options.label)
     weight = [table.require(options.weight, "--weight")] if options.weight else []
     taken = label + weight
     given = finder.columns_by_pattern(table, options.scores or (), taken)
+    if len(label) > 1:
+        return _read_multilabel(table, batches, options, note, label, weight, given)
+    if options.multilabel:
+        raise InputError(f"--label {options.label} gives one column. For --multilabel, {_COLUMNS}")
     width = len(given or table.others(*taken))
-    labels = _read_label_file(options) if is_file else _read_labels(table, label[0], width)
-    if options.classes:
-        choice = _choose_for_classes(table, labels, taken, given, options.classes)
+    labels = _read_labels(table, label[0], width) if label else _read_label_file(options)
+    if options.input_type == "top_k":
+        choice = _choose_ranks(table, labels, taken, given, options)
+        finder.note_columns(table, choice.columns, choice.classes[:-1], taken, note, "rank")
     else:
-        choice = _choose(table, labels, taken, given, note)
+        if options.classes:
+            choice = _choose_for_classes(table, labels, taken, given, options.classes)
+        else:
+            choice = _choose(table, labels, taken, given, note)
+        finder.note_columns(table, choice.columns, choice.classes, taken, note)
     columns = choice.columns
-    finder.note_columns(table, columns, choice.classes, taken, note)
-
-    n_percent = len(columns) * (options.input_type == "percent")
-    numbers = NumberReader(table, columns + weight, options.decimal, n_percent)
-    parts = ((numbers.read(batch), batch.rows) for batch in _limited(table, batches, len(columns)))
-    values, rows = map(np.concatenate, zip(*parts, strict=True))
-    scores, weights = values[:, : len(columns)], values[:, -1] if weight else None
-    if weights is not None and weights[row := np.argmax(weights < 0)] < 0:
-        cause = f"the weight {weights[row]:g} is negative. Weights count rows."
-        raise table.cell_error(rows[row], weight[0], cause)
+    scores, weights, rows = _read_numbers(table, batches, options, columns, weight)
     if len(rows) != len(labels.codes):
         raise InputError(
             f"{options.label} has {len(labels.codes):,} labels, but {table.name} has {len(rows):,} "
@@ -82,10 +86,11 @@ def read_labelled(
     value_checks.check_readable(table, columns, scores, rows, reader)
     is_logit = reader.input_type == "logits"
     if is_logit and options.input_type == "auto":
-        value_checks.check_assumed_logits(table, columns, scores, rows)
-    input_type = reader.input_type if options.input_type == "auto" else options.input_type
-    note(f"Read {len(rows):,} rows of {input_type}.")
+        value_checks.check_assumed_logits(table, columns, scores, rows, is_lone=len(columns) == 1)
+    input_type = _note_type(reader, options, len(rows), note)
     y = np.array(labels.values)[labels.codes]
+    if input_type == "top_k":
+        value_checks.check_ranks(table, scores, y, weights)
     if not options.classes and choice.matched_by != "name":
         codes = encode_labels(y, np.array(choice.classes))
         if is_logit and not given and choice.matched_by == "order":
@@ -103,11 +108,87 @@ def read_labelled(
     is_mirrored = len(columns) == 1 and choice.classes[0] > choice.classes[1]
     if is_mirrored:
         scores = _of_other_class(scores, reader)
-    names = [table.names[column] for column in columns]
-    has_names = table.has_header or not names[0].isdigit()
     return LabelledScores(
-        scores, y, weights, choice.classes, input_type, names, has_names, is_mirrored
+        scores, y, weights, choice.classes, input_type, *_names(table, columns), is_mirrored
     )
+
+
+def _label_columns(table: Table, label: str) -> list[int]:
+    """There are none where it names a file."""
+    if (column := table.find(label)) is not None:
+        return [column]
+    if Path(label).is_file():
+        return []
+    return finder.columns_by_pattern(table, split_names(label), (), "--label")
+
+
+def _read_multilabel(
+    table: Table,
+    batches: Iterable[RowBatch],
+    options: ColumnOptions,
+    note: Note,
+    label: list[int],
+    weight: list[int],
+    given: list[int],
+) -> LabelledScores:
+    if options.classes or options.input_type == "top_k":
+        raise InputError(
+            f"{'--classes' if options.classes else '--input-type top_k'} is for one class a row, "
+            f"but --label gives the yes-or-no labels {table.quote(label)}. Leave it out."
+        )
+    cells = _limited(table, table.batches(), len(label), is_estimate=True)
+    y = read_label_columns(table, label, cells)
+    if not options.multilabel and np.all(y[~np.isnan(y).all(axis=1)].sum(axis=1) == 1):
+        raise InputError(
+            f"{table.name}: every row has exactly one of {table.quote(label)}, so these could be "
+            "one-hot classes or separate labels. For classes, give --label one column that holds "
+            "the class; for labels, add --multilabel."
+        )
+    is_listed = len(split_names(options.label)) == len(options.scores or ()) == len(label)
+    columns = pair_scores(table, label, label + weight, given, is_listed=is_listed)
+    names = [table.names[column] for column in label]
+    finder.note_columns(table, columns, names, label + weight, note, "label")
+    scores, weights, rows = _read_numbers(table, batches, options, columns, weight)
+    reader = learn_reader(scores.reshape(-1, 1), options.input_type)
+    for place, column in enumerate(columns):
+        value_checks.check_readable(table, [column], scores[:, place, None], rows, reader)
+    if reader.input_type == "logits" and options.input_type == "auto":
+        value_checks.check_assumed_logits(table, columns, scores, rows, is_lone=True)
+        value_checks.check_one_kind(table, columns, scores)
+    input_type = _note_type(reader, options, len(rows), note)
+    if n_unknown := np.count_nonzero(np.isnan(y)):
+        note(f"Not known: {n_unknown:,} of the {y.size:,} label cells.")
+    return LabelledScores(scores, y, weights, names, input_type, *_names(table, columns), False)
+
+
+def _read_numbers(
+    table: Table,
+    batches: Iterable[RowBatch],
+    options: ColumnOptions,
+    columns: list[int],
+    weight: list[int],
+) -> tuple[Floats, Floats | None, Ints]:
+    """The scores, the weights, and each row's number in the file."""
+    n_percent = len(columns) * (options.input_type == "percent")
+    numbers = NumberReader(table, columns + weight, options.decimal, n_percent)
+    parts = ((numbers.read(batch), batch.rows) for batch in _limited(table, batches, len(columns)))
+    values, rows = map(np.concatenate, zip(*parts, strict=True))
+    scores, weights = values[:, : len(columns)], values[:, -1] if weight else None
+    if weights is not None and weights[row := np.argmax(weights < 0)] < 0:
+        cause = f"the weight {weights[row]:g} is negative. Weights count rows."
+        raise table.cell_error(rows[row], weight[0], cause)
+    return scores, weights, rows
+
+
+def _note_type(reader: ScoreReader, options: ColumnOptions, n_rows: int, note: Note) -> str:
+    input_type = reader.input_type if options.input_type == "auto" else options.input_type
+    note(f"Read {n_rows:,} rows of {input_type.replace('top_k', 'top-k log-probabilities')}.")
+    return input_type
+
+
+def _names(table: Table, columns: list[int]) -> tuple[list[str], bool]:
+    names = [table.names[column] for column in columns]
+    return names, table.has_header or not names[0].isdigit()
 
 
 def _of_other_class(scores: Floats, reader: ScoreReader) -> Floats:
@@ -146,7 +227,10 @@ def _read_label_file(options: ColumnOptions, header_row: int = 0) -> LabelColumn
     """Labels cannot be told from a header by their form, so only the usual headers count."""
     with open_table(options.label, (), TextOptions("\t", options.encoding, header_row)) as table:
         if len(table.names) != 1:
-            raise InputError(f"{table.name} has {len(table.names)} columns; --label needs one.")
+            raise InputError(
+                f"{table.name} has {len(table.names)} columns; a file for --label needs one. Put "
+                "yes-or-no labels beside their scores, in one table or .npz file."
+            )
         rows, (cells,), _ = table.first_batch
         if header_row or table.has_header or str(cells[0]).strip().lower() not in _LABEL_HEADERS:
             return _read_labels(table, 0, 1)
@@ -167,7 +251,9 @@ def _choose(
         _refuse_sentinel(labels, len(labels.values))
         if isinstance(error, NoColumnError):
             suspect = placeholder if placeholder in error.labels else error.labels[-1]
-            raise labels.refuse(suspect, error.reason) from None
+            is_list = re.search(r"[,;|]", str(suspect))
+            hint = f" If a row has several labels, {_COLUMNS}" if is_list else ""
+            raise labels.refuse(suspect, error.reason + hint) from None
         raise
     if choice.matched_by != "name":
         remedy = "If it is a class of its own, name all the classes with --classes."
@@ -178,6 +264,24 @@ def _choose(
             if value != usual:
                 raise labels.refuse(value, f"differs from {quote(usual)} only in case. {remedy}")
     return choice
+
+
+def _choose_ranks(
+    table: Table, labels: LabelColumn, taken: list[int], given: list[int], options: ColumnOptions
+) -> ColumnChoice:
+    if options.classes:
+        raise InputError("With --input-type top_k the classes are ranks. Leave out --classes.")
+    columns = given or ColumnFinder(table, [0, 1], taken).find_ranked()
+    ranks = list(range(len(columns) + 1))
+    # One stray word turns every label into text, so each is read alone.
+    for value in labels.values:
+        if (rank := as_labels([str(value)])[0]) not in ranks or isinstance(rank, bool):
+            raise labels.refuse(
+                value,
+                f"is no rank among {table.quote(columns)}. Give the rank of the right answer from "
+                f"0, or {ranks[-1]} where it is none of them.",
+            )
+    return ColumnChoice(columns, ranks, "name")
 
 
 def _refuse_sentinel(labels: LabelColumn, n_classes: int) -> None:

@@ -1,6 +1,7 @@
 """What the values of the chosen columns, and their labels, say against that choice."""
 
 import math
+import warnings
 from bisect import bisect_left
 from collections.abc import Sequence
 from typing import Any
@@ -19,6 +20,8 @@ from calib_bnn._inputs.tables.refusals import InputError, listing, quote
 from calib_bnn._inputs.tables.table import RowBatch, Table
 
 _SUMMARY_WORDS = {"total", "totals", "sum", "mean", "average"}
+# With fewer rows, logits may stay within [0, 1] by chance.
+_ROWS_FOR_A_KIND = 30
 
 
 def separation(scores: Floats, codes: Ints) -> float:
@@ -94,6 +97,12 @@ def check_readable(
             if reader.is_logarithm and scores[row].max() > 0:
                 place = int(scores[row].argmax())
                 cause = f"{scores[row, place]:g} is above 0, and so no log-probability. {remedy}"
+            elif reader.rest_rounding is not None:
+                place = int(np.argmax(np.diff(scores[row], prepend=scores[row, 0]) > 0))
+                cause = (
+                    "top-k log-probabilities must fall from each column to the next, and their "
+                    "probabilities must sum to 1 at most. Check the row, and the order in --scores."
+                )
             elif reader.input_type == "probabilities":
                 cause = (
                     f"{scores[row, place]:g} is not a probability from 0 to {reader.certainty:g}. "
@@ -104,22 +113,59 @@ def check_readable(
             raise table.cell_error(rows[row], columns[place], cause)
 
 
-def check_assumed_logits(table: Table, columns: Sequence[int], scores: Floats, rows: Ints) -> None:
-    """For scores that are read as logits only because they are not all probabilities."""
-    is_lone = len(columns) == 1
+def check_assumed_logits(
+    table: Table, columns: Sequence[int], scores: Floats, rows: Ints, *, is_lone: bool
+) -> None:
+    """For scores that are read as logits only because they are not all probabilities.
+
+    ``is_lone``: each column stands alone, so a row has no sum to go by.
+    """
     for total in (1,) if is_lone else (1, 100):
         is_stray = (scores < 0) | (scores > total)
-        fits = ~is_stray.any(axis=1) & (is_lone or sums_to(total, scores.clip(0, total)))
+        fits = ~is_stray
+        if not is_lone:
+            fits = fits.all(axis=1) & sums_to(total, scores.clip(0, total))
         # One mistyped probability must not turn all the others into logits. Without a sum to go
         # by, it takes more to tell probabilities from margins.
         if is_stray.any() and fits.mean() >= (0.95 if is_lone else 0.8):
             row, place = np.argwhere(is_stray)[0]
+            unit = "rows" if fits.size == len(rows) else "cells"
             cause = (
                 f"{scores[row, place]:g} is not from 0 to {total}, but {fits.sum():,} of "
-                f"{len(rows):,} rows look like probabilities. Correct it, or pass --input-type "
+                f"{fits.size:,} {unit} look like probabilities. Correct it, or pass --input-type "
                 "logits if they are logits."
             )
             raise table.cell_error(rows[row], columns[place], cause)
+
+
+def check_one_kind(table: Table, columns: list[int], scores: Floats) -> None:
+    """For the scores of separate labels, which may come from separate models, read as logits."""
+    low, high = scores.min(axis=0), scores.max(axis=0)
+    is_inside = (low >= 0) & (high <= 1)
+    if len(scores) >= _ROWS_FOR_A_KIND and (is_probability := is_inside & (low < high)).any():
+        raise InputError(
+            f"{table.name}: {table.quote([columns[is_probability.argmax()]])} looks like "
+            f"probabilities, but {table.quote([columns[is_inside.argmin()]])} is not from 0 to 1. "
+            "Give every label the same kind of score, or say which it is with --input-type."
+        )
+
+
+def check_ranks(table: Table, scores: Floats, ranks: Ints, weights: Floats | None) -> None:
+    """Labels that count from 1, or that say "right" with a 1, may all be valid ranks too."""
+    rule = (
+        "With --input-type top_k the label 0 says that the answer with the largest score is right, "
+        f"and {scores.shape[1]} that none of the scored ones is. Renumber the labels"
+    )
+    if scores.shape[1] == 1:
+        if separation(scores[:, 0], ranks) > 3:
+            raise InputError(f"{table.name}: the label 1 goes with the higher scores. {rule}.")
+        return
+    first, second = np.bincount(ranks, weights, minlength=2)[:2]
+    if second - first > 3 * math.sqrt(first + second):
+        seen = f"{table.name}: {second:,.0f} rows have the label 1, and {first:,.0f} have 0."
+        if not first:
+            raise InputError(f"{seen} {rule}.")
+        warnings.warn(f"{seen} {rule} if they count from 1.", stacklevel=2)
 
 
 def check_last_row(
