@@ -30,6 +30,7 @@ from calib_bnn._inputs.arrays import (
     preview,
     row_blocks,
 )
+from calib_bnn._inputs.labels import headers_of
 from calib_bnn._inputs.memory import check_memory
 from calib_bnn._inputs.multilabel import (
     check_same_order,
@@ -85,6 +86,8 @@ class MultilabelCalibrator(ClassifierMixin, Versioned):
     ----------
     classes_ : ndarray of shape (L,)
         The labels' positions, from 0.
+    label_names_ : ndarray of shape (L,)
+        The headers of ``y``, if it had any.
     input_type_ : str
         How the scores are read.
     calibrators_ : list
@@ -138,6 +141,8 @@ class MultilabelCalibrator(ClassifierMixin, Versioned):
         reader = LabelReader(**vars(learn_reader(scores[kept].reshape(-1, 1), input_type)))
         margins = reader.logits(scores)[kept]
         self.classes_ = np.arange(scores.shape[1])
+        if names := headers_of(y):
+            self.label_names_ = np.array(list(map(str, names)), dtype=object)
         self.input_type_ = reader.input_type if input_type == "auto" else input_type
         self.total_weight_ = float(weights[kept].sum())
         self.calibrators_: list[Any] = []
