@@ -13,7 +13,9 @@ from calib_bnn._inputs.weights import WEIGHT_TYPES
 from calib_bnn._version import __version__
 from calib_bnn.cli._methods import METHODS, method_name
 
-_TABLE = "a CSV, TSV, Parquet, .npy or .npz file with a row for each example; - is standard input"
+_TABLE = (
+    "a CSV, TSV, .xlsx, Parquet, .npy or .npz file with a row for each example; - is standard input"
+)
 _EXIT_CODES = "Exit codes: 0 done, 1 bad input or file, 2 bad command line, 130 interrupted."
 _LIMITS = (
     f"Limits: {refusals.MAX_COLUMNS:,} columns, {refusals.MAX_LINE_LENGTH:,} characters a line and "
@@ -156,12 +158,15 @@ def _add_labelled_options(command: argparse.ArgumentParser) -> None:
 
 def _add_table_options(command: argparse.ArgumentParser, scores_help: str) -> Any:
     command.add_argument("table", help=_TABLE)
-    form = command.add_argument_group("the form of a text file (default: found from its content)")
+    form = command.add_argument_group("the form of the file (default: found from its content)")
     form.add_argument("--delimiter", type=_delimiter, metavar="CHAR", help="such as ; or tab")
     form.add_argument("--decimal", choices=[".", ","], metavar="MARK", help=". or ,")
     form.add_argument("--encoding", type=_encoding, metavar="NAME", help="such as cp1250")
     form.add_argument(
         "--header-row", type=_count, metavar="ROW", help="the header's row, or 0 if there is none"
+    )
+    form.add_argument(
+        "--sheet", metavar="NAME", help="where several sheets of a workbook hold data"
     )
     columns = command.add_argument_group("the columns")
     columns.add_argument(

@@ -42,7 +42,7 @@ def check_output(target: str, *inputs: str) -> None:
 
 @contextmanager
 def open_input(options: Namespace, expected: Sequence[str], console: Console) -> Iterator[Table]:
-    form = TextOptions(options.delimiter, options.encoding, options.header_row)
+    form = TextOptions(options.delimiter, options.encoding, options.header_row, options.sheet)
     with open_table(options.table, expected, form) as table:
         for note in table.notes:
             console.note(f"{table.name}: {note}")

@@ -61,8 +61,8 @@ def unpack_npz(name: str, path: Path, folder: Path) -> dict[str, Path]:
             raise InputError(f"{name} is a saved calibrator, where a table of scores belongs.")
         if not all(member.filename.endswith(".npy") for member in members):
             raise InputError(
-                f"{name} is an archive, a workbook or a PyTorch file, and no .npz file. Save the "
-                "scores as CSV, Parquet, .npy or .npz."
+                f"{name} is an archive, a PyTorch file or a workbook other than .xlsx, and no "
+                ".npz file. Save the scores as CSV, .xlsx, Parquet, .npy or .npz."
             )
         if (size := sum(member.file_size for member in members)) > refusals.MAX_UNPACKED_BYTES:
             raise InputError(

@@ -29,6 +29,7 @@ class TextOptions(NamedTuple):
     delimiter: str | None = None
     encoding: str | None = None
     header_row: int | None = None
+    sheet: str | None = None
 
 
 def text_table(name: str, path: Path, expected: Sequence[str], options: TextOptions) -> Table:
