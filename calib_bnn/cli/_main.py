@@ -18,6 +18,7 @@ from calib_bnn.cli._parser import make_parser
 # As a shell reports a process that a signal has ended.
 _SIGNAL_EXIT = 128
 _BROKEN_PIPE_EXIT = 141
+_MISCALIBRATED_EXIT = 3
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -47,7 +48,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(options.command, "out of memory. Use fewer rows, or --method temperature.")
     except (ImportError, ValueError, RuntimeError) as error:
         return _fail(options.command, error)
-    return 0
+    is_failure = getattr(options, "fail_if_miscalibrated", False) and result["miscalibrated"]
+    return _MISCALIBRATED_EXIT if is_failure else 0
 
 
 def _fail(command: str, message: Any, code: int = 1) -> int:

@@ -16,7 +16,10 @@ from calib_bnn.cli._methods import METHODS, method_name
 _TABLE = (
     "a CSV, TSV, .xlsx, Parquet, .npy or .npz file with a row for each example; - is standard input"
 )
-_EXIT_CODES = "Exit codes: 0 done, 1 bad input or file, 2 bad command line, 130 interrupted."
+_EXIT_CODES = (
+    "Exit codes: 0 done, 1 bad input or file, 2 bad command line, 3 miscalibrated (with "
+    "--fail-if-miscalibrated), 130 interrupted."
+)
 _LIMITS = (
     f"Limits: {refusals.MAX_COLUMNS:,} columns, {refusals.MAX_LINE_LENGTH:,} characters a line and "
     f"{refusals.MAX_UNPACKED_BYTES >> 30} GiB in an .npz file. fit and report take up to "
@@ -67,11 +70,25 @@ def make_parser() -> argparse.ArgumentParser:
     report = _add_command(
         commands,
         "report",
-        "say whether the scores need calibrating, judged on held-out rows",
-        "scores.csv --label COLUMN [-o report.html] [--json]",
+        "say whether scores need calibrating, or a saved calibrator needs refitting",
+        "scores.csv --label COLUMN [--by COLUMN] [--model model.calib] [-o report.html]",
     )
     report.add_argument(
         "-o", "--output", metavar="FILE", help="write the full report, as one HTML page"
+    )
+    report.add_argument(
+        "--by",
+        metavar="COLUMN",
+        help="judge each segment too: categories as they are, numbers cut at quantiles, dates by "
+        "month",
+    )
+    report.add_argument(
+        "--model", metavar="FILE", help=f"judge this calibrator, and refit nothing: {_MODEL}"
+    )
+    report.add_argument(
+        "--fail-if-miscalibrated",
+        action="store_true",
+        help="exit with code 3 if --model, or else the scores as they are, fails the checks",
     )
     _add_labelled_options(report)
 
@@ -140,6 +157,12 @@ def _add_labelled_options(command: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help=f"one of {', '.join(sorted(METHODS))} (default: bnn). With several labels it is "
         "fitted to each (default: one pooled map)",
+    )
+    method.add_argument(
+        "--covariates",
+        type=_names,
+        metavar="A,B,...",
+        help="columns such as region or age, with which the bnn's curve may vary",
     )
     method.add_argument(
         "--preserve-accuracy", action="store_true", help="never change the predicted class"

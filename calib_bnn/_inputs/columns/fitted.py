@@ -1,6 +1,7 @@
 """The columns of a new table that are the scores of a fitted calibrator."""
 
 import warnings
+from collections.abc import Collection
 from typing import Any
 
 from calib_bnn._inputs.columns.finder import ColumnFinder, columns_by_pattern
@@ -18,18 +19,19 @@ def match_columns(
     n_columns: int,
     patterns: list[str] | None,
     noun: str = "class",
+    taken: Collection[int] = (),
 ) -> list[int]:
     """The table's columns in the order of the calibrator's, which are for ``classes``.
 
-    ``noun`` says what those are: a class, a rank or a label.
+    ``noun`` says what those are: a class, a rank or a label. ``taken`` columns are no scores.
     """
     found = [table.find(name) if table.has_header or not name.isdigit() else None for name in names]
     by_name = [column for column in found if column is not None]
     if patterns:
-        columns = columns_by_pattern(table, patterns, ())
+        columns = columns_by_pattern(table, patterns, taken)
         if len(patterns) < len(columns) == n_columns:  # A pattern gives no order of its own.
             is_named = sorted(by_name) == sorted(columns)
-            columns = by_name if is_named else _by_meaning(table, classes, columns, noun)
+            columns = by_name if is_named else _by_meaning(table, classes, columns, noun, taken)
     elif names and len(set(by_name)) == len(names):
         columns = by_name
     elif names and table.has_header:
@@ -40,7 +42,7 @@ def match_columns(
             f"list them with --scores in the order of {listing(map(quote, names))}."
         )
     else:
-        columns = _by_meaning(table, classes, None, noun)
+        columns = _by_meaning(table, classes, None, noun, taken)
     if len(columns) != n_columns:
         raise InputError(
             f"The calibrator takes {n_columns} score column{'s' * (n_columns > 1)}, but "
@@ -51,15 +53,17 @@ def match_columns(
     return columns
 
 
-def _by_meaning(table: Table, classes: list[Any], given: list[int] | None, noun: str) -> list[int]:
+def _by_meaning(
+    table: Table, classes: list[Any], given: list[int] | None, noun: str, taken: Collection[int]
+) -> list[int]:
     if noun == "class":
-        return _by_class(table, classes, given)
-    if not given and len(table.names) == len(classes) and not table.has_header:
-        return table.others()
+        return _by_class(table, classes, given, taken)
+    if not given and len(table.others(*taken)) == len(classes) and not table.has_header:
+        return table.others(*taken)
     if noun == "rank":
-        return given or ColumnFinder(table, [0, 1]).find_ranked()
+        return given or ColumnFinder(table, [0, 1], taken).find_ranked()
     try:
-        return _by_class(table, label_stems(classes), given)
+        return _by_class(table, label_stems(classes), given, taken)
     except InputError:  # Its reasons and remedies are about classes.
         raise InputError(
             f"{table.name}: cannot tell which of {table.quote(given or table.others())} are the "
@@ -68,9 +72,9 @@ def _by_meaning(table: Table, classes: list[Any], given: list[int] | None, noun:
         ) from None
 
 
-def _by_class(table: Table, classes: list[Any], columns: list[int] | None) -> list[int]:
+def _by_class(table: Table, classes: list[Any], columns: list[int] | None, taken: Collection[int]) -> list[int]:
     labels = as_labels([str(label) for label in classes])
-    choice = ColumnFinder(table, labels).find(columns)
+    choice = ColumnFinder(table, labels, taken).find(columns)
     if choice.matched_by == "order" or not table.has_header or set(choice.classes) != set(labels):
         return choice.columns
     if len(choice.columns) > 1:

@@ -54,6 +54,16 @@ def sample_numbers(table: Table) -> Floats:
     return np.array(columns, dtype=float).T
 
 
+def number_fault(cell: str, mark: str) -> str:
+    other = numerals.OTHER_MARK[mark]
+    if numerals.read_number(cell, mark) is None and numerals.read_number(cell, other) is not None:
+        return (
+            f"{quote(cell)} has a {_MARK_NAMES[other]}, but the file is read with a decimal "
+            f"{_MARK_NAMES[mark]}. Write every number the same way; see also --decimal."
+        )
+    return f"{quote(cell)} is not a number. Correct it or remove the row."
+
+
 class NumberReader:
     """Reads some columns of each batch, all with the same decimal mark."""
 
@@ -62,7 +72,7 @@ class NumberReader:
     ) -> None:
         """The first ``n_percent`` columns are wanted in percent: there ``5%`` is 5."""
         self._table, self._columns, self._n_percent = table, list(columns), n_percent
-        self._mark = mark or self._find_mark()
+        self.mark = mark or self._find_mark()
 
     def read(self, batch: RowBatch) -> Floats:
         """Numbers of shape (rows, columns): no NaN, and no infinity but minus infinity."""
@@ -73,7 +83,7 @@ class NumberReader:
         typed = [place for place, column in enumerate(cells) if _is_text(column)]
         if typed:
             text = pa.chunked_array([cells[place].cast(pa.string()) for place in typed])
-            values[typed] = numerals.read_numbers(text, self._mark).reshape(len(typed), -1)
+            values[typed] = numerals.read_numbers(text, self.mark).reshape(len(typed), -1)
             signs = pc.ends_with(pc.ascii_rtrim_whitespace(text), "%").fill_null(False)
             percent[typed] = signs.to_numpy().reshape(len(typed), -1)
         for place in set(range(len(cells))).difference(typed):
@@ -90,7 +100,6 @@ class NumberReader:
         return np.ascontiguousarray(values.T)
 
     def _cause(self, cell: str, value: float) -> str:
-        other = numerals.OTHER_MARK[self._mark]
         if not cell.strip():
             return "the cell is empty. Fill it in or remove the row."
         if value > HUGE:
@@ -100,12 +109,7 @@ class NumberReader:
             )
         if not np.isnan(value):
             return f"{quote(cell)} has no percent sign, but other cells of its column have. Add it."
-        if numerals.read_number(cell, other) is not None:
-            return (
-                f"{quote(cell)} has a {_MARK_NAMES[other]}, but the file is read with a decimal "
-                f"{_MARK_NAMES[self._mark]}. Write every number the same way; see also --decimal."
-            )
-        return f"{quote(cell)} is not a number. Correct it or remove the row."
+        return number_fault(cell, self.mark)
 
     def _find_mark(self) -> str:
         rows, cells, _ = self._table.first_batch
