@@ -2,14 +2,17 @@
 
 from calib_bnn.decisions._costs import CostCurve, cost_curve, least_cost_actions
 from calib_bnn.decisions._fscore import FScoreThreshold, best_fscore_threshold
+from calib_bnn.decisions._net_benefit import NetBenefit, net_benefit
 from calib_bnn.decisions._priors import adjust_priors, estimate_priors
 
 __all__ = [
     "CostCurve",
     "FScoreThreshold",
+    "NetBenefit",
     "adjust_priors",
     "best_fscore_threshold",
     "cost_curve",
     "estimate_priors",
     "least_cost_actions",
+    "net_benefit",
 ]

@@ -1,0 +1,88 @@
+"""How far the smooth calibration curve is from the diagonal: ICI, E50 and E90."""
+
+import numpy as np
+from scipy.special import expit, ndtri
+
+from calib_bnn._core.binning import assign_bins, equal_mass_edges
+from calib_bnn._inputs.arrays import Floats
+from calib_bnn.metrics._predictions import Events
+from calib_bnn.metrics._recalibration import smooth_curve
+
+_N_POINTS, _N_DRAWS, _N_SIZES = 64, 400, 12
+# In standard errors: further from the estimate than any interval reaches.
+_REACH = 6.0
+
+
+def curve_gaps(events: Events, logits: Floats, level: float) -> Floats:
+    """The mean, median and 90th percentile of the gaps, each a row of estimate, low and high.
+
+    Noise alone opens gaps, so an interval around the estimate would never hold a true 0. Instead
+    the curve's departure from the diagonal is scaled, and a size is in the interval if noise
+    could take it as far as the estimate.
+    """
+    curve = smooth_curve(events, logits)
+    gaps = np.abs(expit(curve.log_odds(logits)) - events.forecasts)
+    quantiles = np.quantile(gaps, [0.5, 0.9], weights=events.weights, method="inverted_cdf")
+    estimates = np.array([np.average(gaps, weights=events.weights), *quantiles])
+
+    points, forecasts, masses = _condense(events, logits)
+    basis = curve.basis(points)
+    departure = curve.departure
+    noise = _normal_draws(curve.covariance) @ basis.T
+
+    def summarise(shifts: Floats) -> Floats:
+        return _summarise(np.abs(expit(points + shifts) - forecasts), masses)
+
+    strength = np.sqrt(departure @ np.linalg.pinv(curve.covariance, hermitian=True) @ departure)
+    if strength < 1e-6:  # On the diagonal, any direction will do.
+        departure, strength = np.sqrt(curve.covariance.diagonal()), 1.0
+    reach = _REACH / strength
+    seen = summarise(basis @ curve.departure)
+    ends = []
+    for last in (max(0.0, 1 - reach), 1 + reach):
+        shifts = np.linspace(1, last, _N_SIZES)[:, None] * (basis @ departure)
+        sizes = summarise(shifts)
+        errors = np.abs(summarise(shifts[:, None] + noise) - sizes[:, :, None])
+        slack = np.quantile(errors, level, axis=-1) - np.abs(sizes - seen[:, None])
+        ends.append([_last_accepted(*pair) for pair in zip(sizes, slack, strict=True)])
+    low, high = np.sort(ends, axis=0)
+    return np.column_stack([estimates, np.minimum(low, estimates), np.maximum(high, estimates)])
+
+
+def _condense(events: Events, logits: Floats) -> tuple[Floats, Floats, Floats]:
+    """A few points that stand for all rows: their log-odds, forecasts and shares of the weight."""
+    weights = events.weights
+    information = weights * (expit(logits) * expit(-logits) + 1e-300)
+    shares = weights / weights.sum() + information / information.sum() / 2
+    bins = assign_bins(logits, equal_mass_edges(logits, shares, _N_POINTS))
+    masses = np.bincount(bins, weights)
+    points = np.bincount(bins, weights * logits) / masses
+    # An exact 0 or 1 is not where its log-odds put it.
+    moved = np.bincount(bins, weights * (events.forecasts - expit(logits))) / masses
+    return points, expit(points) + moved, masses / masses.sum()
+
+
+def _normal_draws(covariance: Floats) -> Floats:
+    """The same on every call, and stratified, so that few are enough."""
+    generator = np.random.RandomState(0)
+    strata = ndtri((np.arange(_N_DRAWS) + 0.5) / _N_DRAWS)
+    draws = np.column_stack([generator.permutation(strata) for _ in covariance])
+    variances, axes = np.linalg.eigh(covariance)
+    return draws @ (axes * np.sqrt(variances.clip(min=0))) @ axes.T
+
+
+def _summarise(gaps: Floats, masses: Floats) -> Floats:
+    """The three figures over the last axis, stacked along a new first one."""
+    order = gaps.argsort(axis=-1)
+    reached = masses[order].cumsum(axis=-1)
+    places = np.stack([(reached < share).sum(axis=-1) for share in (0.5, 0.9)], axis=-1)
+    quantiles = np.take_along_axis(gaps, np.take_along_axis(order, places, -1), -1)
+    return np.stack([gaps @ masses, quantiles[..., 0], quantiles[..., 1]])
+
+
+def _last_accepted(sizes: Floats, slack: Floats) -> float:
+    """The size at which the slack runs out."""
+    last = np.flatnonzero(slack >= 0).max(initial=0)
+    if last == len(sizes) - 1 or slack[last] < 0:
+        return float(sizes[last])
+    return float(np.interp(0, slack[[last + 1, last]], sizes[[last + 1, last]]))

@@ -1,0 +1,83 @@
+"""The Hosmer–Lemeshow test."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import chdtrc
+
+from calib_bnn._core.binning import assign_bins
+from calib_bnn._inputs.advice import advise
+from calib_bnn._inputs.params import check_count
+from calib_bnn._inputs.weights import are_counts
+from calib_bnn.exceptions import WeakEvidenceWarning
+from calib_bnn.metrics._binned import bin_totals, event_edges
+from calib_bnn.metrics._predictions import read_observations
+from calib_bnn.metrics._rates import weighty
+from calib_bnn.metrics._residuals import Residuals
+from calib_bnn.metrics._significance import CalibrationTestResult
+
+# A bin that expects fewer events than this makes the statistic far from chi-squared.
+_FEW_EXPECTED = 0.5
+
+
+def hosmer_lemeshow_test(
+    y_true: ArrayLike,
+    y_proba: ArrayLike,
+    *,
+    n_bins: int = 10,
+    ddof: int = 0,
+    labels: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
+    weight_type: str = "counts",
+) -> CalibrationTestResult:
+    """The chi-squared test of observed against expected events in bins of equal mass.
+
+    For two classes. It warns where a bin expects too few events for the p-value to hold;
+    :func:`consistency_test` has no such limit.
+
+    Parameters
+    ----------
+    y_true, y_proba, labels, sample_weight, weight_type
+        As in :func:`bootstrap_interval`.
+    n_bins : int, default=10
+        The number of bins. Tied probabilities share a bin, so there may be fewer.
+    ddof : int, default=0
+        The degrees of freedom are the number of bins less this. Keep 0 for rows that the model has
+        not seen, and pass 2 for the rows on which a logistic regression was fitted.
+
+    Examples
+    --------
+    >>> from calib_bnn.metrics import hosmer_lemeshow_test
+    >>> round(hosmer_lemeshow_test([1] * 70 + [0] * 30, [0.8] * 100).statistic, 2)
+    6.25
+    """
+    n_bins, ddof = check_count("n_bins", n_bins), check_count("ddof", ddof, minimum=0)
+    predictions = read_observations(y_true, y_proba, labels, sample_weight, weight_type)
+    events = weighty(predictions.class_events(predictions.proba.positive_column()))
+    edges = event_edges(events, n_bins, "quantile")
+    bins = assign_bins(events.forecasts, edges)
+    masses, expected, observed = bin_totals(events, edges)
+    residuals = Residuals.of(events, is_counted := are_counts(events.weights))
+    if is_counted:
+        variances = expected * (1 - expected / masses)
+    else:
+        variances = np.bincount(bins, residuals.variances)
+
+    vary = variances > 0
+    if (observed != expected)[~vary].any():  # What was called impossible has happened.
+        return CalibrationTestResult(np.inf, 0.0)
+    if vary.sum() <= ddof:
+        raise ValueError(
+            f"The probabilities between 0 and 1 fill {vary.sum()} bins, which with ddof={ddof} "
+            "leaves no degree of freedom. Lower ddof, or use consistency_test."
+        )
+    chances = residuals.chances, 1 - residuals.chances
+    fewest = min(np.bincount(bins, residuals.counts * each)[vary].min() for each in chances)
+    if fewest < _FEW_EXPECTED:
+        advise(
+            f"A bin expects only {fewest:.2g} rows of one class, so the p-value is unreliable. "
+            "Lower n_bins, or use consistency_test, which stays valid.",
+            WeakEvidenceWarning,
+        )
+    with np.errstate(over="ignore"):
+        statistic = float(np.sum((observed - expected)[vary] ** 2 / variances[vary]))
+    return CalibrationTestResult(statistic, float(chdtrc(vary.sum() - ddof, statistic)))

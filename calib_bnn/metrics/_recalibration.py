@@ -1,0 +1,117 @@
+"""Logistic regressions of the outcome on the log-odds of the forecast."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy.interpolate import CubicSpline
+from scipy.special import expit, log_expit, logit
+
+from calib_bnn._inputs.arrays import Floats
+from calib_bnn._inputs.weights import are_counts, as_evidence
+from calib_bnn.metrics._predictions import Events
+
+# Half a vote among 100 trees.
+_LARGEST_STAND_IN = 0.005
+_MOST_STEPS = 200
+# The numbers of events from which the curve has four knots, and five.
+_MORE_KNOTS = (100, 1000)
+
+
+class Regression(NamedTuple):
+    coefficients: Floats
+    covariance: Floats
+
+
+class SmoothCurve(NamedTuple):
+    """The log-odds of the event are those of the forecast plus ``basis(log-odds) @ departure``."""
+
+    basis: Callable[[Floats], Floats]
+    departure: Floats
+    covariance: Floats
+
+    def log_odds(self, logits: Floats) -> Floats:
+        return logits + self.basis(logits) @ self.departure
+
+    def standard_errors(self, logits: Floats) -> Floats:
+        basis = self.basis(logits)
+        return np.sqrt(np.einsum("ij,jk,ik->i", basis, self.covariance, basis))
+
+
+def finite_logits(forecasts: Floats) -> Floats:
+    """Log-odds in which an exact 0 or 1 stands at half the odds of its nearest neighbour."""
+    logits = logit(forecasts)
+    finite, reach = logits[np.isfinite(logits)], -logit(_LARGEST_STAND_IN) - np.log(2)
+    low, high = finite.min(initial=-reach) - np.log(2), finite.max(initial=reach) + np.log(2)
+    return logits.clip(low, high)
+
+
+def regress(
+    design: Floats, offset: Floats, events: Events, start: Floats, ridge: Floats | float = 0.0
+) -> Regression:
+    """Newton's method, as scikit-learn's solvers take no offset.
+
+    The covariance is the sandwich, which holds for any weights and where the model is wrong. It is
+    noisy on few events, so with counts no variance falls below the model's own.
+    """
+    _, outcomes, weights = events
+    signs, penalty = 2.0 * outcomes - 1, ridge * np.eye(len(start))
+
+    def loss(point: Floats) -> float:
+        fit = weights @ log_expit(signs * (offset + design @ point))
+        return float(point @ penalty @ point / 2 - fit)
+
+    point, value = start, loss(start)
+    for _ in range(_MOST_STEPS):
+        misses = expit(-signs * (offset + design @ point))
+        curvature = (design.T * (weights * misses * (1 - misses))) @ design + penalty
+        inverse = np.linalg.pinv(curvature, hermitian=True)
+        gradient = design.T @ (weights * signs * misses) - penalty @ point
+        step = inverse @ gradient
+        if gradient @ step <= 1e-13 * value:
+            point = point + step
+            break
+        # Far from the optimum the curvature all but vanishes, and the step is wild.
+        step /= max(1.0, np.abs(step).max() / (10 + np.abs(point).max()))
+        while (tried := loss(point + step)) > value:
+            step /= 2
+        point, value = point + step, tried
+
+    is_counted = are_counts(weights)
+    spread = (design.T * ((weights if is_counted else weights**2) * misses**2)) @ design
+    covariance = inverse @ (spread + penalty) @ inverse
+    if is_counted and np.any(penalty):
+        covariance = inverse
+    elif is_counted:
+        np.fill_diagonal(covariance, np.maximum(covariance.diagonal(), inverse.diagonal()))
+    return Regression(point, covariance)
+
+
+def smooth_curve(events: Events, logits: Floats) -> SmoothCurve:
+    """A natural cubic spline in the log-odds, with more knots where there are more events."""
+    _, outcomes, weights = events
+    rate = float(np.average(outcomes, weights=weights))
+    if not are_counts(weights):
+        weights = as_evidence(weights, (outcomes - rate) ** 2 + 1e-12)
+    n_knots = 3 + np.searchsorted(_MORE_KNOTS, weights.sum() * min(rate, 1 - rate), side="right")
+    # Rare events are mostly at the few high forecasts, so those get their share of the knots.
+    information = weights * (expit(logits) * expit(-logits) + 1e-300)
+    shares = weights / weights.sum() + information / information.sum()
+    places = np.linspace(0.05, 0.95, n_knots)
+    knots = np.unique(np.quantile(logits, places, weights=shares, method="inverted_cdf"))
+    basis = partial(_natural_basis, knots)
+    start = logit(np.clip(rate, 1e-6, 1 - 1e-6)) - knots
+    # A faint pull towards the diagonal keeps the curve finite where there are no events.
+    ridge = 1 / (3 + np.abs(knots)) ** 2
+    fit = regress(basis(logits), logits, events._replace(weights=weights), start, ridge)
+    return SmoothCurve(basis, *fit)
+
+
+def _natural_basis(knots: Floats, logits: Floats) -> Floats:
+    """Each column is 1 at its own knot, 0 at the others, and straight beyond the outer two."""
+    if len(knots) == 1:
+        return np.ones((len(logits), 1))
+    spline = CubicSpline(knots, np.eye(len(knots)), bc_type="natural")
+    inside = logits.clip(knots[0], knots[-1])
+    return spline(inside) + (logits - inside)[:, None] * spline(inside, 1)
