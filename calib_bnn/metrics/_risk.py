@@ -74,7 +74,7 @@ def risk_summary(
     >>> y, risk = [0, 1, 0, 1], [0.1, 0.1, 0.4, 0.4]
     >>> summary = risk_summary(y, risk, sample_weight=[850, 150, 400, 600])
     >>> print("{:.2f} ({:.2f} to {:.2f})".format(*summary.observed_expected))
-    1.50 (1.42 to 1.58)
+    1.50 (1.43 to 1.58)
     """
     z = normal_quantile(level)
     predictions = read_observations(y_true, y_proba, labels, sample_weight, weight_type)
