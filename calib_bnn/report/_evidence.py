@@ -157,6 +157,11 @@ class Evidence:
         }
 
 
+def ece_key(figures: dict[str, Any]) -> str:
+    """For two classes the error that is shown is that of the event's probability."""
+    return "positive_ece" if "events" in figures else "ece"
+
+
 def count_resamples(rows: HeldOut) -> int:
     return 999 if len(rows.labels) < _MANY_ROWS else 199
 

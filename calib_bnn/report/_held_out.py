@@ -9,7 +9,7 @@ from sklearn.base import clone
 
 from calib_bnn._core import CalibrationSet
 from calib_bnn._core.folds import adopt, deal_folds, fit_and_predict
-from calib_bnn._inputs.arrays import Floats, Ints
+from calib_bnn._inputs.arrays import Floats, Ints, row_keys
 from calib_bnn._inputs.labels import encode_labels, read_labels
 from calib_bnn._inputs.weights import read_weights
 from calib_bnn.meta import MultilabelCalibrator
@@ -17,6 +17,7 @@ from calib_bnn.meta._candidates import default_candidates
 from calib_bnn.scaling import IdentityCalibrator
 
 N_FOLDS = 5
+SIDES = ("before", "after")
 
 
 class HeldOut(NamedTuple):
@@ -29,6 +30,10 @@ class HeldOut(NamedTuple):
     classes: NDArray[Any]  # or the names of the labels
     weight_type: str
 
+    def take(self, rows: NDArray[Any]) -> "HeldOut":
+        parts = "labels", "weights", *SIDES
+        return self._replace(**{name: getattr(self, name)[rows] for name in parts})
+
 
 class HeldOutTrial:
     """Reads the scores as ``calibrator`` would, and runs every method on the same folds."""
@@ -38,7 +43,8 @@ class HeldOutTrial:
     ) -> None:
         self._calibrator, self._seed = calibrator, seed
         self.weight_type = calibrator.weight_type
-        rows = self._read(X, y, weights)
+        self._given = rows = self._read(X, y, weights)
+        self.weights = rows.weights
         self._folds = deal_folds(rows.reweighed(rows.weights), N_FOLDS, seed, self.weight_type)
         is_sampled = self.weight_type == "sampling"
         self.n_rows = int(np.count_nonzero(rows.weights)) if is_sampled else rows.total_weight
@@ -58,6 +64,23 @@ class HeldOutTrial:
             self.classes,
             self.weight_type,
         )
+
+    def in_given_order(self, rows: HeldOut) -> HeldOut:
+        """The rows as the user gave them. One that is in several folds gets their mean."""
+
+        def keys(data: CalibrationSet) -> NDArray[np.uint64]:
+            return row_keys(data.logits) + data.labels.astype(np.uint64)
+
+        dealt = keys(self._folds.data)
+        tested = np.concatenate([dealt[fold.test > 0] for fold in self._folds.weights])
+        distinct, first, groups = np.unique(tested, return_index=True, return_inverse=True)
+        means = np.zeros((len(distinct), rows.after.shape[1]))
+        shares = rows.weights / np.bincount(groups, rows.weights)[groups]
+        np.add.at(means, groups, shares[:, None] * rows.after)
+        # A row without weight was in no fold, and any place will do for it.
+        places = np.searchsorted(distinct, keys(self._given)).clip(max=len(distinct) - 1)
+        found = rows.take(first[places])
+        return found._replace(weights=self.weights, after=means[places].clip(max=1))
 
     def rivals(self, verbose: bool) -> Iterator[tuple[str, Floats]]:
         """The predictions of the other methods."""

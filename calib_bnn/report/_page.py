@@ -12,12 +12,11 @@ from calib_bnn._inputs.extras import require_extra
 from calib_bnn._version import __version__
 from calib_bnn.plots import ReliabilityDisplay
 from calib_bnn.plots._style import COLORS
-from calib_bnn.report._evidence import LEVEL, UNCALIBRATED
-from calib_bnn.report._held_out import N_FOLDS, HeldOut
-from calib_bnn.report._verdict import ece_key, metric_names, percent, show, worst_labels_first
+from calib_bnn.report import _wording
+from calib_bnn.report._evidence import LEVEL, UNCALIBRATED, ece_key
+from calib_bnn.report._held_out import N_FOLDS, SIDES, HeldOut
 
 _COLORS = {"before": COLORS[1], "after": COLORS[0]}
-SIDES = ("before", "after")
 
 
 def diagram(rows: HeldOut, side: str, column: int | None = None) -> str:
@@ -60,8 +59,8 @@ def require_page_packages() -> None:
 
 
 def render(figures: dict[str, Any], rows: HeldOut, title: str) -> str:
-    names = {"METRIC_NAMES": metric_names(figures), "ECE": ece_key(figures)}
-    figures = figures | {"labels": worst_labels_first(figures)}
+    names = {"METRIC_NAMES": _wording.metric_names(figures), "ECE": ece_key(figures)}
+    figures = figures | {"labels": _wording.worst_labels_first(figures)}
     return _template("page.html").render(
         figures | names, title=title, diagram=partial(diagram, rows)
     )
@@ -83,6 +82,6 @@ def _template(name: str) -> Any:
         trim_blocks=True,
     )
     templates.filters["spec"] = format
-    templates.globals.update(show=show, version=__version__, LEVEL=LEVEL, N_FOLDS=N_FOLDS)
-    templates.globals.update(percent=percent, SIDES=SIDES, UNCALIBRATED=UNCALIBRATED)
+    templates.globals.update(version=__version__, LEVEL=LEVEL, N_FOLDS=N_FOLDS, SIDES=SIDES)
+    templates.globals.update(vars(_wording), UNCALIBRATED=UNCALIBRATED)
     return templates.get_template(name)

@@ -1,33 +1,42 @@
 """Making a report, and the forms that it can take."""
 
 import copy
-import textwrap
 from itertools import chain
 from typing import Any
 
 from numpy.typing import ArrayLike
 from sklearn.base import clone
+from sklearn.utils.validation import check_is_fitted
 
 from calib_bnn._core import Calibrator
 from calib_bnn._inputs.advice import already_judged
 from calib_bnn._inputs.arrays import Seed
 from calib_bnn._inputs.multilabel import is_label_matrix
 from calib_bnn._inputs.params import check_choice, check_flag, draw_seed
-from calib_bnn._inputs.tables.refusals import quote
+from calib_bnn._inputs.segments import read_segments
 from calib_bnn._inputs.weights import WEIGHT_TYPES
 from calib_bnn.bnn import BNNCalibrator
 from calib_bnn.meta import MultilabelCalibrator
 from calib_bnn.meta._wrapper import is_sampled
 from calib_bnn.persistence._atomic import FilePath, atomic_write
-from calib_bnn.report._evidence import LEVEL, UNCALIBRATED, Evidence, plain_count, plain_label
+from calib_bnn.report._checks import FitNoise, check
+from calib_bnn.report._evidence import UNCALIBRATED, Evidence, plain_count, plain_label
 from calib_bnn.report._held_out import HeldOut, HeldOutTrial, describe_method
 from calib_bnn.report._label_evidence import LabelEvidence
 from calib_bnn.report._label_trial import LabelTrial, as_multilabel
-from calib_bnn.report._page import SIDES, in_frame, render
-from calib_bnn.report._verdict import metric_names, percent, show, verdict, worst_labels_first
+from calib_bnn.report._page import in_frame, render
+from calib_bnn.report._refit_verdict import refit_verdict
+from calib_bnn.report._risk import risk_figures
+from calib_bnn.report._shipped import ShippedTrial
+from calib_bnn.report._text import as_text
+from calib_bnn.report._verdict import verdict
+from calib_bnn.scaling import IdentityCalibrator
 
 _TITLE = "Calibration report"
-_PRINTED_LABELS = 20
+_NOT_FITTED = (
+    "refit=False judges a calibrator as it was fitted, but this %(name)s is not. Pass a fitted "
+    "one, such as calib_bnn.load(path), or leave out refit=False."
+)
 
 
 class CalibrationReport:
@@ -56,35 +65,10 @@ class CalibrationReport:
             file.write(page.encode(errors="backslashreplace"))
 
     def __repr__(self) -> str:
-        lines = [self.verdict, "", textwrap.fill(self._figures["verdict"]["reasons"], 80), ""]
-        lines.append(f"{'Held out':12}{'Before':>9}{'After':>9}     Change ({LEVEL:.0%} interval)")
-        for metric, name in metric_names(self._figures).items():
-            found = self._figures["metrics"][metric]
-            sides = "".join(f"{show(metric, found[side]['estimate']):>9}" for side in SIDES)
-            change, low, high = (show(metric, value, "+") for value in found["change"].values())
-            lines.append(f"{name:12}{sides}{change:>11} ({low} to {high})")
-        if labels := worst_labels_first(self._figures):
-            lines += ["", *_label_table(labels)]
-        return "\n".join(lines)
+        return as_text(self._figures)
 
     def _repr_html_(self) -> str:
         return in_frame(self.to_html(), _TITLE)
-
-
-def _label_table(labels: list[dict[str, Any]]) -> list[str]:
-    # The quotation marks come with control characters made visible.
-    names = [quote(label["label"]) for label in labels[:_PRINTED_LABELS]]
-    width = max(map(len, ["Label", *names]))
-    lines = [f"{'Label':{width}}    Share   ECE before   ECE after   Log loss before    after"]
-    for name, label in zip(names, labels, strict=False):
-        errors = (f"{label['ece'][s]:>11.2%}{' *'[label['flagged'][s]]}" for s in SIDES)
-        before, after = label["log_loss"].values()
-        share = percent(label["share"])
-        lines.append(f"{name:{width}}{share:>9}  {''.join(errors)}{before:>17.4f}{after:>9.4f}")
-    lines.append("* Further off than chance explains, allowing for the number of labels.")
-    if len(labels) > len(names):
-        lines.append(f"The page and the JSON have all {len(labels):,} labels.")
-    return lines
 
 
 def calibration_report(
@@ -92,6 +76,8 @@ def calibration_report(
     y: ArrayLike,
     calibrator: Calibrator | MultilabelCalibrator | None = None,
     *,
+    by: ArrayLike | None = None,
+    refit: bool = True,
     sample_weight: ArrayLike | None = None,
     weight_type: str = "counts",
     compare: bool = True,
@@ -100,18 +86,25 @@ def calibration_report(
 ) -> CalibrationReport:
     """Find out whether scores are miscalibrated, and what a calibrator gains on held-out rows.
 
-    Every row is predicted by a calibrator that was fitted on the other four of five folds.
+    Every row is predicted by a calibrator that was fitted on the other four of five folds. With
+    ``refit=False``, find out instead whether a fitted calibrator is still right on new rows.
 
     Parameters
     ----------
     X : array-like of shape (n, K), (n,) for two classes, or (n, L)
-        Logits, margins or probabilities, for rows that the model was not trained on.
+        Logits, margins or probabilities, for rows that the model was not trained on; and the
+        calibrator's ``covariates``, if it has any.
     y : array-like of shape (n,), or (n, L) for L yes-or-no labels
         The true labels, of any type. A matrix holds 0, 1, and NaN for a label that is not known.
     calibrator : calibrator, optional
         The method to judge; ``BNNCalibrator()`` by default. Clones of it are fitted. Its
         ``input_type`` and ``classes`` say how to read ``X``. For a label matrix the default is
         ``MultilabelCalibrator()``, and any other calibrator is fitted to each label.
+    by : array-like of shape (n,), optional
+        Each row's segment, as in :func:`~calib_bnn.metrics.segment_table`. The report names the
+        segments in which the scores, or with ``refit=False`` the calibrator, are off.
+    refit : bool, default=True
+        False judges ``calibrator`` as it was fitted, fits nothing, and says whether to refit it.
     sample_weight : array-like of shape (n,), optional
         By default counts: 2 repeats a row and 0 removes it.
     weight_type : {"counts", "sampling"}, default="counts"
@@ -139,22 +132,56 @@ def calibration_report(
     compare, verbose = check_flag("compare", compare), check_flag("verbose", verbose)
     seed = draw_seed(random_state)
     check_choice("weight_type", weight_type, WEIGHT_TYPES)
-    if is_label_matrix(y) and not isinstance(calibrator, MultilabelCalibrator):
-        calibrator = as_multilabel(calibrator, y)
-    calibrator = BNNCalibrator() if calibrator is None else calibrator
+    if refit := check_flag("refit", refit):
+        if is_label_matrix(y) and not isinstance(calibrator, MultilabelCalibrator):
+            calibrator = as_multilabel(calibrator, y)
+        calibrator = BNNCalibrator() if calibrator is None else calibrator
+    elif calibrator is None:
+        raise ValueError("refit=False judges a fitted calibrator. Pass one as the third argument.")
+    else:
+        check_is_fitted(calibrator, msg=_NOT_FITTED)
     is_multilabel = isinstance(calibrator, MultilabelCalibrator)
-    if weight_type == "sampling" or (is_multilabel and is_sampled(calibrator.calibrator)):
-        calibrator = clone(calibrator).set_params(weight_type="sampling")
-    trial = (LabelTrial if is_multilabel else HeldOutTrial)(X, y, sample_weight, calibrator, seed)
+    if is_multilabel and by is not None:
+        raise ValueError(
+            "Segments (by=, or --by) are judged for one class a row, not for a matrix of labels. "
+            "Make a report for each label of interest."
+        )
+    if is_sampled(calibrator) or (is_multilabel and is_sampled(calibrator.calibrator)):
+        weight_type = "sampling"
+
+    trial: HeldOutTrial | ShippedTrial
+    if refit:
+        template = clone(calibrator).set_params(weight_type=weight_type)
+        trial = (LabelTrial if is_multilabel else HeldOutTrial)(X, y, sample_weight, template, seed)
+    else:
+        trial = ShippedTrial(X, y, sample_weight, calibrator, weight_type)
+    if by is not None:  # A fault in it should not wait for the fits.
+        read_segments(by, trial.weights, 1)
     rows, method = trial.held_out(verbose), describe_method(calibrator)
     predictions = [(UNCALIBRATED, rows.before), (method, rows.after)]
     with already_judged():  # The verdict says where the evidence is thin.
         evidence = LabelEvidence(rows, seed) if is_multilabel else Evidence(rows, seed)
         figures = {
             "method": method,
+            "refit": refit,
             "n_rows": plain_count(trial.n_rows),
             "classes": [plain_label(label) for label in rows.classes],
             "input_type": trial.input_type,
             "weight_type": rows.weight_type,
         } | evidence.figures(chain(predictions, trial.rivals(verbose) if compare else ()))
-    return CalibrationReport({"verdict": verdict(figures, evidence.count_events())} | figures, rows)
+        if "events" in figures:
+            figures |= risk_figures(rows)
+        if not refit:
+            figures["n_fitted_rows"] = plain_count(calibrator.total_weight_)
+        noise = FitNoise() if refit else _fit_noise(calibrator, trial.n_rows)
+        figures |= check(figures, rows if by is None else trial.in_given_order(rows), by, noise)
+    words = (verdict if refit else refit_verdict)(figures, evidence.count_events())
+    return CalibrationReport({"verdict": words} | figures, rows)
+
+
+def _fit_noise(calibrator: Any, n_rows: float) -> FitNoise:
+    if isinstance(calibrator, IdentityCalibrator):
+        return FitNoise()
+    return FitNoise(
+        n_rows / calibrator.total_weight_, getattr(calibrator, "covariates", None) is not None
+    )

@@ -2,35 +2,39 @@
 
 from typing import Any
 
-from calib_bnn.report._evidence import LEVEL
+from calib_bnn._inputs.tables.refusals import listing, quote
+from calib_bnn.report._evidence import LEVEL, ece_key
+from calib_bnn.report._wording import flagged_segments, percent
 
-_NAMES = {"log_loss": "Log loss", "brier": "Brier score", "ece": "ECE", "accuracy": "Accuracy"}
-_FEW_ROWS = 200
+FEW_ROWS = 200
 # With fewer rows, or fewer events or errors, a bootstrap interval is not to be trusted.
 _LEAST_ROWS, _LEAST_EVENTS = 50, 10
 _SIGNIFICANCE = 1 - LEVEL
 
 
-def ece_key(figures: dict[str, Any]) -> str:
-    """For two classes the error that is shown is that of the event's probability."""
-    return "positive_ece" if "events" in figures else "ece"
+def too_few(n_rows: float, n_events: float) -> str:
+    """What there are too few of for any advice, if anything."""
+    return "rows" if n_rows < _LEAST_ROWS else "events or errors" * (n_events < _LEAST_EVENTS)
 
 
-def metric_names(figures: dict[str, Any]) -> dict[str, str]:
-    names = {key: name for key, name in _NAMES.items() if key in figures["metrics"]}
-    return {ece_key(figures) if key == "ece" else key: name for key, name in names.items()}
+def about_segments(figures: dict[str, Any]) -> str:
+    """It names those that are off, and no other."""
+    if "segments" not in figures:
+        return ""
+    flagged, n_segments = flagged_segments(figures), len(figures["segments"])
+    if not flagged:
+        return f"No segment of the {n_segments:,} is further off than chance explains."
+    found = f"Of the {n_segments:,} segments, {_are_off(flagged)}."
+    if not figures["refit"]:
+        return found
+    if still := [each for each in flagged if each["after"]["flagged"]]:
+        return f"{found} After calibration {_are_off(still, 'still ')}."
+    return f"{found} Calibration puts {'them' if flagged[1:] else 'it'} right."
 
 
-def show(metric: str, value: float, sign: str = "") -> str:
-    if metric in ("log_loss", "brier"):
-        return f"{value:{sign}z.4f}"
-    # A change in a percentage is in points.
-    return f"{100 * value:{sign}z.2f}{' pt' if sign else '%'}"
-
-
-def percent(share: float) -> str:
-    """With the digits that a rare event needs."""
-    return f"{share:.1%}" if share >= 0.01 or share < 1e-6 else f"{100 * share:.2g}%"
+def _are_off(segments: list[dict[str, Any]], still: str = "") -> str:
+    names = listing((quote(each["segment"]) for each in segments), 8)
+    return f"{len(segments):,} {'are' if segments[1:] else 'is'} {still}off: {names}"
 
 
 def verdict(figures: dict[str, Any], n_events: float) -> dict[str, str]:
@@ -44,8 +48,8 @@ def verdict(figures: dict[str, Any], n_events: float) -> dict[str, str]:
     has_rival = change["high"] >= 0 and best["change"]["high"] < 0
     harms = change["low"] > 0 and n_events > 0
     reasons = [_before(figures, is_off), _after(figures)]
-    if (n_rows < _LEAST_ROWS or n_events < _LEAST_EVENTS) and not (is_off or harms):
-        few = "rows" if n_rows < _LEAST_ROWS else "events or errors"
+    failed = [name for name, result in figures["checks"].items() if result == "failed"]
+    if (few := too_few(n_rows, n_events)) and not (is_off or harms or failed):
         return {
             "outcome": "unclear",
             "headline": f"There are too few {few} to tell whether these scores need calibrating.",
@@ -60,10 +64,13 @@ def verdict(figures: dict[str, Any], n_events: float) -> dict[str, str]:
             reasons.insert(1, f"{doubt} the log loss sees what ECE does not.")
     elif change["low"] > 0:
         outcome, headline = "harms", f"Do not use {method} here: it makes these scores worse."
-    elif is_off or has_rival:
+    elif failed == ["segments"] and not (is_off or has_rival):
+        outcome = "unclear"
+        headline = "These scores are right on the whole, but miscalibrated in some segments."
+    elif is_off or has_rival or failed:
         outcome = "unclear"
         headline = f"These scores are miscalibrated, but {method} brings no clear gain."
-    elif n_rows < _FEW_ROWS:
+    elif n_rows < FEW_ROWS:
         outcome = "not_needed"
         headline = f"Nothing in these {n_rows:.0f} rows shows that the scores are miscalibrated."
         reasons.append("With so few, even a large error can go unseen.")
@@ -72,7 +79,8 @@ def verdict(figures: dict[str, Any], n_events: float) -> dict[str, str]:
         headline = "Leave these scores alone: nothing shows that they are miscalibrated."
     if has_rival:
         reasons.append(f"{best['name']} does lower the log loss: see the comparison of methods.")
-    return {"outcome": outcome, "headline": headline, "reasons": " ".join(reasons)}
+    reasons.append(about_segments(figures))
+    return {"outcome": outcome, "headline": headline, "reasons": " ".join(filter(None, reasons))}
 
 
 def _before(figures: dict[str, Any], is_off: bool) -> str:
@@ -97,10 +105,6 @@ def _flagged(figures: dict[str, Any], side: str) -> str:
         f"{count or 'None'} of the {len(figures['labels']):,} labels {verb} further off than "
         "chance explains."
     )
-
-
-def worst_labels_first(figures: dict[str, Any]) -> list[dict[str, Any]]:
-    return sorted(figures.get("labels", ()), key=lambda label: -label["ece"]["before"])
 
 
 def _events(figures: dict[str, Any]) -> str:

@@ -18,7 +18,9 @@ from calib_bnn._inputs.tables.numerals import read_either, read_numbers
 from calib_bnn._inputs.tables.refusals import listing, quote
 from calib_bnn._inputs.tables.table import RowBatch, Table, tidy
 
-_DATE = re.compile(r"(\d{4})[-/](\d\d)[-/](\d\d)([ T]\d\d:\d\d(?::\d\d)?)?([.\d]*Z?|[.\d]*[+-][\d:]+)")
+_DATE = re.compile(
+    r"(\d{4})[-/](\d\d)[-/](\d\d)([ T]\d\d:\d\d(?::\d\d)?)?([.\d]*Z?|[.\d]*[+-][\d:]+)"
+)
 _ANY_DATE = re.compile(r"\d{1,4}[-/. ](\d\d?|[^\W\d]{3,})[-/. ]\d{1,4}([ T].*)?")
 _EMPTY = ["", *MISSING]
 # Grades such as 1, 2, 3 and X are categories. Among more values than this, a word is a slip.
@@ -71,7 +73,7 @@ class Attribute(NamedTuple):
 
 def find_attribute(table: Table, column: int, batch: RowBatch, mark: str) -> Attribute:
     """From its cells. Text in a Parquet file, and codes such as 007, are never numbers."""
-    texts, codes = _distinct(batch.columns[column])
+    texts, _ = _distinct(batch.columns[column])
     filled = [text for text in texts if text.lower() not in _EMPTY]
     if not filled:
         cause = "this and every other cell of the column is empty. Fill it in, or leave it out."

@@ -72,7 +72,9 @@ def _by_meaning(
         ) from None
 
 
-def _by_class(table: Table, classes: list[Any], columns: list[int] | None, taken: Collection[int]) -> list[int]:
+def _by_class(
+    table: Table, classes: list[Any], columns: list[int] | None, taken: Collection[int]
+) -> list[int]:
     labels = as_labels([str(label) for label in classes])
     choice = ColumnFinder(table, labels, taken).find(columns)
     if choice.matched_by == "order" or not table.has_header or set(choice.classes) != set(labels):

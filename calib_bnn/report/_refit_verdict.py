@@ -1,0 +1,67 @@
+"""Whether to refit a shipped calibrator, in plain words."""
+
+from typing import Any
+
+from calib_bnn.report._evidence import ece_key
+from calib_bnn.report._verdict import FEW_ROWS, about_segments, too_few
+from calib_bnn.report._wording import CHECK_NAMES, percent, with_interval
+
+
+def refit_verdict(figures: dict[str, Any], n_events: float) -> dict[str, str]:
+    failed, borderline = (_checks(figures, result) for result in ("failed", "borderline"))
+    reasons = [_found(figures), about_segments(figures)]
+    if failed:
+        is_local = failed == CHECK_NAMES["segments"]
+        outcome = "refit"
+        headline = "Refit this calibrator: it is miscalibrated " + (
+            "in some segments of these rows." if is_local else "on these rows."
+        )
+        reasons.append(f"It fails the check of {failed}.")
+        if is_local:
+            reasons.append("A fit with the segments' column as a covariate can set them apart.")
+    elif few := too_few(figures["n_rows"], n_events):
+        outcome = "unclear"
+        headline = f"There are too few {few} to tell whether this calibrator needs refitting."
+        reasons.append("Even a large error can go unseen here: add labelled rows.")
+    else:
+        outcome = "keep"
+        headline = "Keep this calibrator: nothing in these rows shows that it has drifted."
+        if borderline:
+            reasons.append(
+                f"The check of {borderline} finds an error, but no more than a fit on "
+                f"{figures['n_fitted_rows']:,.0f} rows leaves by chance. A fit on more rows "
+                "would lessen it."
+            )
+        if figures["n_rows"] < FEW_ROWS:
+            reasons.append("With so few rows, even a large error can go unseen.")
+    if figures["metrics"]["log_loss"]["change"]["low"] > 0:
+        reasons.append("On these rows the scores have a lower log loss without it.")
+    return {"outcome": outcome, "headline": headline, "reasons": " ".join(filter(None, reasons))}
+
+
+def _checks(figures: dict[str, Any], result: str) -> str:
+    names = [CHECK_NAMES[name] for name, found in figures["checks"].items() if found == result]
+    return ", and of ".join(names)
+
+
+def _found(figures: dict[str, Any]) -> str:
+    if "events" in figures:
+        events, risk = figures["events"], figures["risk"]["after"]
+        return (
+            f"It expects the event (class {events['class']!r}) in "
+            f"{percent(events['expected']['after'])} of cases, and it was observed in "
+            f"{percent(events['observed'])}: a ratio of "
+            f"{with_interval('observed_expected', risk['observed_expected'])}. The slope is "
+            f"{with_interval('slope', risk['slope'])}."
+        )
+    ece = figures["metrics"][ece_key(figures)]["after"]
+    error = (
+        f"Its calibration error (ECE) is {percent(ece['estimate'])}, where a perfect model would "
+        f"show about {percent(ece['noise_floor']['mean'])} on these rows."
+    )
+    if "labels" in figures:
+        return error
+    return (
+        f"It is {figures['confidence']['after']:.1%} sure on average, and right "
+        f"{figures['metrics']['accuracy']['after']['estimate']:.1%} of the time. {error}"
+    )

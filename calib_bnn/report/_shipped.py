@@ -1,0 +1,73 @@
+"""The trial of a fitted calibrator on new rows."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import expit, softmax
+
+from calib_bnn._core.reading import ScoreReader
+from calib_bnn._inputs.advice import already_judged
+from calib_bnn._inputs.arrays import Floats
+from calib_bnn._inputs.labels import encode_labels, headers_of, read_labels
+from calib_bnn._inputs.multilabel import read_label_matrix
+from calib_bnn._inputs.weights import judge_counts, read_weights
+from calib_bnn.meta import MultilabelCalibrator
+from calib_bnn.report._held_out import HeldOut
+
+
+class ShippedTrial:
+    """It answers as a ``HeldOutTrial`` does, but fits nothing."""
+
+    def __init__(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        weights: ArrayLike | None,
+        calibrator: Any,
+        weight_type: str,
+    ) -> None:
+        after = calibrator.predict_proba(X)
+        counts = read_weights(weights, len(after), weight_type)
+        with already_judged():
+            if isinstance(calibrator, MultilabelCalibrator):
+                scores, labels = calibrator._read_scores(X), _label_matrix(y, calibrator, after)
+                classes = getattr(calibrator, "label_names_", calibrator.classes_)
+                before = expit(_as_given(calibrator._reader).logits(scores))
+                counts = counts * ~np.isnan(labels).all(axis=1)
+            else:
+                scores, classes = calibrator._read_scores(X, reset=False), calibrator.classes_
+                labels = encode_labels(read_labels(y, len(scores)), classes)
+                logits = _as_given(calibrator._reader).logits(scores)
+                before = softmax(logits.astype(np.float64), axis=1)
+        if not counts.any():
+            raise ValueError("Every label in y is NaN or has no weight. Pass some that are known.")
+        if weight_type == "counts":
+            judge_counts(counts, scores)
+        self._rows = HeldOut(labels, counts, before, after, classes, weight_type)
+        self.weights, self.input_type = counts, calibrator.input_type_
+        self.n_rows = np.count_nonzero(counts) if weight_type == "sampling" else counts.sum()
+
+    def held_out(self, verbose: bool) -> HeldOut:
+        return self._rows.take(self._rows.weights > 0)
+
+    def in_given_order(self, rows: HeldOut) -> HeldOut:
+        return self._rows
+
+    def rivals(self, verbose: bool) -> Iterator[tuple[str, Floats]]:
+        return iter(())
+
+
+def _as_given(reader: ScoreReader) -> ScoreReader:
+    """Without the line and the floors that the fit learned."""
+    plain = ScoreReader("logits")
+    learned = "least_probability", "floor_gap", "slope", "offsets"
+    return reader.replace(**{name: getattr(plain, name) for name in learned})
+
+
+def _label_matrix(y: Any, calibrator: MultilabelCalibrator, proba: Floats) -> Floats:
+    given, fitted = list(map(str, headers_of(y))), list(getattr(calibrator, "label_names_", ()))
+    labels = read_label_matrix(y, proba.shape)
+    is_reordered = fitted and sorted(given) == sorted(fitted) and given != fitted
+    return labels[:, list(map(given.index, fitted))] if is_reordered else labels
