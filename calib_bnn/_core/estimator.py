@@ -223,9 +223,17 @@ class Calibrator(ClassifierMixin, Versioned, ABC):
         self._fitted_map = fitted
         return self
 
-    def _keep_rare_rates(self, smoothed: Map, data: CalibrationSet) -> None:
+    def _keep_rare_rates(
+        self, smoothed: Map, data: CalibrationSet, inputs: Floats | None = None
+    ) -> None:
+        """``inputs`` are what the map takes, if that is more than the logits."""
         if rare_classes(data).any():
-            self._class_factors = self._factors() * levelling_factors(smoothed, data)
+            inputs = data.logits if inputs is None else inputs
+            self._class_factors = self._factors() * levelling_factors(smoothed, data, inputs)
+
+    def _on_columns(self, reader: Map) -> Map:
+        """From a map that reads the scores to one that reads all the columns of ``X``."""
+        return reader
 
     def _expect_columns(self, names: Sequence[str] | None, *, mirrored: bool) -> None:
         """After a fit on bare arrays, say how tables name the scores, and whether their one column
@@ -258,11 +266,14 @@ class Calibrator(ClassifierMixin, Versioned, ABC):
         validate_data(self, X if named else scores, reset=reset, skip_check_array=True)
         if named and not reset and self.classes is None:
             check_header_order(X, self._column_classes().tolist())
-        if not reset and len(scores) >= LARGE_BATCH:
-            warn_if_kind_differs(
-                scores, self.input_type_, self._reader.fitted_range, self.total_weight_
-            )
+        if not reset:
+            self._judge_kind(scores)
         return scores
+
+    def _judge_kind(self, scores: NDArray[Any]) -> None:
+        if len(scores) >= LARGE_BATCH:
+            seen = self.input_type_, self._reader.fitted_range, self.total_weight_
+            warn_if_kind_differs(scores, *seen)
 
     def _logit_blocks(self, scores: NDArray[Any]) -> Iterator[tuple[slice, Floats]]:
         for rows in row_blocks(len(scores), len(self.classes_)):
@@ -274,4 +285,4 @@ def whole_map(estimator: Any, *, on_host: bool) -> Map:
     """All that a fitted estimator's ``predict_proba`` does to checked scores."""
     if getattr(type(estimator), "predict_proba", None) is not Calibrator.predict_proba:
         return Opaque(estimator)
-    return chain(estimator._reader, estimator._current_map(on_host=on_host))
+    return chain(estimator._on_columns(estimator._reader), estimator._current_map(on_host=on_host))

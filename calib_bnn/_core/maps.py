@@ -175,6 +175,7 @@ class KeepTop(Around, name="keep_top", version=1):
 
     def apply(self, xp: Namespace, logits: Array) -> Array:
         proba = self.inner.apply(xp, logits)
+        logits = logits[:, : proba.shape[-1]]  # Covariates may follow.
         is_best = logits == xp.max(logits, axis=1, keepdims=True)
         rival = xp.max(xp.where(is_best, 0.0, proba), axis=-1, keepdims=True)
         best = xp.max(xp.where(is_best, proba, 0.0), axis=-1, keepdims=True)

@@ -23,14 +23,12 @@ def rare_classes(data: CalibrationSet) -> NDArray[np.bool_]:
     return (counts >= least) & (counts < RARE * counts.mean())
 
 
-def levelling_factors(fitted: Map, data: CalibrationSet) -> Floats:
+def levelling_factors(fitted: Map, data: CalibrationSet, inputs: Floats) -> Floats:
     """The factors for the classes with which a map expects as many rare events as there are."""
     is_rare, fitted = rare_classes(data), fitted.prepared()
     rare = np.empty((len(data.labels), np.count_nonzero(is_rare)))
     for rows in row_blocks(*data.logits.shape):
-        rare[rows] = fitted.apply(np, by_column(np, data.logits[rows].astype(np.float64)))[
-            :, is_rare
-        ]
+        rare[rows] = fitted.apply(np, by_column(np, inputs[rows].astype(np.float64)))[:, is_rare]
     rest, observed = (1 - rare.sum(axis=1)).clip(min=0), data.class_weights()[is_rare]
     found = np.ones(len(observed))
     for _ in range(_ROUNDS):

@@ -16,6 +16,7 @@ from calib_bnn._core.parameter_docs import with_shared_docs
 from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._core.state import with_parameters
 from calib_bnn._inputs.arrays import Seed
+from calib_bnn._inputs.covariates import listed
 from calib_bnn._inputs.params import check_count, draw_seed
 
 
@@ -84,6 +85,11 @@ class SearchCalibrator(Calibrator):
 
     def _adopt(self, template: Any, seed: int) -> Any:
         """A clone that reads this calibrator's logits and weights, with its smoothing and seed."""
+        if listed(getattr(template, "covariates", None)):
+            raise ValueError(
+                f"{type(self).__name__} reads scores alone, but holds a calibrator with "
+                "covariates. Fit that calibrator itself, or search over it with GridSearchCV."
+            )
         shared = {"smoothing": self.smoothing, "weight_type": self.weight_type}
         classes = np.arange(len(self.classes_))
         return adopt(template, seed, input_type="logits", classes=classes, **shared)

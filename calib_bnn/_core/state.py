@@ -21,7 +21,12 @@ MIGRATIONS: dict[int, Callable[[type, State], State]] = {}
 RECORDS: dict[tuple[str, int], type] = {}
 ESTIMATORS: dict[str, type] = {}
 # All of a calibrator's private state, by its keys in a file.
-PRIVATE_STATE = {"reader": "_reader", "map": "_fitted_map", "factors": "_class_factors"}
+PRIVATE_STATE = {
+    "reader": "_reader",
+    "map": "_fitted_map",
+    "factors": "_class_factors",
+    "layout": "_layout",
+}
 
 
 def is_ours(defined: Any) -> bool:

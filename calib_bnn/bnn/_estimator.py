@@ -11,8 +11,10 @@ from calib_bnn._core import CalibrationSet, PosteriorCalibrator, Traits, with_pa
 from calib_bnn._core.maps import KeepTop, Map, MeanOfDraws, Smoothing
 from calib_bnn._core.parameter_docs import with_shared_docs
 from calib_bnn._core.reading import ScoreReader
+from calib_bnn._inputs.covariates import listed
 from calib_bnn._inputs.labels import encode_labels, read_labels
 from calib_bnn._inputs.params import check_count, draw_seed, is_auto
+from calib_bnn.bnn._covariates import TakesCovariates
 from calib_bnn.bnn._draw_count import draws_by_error, draws_by_validation
 from calib_bnn.bnn._fitting import check_parameters, fit_network, is_symmetric, prepare_rows
 from calib_bnn.bnn._posterior import network_of, network_on_device
@@ -23,7 +25,7 @@ _LEARNED_SMOOTHING_ROWS = 9999.0
 
 
 @with_parameters
-class BNNCalibrator(PosteriorCalibrator):
+class BNNCalibrator(TakesCovariates, PosteriorCalibrator):
     """A Bayesian neural network that turns a classifier's scores into calibrated probabilities.
 
     The default network starts from a prior that was learned on other classifiers, and adds only
@@ -68,6 +70,9 @@ class BNNCalibrator(PosteriorCalibrator):
         Treat all classes alike, so that the size does not grow with K: for vocabularies and for
         multiple choice. A logit of minus infinity marks an option that is not on offer, which gets
         exactly 0. ``"auto"`` is True above 2,000 classes. See :doc:`/language_models`.
+    covariates : list of str or int, optional
+        Columns of ``X``, by name or position, that are no scores but describe the row: numbers,
+        dates or categories. They shift and tilt the curve; see :doc:`/covariates`.
     max_iter, batch_size : int or "auto", default="auto"
         Optimiser steps (not epochs), and rows in each.
     learning_rate : float or "auto", default="auto"
@@ -95,6 +100,8 @@ class BNNCalibrator(PosteriorCalibrator):
         The prior that was used.
     symmetric_ : bool
         Whether the classes are treated alike.
+    categories_ : dict
+        With ``covariates``: each categorical one's values, in the order of an export's codes.
     smoothing_rows_ : float
         The n of the uniform mix.
     elbo_curve_ : ndarray of shape (steps,)
@@ -132,6 +139,7 @@ learning_rate_
     preserve_accuracy: bool = False
     monotone: bool = False
     symmetric: bool | str = "auto"
+    covariates: Sequence[str | int] | None = None
     max_iter: int | str = "auto"
     batch_size: int | str = "auto"
     learning_rate: float | str = "auto"
@@ -155,8 +163,12 @@ learning_rate_
         X_val, y_val : array-like, optional
             Further scores and labels, on which ``mc_samples="auto"`` chooses.
         """
-        data = self._start_fit(X, y, sample_weight)
-        return self._finish_fit(self._fit(data, self._read_validation(X_val, y_val)), data)
+        if not (wanted := listed(self.covariates)):
+            data = self._start_fit(X, y, sample_weight)
+            return self._finish_fit(self._fit(data, self._read_validation(X_val, y_val)), data)
+        data, covariates = self._start_fit_beside(wanted, X, y, sample_weight)
+        curve = self._fit(data, self._read_validation(X_val, y_val))
+        return self._finish_fit_beside(curve, data, covariates, rises=self.monotone)
 
     @property
     def mc_samples_(self) -> int:
@@ -204,11 +216,11 @@ learning_rate_
         if not is_auto(self.mc_samples):
             message = "X_val and y_val have no effect unless mc_samples='auto'."
             warnings.warn(message, NoEffectWarning, stacklevel=3)
-        logits = self._reader.logits(self._read_scores(X_val, reset=False))
+        logits = self._reader.logits(self._scores_in(self._read_scores(X_val, reset=False)))
         labels = encode_labels(read_labels(y_val, len(logits), "y_val"), self.classes_, "y_val")
         return CalibrationSet(logits, labels, np.ones(len(labels)))
 
-    def _fit(self, data: CalibrationSet, validation: CalibrationSet | None = None) -> Map:
+    def _fit(self, data: CalibrationSet, validation: CalibrationSet | None = None) -> MeanOfDraws:
         params = self.get_params()
         given = check_parameters(params)
         rows = prepare_rows(data, params)

@@ -106,6 +106,7 @@ class OnOffer(Around, name="on_offer", version=1):
 
     def apply(self, xp: Namespace, logits: Array) -> Array:
         proba = self.inner.apply(xp, logits)
+        logits = logits[:, : proba.shape[-1]]  # Covariates may follow.
         offered = xp.astype(_is_offered(xp, logits, self.mask_gap), proba.dtype)
         proba = proba * offered
         kept = (1 - self.uniform_share) / xp.sum(proba, axis=-1, keepdims=True)

@@ -107,5 +107,7 @@ def build_model(portable: Map, calibrator: Any) -> onnx.ModelProto:
     }
     if hasattr(calibrator, "feature_names_in_"):
         described["score_columns"] = json.dumps(calibrator.feature_names_in_.tolist())
+    if layout := getattr(calibrator, "_layout", None):
+        described["covariates"] = json.dumps([vars(covariate) for covariate in layout.covariates])
     onnx.helper.set_model_props(model, described)
     return model

@@ -37,10 +37,10 @@ def portable_map(calibrator: Any) -> Map:
     reader, width = calibrator._reader, calibrator.n_features_in_
     fitted = transform(calibrator._current_map(on_host=True).prepared(), Opaque, _refuse_member)
     if reader.input_type == "logits":
-        return chain(reader, fitted)
+        return chain(calibrator._on_columns(reader), fitted)
     if len(calibrator.classes_) == 2:
         fitted = transform(fitted, Steps, lambda steps: _clear_of_ties(steps, reader, width))
-    return chain(reader, _TieTopLogits(), fitted)
+    return chain(calibrator._on_columns(chain(reader, _TieTopLogits())), fitted)
 
 
 class Layout(NamedTuple):

@@ -1,6 +1,6 @@
 """The wrapper that trains a classifier and its calibrator together."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
@@ -17,6 +17,7 @@ from calib_bnn._core.draws import INTERVAL_DRAWS, Uncertainty, central_interval,
 from calib_bnn._core.folds import adopt
 from calib_bnn._inputs.advice import advise, already_judged
 from calib_bnn._inputs.arrays import Floats, Ints, Seed
+from calib_bnn._inputs.covariates import NamedColumns, as_table, column_of, find_columns, listed
 from calib_bnn._inputs.labels import read_labels, refuse_sentinel
 from calib_bnn._inputs.multilabel import share_of_right_rows
 from calib_bnn._inputs.params import check_count, check_flag
@@ -76,6 +77,9 @@ class CalibratedClassifier(ClassifierMixin, CalibratorWrapper, HeldOutScorer):
     calibrator : calibrator, optional
         ``BNNCalibrator()`` by default, whose parameters can be set all the same, as in
         ``calibrator__beta``. The wrapper sets its ``input_type`` and ``classes``.
+    covariates : list of str or int, optional
+        Columns of ``X``, by name or position, that a :class:`BNNCalibrator` gets beside the scores;
+        see :doc:`/covariates`. The classifier still gets all of ``X``.
     cv : int, splitter or iterable of splits, default=5
         An integer means stratified folds. The splits need not be a partition.
     ensemble : bool, default=False
@@ -108,10 +112,12 @@ class CalibratedClassifier(ClassifierMixin, CalibratorWrapper, HeldOutScorer):
     """
 
     _default_calibrator = BNNCalibrator
+    _fitted_covariates = None
 
     estimator: Any
     calibrator: Any = None
     _: KW_ONLY
+    covariates: Sequence[str | int] | None = None
     cv: Any = 5
     ensemble: bool = False
     response_method: str = "auto"
@@ -136,6 +142,10 @@ class CalibratedClassifier(ClassifierMixin, CalibratorWrapper, HeldOutScorer):
         template = self._template("predict_proba")
         job = self._start_fit(X, y, sample_weight, groups, fit_params)
         self._find_classes(job)
+        self._fitted_covariates: Any = self._check_covariates(template)
+        covariates = self._pick_covariates(job.X)
+        if covariates is not None:
+            template.set_params(covariates=covariates.columns)
         if self._is_multilabel:
             template = self._for_labels(template)
         else:
@@ -159,7 +169,7 @@ class CalibratedClassifier(ClassifierMixin, CalibratorWrapper, HeldOutScorer):
                 adopt(template, input_type=_held_out.INPUT_TYPE_OF[method], classes=self.classes_),
                 job._replace(X=None),
                 rows,
-                scores,
+                scores if covariates is None else _beside(scores, covariates[rows]),
             )
             for method, (rows, scores) in zip(self._methods, held_out, strict=True)
         )
@@ -259,8 +269,34 @@ class CalibratedClassifier(ClassifierMixin, CalibratorWrapper, HeldOutScorer):
         if weights is not None and not is_sampled(template):
             warn_if_weights_balance_classes(read_weights(weights, len(job.y)), job.y)
 
-    def _member_scores(self, X: Any) -> list[Floats]:
-        return [
+    def _check_covariates(self, template: Any) -> list[Any]:
+        if listed(getattr(template, "covariates", None)):
+            raise ValueError(
+                "The calibrator has covariates, but it does not see X. Give them to the wrapper: "
+                "CalibratedClassifier(covariates=[...])."
+            )
+        wanted = listed(self.covariates)
+        if wanted and (self._is_multilabel or not hasattr(template, "covariates")):
+            seen = "y has several labels" if self._is_multilabel else f"it is {template!r}"
+            raise ValueError(
+                f"covariates need one class a row and a BNNCalibrator, but {seen}."
+            )
+        return wanted
+
+    def _pick_covariates(self, X: Any) -> NamedColumns | None:
+        if not self._fitted_covariates:
+            return None
+        table = as_table(X)
+        pairs = zip(
+            self._fitted_covariates, find_columns(table, self._fitted_covariates), strict=True
+        )
+        return NamedColumns(
+            {one if isinstance(one, str) else f"x{one}": column_of(table, i) for one, i in pairs}
+        )
+
+    def _member_scores(self, X: Any) -> list[Any]:
+        covariates = self._pick_covariates(X)
+        members = [
             class_scores(
                 classifier,
                 method,
@@ -271,3 +307,14 @@ class CalibratedClassifier(ClassifierMixin, CalibratorWrapper, HeldOutScorer):
                 self.estimators_, self._methods, self._kernel_columns, strict=True
             )
         ]
+        return (
+            members if covariates is None else [_beside(scores, covariates) for scores in members]
+        )
+
+
+def _beside(scores: Floats, covariates: NamedColumns) -> NamedColumns:
+    prefix = "score_"
+    while any(name.startswith(prefix) for name in covariates.columns):
+        prefix = f"_{prefix}"
+    named = {f"{prefix}{index}": column for index, column in enumerate(scores.T)}
+    return NamedColumns(named | covariates.arrays)

@@ -13,7 +13,7 @@ from sklearn.utils.validation import has_fit_parameter
 from calib_bnn._core.folds import adopt, splits_by_group
 from calib_bnn._core.search import SearchCalibrator
 from calib_bnn._core.state import with_default_calibrator
-from calib_bnn._inputs.arrays import Floats, Ints, Seed
+from calib_bnn._inputs.arrays import Ints, Seed
 from calib_bnn._inputs.params import check_choice
 from calib_bnn._inputs.weights import (
     WEIGHT_TYPES,
@@ -106,7 +106,7 @@ def is_sampled(calibrator: Any) -> bool:
     return getattr(calibrator, "weight_type", None) == "sampling"
 
 
-def fit_calibrator(calibrator: Any, job: Job, rows: Ints, outputs: Floats) -> Any:
+def fit_calibrator(calibrator: Any, job: Job, rows: Ints, outputs: Any) -> Any:
     """Fit our own clone of a calibrator on the estimator's outputs for these rows.
 
     A row that several splits test is still one row of evidence, so its copies share its weight.
