@@ -23,8 +23,8 @@ from calib_bnn.bnn._segments import Effects, Levels, Segmented, Smooth, Tilts, l
 _DEVIATIONS = np.geomspace(0.04, 2.5, 13)
 _RAMPS, _TAIL = 12, 0.005
 # Up to this many distinct whole numbers may be the codes of categories.
-_MOST_CODES = 256
-_SWEEPS, _SETTLED, _LONGEST_STEP = 60, 0.02, 0.7
+_MOST_CODES = 64
+_SWEEPS, _SETTLED, _LONGEST_STEP = 40, 0.05, 0.7
 _LEAST_TILT = -0.95
 # The scores' leads are compressed beyond this many of their spreads.
 _REACH = 4.0

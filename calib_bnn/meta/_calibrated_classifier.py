@@ -278,9 +278,7 @@ class CalibratedClassifier(ClassifierMixin, CalibratorWrapper, HeldOutScorer):
         wanted = listed(self.covariates)
         if wanted and (self._is_multilabel or not hasattr(template, "covariates")):
             seen = "y has several labels" if self._is_multilabel else f"it is {template!r}"
-            raise ValueError(
-                f"covariates need one class a row and a BNNCalibrator, but {seen}."
-            )
+            raise ValueError(f"covariates need one class a row and a BNNCalibrator, but {seen}.")
         return wanted
 
     def _pick_covariates(self, X: Any) -> NamedColumns | None:
