@@ -10,6 +10,7 @@ from calib_bnn.cli._console import Console
 from calib_bnn.cli._methods import make_calibrator, suit_to_data
 from calib_bnn.cli._reading import check_output, read_dataset
 from calib_bnn.persistence import save
+from calib_bnn.report._covariates import covariates_of
 from calib_bnn.report._held_out import describe_method
 
 
@@ -22,9 +23,9 @@ def run(options: Namespace, console: Console) -> tuple[dict[str, Any], str]:
     calibrator = suit_to_data(method, data, options)
     name = describe_method(calibrator)
     console.note(f"Fitting {name}...")
-    calibrator.fit(data.scores, data.labels, data.weights)
+    calibrator.fit(data.X, data.labels, data.weights)
     if data.labels.ndim == 1:
-        names = data.names if data.has_names else None
+        names = data.names if data.has_names and not data.covariates else None
         calibrator._expect_columns(names, mirrored=data.is_mirrored)
     elif data.has_names:
         calibrator.feature_names_in_ = np.array(data.names, dtype=object)
@@ -39,4 +40,6 @@ def run(options: Namespace, console: Console) -> tuple[dict[str, Any], str]:
         "score_columns": data.names,
         "classes": data.classes,
     }
+    if data.covariates:
+        result["covariates"] = {each.name: each.kind for each in covariates_of(calibrator)}
     return result, ""

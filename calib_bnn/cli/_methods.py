@@ -26,6 +26,7 @@ METHODS: dict[str, type[Calibrator]] = {
 }
 # As scikit-learn and the papers call them.
 _ALIASES = {"sigmoid": "platt", "ts": "temperature", "sms": "structured", "none": "identity"}
+_OWN_OPTIONS = {"classes", "input_type", "covariates"}
 
 
 def method_name(text: str) -> str:
@@ -41,7 +42,9 @@ def method_name(text: str) -> str:
 def make_calibrator(options: Namespace, *, verbose: bool = False) -> Calibrator:
     method = options.method or "bnn"
     calibrator = METHODS[method]()
-    known = calibrator.get_params().keys() - {"classes", "input_type"}  # They have own options.
+    if options.covariates and not hasattr(calibrator, "covariates"):
+        raise InputError(f"--method {method} reads scores alone. With --covariates, use bnn.")
+    known = calibrator.get_params().keys() - _OWN_OPTIONS
     offered = {"random_state": options.seed, "verbose": verbose, "weight_type": options.weight_type}
     settings = {name: value for name, value in offered.items() if name in known}
     settings |= dict(options.settings)
@@ -62,6 +65,8 @@ def make_calibrator(options: Namespace, *, verbose: bool = False) -> Calibrator:
 
 def suit_to_data(calibrator: Calibrator, data: "LabelledScores", options: Namespace) -> Any:
     """The calibrator, told how to read the scores; for several labels, one that holds it."""
+    if data.covariates:
+        calibrator.set_params(covariates=list(data.covariates))
     if data.labels.ndim == 1:
         return calibrator.set_params(classes=data.classes, input_type=data.input_type)
     if not options.method and (options.settings or options.preserve_accuracy):

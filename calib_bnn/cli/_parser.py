@@ -47,6 +47,7 @@ def make_parser() -> argparse.ArgumentParser:
         "scores.csv --label COLUMN [--method NAME] -o model.calib",
     )
     fit.add_argument("-o", "--output", required=True, metavar="FILE", help="where to save it")
+    fit.set_defaults(by=None)
     _add_labelled_options(fit)
 
     apply = _add_command(

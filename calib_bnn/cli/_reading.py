@@ -57,8 +57,12 @@ def with_progress(action: str, table: Table, console: Console) -> Generator[RowB
             bar.update(len(batch.rows))
 
 
+def label_names(options: Namespace) -> set[str]:
+    return {options.label, *split_names(options.label)}
+
+
 def read_dataset(options: Namespace, console: Console) -> LabelledScores:
-    expected = [*{options.label, *split_names(options.label)}, *(options.scores or ())]
+    expected = [*label_names(options), *(options.scores or ())]
     with (
         open_input(options, expected, console) as table,
         closing(with_progress("Reading", table, console)) as batches,

@@ -4,15 +4,25 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from calib_bnn._inputs.tables.refusals import InputError
 from calib_bnn.cli._console import Console
-from calib_bnn.cli._methods import make_calibrator, suit_to_data
-from calib_bnn.cli._reading import check_output, read_dataset
-from calib_bnn.report import calibration_report
+from calib_bnn.cli._methods import make_calibrator, outcome_names, suit_to_data
+from calib_bnn.cli._new_rows import read_new_rows
+from calib_bnn.cli._reading import check_output, load_calibrator, read_dataset
+from calib_bnn.report import CalibrationReport, calibration_report
 from calib_bnn.report._held_out import describe_method
 from calib_bnn.report._page import require_page_packages
+
+_FIT_OPTIONS = {
+    "method": "--method",
+    "settings": "--set",
+    "preserve_accuracy": "--preserve-accuracy",
+    "covariates": "--covariates",
+    "classes": "--classes",
+}
 
 
 def run(options: Namespace, console: Console) -> tuple[dict[str, Any], str]:
@@ -20,25 +30,59 @@ def run(options: Namespace, console: Console) -> tuple[dict[str, Any], str]:
         raise InputError("The page is written to a file. Name one, as in -o report.html.")
     if options.output:
         require_page_packages()
-        check_output(options.output, options.table, options.label)
+        check_output(options.output, options.table, options.label, options.model or options.table)
+    report = (_of_scores if options.model is None else _of_saved_model)(options, console)
+    if options.output:
+        name = Path(options.table).name.encode(errors="replace").decode()
+        report.save(options.output, title=f"Calibration report: {name}")
+        console.note(f"Wrote {options.output}.")
+    elif not options.json:
+        console.note("For the page with its diagrams, add -o report.html.")
+    return report.to_dict(), str(report)
+
+
+def _of_scores(options: Namespace, console: Console) -> CalibrationReport:
     method = make_calibrator(options)
     data = read_dataset(options, console)
     calibrator = suit_to_data(method, data, options)
     # The headers of a table name the labels in the report.
     labels = pa.table([*data.labels.T], data.classes) if data.labels.ndim == 2 else data.labels
     console.note(f"Cross-validating {describe_method(calibrator)} and other methods...")
-    report = calibration_report(
-        data.scores,
+    return calibration_report(
+        data.X,
         labels,
         calibrator,
+        by=data.by,
         sample_weight=data.weights,
         random_state=options.seed,
         verbose=console.shows_bars,
     )
-    if options.output:
-        name = Path(options.table).name.encode(errors="replace").decode()
-        report.save(options.output, title=f"Calibration report: {name}")
-        console.note(f"Wrote {options.output}.")
-    elif not options.json:
-        console.note("For the diagrams and the comparison of methods, add -o report.html.")
-    return report.to_dict(), str(report)
+
+
+def _of_saved_model(options: Namespace, console: Console) -> CalibrationReport:
+    if given := [flag for name, flag in _FIT_OPTIONS.items() if getattr(options, name)]:
+        raise InputError(
+            f"{given[0]} is for a new fit, but --model judges {options.model} as it was fitted. "
+            "Leave out one of them."
+        )
+    calibrator: Any = load_calibrator(options.model)
+    if options.input_type not in ("auto", calibrator.input_type_):
+        raise InputError(
+            f"{options.model} was fitted on {calibrator.input_type_}, and cannot read "
+            f"{options.input_type}. Give it the same kind of score, and leave out --input-type."
+        )
+    rows = read_new_rows(calibrator, options, console)
+    if rows.labels.ndim == 2:
+        calibrator.label_names_ = np.array(outcome_names(calibrator), dtype=object)
+    if isinstance(rows.X, np.ndarray):  # Its columns have been matched, and have no names.
+        vars(calibrator).pop("feature_names_in_", None)
+    return calibration_report(
+        rows.X,
+        rows.labels,
+        calibrator,
+        by=rows.by,
+        refit=False,
+        sample_weight=rows.weights,
+        weight_type=options.weight_type,
+        random_state=options.seed,
+    )

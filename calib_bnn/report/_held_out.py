@@ -10,10 +10,17 @@ from sklearn.base import clone
 from calib_bnn._core import CalibrationSet
 from calib_bnn._core.folds import adopt, deal_folds, fit_and_predict
 from calib_bnn._inputs.arrays import Floats, Ints, row_keys
+from calib_bnn._inputs.covariates import listed
 from calib_bnn._inputs.labels import encode_labels, read_labels
 from calib_bnn._inputs.weights import read_weights
 from calib_bnn.meta import MultilabelCalibrator
 from calib_bnn.meta._candidates import default_candidates
+from calib_bnn.report._covariates import (
+    covariates_of,
+    for_calibrator,
+    has_covariates,
+    split_columns,
+)
 from calib_bnn.scaling import IdentityCalibrator
 
 N_FOLDS = 5
@@ -90,13 +97,18 @@ class HeldOutTrial:
         """Also sets ``classes`` and ``input_type``."""
         # The whole set is judged once, as the calibrator would judge it, and the folds are not.
         baseline = clone(self._calibrator)
-        baseline._start_fit(X, y, weights)
+        if has_covariates(baseline):
+            baseline._start_fit_beside(listed(baseline.covariates), X, y, weights)
+        else:
+            baseline._start_fit(X, y, weights)
         self.classes, self.input_type = baseline.classes_, baseline.input_type_
-        scores = baseline._read_scores(X, reset=False)
+        self._kinds = [covariate.kind for covariate in covariates_of(baseline)]
+        scores, covariates = split_columns(baseline, X)
         order = baseline._reader.column_order
         # The scores stay as given, since some maps treat probabilities and logits differently.
+        scores = scores if order is None else scores[:, order]
         return CalibrationSet(
-            scores if order is None else scores[:, order],
+            np.hstack([scores, covariates]) if self._kinds else scores,
             encode_labels(read_labels(np.ravel(y) if np.ndim(y) > 1 else y), self.classes),
             read_weights(weights, len(scores), self.weight_type),
         )
@@ -115,11 +127,14 @@ class HeldOutTrial:
                 yield rival
 
     def _on_fold(self, calibrator: Any, train: CalibrationSet, test: CalibrationSet) -> Floats:
+        train, test = (for_calibrator(rows, self._kinds, calibrator) for rows in (train, test))
         return fit_and_predict(calibrator, train, test)
 
     def _predict(self, template: Any, verbose: bool) -> Floats:
         reading = {"input_type": self.input_type, "weight_type": self.weight_type}
         calibrator = adopt(template, self._seed, classes=np.arange(len(self.classes)), **reading)
+        if has_covariates(calibrator):
+            calibrator.set_params(covariates=list(range(-len(self._kinds), 0)))
         title = describe_method(template)
         [parts] = self._folds.run(self._on_fold, [calibrator], 1, verbose, title)
         return np.concatenate(parts)

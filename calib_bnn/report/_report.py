@@ -20,6 +20,7 @@ from calib_bnn.meta import MultilabelCalibrator
 from calib_bnn.meta._wrapper import is_sampled
 from calib_bnn.persistence._atomic import FilePath, atomic_write
 from calib_bnn.report._checks import FitNoise, check
+from calib_bnn.report._covariates import covariates_of
 from calib_bnn.report._evidence import UNCALIBRATED, Evidence, plain_count, plain_label
 from calib_bnn.report._held_out import HeldOut, HeldOutTrial, describe_method
 from calib_bnn.report._label_evidence import LabelEvidence
@@ -182,6 +183,4 @@ def calibration_report(
 def _fit_noise(calibrator: Any, n_rows: float) -> FitNoise:
     if isinstance(calibrator, IdentityCalibrator):
         return FitNoise()
-    return FitNoise(
-        n_rows / calibrator.total_weight_, getattr(calibrator, "covariates", None) is not None
-    )
+    return FitNoise(n_rows / calibrator.total_weight_, bool(covariates_of(calibrator)))

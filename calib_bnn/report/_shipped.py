@@ -14,6 +14,7 @@ from calib_bnn._inputs.labels import encode_labels, headers_of, read_labels
 from calib_bnn._inputs.multilabel import read_label_matrix
 from calib_bnn._inputs.weights import judge_counts, read_weights
 from calib_bnn.meta import MultilabelCalibrator
+from calib_bnn.report._covariates import split_columns
 from calib_bnn.report._held_out import HeldOut
 
 
@@ -37,7 +38,7 @@ class ShippedTrial:
                 before = expit(_as_given(calibrator._reader).logits(scores))
                 counts = counts * ~np.isnan(labels).all(axis=1)
             else:
-                scores, classes = calibrator._read_scores(X, reset=False), calibrator.classes_
+                scores, classes = split_columns(calibrator, X)[0], calibrator.classes_
                 labels = encode_labels(read_labels(y, len(scores)), classes)
                 logits = _as_given(calibrator._reader).logits(scores)
                 before = softmax(logits.astype(np.float64), axis=1)

@@ -15,7 +15,7 @@ from calib_bnn._inputs.arrays import Ints
 from calib_bnn._inputs.columns.label_column import MISSING, as_labels
 from calib_bnn._inputs.tables.cells import as_text, number_fault
 from calib_bnn._inputs.tables.numerals import read_either, read_numbers
-from calib_bnn._inputs.tables.refusals import listing, quote
+from calib_bnn._inputs.tables.refusals import Note, listing, quote
 from calib_bnn._inputs.tables.table import RowBatch, Table, tidy
 
 _DATE = re.compile(
@@ -32,17 +32,17 @@ class Attribute(NamedTuple):
 
     table: Table
     column: int
-    kind: Literal["numbers", "dates", "categories"]
+    kind: Literal["number", "date", "category"]
     mark: str  # the decimal mark of the file
-    categories: Sequence[Any] = ()  # as a fit saw them
+    categories: Sequence[str] = ()  # as a fit saw them
 
     def read(self, batch: RowBatch) -> NDArray[Any]:
         self.table.check_lists(batch, [self.column])
         cells = batch.columns[self.column]
-        if self.kind == "numbers":
+        if self.kind == "number":
             return self._numbers(cells, batch.rows)
         texts, codes = _distinct(cells)
-        if self.kind == "categories":
+        if self.kind == "category":
             return self._categories(texts)[codes]
         dates = np.empty(len(texts), "datetime64[s]")
         for code, text in enumerate(texts):
@@ -65,14 +65,37 @@ class Attribute(NamedTuple):
         return values
 
     def _categories(self, texts: list[str]) -> NDArray[Any]:
-        known = {tidy(str(each)): each for each in self.categories}
-        known = {_meaning(text): each for text, each in known.items()} | known
-        values = (known.get(text, known.get(_meaning(text), text or None)) for text in texts)
-        return np.fromiter(values, dtype=object)
+        spelt = {tidy(each): each for each in self.categories}
+        meant = {_meaning(text): each for text, each in spelt.items()}
+        values = [spelt.get(text) or meant.get(_meaning(text), text) or None for text in texts]
+        if self.categories and (new := set(filter(None, values)).difference(self.categories)):
+            warnings.warn(
+                f"{self.table.quote([self.column])} has {listing(map(quote, sorted(new)), 6)}, "
+                "which fit did not see. Those rows get the common curve.",
+                stacklevel=2,
+            )
+        return np.array(values, dtype=object)
 
 
-def find_attribute(table: Table, column: int, batch: RowBatch, mark: str) -> Attribute:
-    """From its cells. Text in a Parquet file, and codes such as 007, are never numbers."""
+def read_attributes(
+    table: Table, columns: list[int], mark: str, role: str, note: Note
+) -> list[NDArray[Any]]:
+    """Whole columns, each of the kind that its cells show."""
+    if not columns:
+        return []
+    whole = table.gather(columns)
+    attributes = [_find_attribute(table, column, whole, mark) for column in columns]
+    note_attributes(role, attributes, note)
+    return [attribute.read(whole) for attribute in attributes]
+
+
+def note_attributes(role: str, attributes: list[Attribute], note: Note) -> None:
+    if shown := [f"{each.table.quote([each.column])} as a {each.kind}" for each in attributes]:
+        note(f"{role}: {listing(shown)}.")
+
+
+def _find_attribute(table: Table, column: int, batch: RowBatch, mark: str) -> Attribute:
+    """Text in a Parquet file, and codes such as 007, are never numbers."""
     texts, _ = _distinct(batch.columns[column])
     filled = [text for text in texts if text.lower() not in _EMPTY]
     if not filled:
@@ -84,12 +107,12 @@ def find_attribute(table: Table, column: int, batch: RowBatch, mark: str) -> Att
 
     is_coded = _is_declared_text(table, column) or any(re.match(r"0\d+$", t) for t in filled)
     if not is_coded and holds(sum(read_either(text) is not None for text in filled)):
-        return Attribute(table, column, "numbers", mark)
+        return Attribute(table, column, "number", mark)
     n_dates = sum(bool(_ANY_DATE.fullmatch(text)) for text in filled)
     if n_dates > _MOST_GRADES or (holds(n_dates) and any(map(_DATE.fullmatch, filled))):
-        return Attribute(table, column, "dates", mark)
+        return Attribute(table, column, "date", mark)
     _warn_of_spellings(table, column, texts)
-    return Attribute(table, column, "categories", mark)
+    return Attribute(table, column, "category", mark)
 
 
 def _distinct(cells: pa.Array) -> tuple[list[str], Ints]:

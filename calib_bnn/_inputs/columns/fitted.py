@@ -53,6 +53,39 @@ def match_columns(
     return columns
 
 
+def match_covariates(
+    table: Table, names: list[str], positions: list[int], width: int, taken: list[int]
+) -> list[int]:
+    """The columns that stood at these ``positions`` among the ``width`` of a fit."""
+    if positions and not names:
+        if table.has_header or len(free := table.others(*taken)) != width:
+            raise InputError(
+                f"The calibrator was fitted on {width} columns without names, so its covariates "
+                f"cannot be found in {table.name}. Fit it on a data frame, or give a file of just "
+                "those columns, in their order and without a header."
+            )
+        return [free[position] for position in positions]
+    found = {names[position]: table.find(names[position]) for position in positions}
+    if missing := [quote(name) for name, column in found.items() if column is None]:
+        raise InputError(
+            f"{table.name} lacks the covariate{'s' * (len(missing) > 1)} {listing(missing)} that "
+            f"fit saw; it has {table.quote(table.others())}. Add or rename the column. Its cells "
+            "may be empty."
+        )
+    return [column for column in found.values() if column is not None]
+
+
+def match_label_columns(table: Table, given: list[int], names: list[str], count: int) -> list[int]:
+    """The columns of ``--label`` in the order of a calibrator's yes-or-no labels."""
+    found = [column for name in names if (column := table.find(name)) is not None]
+    if len(given) != count or (names and sorted(found) != sorted(given)):
+        raise InputError(
+            f"The calibrator is for {count} labels{f', {listing(map(quote, names))},' * bool(names)}"
+            f" but --label gives {table.quote(given)}. Name a column for each, as fit saw them."
+        )
+    return found or given
+
+
 def _by_meaning(
     table: Table, classes: list[Any], given: list[int] | None, noun: str, taken: Collection[int]
 ) -> list[int]:

@@ -10,8 +10,8 @@ import pyarrow as pa
 from calib_bnn._inputs.arrays import Ints
 from calib_bnn._inputs.tables.cells import as_text
 from calib_bnn._inputs.tables.numerals import read_number
-from calib_bnn._inputs.tables.refusals import InputError, quote
-from calib_bnn._inputs.tables.table import Table, tidy
+from calib_bnn._inputs.tables.refusals import InputError, listing, quote
+from calib_bnn._inputs.tables.table import NameIndex, Table, tidy
 
 Label: TypeAlias = str | int | bool
 
@@ -55,6 +55,19 @@ class LabelColumn:
         code_of = {value: code for code, value in enumerate(sorted(set(values)))}
         self.codes = np.array([code_of[value] for value in values])[self.codes]
         self.values = list(code_of)
+
+    def places_among(self, classes: Sequence[Any]) -> Ints:
+        """Each row's place among the classes of a fitted calibrator."""
+        index = NameIndex(map(str, classes))
+        meant = {_as_label(str(label)): [place] for place, label in enumerate(classes)}
+        places = []
+        for value in self.values:
+            if len(found := index.find(str(value)) or meant.get(_as_label(str(value)), [])) != 1:
+                known = listing(map(quote, classes))
+                reason = f"is none of the calibrator's classes, {known}. Correct or remove it."
+                raise self.refuse(value, reason)
+            places += found
+        return np.array(places)[self.codes]
 
     def commonest_first(self) -> list[Label]:
         return [self.values[code] for code in np.argsort(-np.bincount(self.codes), kind="stable")]

@@ -12,10 +12,12 @@ from calib_bnn._core.reading import ScoreReader, learn_reader
 from calib_bnn._inputs.agreement import warn_if_columns_are_mismatched
 from calib_bnn._inputs.arrays import Floats, Ints
 from calib_bnn._inputs.columns import finder, value_checks
+from calib_bnn._inputs.columns.attributes import read_attributes
 from calib_bnn._inputs.columns.finder import ColumnChoice, ColumnFinder, NoColumnError
 from calib_bnn._inputs.columns.headers import split_names
 from calib_bnn._inputs.columns.label_column import LabelColumn, as_labels
 from calib_bnn._inputs.columns.label_matrix import pair_scores, read_label_columns
+from calib_bnn._inputs.covariates import NamedColumns
 from calib_bnn._inputs.labels import encode_labels, find_sentinel
 from calib_bnn._inputs.tables.cells import NumberReader
 from calib_bnn._inputs.tables.opening import open_table
@@ -35,6 +37,8 @@ class ColumnOptions(Protocol):
     scores: list[str] | None
     classes: list[str] | None
     weight: str | None
+    covariates: list[str] | None
+    by: str | None
     input_type: str
     decimal: str | None
     encoding: str | None
@@ -49,22 +53,37 @@ class LabelledScores(NamedTuple):
     names: list[str]
     has_names: bool  # whether they are more than positions
     is_mirrored: bool  # whether the file's lone column is the score of the first class
+    covariates: dict[str, NDArray[Any]] = {}  # noqa: RUF012
+    by: NDArray[Any] | None = None
+
+    @property
+    def X(self) -> Any:
+        """What a calibrator takes."""
+        if not self.covariates:
+            return self.scores
+        return NamedColumns(dict(zip(self.names, self.scores.T, strict=True)) | self.covariates)
 
 
 def read_labelled(
     table: Table, batches: Iterable[RowBatch], options: ColumnOptions, note: Note
 ) -> LabelledScores:
     """``batches`` are the table's, which the caller may watch."""
-    label = _label_columns(table, options.label)
-    weight = [table.require(options.weight, "--weight")] if options.weight else []
-    taken = label + weight
+    label, weight, by = named_columns(table, options)
+    described = _covariate_columns(table, options.covariates or [], label + weight)
+    if len(label) > 1 and (by or described):
+        raise InputError(
+            f"{'--by' if by else '--covariates'} is for one class a row, but --label gives the "
+            f"yes-or-no labels {table.quote(label)}. Leave it out, or name one label."
+        )
+    # Segments may be ranges of the score itself, if --scores says that it is one.
+    taken = label + weight + described + by * (not options.scores)
     given = finder.columns_by_pattern(table, options.scores or (), taken)
     if len(label) > 1:
         return _read_multilabel(table, batches, options, note, label, weight, given)
     if options.multilabel:
         raise InputError(f"--label {options.label} gives one column. For --multilabel, {_COLUMNS}")
     width = len(given or table.others(*taken))
-    labels = _read_labels(table, label[0], width) if label else _read_label_file(options)
+    labels = read_labels(table, label, options, width)
     if options.input_type == "top_k":
         choice = _choose_ranks(table, labels, taken, given, options)
         finder.note_columns(table, choice.columns, choice.classes[:-1], taken, note, "rank")
@@ -76,11 +95,10 @@ def read_labelled(
         finder.note_columns(table, choice.columns, choice.classes, taken, note)
     columns = choice.columns
     scores, weights, rows = _read_numbers(table, batches, options, columns, weight)
-    if len(rows) != len(labels.codes):
-        raise InputError(
-            f"{options.label} has {len(labels.codes):,} labels, but {table.name} has {len(rows):,} "
-            "rows. Give one label for each row, in the same order."
-        )
+    check_label_count(table, options.label, len(labels.codes), len(rows))
+    mark = NumberReader(table, columns + weight, options.decimal).mark
+    covariates = read_attributes(table, described, mark, "Covariates", note)
+    segments = read_attributes(table, by, mark, "Segments", note)
 
     reader = learn_reader(scores, options.input_type)
     value_checks.check_readable(table, columns, scores, rows, reader)
@@ -109,8 +127,46 @@ def read_labelled(
     if is_mirrored:
         scores = _of_other_class(scores, reader)
     return LabelledScores(
-        scores, y, weights, choice.classes, input_type, *_names(table, columns), is_mirrored
+        scores,
+        y,
+        weights,
+        choice.classes,
+        input_type,
+        *_names(table, columns),
+        is_mirrored,
+        dict(zip([table.names[column] for column in described], covariates, strict=True)),
+        segments[0] if segments else None,
     )
+
+
+def named_columns(table: Table, options: ColumnOptions) -> tuple[list[int], list[int], list[int]]:
+    """Those of ``--label``, ``--weight`` and ``--by``."""
+    label = _label_columns(table, options.label)
+    weight = [table.require(options.weight, "--weight")] if options.weight else []
+    by = [] if options.by is None else [table.require(options.by, "--by")]
+    if set(by) & set(label):
+        raise InputError(
+            f"--by names the label {table.quote(by)}, but rows grouped by their outcome always "
+            "look miscalibrated. Name a column that is known before the outcome."
+        )
+    return label, weight, by
+
+
+def _covariate_columns(table: Table, patterns: list[str], taken: list[int]) -> list[int]:
+    columns = finder.columns_by_pattern(table, patterns, taken, "--covariates")
+    if columns and not _names(table, columns)[1]:
+        raise InputError(
+            f"{table.name} has no header, but apply finds covariates by their names. Add one."
+        )
+    return columns
+
+
+def check_label_count(table: Table, label: str, n_labels: int, n_rows: int) -> None:
+    if n_labels != n_rows:
+        raise InputError(
+            f"{label} has {n_labels:,} labels, but {table.name} has {n_rows:,} rows. Give one "
+            "label for each row, in the same order."
+        )
 
 
 def _label_columns(table: Table, label: str) -> list[int]:
@@ -136,7 +192,7 @@ def _read_multilabel(
             f"{'--classes' if options.classes else '--input-type top_k'} is for one class a row, "
             f"but --label gives the yes-or-no labels {table.quote(label)}. Leave it out."
         )
-    cells = _limited(table, table.batches(), len(label), is_estimate=True)
+    cells = limited(table, table.batches(), len(label), is_estimate=True)
     y = read_label_columns(table, label, cells)
     if not options.multilabel and np.all(y[~np.isnan(y).all(axis=1)].sum(axis=1) == 1):
         raise InputError(
@@ -171,13 +227,25 @@ def _read_numbers(
     """The scores, the weights, and each row's number in the file."""
     n_percent = len(columns) * (options.input_type == "percent")
     numbers = NumberReader(table, columns + weight, options.decimal, n_percent)
-    parts = ((numbers.read(batch), batch.rows) for batch in _limited(table, batches, len(columns)))
+    parts = ((numbers.read(batch), batch.rows) for batch in limited(table, batches, len(columns)))
     values, rows = map(np.concatenate, zip(*parts, strict=True))
     scores, weights = values[:, : len(columns)], values[:, -1] if weight else None
-    if weights is not None and weights[row := np.argmax(weights < 0)] < 0:
-        cause = f"the weight {weights[row]:g} is negative. Weights count rows."
-        raise table.cell_error(rows[row], weight[0], cause)
+    if weights is not None:
+        _check_weights(table, weight[0], weights, rows)
     return scores, weights, rows
+
+
+def read_weights(table: Table, column: int, mark: str | None) -> Floats:
+    whole = table.gather([column])
+    weights = NumberReader(table, [column], mark).read(whole)[:, 0]
+    _check_weights(table, column, weights, whole.rows)
+    return weights
+
+
+def _check_weights(table: Table, column: int, weights: Floats, rows: Ints) -> None:
+    if weights[row := np.argmax(weights < 0)] < 0:
+        cause = f"the weight {weights[row]:g} is negative. Weights count rows."
+        raise table.cell_error(rows[row], column, cause)
 
 
 def _note_type(reader: ScoreReader, options: ColumnOptions, n_rows: int, note: Note) -> str:
@@ -200,7 +268,7 @@ def _of_other_class(scores: Floats, reader: ScoreReader) -> Floats:
     return reader.certainty - scores
 
 
-def _limited(
+def limited(
     table: Table, batches: Iterable[RowBatch], width: int, *, is_estimate: bool = False
 ) -> Iterator[RowBatch]:
     """An estimate may count columns that are no scores, and first lines that are the shortest."""
@@ -217,8 +285,12 @@ def _limited(
         yield batch
 
 
+def read_labels(table: Table, label: list[int], options: ColumnOptions, width: int) -> LabelColumn:
+    return _read_labels(table, label[0], width) if label else _read_label_file(options)
+
+
 def _read_labels(table: Table, column: int, width: int) -> LabelColumn:
-    batches = _limited(table, table.batches(), width, is_estimate=True)
+    batches = limited(table, table.batches(), width, is_estimate=True)
     cells, rows = zip(*((batch.columns[column], batch.rows) for batch in batches), strict=True)
     return LabelColumn(table, column, cells, np.concatenate(rows))
 

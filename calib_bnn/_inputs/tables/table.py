@@ -76,6 +76,16 @@ class Table:
             return batch
         raise InputError(f"{self.name} has no rows of data.")
 
+    def gather(self, columns: Sequence[int]) -> RowBatch:
+        """All the rows in one batch, in which the other columns are empty."""
+        rows, cells = [], [[] if c in columns else [pa.nulls(0)] for c in self.others()]
+        for batch in self.batches():
+            self.check_lists(batch, columns)
+            rows.append(batch.rows)
+            for column in set(columns):
+                cells[column].append(batch.columns[column])
+        return RowBatch(np.concatenate(rows), list(map(pa.concat_arrays, cells)))
+
     def find(self, name: str) -> int | None:
         found = self._index.find(name)
         if len(found) > 1:

@@ -1,0 +1,62 @@
+"""New labelled rows, read as a saved calibrator expects them."""
+
+from argparse import Namespace
+from contextlib import closing
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from calib_bnn._inputs.arrays import Floats
+from calib_bnn._inputs.columns import labelled
+from calib_bnn._inputs.columns.attributes import read_attributes
+from calib_bnn._inputs.columns.fitted import match_label_columns
+from calib_bnn._inputs.columns.label_matrix import read_label_columns
+from calib_bnn._inputs.tables.cells import NumberReader
+from calib_bnn._inputs.tables.refusals import InputError
+from calib_bnn._inputs.tables.table import Table
+from calib_bnn.cli._console import Console
+from calib_bnn.cli._model import ModelColumns, expected_names
+from calib_bnn.cli._reading import label_names, open_input, with_progress
+from calib_bnn.meta import MultilabelCalibrator
+
+
+class NewRows(NamedTuple):
+    X: Any
+    labels: NDArray[Any]
+    weights: Floats | None
+    by: NDArray[Any] | None
+
+
+def read_new_rows(calibrator: Any, options: Namespace, console: Console) -> NewRows:
+    expected = [*label_names(options), *expected_names(calibrator, options)]
+    with open_input(options, expected, console) as table:
+        label, weight, by = labelled.named_columns(table, options)
+        columns = ModelColumns(calibrator, table, options, console.note, label + weight, by)
+        labels = _read_labels(calibrator, table, label, options)
+        with closing(with_progress("Reading", table, console)) as batches:
+            parts = [columns.read(b) for b in labelled.limited(table, batches, len(columns.scores))]
+        scores = np.concatenate([scores for scores, _ in parts])
+        covariates = list(map(np.concatenate, zip(*(rest for _, rest in parts), strict=True)))
+        labelled.check_label_count(table, options.label, len(labels), len(scores))
+        mark = NumberReader(table, columns.scores + weight, options.decimal).mark
+        weights = labelled.read_weights(table, weight[0], mark) if weight else None
+        segments = read_attributes(table, by, mark, "Segments", console.note)
+    console.note(f"Read {len(scores):,} rows.")
+    return NewRows(columns.joined(scores, covariates), labels, weights, segments[0] if by else None)
+
+
+def _read_labels(calibrator: Any, table: Table, label: list[int], options: Namespace) -> Any:
+    if isinstance(calibrator, MultilabelCalibrator):
+        names = list(getattr(calibrator, "label_names_", ()))
+        label = match_label_columns(table, label, names, len(calibrator.classes_))
+        return read_label_columns(
+            table, label, labelled.limited(table, table.batches(), len(label))
+        )
+    if len(label) > 1:
+        raise InputError(
+            f"--label gives the columns {table.quote(label)}, but the calibrator takes one class a "
+            "row. Name the one column that holds it."
+        )
+    found = labelled.read_labels(table, label, options, calibrator.n_features_in_)
+    return calibrator.classes_[found.places_among(calibrator.classes_.tolist())]
