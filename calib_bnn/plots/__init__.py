@@ -4,6 +4,7 @@ from calib_bnn.plots._cost import CostCurveDisplay
 from calib_bnn.plots._curves import ReliabilityCurve
 from calib_bnn.plots._elbo import ElboCurveDisplay
 from calib_bnn.plots._map import CalibrationMapDisplay
+from calib_bnn.plots._net_benefit import NetBenefitDisplay
 from calib_bnn.plots._reliability import ReliabilityDisplay
 from calib_bnn.plots._simplex import SimplexDisplay
 
@@ -11,6 +12,7 @@ __all__ = [
     "CalibrationMapDisplay",
     "CostCurveDisplay",
     "ElboCurveDisplay",
+    "NetBenefitDisplay",
     "ReliabilityCurve",
     "ReliabilityDisplay",
     "SimplexDisplay",

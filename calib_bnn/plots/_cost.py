@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from calib_bnn.decisions._costs import CostCurve, trace_cost_curve
 from calib_bnn.metrics._predictions import read_predictions
 from calib_bnn.plots._style import Axes, draw_band, draw_guide, draw_series, finish, get_axes
-from calib_bnn.plots._subjects import FromClassifierMixin, class_column, named_models
+from calib_bnn.plots._subjects import FromClassifierMixin, decision_column, named_models
 
 
 class CostCurveDisplay(FromClassifierMixin):
@@ -64,12 +64,7 @@ class CostCurveDisplay(FromClassifierMixin):
         curves = {}
         for model, proba in named_models(y_proba, name):
             predictions = read_predictions(y_true, proba, labels, sample_weight)
-            if class_label is None and len(predictions.classes) > 2:
-                raise ValueError(
-                    f"A cost curve is for a yes-or-no decision, but there are "
-                    f"{len(predictions.classes)} classes. Choose one with class_label."
-                )
-            column = 1 if class_label is None else class_column(predictions.classes, class_label)
+            column = decision_column(predictions.classes, class_label, "cost curve")
             curves[model] = trace_cost_curve(predictions.class_events(column))
         return cls(curves).plot(ax, **line_style)
 

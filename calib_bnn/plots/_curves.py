@@ -5,6 +5,7 @@ from functools import partial
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from scipy.special import expit, logit
 
 from calib_bnn._core.binning import equal_width_edges
 from calib_bnn._core.draws import central_interval
@@ -14,6 +15,8 @@ from calib_bnn.metrics._binless import blur, cosine_spectrum
 from calib_bnn.metrics._binned import bin_totals, event_edges
 from calib_bnn.metrics._predictions import Events, Predictions, Probabilities
 from calib_bnn.metrics._proper import isotonic_fit
+from calib_bnn.metrics._rates import effective_size, normal_quantile, weighty
+from calib_bnn.metrics._recalibration import finite_logits, smooth_curve
 from calib_bnn.metrics._resampling import consistent_samples
 
 # Takes events, and returns points of predicted probability and observed frequency.
@@ -22,6 +25,9 @@ Tracer: TypeAlias = Callable[[Events], tuple[Floats, Floats]]
 _HISTOGRAM_BINS = 25
 _BAND_DRAWS = 200
 _SMOOTH_STRIDE = 16
+_SPLINE_POINTS = 101
+# The share of the rows that may lie beyond the scale, in the tail that has no events to show.
+_THIN_TAIL = 0.002
 
 
 class ReliabilityCurve(NamedTuple):
@@ -30,13 +36,17 @@ class ReliabilityCurve(NamedTuple):
     name: str | None  #: Its entry in the legend.
     predicted: Floats  #: Predicted probabilities.
     observed: Floats  #: The observed frequency at each. NaN marks a stretch with no rows.
-    band: Floats | None  #: The lower and upper ends of the consistency band at each point, stacked.
-    histogram: Floats  #: The weight of the rows in bins of equal width over [0, 1].
+    band: Floats | None  #: The lower and upper ends of the band at each point, stacked.
+    histogram: Floats  #: The weight of the rows in bins of equal width along the axis.
+    edges: Floats | None = None  #: On logit axes, the edges of those bins, from 0 to 1.
+    #: On logit axes, the predicted and observed values of the dots beside a smooth curve, stacked.
+    bins: Floats | None = None
 
 
-def choose_tracer(method: str, n_bins: int, strategy: str, bandwidth: float) -> Tracer:
+def choose_tracer(method: str, n_bins: int, strategy: str, bandwidth: float, scale: str) -> Tracer:
+    merge = (scale, strategy) == ("logit", "quantile")
     tracers: dict[str, Tracer] = {
-        "binned": partial(_binned, n_bins, strategy),
+        "binned": partial(_binned, n_bins, strategy, merge),
         "smooth": partial(_smooth, bandwidth),
         "isotonic": _isotonic,
     }
@@ -61,8 +71,57 @@ def reliability_curve(
     return ReliabilityCurve(name, predicted, observed, band, histogram)
 
 
-def _binned(n_bins: int, strategy: str, events: Events) -> tuple[Floats, Floats]:
+def with_logit_histogram(curve: ReliabilityCurve, events: Events) -> ReliabilityCurve:
+    """Its first and last bins hold what is as good as 0 or 1."""
+    low, high = _logit_range(events)
+    logits = logit(events.forecasts)
+    folded = np.where(
+        np.abs(logits) <= _reach(events), expit(logits.clip(low, high)), events.forecasts
+    )
+    margin = max(0.5 - (high - low), 1e-6) / 2
+    edges = np.r_[0.0, expit(np.linspace(low - margin, high + margin, _HISTOGRAM_BINS + 1)), 1.0]
+    histogram = bin_totals(events._replace(forecasts=folded), edges)[0]
+    return curve._replace(histogram=histogram, edges=edges)
+
+
+def spline_curve(
+    name: str | None, events: Events, trace_bins: Tracer, level: float | None
+) -> ReliabilityCurve:
+    """The curve behind ``risk_summary``. A kernel would find no events at most small risks."""
+    events = weighty(events)
+    fit = smooth_curve(events, finite_logits(events.forecasts))
+    grid = np.linspace(*_logit_range(events), _SPLINE_POINTS)
+    observed, band = fit.log_odds(grid), None
+    if level is not None:
+        band = expit(
+            observed + np.outer([-1, 1], normal_quantile(level) * fit.standard_errors(grid))
+        )
+    bins = np.array(trace_bins(events))
+    return ReliabilityCurve(name, expit(grid), expit(observed), band, np.empty(0), bins=bins)
+
+
+def _logit_range(events: Events) -> tuple[float, float]:
+    forecasts, _, weights = weighty(events)
+    logits = logit(forecasts)
+    if not (inside := np.abs(logits) <= _reach(events)).any():
+        return 0.0, 0.0
+    is_rare = np.average(forecasts, weights=weights) < 0.5
+    shares = [_THIN_TAIL, 1] if is_rare else [0, 1 - _THIN_TAIL]
+    low, high = np.quantile(logits[inside], shares, weights=weights[inside], method="inverted_cdf")
+    return low, high
+
+
+def _reach(events: Events) -> float:
+    """The log-odds beyond which these rows could never tell a forecast from 0 or 1."""
+    return float(np.log(np.clip(10 * effective_size(events.weights), 1e5, 1e8)))
+
+
+def _binned(n_bins: int, strategy: str, merge: bool, events: Events) -> tuple[Floats, Floats]:
     totals = bin_totals(events, event_edges(events, n_bins, strategy))
+    if merge:
+        # Between large ties a few rows can get a bin, whose rate of 0 would span the diagram.
+        ends = np.flatnonzero(totals[0] >= totals[0].sum() / n_bins / 4)
+        totals = np.add.reduceat(totals, np.r_[0, ends[:-1] + 1], axis=1)
     masses, forecasts, outcomes = totals[:, totals[0] > 0]
     return forecasts / masses, outcomes / masses
 

@@ -17,10 +17,18 @@ from calib_bnn.metrics._predictions import (
     check_counts,
     read_predictions,
 )
-from calib_bnn.plots._curves import ReliabilityCurve, choose_tracer, reliability_curve
+from calib_bnn.plots._curves import (
+    ReliabilityCurve,
+    choose_tracer,
+    reliability_curve,
+    spline_curve,
+    with_logit_histogram,
+)
+from calib_bnn.plots._logit_axes import draw_on_logit_axes, has_logit_axes
 from calib_bnn.plots._style import Axes, draw_band, draw_guide, draw_series, finish, get_axes
 from calib_bnn.plots._subjects import FromClassifierMixin, class_column, named_models
 
+_SCALES = ("linear", "logit")
 _HISTOGRAM_LABEL = "calib_bnn histogram"
 _HISTOGRAM_BOTTOM, _HISTOGRAM_HEIGHT = -0.26, 0.2
 
@@ -41,6 +49,8 @@ class ReliabilityDisplay(FromClassifierMixin):
         How the curves were made. Binned curves get markers.
     level : float or None, default=0.95
         The level of their bands.
+    scale : {"linear", "logit"}, default="linear"
+        The axes for which they were made.
     xlabel, ylabel : str
         The axis labels.
 
@@ -65,6 +75,7 @@ class ReliabilityDisplay(FromClassifierMixin):
     _: KW_ONLY
     method: str = "binned"
     level: float | None = 0.95
+    scale: str = "linear"
     xlabel: str = "Predicted probability"
     ylabel: str = "Observed frequency"
 
@@ -75,10 +86,11 @@ class ReliabilityDisplay(FromClassifierMixin):
         y_proba: ArrayLike | Mapping[str, ArrayLike],
         *,
         method: str = "binned",
+        scale: str = "linear",
         kind: str = "auto",
         class_label: Any = None,
         n_bins: int = 15,
-        strategy: str = "uniform",
+        strategy: str = "auto",
         bandwidth: float = 0.05,
         level: float | None = 0.95,
         histogram: bool = True,
@@ -94,21 +106,26 @@ class ReliabilityDisplay(FromClassifierMixin):
 
         Parameters
         ----------
-        y_true, labels, sample_weight, weight_type, n_bins, strategy
+        y_true, labels, sample_weight, weight_type, n_bins
             As in :func:`~calib_bnn.metrics.expected_calibration_error`.
         y_proba : array-like, or dict of them by name
             The probabilities of one model or of several.
         method : {"binned", "smooth", "isotonic"}, default="binned"
             Estimate the frequency in bins, with a Gaussian kernel, or by isotonic regression.
+        scale : {"linear", "logit"}, default="linear"
+            Logit axes are for rare events. On them, "smooth" is the spline of
+            :func:`~calib_bnn.metrics.risk_summary`, with a confidence band and the bins as dots.
         kind : {"auto", "top_label", "classwise", "positive"}, default="auto"
             "auto" is "positive" for two classes and "top_label" for more. "classwise" draws a
             curve for every class.
         class_label : label, optional
             Draw this class against the rest, in place of ``kind``.
+        strategy : {"auto", "uniform", "quantile"}, default="auto"
+            Bins of equal width or of equal mass. "auto" is the latter on logit axes only.
         bandwidth : float, default=0.05
-            The standard deviation of the kernel, for ``method="smooth"``.
+            The standard deviation of the kernel, for ``method="smooth"`` on linear axes.
         level : float or None, default=0.95
-            The level of the consistency bands. None leaves them out.
+            The level of the bands. None leaves them out.
         histogram : bool, default=True
             Whether to show how many rows have each probability.
         random_state : int, RandomState or None, default=0
@@ -120,12 +137,16 @@ class ReliabilityDisplay(FromClassifierMixin):
         **line_style
             Properties of the lines, such as ``color``.
         """
-        check_choice("strategy", strategy, BIN_STRATEGIES)
+        check_choice("strategy", strategy, ("auto", *BIN_STRATEGIES))
+        check_choice("scale", scale, _SCALES)
+        if strategy == "auto":
+            strategy = "quantile" if scale == "logit" else "uniform"
         check_choice("kind", kind, ("auto", *KINDS))
         if class_label is not None and kind != "auto":
             raise ValueError("Pass class_label to plot one class, or kind, but not both.")
         bandwidth = check_number("bandwidth", bandwidth, strict=True)
-        trace = choose_tracer(method, check_count("n_bins", n_bins), strategy, bandwidth)
+        is_spline, n_bins = _is_spline(method, scale), check_count("n_bins", n_bins)
+        trace = choose_tracer("binned" if is_spline else method, n_bins, strategy, bandwidth, scale)
 
         curves = []
         for model, proba in named_models(y_proba, name):
@@ -137,25 +158,61 @@ class ReliabilityDisplay(FromClassifierMixin):
             problems, axis_labels = _select(predictions, kind, class_label)
             for part, events in problems:
                 entry = ": ".join(filter(None, (model, part))) or None
-                curves.append(reliability_curve(entry, events, trace, level, random_state))
-        display = cls(curves, method=method, level=level, **axis_labels)
+                if is_spline:
+                    curve = spline_curve(entry, events, trace, level)
+                else:
+                    curve = reliability_curve(entry, events, trace, level, random_state)
+                curves.append(with_logit_histogram(curve, events) if scale == "logit" else curve)
+        display = cls(curves, method=method, level=level, scale=scale, **axis_labels)
         return display.plot(ax, histogram=histogram, **line_style)
 
     def plot(self, ax: Axes = None, *, histogram: bool = True, **line_style: Any) -> Self:
         """Draw on ``ax``, or on a new figure."""
+        check_choice("scale", self.scale, _SCALES)
         ax = get_axes(ax, (4.8, 5.2 if histogram else 4.4))
-        draw_guide(ax, "Perfect calibration", [0, 1], [0, 1], linestyle=":")
+        self._check_scale(ax)
         self.histogram_ax_ = _histogram_axes(ax, create=histogram)
+        meaning = "confidence" if _is_spline(self.method, self.scale) else "consistency"
+        band_name = f"{100 * (self.level or 0):g}% {meaning} band"
+        if self.scale == "logit":
+            self.lines_ = draw_on_logit_axes(
+                ax,
+                self.curves,
+                self.histogram_ax_,
+                markers=self.method == "binned",
+                band_name=band_name,
+                histogram=histogram,
+                axis_labels=(self.xlabel, self.ylabel),
+                style=line_style,
+            )
+        else:
+            self._draw_on_linear_axes(ax, band_name, histogram, line_style)
+        if histogram:
+            _scale_histogram(self.histogram_ax_)
+        self.ax_, self.figure_ = ax, ax.figure
+        return self
+
+    def _check_scale(self, ax: Axes) -> None:
+        has_diagram = any(line.get_label() == "Perfect calibration" for line in ax.lines)
+        if has_diagram and has_logit_axes(ax) != (self.scale == "logit"):
+            raise ValueError(
+                f"scale is {self.scale!r}, but ax holds a diagram on the other scale. Pass the "
+                "same scale in both calls, or new axes."
+            )
+
+    def _draw_on_linear_axes(
+        self, ax: Axes, band_name: str, histogram: bool, line_style: dict[str, Any]
+    ) -> None:
+        draw_guide(ax, "Perfect calibration", [0, 1], [0, 1], linestyle=":")
         self.lines_ = []
-        for name, predicted, observed, band, counts in self.curves:
+        for name, predicted, observed, band, counts, *_ in self.curves:
             # A curve that has shrunk to a point would be invisible as a line.
             span = float(np.nanmax(predicted) - np.nanmin(predicted))
             markers = self.method == "binned" or span < 0.01
             line = draw_series(ax, predicted, observed, name, line_style, markers=markers)
             self.lines_.append(line)
             if band is not None:
-                entry = f"{100 * (self.level or 0):g}% consistency band"
-                draw_band(ax, predicted, band[0], band[1], line.get_color(), entry)
+                draw_band(ax, predicted, band[0], band[1], line.get_color(), band_name)
             if histogram:
                 _draw_histogram(self.histogram_ax_, counts, line.get_color())
 
@@ -166,8 +223,10 @@ class ReliabilityDisplay(FromClassifierMixin):
         ax.spines["bottom"].set_bounds(0, 1)
         finish(ax, self.xlabel, self.ylabel, legend_from=-bottom / (1.02 - bottom))
         ax.yaxis.label.set_y((0.5 - bottom) / (1.02 - bottom))
-        self.ax_, self.figure_ = ax, ax.figure
-        return self
+
+
+def _is_spline(method: str, scale: str) -> bool:
+    return (method, scale) == ("smooth", "logit")
 
 
 def _select(
@@ -208,6 +267,9 @@ def _draw_histogram(inset: Axes, counts: Any, color: Any) -> None:
     edges = equal_width_edges(len(counts))
     inset.stairs(counts, edges, fill=True, color=color, alpha=0.15, linewidth=0)
     inset.stairs(counts, edges, color=color, linewidth=1.0)
+
+
+def _scale_histogram(inset: Axes) -> None:
     drawn = np.concatenate([patch.get_data().values for patch in inset.patches])
     low, high = min(drawn[drawn > 0].min(), 1.0), drawn.max()
     powers = np.arange(np.ceil(np.log10(low)), np.log10(high * 1.5))

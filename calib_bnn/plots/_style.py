@@ -8,7 +8,7 @@ Axes: TypeAlias = Any
 # Okabe and Ito's palette, less its yellow. Lines also differ in dash and marker, for print.
 COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _DASHES = ("-", (0, (4, 1.5)), (0, (5, 1.2, 1.2, 1.2)), (0, (1.2, 1.2)))
-_MARKERS = "os^Dv"
+MARKERS = "os^Dv"
 _GREY = "0.45"
 # More names than this would cover the plot.
 _MOST_NAMES = 20
@@ -40,7 +40,7 @@ def draw_series(
         "color": COLORS[index % len(COLORS)],
         "linestyle": "-" if markers else _DASHES[index % len(_DASHES)],
         "linewidth": 1.6,
-        "marker": _MARKERS[index % len(_MARKERS)] if markers else "",
+        "marker": MARKERS[index % len(MARKERS)] if markers else "",
         "markersize": 4.5,
         "zorder": 3,
     }
@@ -51,16 +51,19 @@ def draw_series(
     return line
 
 
-def draw_guide(ax: Axes, name: str, x: Any = (), y: Any = (), **style: Any) -> None:
+def draw_guide(ax: Axes, name: str, x: Any = (), y: Any = (), **style: Any) -> Any:
     """A grey line for reference, once for these axes. With no points it only explains a style."""
-    if not any(getattr(line, _GUIDE, None) == name for line in ax.lines):
+    line = next((line for line in ax.lines if getattr(line, _GUIDE, None) == name), None)
+    if line is None:
         (line,) = ax.plot(x, y, label=name, **{"color": _GREY, "linewidth": 1.0} | style)
         setattr(line, _GUIDE, name)
+    return line
 
 
-def draw_band(ax: Axes, x: Any, low: Any, high: Any, color: Any, name: str) -> None:
-    ax.fill_between(x, low, high, color=color, alpha=0.16, linewidth=0, zorder=1)
+def draw_band(ax: Axes, x: Any, low: Any, high: Any, color: Any, name: str) -> Any:
+    band = ax.fill_between(x, low, high, color=color, alpha=0.16, linewidth=0, zorder=1)
     draw_guide(ax, name, linewidth=7, alpha=0.3, solid_capstyle="butt")
+    return band
 
 
 def plain(text: Any) -> None:
@@ -68,8 +71,13 @@ def plain(text: Any) -> None:
     text.set(parse_math=False, usetex=False)
 
 
-def finish(ax: Axes, xlabel: str, ylabel: str, legend_from: float = 0.0) -> None:
-    """Label the axes, and put the legend in free space above the height ``legend_from``."""
+def finish(
+    ax: Axes, xlabel: str, ylabel: str, legend_from: float = 0.0, *, strip: bool = False
+) -> None:
+    """Label the axes, and put the legend in free space above the height ``legend_from``.
+
+    With ``strip`` it goes along the top, where the caller keeps ``legend_share`` free.
+    """
     plain(ax.set_xlabel(xlabel))
     plain(ax.set_ylabel(ylabel))
     ax.spines[["top", "right"]].set_visible(False)
@@ -84,14 +92,20 @@ def finish(ax: Axes, xlabel: str, ylabel: str, legend_from: float = 0.0) -> None
     legend = ax.legend(
         list(named),
         ["-"] * len(named),
-        loc="best",
+        loc="upper left" if strip else "best",
         bbox_to_anchor=(0, legend_from, 1, 1 - legend_from),
         fontsize="small",
-        framealpha=0.8,
+        framealpha=0.0 if strip else 0.8,
         edgecolor="none",
-        ncols=1 + (len(named) > 8),
+        ncols=1 + (len(named) > (1 if strip else 8)),
+        **({"borderaxespad": 0, "columnspacing": 1, "handlelength": 1.5} if strip else {}),
     )
     for text, name in zip(legend.get_texts(), named.values(), strict=True):
         text.set_text(name)
         plain(text)
     legend.set_zorder(2.5)  # Beneath the curves.
+
+
+def legend_share(ax: Axes) -> float:
+    """Of the axes' height, with some to spare, as a layout engine may yet shrink them."""
+    return min(1.15 * ax.get_legend().get_window_extent().height / ax.bbox.height + 0.01, 0.5)

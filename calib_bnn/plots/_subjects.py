@@ -50,6 +50,15 @@ def class_column(classes: NDArray[Any], class_label: Any) -> int:
     return int(encode_labels(label, classes, "class_label")[0])
 
 
+def decision_column(classes: NDArray[Any], class_label: Any, plot: str) -> int:
+    if class_label is None and len(classes) > 2:
+        raise ValueError(
+            f"A {plot} is for a yes-or-no decision, but there are {len(classes)} classes. Choose "
+            "one with class_label."
+        )
+    return 1 if class_label is None else class_column(classes, class_label)
+
+
 def read_both_sides(
     before: ArrayLike, after: ArrayLike, labels: ArrayLike | None
 ) -> tuple[Probabilities, Probabilities, NDArray[Any]]:
