@@ -61,7 +61,7 @@ def reliability_curve(
     band = None
     if level is not None:
         proba = Probabilities(events.forecasts[:, None])
-        problem = Predictions(events.outcomes, proba, events.weights, np.arange(2))
+        problem = Predictions(events.outcomes.astype(np.intp), proba, events.weights, np.arange(2))
         samples = consistent_samples(problem, _BAND_DRAWS, random_state)
         draws = [trace(sample.class_events(1)) for sample in samples]
         known = [(x[~np.isnan(y)], y[~np.isnan(y)]) for x, y in draws]
