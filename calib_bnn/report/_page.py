@@ -1,57 +1,13 @@
 """The report as one HTML page, with no script and nothing to fetch."""
 
-import base64
-import io
 from functools import partial
 from typing import Any
 
-import numpy as np
-
-from calib_bnn._inputs.advice import already_judged
 from calib_bnn._inputs.extras import require_extra
 from calib_bnn._version import __version__
-from calib_bnn.plots import ReliabilityDisplay
-from calib_bnn.plots._style import COLORS
-from calib_bnn.report import _wording
+from calib_bnn.report import _diagrams, _wording
 from calib_bnn.report._evidence import LEVEL, UNCALIBRATED, ece_key
 from calib_bnn.report._held_out import N_FOLDS, SIDES, HeldOut
-
-_COLORS = {"before": COLORS[1], "after": COLORS[0]}
-
-
-def diagram(rows: HeldOut, side: str, column: int | None = None) -> str:
-    """The data address of an SVG image, of one class or label or else of the whole."""
-    from matplotlib import style
-    from matplotlib.figure import Figure
-
-    subject = _subject(rows, side, column)
-    image = io.BytesIO()
-    # The same rows give the same page, whatever style the user has set.
-    with style.context(["default", {"svg.hashsalt": "calib-bnn"}]), already_judged():
-        figure = Figure(figsize=(4.0, 4.5), layout="constrained")
-        display = ReliabilityDisplay.from_predictions(
-            weight_type=rows.weight_type,
-            ax=figure.subplots(),
-            color=_COLORS[side],
-            **subject,
-        )
-        if subject.get("kind") != "top_label":
-            display.ax_.set_xlabel("Predicted probability")
-        figure.savefig(image, format="svg", metadata={"Date": None, "Creator": None})
-    return f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"
-
-
-def _subject(rows: HeldOut, side: str, column: int | None) -> dict[str, Any]:
-    truth, proba, weights = rows.labels, getattr(rows, side), rows.weights
-    options: dict[str, Any] = {"kind": "top_label"} if column is None else {"class_label": column}
-    if truth.ndim == 2:
-        cells = ~np.isnan(truth)
-        if column is not None:
-            cells &= np.arange(cells.shape[1]) == column
-        truth, proba, weights = truth[cells], proba[cells], weights[np.nonzero(cells)[0]]
-        # A band would take the labels of one row for independent.
-        options = {"level": None} if column is None else {}
-    return {"y_true": truth, "y_proba": proba, "sample_weight": weights, **options}
 
 
 def require_page_packages() -> None:
@@ -62,7 +18,11 @@ def render(figures: dict[str, Any], rows: HeldOut, title: str) -> str:
     names = {"METRIC_NAMES": _wording.metric_names(figures), "ECE": ece_key(figures)}
     figures = figures | {"labels": _wording.worst_labels_first(figures)}
     return _template("page.html").render(
-        figures | names, title=title, diagram=partial(diagram, rows)
+        figures | names,
+        title=title,
+        is_rare=_diagrams.has_rare_events(rows),
+        diagram=partial(_diagrams.reliability, rows),
+        decision_curve=partial(_diagrams.decision_curve, rows),
     )
 
 

@@ -15,6 +15,7 @@ from calib_bnn._inputs.multilabel import read_label_matrix
 from calib_bnn._inputs.weights import judge_counts, read_weights
 from calib_bnn.meta import MultilabelCalibrator
 from calib_bnn.report._covariates import split_columns
+from calib_bnn.report._evidence import count_observations
 from calib_bnn.report._held_out import HeldOut
 
 
@@ -30,6 +31,7 @@ class ShippedTrial:
         weight_type: str,
     ) -> None:
         after = calibrator.predict_proba(X)
+        labels: Any
         counts = read_weights(weights, len(after), weight_type)
         with already_judged():
             if isinstance(calibrator, MultilabelCalibrator):
@@ -48,7 +50,7 @@ class ShippedTrial:
             judge_counts(counts, scores)
         self._rows = HeldOut(labels, counts, before, after, classes, weight_type)
         self.weights, self.input_type = counts, calibrator.input_type_
-        self.n_rows = np.count_nonzero(counts) if weight_type == "sampling" else counts.sum()
+        self.n_rows = count_observations(self._rows, counts > 0)
 
     def held_out(self, verbose: bool) -> HeldOut:
         return self._rows.take(self._rows.weights > 0)

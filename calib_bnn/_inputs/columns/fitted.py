@@ -79,9 +79,10 @@ def match_label_columns(table: Table, given: list[int], names: list[str], count:
     """The columns of ``--label`` in the order of a calibrator's yes-or-no labels."""
     found = [column for name in names if (column := table.find(name)) is not None]
     if len(given) != count or (names and sorted(found) != sorted(given)):
+        known = f", {listing(map(quote, names))}" if names else ""
         raise InputError(
-            f"The calibrator is for {count} labels{f', {listing(map(quote, names))},' * bool(names)}"
-            f" but --label gives {table.quote(given)}. Name a column for each, as fit saw them."
+            f"The calibrator is for {count} labels{known}, but --label gives "
+            f"{table.quote(given)}. Name a column for each, as fit saw them."
         )
     return found or given
 

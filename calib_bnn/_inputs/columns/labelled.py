@@ -14,7 +14,7 @@ from calib_bnn._inputs.arrays import Floats, Ints
 from calib_bnn._inputs.columns import finder, value_checks
 from calib_bnn._inputs.columns.attributes import read_attributes
 from calib_bnn._inputs.columns.finder import ColumnChoice, ColumnFinder, NoColumnError
-from calib_bnn._inputs.columns.headers import split_names
+from calib_bnn._inputs.columns.headers import sounds_like_a_score, split_names
 from calib_bnn._inputs.columns.label_column import LabelColumn, as_labels
 from calib_bnn._inputs.columns.label_matrix import pair_scores, read_label_columns
 from calib_bnn._inputs.covariates import NamedColumns
@@ -94,6 +94,8 @@ def read_labelled(
             choice = _choose(table, labels, taken, given, note)
         finder.note_columns(table, choice.columns, choice.classes, taken, note)
     columns = choice.columns
+    if by and by[0] not in described and not given:
+        _check_not_the_score(table, by[0], columns)
     scores, weights, rows = _read_numbers(table, batches, options, columns, weight)
     check_label_count(table, options.label, len(labels.codes), len(rows))
     mark = NumberReader(table, columns + weight, options.decimal).mark
@@ -150,6 +152,16 @@ def named_columns(table: Table, options: ColumnOptions) -> tuple[list[int], list
             "look miscalibrated. Name a column that is known before the outcome."
         )
     return label, weight, by
+
+
+def _check_not_the_score(table: Table, by: int, columns: list[int]) -> None:
+    if sounds_like_a_score(table.names[by]) and not any(
+        sounds_like_a_score(table.names[column]) for column in columns
+    ):
+        raise InputError(
+            f"{table.name}: the scores could be {table.quote(columns)}, or {table.quote([by])} of "
+            "--by. Name them with --scores."
+        )
 
 
 def _covariate_columns(table: Table, patterns: list[str], taken: list[int]) -> list[int]:

@@ -1,0 +1,82 @@
+"""The report's pictures, each as the data address of an SVG image."""
+
+import base64
+import io
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from calib_bnn._inputs.advice import already_judged
+from calib_bnn.plots import NetBenefitDisplay, ReliabilityDisplay
+from calib_bnn.plots._style import COLORS
+from calib_bnn.report._held_out import SIDES, HeldOut
+
+_COLORS = {"before": COLORS[1], "after": COLORS[0]}
+# Below this share of events, most rows crowd into the first bin or two of linear axes.
+_RARE = 0.15
+
+
+def has_rare_events(rows: HeldOut) -> bool:
+    if rows.labels.ndim == 2 or len(rows.classes) > 2:
+        return False
+    rate = float(np.average(rows.labels, weights=rows.weights))
+    return 0 < min(rate, 1 - rate) < _RARE
+
+
+def reliability(rows: HeldOut, side: str, column: int | None = None) -> str:
+    """Of one class or label, or else of the whole."""
+    subject = _subject(rows, side, column)
+    if has_rare_events(rows):
+        subject |= {"scale": "logit", "method": "smooth", "n_bins": 10}
+
+    def draw(ax: Any) -> None:
+        style = {"weight_type": rows.weight_type, "color": _COLORS[side]}
+        ReliabilityDisplay.from_predictions(ax=ax, **subject | style)
+        if subject.get("kind") != "top_label":
+            ax.set_xlabel("Predicted probability")
+
+    return _image(draw, (4.0, 4.5))
+
+
+def decision_curve(rows: HeldOut) -> str:
+    def draw(ax: Any) -> None:
+        for side in SIDES:
+            NetBenefitDisplay.from_predictions(
+                rows.labels,
+                getattr(rows, side),
+                level=None,
+                sample_weight=rows.weights,
+                weight_type=rows.weight_type,
+                name=side.capitalize(),
+                ax=ax,
+                color=_COLORS[side],
+            )
+
+    return _image(draw, (4.2, 3.5))
+
+
+def _image(draw: Callable[[Any], None], size: tuple[float, float]) -> str:
+    from matplotlib import style
+    from matplotlib.figure import Figure
+
+    image = io.BytesIO()
+    # The same rows give the same page, whatever style the user has set.
+    with style.context(["default", {"svg.hashsalt": "calib-bnn"}]), already_judged():
+        figure = Figure(figsize=size, layout="constrained")
+        draw(figure.subplots())
+        figure.savefig(image, format="svg", metadata={"Date": None, "Creator": None})
+    return f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"
+
+
+def _subject(rows: HeldOut, side: str, column: int | None) -> dict[str, Any]:
+    truth, proba, weights = rows.labels, getattr(rows, side), rows.weights
+    options: dict[str, Any] = {"kind": "top_label"} if column is None else {"class_label": column}
+    if truth.ndim == 2:
+        cells = ~np.isnan(truth)
+        if column is not None:
+            cells &= np.arange(cells.shape[1]) == column
+        truth, proba, weights = truth[cells], proba[cells], weights[np.nonzero(cells)[0]]
+        # A band would take the labels of one row for independent.
+        options = {"level": None} if column is None else {}
+    return {"y_true": truth, "y_proba": proba, "sample_weight": weights, **options}
