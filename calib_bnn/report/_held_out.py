@@ -9,6 +9,7 @@ from sklearn.base import clone
 
 from calib_bnn._core import CalibrationSet
 from calib_bnn._core.folds import adopt, deal_folds, fit_and_predict
+from calib_bnn._core.reading import LEAST_NORMAL
 from calib_bnn._inputs.arrays import Floats, Ints, row_keys
 from calib_bnn._inputs.covariates import listed
 from calib_bnn._inputs.labels import encode_labels, read_labels
@@ -66,7 +67,7 @@ class HeldOutTrial:
         return HeldOut(
             self._labels(codes),
             weights,
-            self._predict(IdentityCalibrator(), verbose=False),
+            with_exact_zeros(self._predict(IdentityCalibrator(), verbose=False)),
             self._predict(self._calibrator, verbose),
             self.classes,
             self.weight_type,
@@ -138,6 +139,11 @@ class HeldOutTrial:
         title = describe_method(template)
         [parts] = self._folds.run(self._on_fold, [calibrator], 1, verbose, title)
         return np.concatenate(parts)
+
+
+def with_exact_zeros(proba: Floats) -> Floats:
+    """On its way through logits a 0 has become the least float, which would decide any slope."""
+    return np.where(proba < 2 * LEAST_NORMAL, 0.0, proba)
 
 
 def describe_method(calibrator: Any) -> str:

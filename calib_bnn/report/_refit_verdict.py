@@ -16,7 +16,7 @@ def refit_verdict(figures: dict[str, Any], n_events: float) -> dict[str, str]:
         headline = "Refit this calibrator: it is miscalibrated " + (
             "in some segments of these rows." if is_local else "on these rows."
         )
-        reasons.append(f"It fails the check of {failed}.")
+        reasons.append(f"The error is in {failed}.")
         if is_local:
             reasons.append("A fit with the segments' column as a covariate can set them apart.")
     elif few := too_few(figures["n_rows"], n_events):
@@ -28,7 +28,7 @@ def refit_verdict(figures: dict[str, Any], n_events: float) -> dict[str, str]:
         headline = "Keep this calibrator: nothing in these rows shows that it has drifted."
         if borderline:
             reasons.append(
-                f"The check of {borderline} finds an error, but no more than a fit on "
+                f"There is an error in {borderline}, but no more than a fit on "
                 f"{figures['n_fitted_rows']:,.0f} rows leaves by chance. A fit on more rows "
                 "would lessen it."
             )
@@ -41,7 +41,7 @@ def refit_verdict(figures: dict[str, Any], n_events: float) -> dict[str, str]:
 
 def _checks(figures: dict[str, Any], result: str) -> str:
     names = [CHECK_NAMES[name] for name, found in figures["checks"].items() if found == result]
-    return ", and of ".join(names)
+    return ", and in ".join(names)
 
 
 def _found(figures: dict[str, Any]) -> str:

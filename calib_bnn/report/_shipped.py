@@ -16,7 +16,7 @@ from calib_bnn._inputs.weights import judge_counts, read_weights
 from calib_bnn.meta import MultilabelCalibrator
 from calib_bnn.report._covariates import split_columns
 from calib_bnn.report._evidence import count_observations
-from calib_bnn.report._held_out import HeldOut
+from calib_bnn.report._held_out import HeldOut, with_exact_zeros
 
 
 class ShippedTrial:
@@ -48,7 +48,7 @@ class ShippedTrial:
             raise ValueError("Every label in y is NaN or has no weight. Pass some that are known.")
         if weight_type == "counts":
             judge_counts(counts, scores)
-        self._rows = HeldOut(labels, counts, before, after, classes, weight_type)
+        self._rows = HeldOut(labels, counts, with_exact_zeros(before), after, classes, weight_type)
         self.weights, self.input_type = counts, calibrator.input_type_
         self.n_rows = count_observations(self._rows, counts > 0)
 

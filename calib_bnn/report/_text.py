@@ -9,6 +9,7 @@ from calib_bnn.report._evidence import LEVEL
 from calib_bnn.report._held_out import SIDES
 from calib_bnn.report._wording import (
     RISK_NAMES,
+    fault,
     flagged_segments,
     metric_names,
     percent,
@@ -49,11 +50,13 @@ def _risk_table(figures: dict[str, Any]) -> list[str]:
 
 
 def _segment_table(segments: list[dict[str, Any]]) -> list[str]:
-    rows = [["Segment that is off", "Rows", "Expected", f"Observed ({LEVEL:.0%} interval)"]]
+    rows = [
+        ["Segment that is off", "Rows", "Expected", f"Observed ({LEVEL:.0%} interval)", "Fault"]
+    ]
     for each in segments[:_PRINTED_ROWS]:
         expected, *seen = (percent(each[key]) for key in ("expected", "observed", "low", "high"))
         observed = "{} ({} to {})".format(*seen)
-        rows.append([quote(each["segment"]), f"{each['rows']:,}", expected, observed])
+        rows.append([quote(each["segment"]), f"{each['rows']:,}", expected, observed, fault(each)])
     rest = [f"The page and the JSON have all {len(segments):,}."] * (len(segments) > _PRINTED_ROWS)
     return _aligned(rows) + rest
 

@@ -23,8 +23,8 @@ def about_segments(figures: dict[str, Any]) -> str:
         return ""
     flagged, n_segments = flagged_segments(figures), len(figures["segments"])
     if not flagged:
-        return f"No segment of the {n_segments:,} is further off than chance explains."
-    found = f"Of the {n_segments:,} segments, {_are_off(flagged)}."
+        return "No segment is further off than chance explains."
+    found = f"Of the {n_segments:,} segment{'s' * (n_segments > 1)}, {_are_off(flagged)}."
     if not figures["refit"]:
         return found
     if still := [each for each in flagged if each["after"]["flagged"]]:

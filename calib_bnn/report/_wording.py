@@ -14,11 +14,11 @@ RISK_NAMES = {
 }
 GAP_NAMES = {"ici": "Mean gap (ICI)", "e50": "Median gap (E50)", "e90": "90th percentile (E90)"}
 CHECK_NAMES = {
-    "overall": "the overall level and slope",
+    "overall": "the overall level or slope",
     "curve": "the shape of the curve",
-    "classes": "each class",
-    "labels": "each label",
-    "segments": "each segment",
+    "classes": "single classes",
+    "labels": "single labels",
+    "segments": "single segments",
 }
 
 
@@ -56,3 +56,10 @@ def worst_labels_first(figures: dict[str, Any]) -> list[dict[str, Any]]:
 
 def flagged_segments(figures: dict[str, Any]) -> list[dict[str, Any]]:
     return [segment for segment in figures.get("segments", ()) if segment["flagged"]]
+
+
+def fault(segment: dict[str, Any]) -> str:
+    """A flagged segment whose mean is right has been flagged for its slope."""
+    if segment["low"] <= segment["expected"] <= segment["high"]:
+        return "wrong slope"
+    return "too high" if segment["expected"] > segment["high"] else "too low"
