@@ -9,7 +9,9 @@ from calib_bnn.report._wording import CHECK_NAMES, percent, with_interval
 
 def refit_verdict(figures: dict[str, Any], n_events: float) -> dict[str, str]:
     failed, borderline = (_checks(figures, result) for result in ("failed", "borderline"))
-    reasons = [_found(figures), about_segments(figures)]
+    reasons = [_found(figures)]
+    if figures["checks"].get("segments") != "borderline":
+        reasons.append(about_segments(figures))
     if failed:
         is_local = failed == CHECK_NAMES["segments"]
         outcome = "refit"

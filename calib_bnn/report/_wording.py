@@ -59,7 +59,8 @@ def flagged_segments(figures: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def fault(segment: dict[str, Any]) -> str:
-    """A flagged segment whose mean is right has been flagged for its slope."""
-    if segment["low"] <= segment["expected"] <= segment["high"]:
+    """A flag for the mean takes a gap well beyond the interval; any other is for the slope."""
+    gap = segment["expected"] - segment["observed"]
+    if abs(gap) <= 1.25 * abs(segment["high" if gap > 0 else "low"] - segment["observed"]):
         return "wrong slope"
-    return "too high" if segment["expected"] > segment["high"] else "too low"
+    return "too high" if gap > 0 else "too low"
