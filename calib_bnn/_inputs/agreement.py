@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from calib_bnn._inputs.advice import advise
 from calib_bnn._inputs.arrays import Floats, Ints, preview
+from calib_bnn._inputs.scores import HUGE
 from calib_bnn.exceptions import AmbiguousScoresWarning, WeakEvidenceWarning
 
 # In standard errors: what chance gives about once in a thousand tries.
@@ -72,8 +73,9 @@ def warn_if_columns_are_mismatched(
     logits, codes, weights = logits[rows], codes[rows], weights[rows]
     if 1 < len(seen) < n_classes and len(codes) >= _MANY_ROWS:
         is_complete = counts[counts > 0].min() >= _WELL_SEEN
+        n_offered = np.count_nonzero(logits.max(axis=0) > -HUGE / 4)  # The rest is padding.
         is_yes_or_no = seen.tolist() == [0, 1]
-        if (is_complete and 2 * len(seen) <= n_classes) or (
+        if (is_complete and 2 * len(seen) <= n_offered) or (
             is_yes_or_no and rise(logits[:, 1] - logits[:, 0], codes == 1, weights) < PLAIN
         ):
             return advise(

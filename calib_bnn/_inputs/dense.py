@@ -11,8 +11,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import issparse
 
-from calib_bnn._inputs.arrays import Ints, row_blocks, unwrap
+from calib_bnn._inputs.arrays import Ints, preview, row_blocks, unwrap
 from calib_bnn._inputs.memory import check_memory
 
 _BLOCK_SCORES = 1 << 20
@@ -32,8 +33,8 @@ class DenseScores:
     """One array or a list of them. They stay where they are: on disk, or on a device."""
 
     def __init__(self, X: Any, class_axis: int) -> None:
-        self.is_list = _is_list(X) and len(X) > 0 and np.ndim(_as_sliceable(next(iter(X)))) > 1
-        self.arrays = [_as_sliceable(array) for array in (X if self.is_list else [X])]
+        self.is_list = _is_list(X) and any(_as_sliceable(part, "X").ndim > 1 for part in X)
+        self.arrays = [_as_sliceable(array, "X") for array in (X if self.is_list else [X])]
         if any(hasattr(array, "columns") for array in (X if self.is_list else [X])):
             raise ValueError(
                 "X is a data frame, whose headers would go unread. Pass X.to_numpy(), with the "
@@ -68,7 +69,7 @@ class DenseScores:
         if self.is_list and (not hasattr(values, "__len__") or len(values) != self.n_items):
             seen = f"{len(values)} entries" if hasattr(values, "__len__") else "no length"
             raise ValueError(f"{name} has {seen}; expected one for each of X's {self.n_items}.")
-        arrays = [_as_sliceable(array) for array in (values if self.is_list else [values])]
+        arrays = [_as_sliceable(array, name) for array in (values if self.is_list else [values])]
         for index, (array, shape) in enumerate(zip(arrays, self.shapes, strict=True)):
             seen_shape = tuple(array.shape)
             if may_be_by_item and seen_shape == (() if self.is_list else shape[:1]):
@@ -193,11 +194,24 @@ def _is_list(X: Any) -> bool:
     return isinstance(X, list | tuple) or is_objects
 
 
-def _as_sliceable(array: Any) -> Any:
+def _as_sliceable(array: Any, name: str) -> Any:
+    if np.ma.is_masked(array) or issparse(array):
+        raise ValueError(
+            f"{name} is a {type(array).__name__}. Pass a plain array, with ignore_label in y at "
+            "the positions that do not count."
+        )
     # Tensors and stored arrays, such as HDF5's, are converted only a block at a time.
     if hasattr(array, "detach") or len(getattr(array, "shape", ())) > 2:
         return array
-    return np.asarray(unwrap(array, "The input"))
+    try:
+        return np.asarray(unwrap(array, name))
+    except ValueError:
+        lengths = preview([len(part) if hasattr(part, "__len__") else 1 for part in array])
+        raise ValueError(
+            f"{name} has parts of the unequal lengths {lengths}. Pad the labels with ignore_label "
+            "to the shape of the scores; or pass both as lists, with a class axis in each array of "
+            "scores."
+        ) from None
 
 
 def _cuts(shape: Shape, size: int) -> Iterator[tuple[slice, ...]]:

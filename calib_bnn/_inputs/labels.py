@@ -149,6 +149,8 @@ def name_columns(
             f"The scores are for {n_classes} classes but the labels have {len(present)}: "
             f"{preview(present)}. Pass the classifier's scores, one column per class, not its "
             "features."
+            + " For the k largest log-probabilities, set input_type='top_k'."
+            * (len(present) == n_classes + 1)
         )
     if present.dtype.kind == "b" and n_classes == 2:
         return np.array([False, True])

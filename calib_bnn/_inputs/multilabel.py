@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.sparse import issparse
 
-from calib_bnn._inputs.arrays import Floats, Ints, as_numbers, preview, unwrap
+from calib_bnn._inputs.arrays import Floats, as_numbers, preview, unwrap
 from calib_bnn._inputs.labels import headers_of
 from calib_bnn._inputs.weights import read_weights
 
@@ -57,18 +57,25 @@ def read_score_matrix(X: Any, n_labels: int | None = None) -> NDArray[Any]:
     return scores
 
 
-def check_same_order(X: Any, y: Any) -> None:
-    """Columns are matched by position, which two tables' headers may contradict."""
-    ours, theirs = headers_of(X), headers_of(y)
-    if ours != theirs and set(ours) == set(theirs):
+def check_label_order(table: Any, names: Any, name: str = "y") -> None:
+    """Columns are matched by position, which their headers may contradict."""
+    seen, expected = (list(map(str, each)) for each in (headers_of(table), names))
+    if seen != expected and set(seen) == set(expected):
         raise ValueError(
-            f"X has the columns {preview(ours)}, but y has them in the order {preview(theirs)}. "
-            "Pass y[X.columns]."
+            f"{name} has the columns {preview(seen)}, but the labels are in the order "
+            f"{preview(expected)}. Put the columns in that order."
         )
 
 
-def share_of_right_rows(predicted: Ints, y: Any, sample_weight: ArrayLike | None) -> float:
+def note_label_names(model: Any, y: Any) -> None:
+    if headers := headers_of(y):
+        model.label_names_ = np.array(list(map(str, headers)), dtype=object)
+
+
+def share_of_right_rows(model: Any, X: Any, y: Any, sample_weight: ArrayLike | None) -> float:
     """Subset accuracy, over the labels that are known."""
+    predicted = model.predict(X)
+    check_label_order(y, getattr(model, "label_names_", model.classes_))
     labels = read_label_matrix(y, predicted.shape)
     weights = read_weights(sample_weight, len(labels)) * ~np.isnan(labels).all(axis=1)
     return float(np.average(~(labels == 1 - predicted).any(axis=1), weights=weights))

@@ -59,7 +59,9 @@ def shorten(data: CalibrationSet, *, is_chosen: bool) -> tuple[Shortlist, Calibr
     for rows in row_blocks(*data.logits.shape):
         logits = data.logits[rows]
         lists.append(shortlist.apply(np, logits))
-        ranks[rows] = (logits > np.take_along_axis(logits, data.labels[rows, None], 1)).sum(axis=1)
+        own = np.take_along_axis(logits, data.labels[rows, None], 1)
+        # The middle of a tie, whose first rank may lie in a bin of higher scores.
+        ranks[rows] = ((logits > own).sum(axis=1) + (logits >= own).sum(axis=1) - 1) // 2
     labels = np.searchsorted(shortlist.edges, ranks, side="right") - 1
     short = CalibrationSet(np.vstack(lists), labels, data.weights)
     n_offered = short.logits[:, len(shortlist.edges) - 1 :].sum(axis=1)

@@ -8,6 +8,8 @@ from calib_bnn.cli._console import Console
 from calib_bnn.cli._methods import outcome_names
 from calib_bnn.cli._reading import check_output, load_calibrator
 from calib_bnn.export import to_onnx
+from calib_bnn.meta import DenseCalibrator
+from calib_bnn.persistence import load
 
 
 def run(options: Namespace, console: Console) -> tuple[dict[str, Any], str]:
@@ -17,11 +19,16 @@ def run(options: Namespace, console: Console) -> tuple[dict[str, Any], str]:
             "PyTorch or JAX, use calib_bnn.export from Python."
         )
     check_output(options.output, options.model)
-    calibrator = load_calibrator(options.model)
+    calibrator = load(options.model)
+    is_dense = isinstance(calibrator, DenseCalibrator)
+    inner = calibrator.calibrator_ if is_dense else load_calibrator(options.model)
     to_onnx(calibrator, options.output)
-    width, classes = calibrator.n_features_in_, outcome_names(calibrator)
+    width, classes = inner.n_features_in_, outcome_names(inner)
+    shapes = [f"(n, {width})", f"(n, {len(classes)})"]
+    if is_dense:
+        shapes = [f"of rank {calibrator.rank_}"] * 2
     console.note(
-        f"Wrote {options.output}: from 'scores' (n, {width}), read as {calibrator.input_type_}, to "
-        f"'probabilities' (n, {len(classes)})."
+        f"Wrote {options.output}: from 'scores' {shapes[0]}, read as {inner.input_type_}, to "
+        f"'probabilities' {shapes[1]}."
     )
     return {"output": options.output, "n_score_columns": width, "classes": classes}, ""

@@ -14,14 +14,15 @@ from calib_bnn._inputs.tables.refusals import InputError
 from calib_bnn._inputs.tables.table import RowBatch, Table
 from calib_bnn._inputs.tables.text import TextOptions
 from calib_bnn.cli._console import Console
-from calib_bnn.meta import MultilabelCalibrator
+from calib_bnn.meta import DenseCalibrator, MultilabelCalibrator
 from calib_bnn.persistence import load
 
 
 def load_calibrator(path: str) -> Calibrator | MultilabelCalibrator:
     if not isinstance(calibrator := load(path), Calibrator | MultilabelCalibrator):
+        purpose = "arrays of any rank" if isinstance(calibrator, DenseCalibrator) else "regression"
         raise InputError(
-            f"{path} holds a {type(calibrator).__name__}, which is for regression. Use it from "
+            f"{path} holds a {type(calibrator).__name__}, which is for {purpose}. Use it from "
             "Python, with calib_bnn.load."
         )
     return calibrator

@@ -87,7 +87,7 @@ def build_model(portable: Map, calibrator: Any) -> onnx.ModelProto:
     if rank is None:
         proba = apply(_NAMESPACE, scores)
     else:
-        calibrator, n_outputs = calibrator.calibrator_, 1 if width == 1 else n_outputs
+        calibrator, n_outputs = calibrator.calibrator_, n_outputs - calibrator._is_lone()
         moved = ndx.moveaxis(scores, axis, -1)
         proba = apply(_NAMESPACE, ndx.reshape(moved, (-1, width)))
         sizes = ndx.concat([moved.dynamic_shape[:-1], ndx.asarray(np.array([n_outputs]))])

@@ -29,7 +29,7 @@ def portable_map(calibrator: Any) -> Map:
     _check_exportable(calibrator)
     if isinstance(calibrator, DenseCalibrator):
         inner = portable_map(calibrator.calibrator_)
-        return _EachLabel((inner,)) if calibrator.n_scores_ == 1 else inner
+        return _EachLabel((inner,)) if calibrator._is_lone() else inner
     if isinstance(calibrator, MultilabelCalibrator):
         if calibrator.calibrators_:
             return _EachLabel(tuple(map(portable_map, calibrator.calibrators_)))

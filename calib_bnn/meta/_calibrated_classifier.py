@@ -18,7 +18,7 @@ from calib_bnn._core.folds import adopt
 from calib_bnn._inputs.advice import advise, already_judged
 from calib_bnn._inputs.arrays import Floats, Ints, Seed
 from calib_bnn._inputs.labels import read_labels, refuse_sentinel
-from calib_bnn._inputs.multilabel import share_of_right_rows
+from calib_bnn._inputs.multilabel import note_label_names, share_of_right_rows
 from calib_bnn._inputs.params import check_count, check_flag
 from calib_bnn._inputs.weights import read_weights, warn_if_weights_balance_classes
 from calib_bnn.bnn import BNNCalibrator
@@ -137,7 +137,8 @@ class CalibratedClassifier(ClassifierMixin, CalibratorWrapper, HeldOutScorer):
         job = self._start_fit(X, y, sample_weight, groups, fit_params)
         self._find_classes(job)
         if self._is_multilabel:
-            template = self._for_labels(template)
+            template = self._for_labels(template, job.y)
+            note_label_names(self, y)
         else:
             self._check_labels_and_weights(job, template)
         folds = self._fit_folds(job, self._splits(job), keep=keeps_folds)
@@ -184,7 +185,7 @@ class CalibratedClassifier(ClassifierMixin, CalibratorWrapper, HeldOutScorer):
     def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The accuracy of ``predict``."""
         if self._is_multilabel:
-            return share_of_right_rows(self.predict(X), y, sample_weight)
+            return share_of_right_rows(self, X, y, sample_weight)
         return super().score(X, read_labels(y), sample_weight)
 
     @available_if(_offers("sample_proba"))
@@ -236,9 +237,15 @@ class CalibratedClassifier(ClassifierMixin, CalibratorWrapper, HeldOutScorer):
         tags.classifier_tags.multi_label = self._is_multilabel
         return tags
 
-    def _for_labels(self, template: Any) -> MultilabelCalibrator:
+    def _for_labels(self, template: Any, labels: NDArray[Any]) -> MultilabelCalibrator:
         if isinstance(template, MultilabelCalibrator):
             return template
+        if np.all(labels.sum(axis=1) == 1):
+            raise ValueError(
+                f"y has shape {labels.shape} and exactly one 1 in each row, but y should be a 1d "
+                "array for classes. For one-hot rows pass y.argmax(axis=1); if they are separate "
+                "labels, set calibrator=MultilabelCalibrator()."
+            )
         each = None if self.calibrator is None else template
         shared: dict[str, Any] = {
             "weight_type": self.weight_type,

@@ -14,14 +14,19 @@ from sklearn.utils.validation import check_is_fitted
 from calib_bnn._core.draws import Uncertainty
 from calib_bnn._core.folds import adopt
 from calib_bnn._core.state import Versioned, with_default_calibrator, with_parameters
+from calib_bnn._inputs.advice import advise
 from calib_bnn._inputs.arrays import Floats, Seed, unwrap
 from calib_bnn._inputs.dense import DenseScores, values_in
 from calib_bnn._inputs.labels import find_sentinel, read_labels
 from calib_bnn._inputs.params import check_count, draw_seed
 from calib_bnn._inputs.weights import read_weights
 from calib_bnn.bnn import BNNCalibrator
+from calib_bnn.exceptions import WeakEvidenceWarning
 from calib_bnn.meta._thinning import Labelled, join, take_census, thin
-from calib_bnn.meta._wrapper import keep_together, offers, own_clone
+from calib_bnn.meta._wrapper import keep_together, offers, own_clone, takes_groups
+
+# A gigabyte of float32. Rows as long as a vocabulary reach it long before max_rows.
+_MOST_SCORES = 1 << 28
 
 
 @with_parameters
@@ -42,7 +47,8 @@ class DenseCalibrator(Versioned):
     ignore_label : int, str or None, default=-100
         The label of padding and of unlabelled pixels. ``fit`` does not use their scores.
     max_rows : int or None, default=500_000
-        Beyond this many labelled positions, fit on a weighted sample that keeps rare classes.
+        Beyond this many labelled positions, or 2²⁸ scores, fit on a weighted sample that keeps
+        rare classes. None uses them all.
     random_state : int, RandomState or None, default=None
         Seeds the sample, and a ``calibrator`` that has no seed of its own.
 
@@ -96,11 +102,18 @@ class DenseCalibrator(Versioned):
         self._forget_fit()
         if isinstance(self.class_axis, bool) or not isinstance(self.class_axis, Integral):
             raise ValueError(f"class_axis must be an integer; got {self.class_axis!r}.")
-        most = 0 if self.max_rows is None else check_count("max_rows", self.max_rows)
         template = BNNCalibrator() if self.calibrator is None else self.calibrator
         calibrator = own_clone(self, template, "predict_proba")
         scores = DenseScores(X, int(self.class_axis))
+        most = 0 if self.max_rows is None else check_count("max_rows", self.max_rows)
+        most = min(most, _MOST_SCORES // scores.width)
         groups = _read_groups(groups, scores)
+        if groups is not None and hasattr(calibrator, "cv") and not takes_groups(calibrator):
+            advise(
+                f"The calibrator's cv, {calibrator.cv!r}, can put one image or sentence on both "
+                "sides of a split. Give it an integer, or a splitter of groups.",
+                WeakEvidenceWarning,
+            )
         blocks = partial(self._labelled_blocks, scores, y, sample_weight)
         census = take_census(blocks())
         if getattr(calibrator, "classes", None) is None:
@@ -226,8 +239,12 @@ class DenseCalibrator(Versioned):
         scores.check_layout(rank, self.n_scores_, self.class_axis_)
         return scores
 
+    def _is_lone(self) -> bool:
+        """Whether one score stands for two classes, and is answered by one probability."""
+        return self.n_scores_ == 1 and getattr(self.calibrator_, "input_type_", "") != "top_k"
+
     def _kept(self, proba: ArrayLike) -> Floats:
-        return np.asarray(proba)[..., int(self.n_scores_ == 1) :]
+        return np.asarray(proba)[..., int(self._is_lone()) :]
 
     def _ask(self, X: Any, function: Callable[..., Any], *, by_class: bool = True) -> list[Any]:
         """Each of the stacked answers of a function of rows, in the form of ``X``."""

@@ -30,10 +30,11 @@ from calib_bnn._inputs.arrays import (
     preview,
     row_blocks,
 )
-from calib_bnn._inputs.labels import headers_of
+from calib_bnn._inputs.labels import read_labels
 from calib_bnn._inputs.memory import check_memory
 from calib_bnn._inputs.multilabel import (
-    check_same_order,
+    check_label_order,
+    note_label_names,
     read_label_matrix,
     read_score_matrix,
     share_of_right_rows,
@@ -48,7 +49,7 @@ from calib_bnn._inputs.weights import (
 )
 from calib_bnn.exceptions import AmbiguousScoresWarning, WeakEvidenceWarning
 from calib_bnn.meta._pooled import fit_pooled
-from calib_bnn.meta._wrapper import is_sampled, offers, own_clone
+from calib_bnn.meta._wrapper import is_sampled, keep_together, offers, own_clone
 
 
 class LabelReader(ScoreReader, name="label_reader", version=1):
@@ -102,12 +103,20 @@ class MultilabelCalibrator(ClassifierMixin, Versioned):
     array([[0.8, 0.2]])
     """
 
+    _passes_groups = True
+
     calibrator: Any = field(default=None, kw_only=False)
     input_type: str = "auto"
     weight_type: str = "counts"
     random_state: Seed = None
 
-    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Self:
         """Learn the map from rows that the scoring model was not trained on.
 
         Parameters
@@ -118,6 +127,8 @@ class MultilabelCalibrator(ClassifierMixin, Versioned):
             1 where a label applies, 0 where it does not, and NaN where that is not known.
         sample_weight : array-like of shape (n,), optional
             By default counts: 2 repeats a row and 0 removes it. See ``weight_type``.
+        groups : array-like of shape (n,), optional
+            Rows that a ``calibrator`` which cross-validates must keep in one fold.
         """
         self._forget_fit()
         input_type = self.input_type
@@ -127,7 +138,8 @@ class MultilabelCalibrator(ClassifierMixin, Versioned):
         scores = read_score_matrix(X)
         validate_data(self, X if hasattr(X, "columns") else scores, skip_check_array=True)
         labels = read_label_matrix(y, scores.shape)
-        check_same_order(X, y)
+        note_label_names(self, y)
+        check_label_order(X, getattr(self, "label_names_", range(scores.shape[1])), "X")
         weight_type = "sampling" if is_sampled(self.calibrator) else self.weight_type
         weights = read_weights(sample_weight, len(scores), weight_type)
         if weight_type == "counts":
@@ -141,8 +153,6 @@ class MultilabelCalibrator(ClassifierMixin, Versioned):
         reader = LabelReader(**vars(learn_reader(scores[kept].reshape(-1, 1), input_type)))
         margins = reader.logits(scores)[kept]
         self.classes_ = np.arange(scores.shape[1])
-        if names := headers_of(y):
-            self.label_names_ = np.array(list(map(str, names)), dtype=object)
         self.input_type_ = reader.input_type if input_type == "auto" else input_type
         self.total_weight_ = float(weights[kept].sum())
         self.calibrators_: list[Any] = []
@@ -150,7 +160,8 @@ class MultilabelCalibrator(ClassifierMixin, Versioned):
         if self.calibrator is None:
             self._fitted_map = self._fit_pooled(margins, outcomes, cells)
         else:
-            self._fit_each(scores[kept], outcomes, cells, is_weighted=sample_weight is not None)
+            groups = None if groups is None else read_labels(groups, len(scores), "groups")[kept]
+            self._fit_each(scores[kept], outcomes, cells, sample_weight is not None, groups)
         self._reader = reader
         return self
 
@@ -164,7 +175,7 @@ class MultilabelCalibrator(ClassifierMixin, Versioned):
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The share of rows in which ``predict`` has every known label right."""
-        return share_of_right_rows(self.predict(X), y, sample_weight)
+        return share_of_right_rows(self, X, y, sample_weight)
 
     @available_if(offers("sample_proba"))
     def sample_proba(self, X: ArrayLike, n_draws: int | None = None) -> Floats:
@@ -223,7 +234,7 @@ class MultilabelCalibrator(ClassifierMixin, Versioned):
         return chain(pooled, Smoothing(cells.sum(), 2))
 
     def _fit_each(
-        self, scores: NDArray[Any], outcomes: Flags, cells: Floats, is_weighted: bool
+        self, scores: NDArray[Any], outcomes: Flags, cells: Floats, is_weighted: bool, groups: Any
     ) -> None:
         if len(empty := np.flatnonzero(~cells.any(axis=0))):
             raise ValueError(
@@ -234,15 +245,17 @@ class MultilabelCalibrator(ClassifierMixin, Versioned):
         is_constant = _warn_if_constant(outcomes, cells, "For the labels {},")
         for label, known in enumerate(cells.T > 0):
             member = adopt(template, input_type=self.input_type_, classes=[0, 1])
-            weights = {"sample_weight": cells[known, label]} if is_weighted else {}
+            params = keep_together(member, None if groups is None else groups[known])
+            params |= {"sample_weight": cells[known, label]} if is_weighted else {}
             judged = already_judged(WeakEvidenceWarning) if is_constant[label] else nullcontext()
             with weights_already_judged(), judged:
-                member.fit(scores[known, label, None], outcomes[known, label] * 1, **weights)
+                member.fit(scores[known, label, None], outcomes[known, label] * 1, **params)
             self.calibrators_.append(member)
 
     def _read_scores(self, X: ArrayLike) -> NDArray[Any]:
         check_is_fitted(self)
         scores = read_score_matrix(X, self.n_features_in_)
+        check_label_order(X, getattr(self, "label_names_", self.classes_), "X")
         named = X if hasattr(X, "columns") else scores
         validate_data(self, named, reset=False, skip_check_array=True)
         if len(scores) >= LARGE_BATCH:

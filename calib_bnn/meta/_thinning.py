@@ -57,7 +57,9 @@ def thin(
     rates, rng = sampling_rates(census.counts, size), np.random.RandomState(seed)
     # The least of the keys make the sample. A class that is wanted whole has keys of 0.
     stretch = np.where(rates < 1, 1 / rates, 0.0)
-    held, keys, cutoff = [], [], np.inf
+    held: list[Labelled] = []
+    keys: list[Floats] = []
+    cutoff = np.inf
 
     def prune() -> float:
         all_keys = np.concatenate(keys)

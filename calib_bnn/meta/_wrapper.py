@@ -85,6 +85,8 @@ def offers(method: str) -> Callable[[Any], bool]:
 
 def takes_groups(calibrator: Any) -> bool:
     """Whether it cross-validates, and can keep groups together as it does."""
+    if getattr(calibrator, "_passes_groups", False):
+        return takes_groups(calibrator.calibrator)
     cv = getattr(calibrator, "cv", None)
     return splits_by_group(cv) or (
         isinstance(calibrator, SearchCalibrator) and isinstance(cv, Integral)
@@ -95,7 +97,7 @@ def keep_together(calibrator: Any, groups: Any) -> dict[str, Any]:
     """Make our own clone's folds respect the groups. Returns what its ``fit`` then needs."""
     if groups is None or not takes_groups(calibrator):
         return {}
-    if isinstance(calibrator.cv, Integral):
+    if isinstance(getattr(calibrator, "cv", None), Integral):
         if (n_groups := len(np.unique(groups))) < 2:
             return {}
         calibrator.set_params(cv=GroupKFold(min(int(calibrator.cv), n_groups)))

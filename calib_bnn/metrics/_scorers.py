@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils import get_tags
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from calib_bnn._inputs.multilabel import is_label_matrix
+from calib_bnn._inputs.multilabel import check_label_order, is_label_matrix
 from calib_bnn._inputs.params import check_choice
 from calib_bnn.metrics._multilabel import MEANS
 from calib_bnn.metrics._names import METRICS, metric_name
@@ -24,8 +24,10 @@ class Scorer:
     def __call__(
         self, estimator: Any, X: Any, y_true: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> float:
-        if hasattr(estimator, "_as_table"):  # Tokens or pixels, of which the labelled ones count.
-            estimator, X, y_true, sample_weight = estimator._as_table(X, y_true, sample_weight)
+        chosen = getattr(estimator, "best_estimator_", estimator)
+        if hasattr(chosen, "_as_table"):  # Tokens or pixels, of which the labelled ones count.
+            estimator, X, y_true, sample_weight = chosen._as_table(X, y_true, sample_weight)
+        check_label_order(y_true, getattr(chosen, "label_names_", ()))
         proba, options = estimator.predict_proba(X), dict(self._options)
         if isinstance(proba, list) and np.ndim(proba[0]) == 2:
             proba, options["average"] = _as_label_columns(proba, estimator.classes_), "macro"

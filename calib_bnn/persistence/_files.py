@@ -118,7 +118,8 @@ def _try_predicting(calibrator: Any) -> None:
     reader = calibrator._reader
     low, high, _ = map(float, (*reader.fitted_range, reader.mask_below))
     takes_logarithms = calibrator.input_type_ in ("log_probabilities", "top_k")
-    if not low <= high or (reader.is_logarithm and not takes_logarithms):
+    has_stray_rest = (reader.rest_rounding is None) == (calibrator.input_type_ == "top_k")
+    if not low <= high or (reader.is_logarithm and not takes_logarithms) or has_stray_rest:
         raise ValueError("its way of reading scores makes no sense")
     proba = whole_map(calibrator, on_host=True).apply(np, scores)
     if proba.shape != (1, len(calibrator.classes_)) or not np.isclose(proba.sum(), 1, atol=1e-4):

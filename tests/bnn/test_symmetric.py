@@ -92,3 +92,11 @@ def test_a_label_that_is_not_on_offer():
 def test_bad_parameters(params):
     with pytest.raises(ValueError, match="symmetric"):
         cb.BNNCalibrator(**params).fit(*overconfident()[:2])
+
+
+def test_a_label_among_many_tied_zeros():
+    logits, y, _ = overconfident(600, 300, temperature=1.5)
+    proba = softmax(np.where(logits >= np.sort(logits)[:, -26, None], logits, -np.inf), axis=1)
+    found = make(cb.BNNCalibrator, symmetric=True).fit(proba, y).predict_proba(proba)
+    share = np.mean(proba[np.arange(600), y] == 0)
+    assert np.sum(found * (proba == 0)) / 600 == pytest.approx(share, abs=0.04)

@@ -10,10 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import log_loss
-from sklearn.model_selection import GridSearchCV, GroupKFold
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold
 
 import calib_bnn as cb
 from calib_bnn._inputs import dense
+from calib_bnn.exceptions import WeakEvidenceWarning
 from calib_bnn.metrics import get_scorer
 from tests.common import events, make, overconfident
 from tests.export.common import EXPORTS, through_jax, through_torch
@@ -210,6 +211,8 @@ def test_exports_take_any_size_of_the_same_rank(axis, width):
         (lambda X, y: (X, y, y[0]), r"sample_weight has shape \(5, 8\)"),
         (lambda X, y: (X, y, None, [0, 1]), r"groups has shape \(2,\); expected \(6,\)"),
         (lambda X, y: ([X, X[:, :2]], [y, y]), r"X\[1\] has shape \(6, 2, 5, 8\); expected"),
+        (lambda X, y: (X[:2, :, 0], [[0, 1], [1]]), r"y has parts of the unequal lengths \[2, 1\]"),
+        (lambda X, y: (X, np.ma.masked_less(y, 0)), "ignore_label"),
         (lambda X, y: ([X, X], [y]), "y has 1 entries"),
         (lambda X, y: (pd.DataFrame(X[0, :, 0]), y[0, 0]), "data frame"),
     ],
@@ -227,3 +230,14 @@ def test_bad_scores_at_prediction_are_named():
     X[4, 1, 2, 7] = np.nan
     with pytest.raises(ValueError, match=r"NaN, first in position \(4, 2, 7\)"):
         fitted.predict_proba(X)
+
+
+def test_long_rows_are_sampled_before_max_rows(monkeypatch):
+    monkeypatch.setattr("calib_bnn.meta._dense._MOST_SCORES", 300)
+    X, y, _ = images()
+    assert [wrap(max_rows=most).fit(X, y).n_rows_ for most in (1000, None)] == [100, 192]
+
+
+def test_folds_that_would_split_an_image_draw_a_warning():
+    with pytest.warns(WeakEvidenceWarning, match="both sides"):
+        wrap(make(cb.AutoCalibrator, cv=KFold(2))).fit(*images()[:2])

@@ -11,13 +11,14 @@ from scipy.special import expit
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GridSearchCV, KFold, cross_val_predict
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_val_predict
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.multioutput import MultiOutputClassifier
 
 import calib_bnn as cb
 from calib_bnn.exceptions import AmbiguousScoresWarning, WeakEvidenceWarning
 from calib_bnn.metrics import get_scorer
+from tests.common import make
 from tests.export.common import assert_exports_agree
 
 
@@ -153,3 +154,25 @@ def test_the_wrapper_reads_a_list_of_probabilities(model):
     wrapper = cb.CalibratedClassifier(FrozenEstimator(model), cb.PlattScaling()).fit(X, y)
     expected = pooled(calibrator=cb.PlattScaling()).fit(scores, y).predict_proba(scores)
     assert_allclose(wrapper.predict_proba(X), expected)
+
+
+def test_the_wrapper_refuses_one_hot_classes_and_passes_groups_on():
+    X, y, _ = tagged(120, 2, level=0)
+    model = OneVsRestClassifier(LogisticRegression())
+    with pytest.raises(ValueError, match="argmax"):
+        cb.CalibratedClassifier(model).fit(X, np.c_[y[:, 0], 1 - y[:, 0]])
+    wrapper = cb.CalibratedClassifier(model, make(cb.AutoCalibrator), cv=GroupKFold(2))
+    wrapper.fit(X, y, groups=np.arange(120) // 10)
+    assert isinstance(wrapper.calibrators_[0].calibrators_[1].cv, GroupKFold)
+
+
+def test_columns_in_another_order_are_refused_after_the_fit():
+    X, y = (pd.DataFrame(part) for part in tagged()[:2])
+    fitted = pooled().fit(X, y)
+    for call in (
+        lambda: fitted.predict_proba(X.iloc[:, ::-1]),
+        lambda: fitted.score(X, y.iloc[:, ::-1]),
+        lambda: get_scorer("log_loss")(fitted, X, y.iloc[:, ::-1]),
+    ):
+        with pytest.raises(ValueError, match="in the order"):
+            call()
