@@ -43,7 +43,7 @@ def refit_verdict(figures: dict[str, Any], n_events: float) -> dict[str, str]:
 
 def _checks(figures: dict[str, Any], result: str) -> str:
     names = [CHECK_NAMES[name] for name, found in figures["checks"].items() if found == result]
-    return ", and in ".join(names)
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
 def _found(figures: dict[str, Any]) -> str:

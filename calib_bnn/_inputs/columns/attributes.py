@@ -21,7 +21,9 @@ from calib_bnn._inputs.tables.table import RowBatch, Table, tidy
 _DATE = re.compile(
     r"(\d{4})[-/](\d\d)[-/](\d\d)([ T]\d\d:\d\d(?::\d\d)?)?([.\d]*Z?|[.\d]*[+-][\d:]+)"
 )
-_ANY_DATE = re.compile(r"\d{1,4}[-/. ](\d\d?|[^\W\d]{3,})[-/. ]\d{1,4}([ T].*)?")
+_MONTH = r"[-/. ](\d\d?|[^\W\d]{3,})[-/. ]"
+# Not 20-45-77 or 1.2.10, which are codes.
+_ANY_DATE = re.compile(rf"(\d{{4}}{_MONTH}\d\d?|\d\d?{_MONTH}\d{{4}}|\d+/\d+/\d+)([ T].*)?")
 _EMPTY = ["", *MISSING]
 # Grades such as 1, 2, 3 and X are categories. Among more values than this, a word is a slip.
 _MOST_GRADES = 24
