@@ -18,7 +18,8 @@ def curve_gaps(events: Events, logits: Floats, level: float) -> Floats:
 
     Noise alone opens gaps, so an interval around the estimate would never hold a true 0. Instead
     the curve's departure from the diagonal is scaled, and a size is in the interval if noise
-    could take it as far as the estimate.
+    could take it as far as the estimate. Scaling keeps the curve's shape, so the interval also
+    holds the sizes of most of the plausible curves.
     """
     curve = smooth_curve(events, logits)
     gaps = np.abs(expit(curve.log_odds(logits)) - events.forecasts)
@@ -45,8 +46,10 @@ def curve_gaps(events: Events, logits: Floats, level: float) -> Floats:
         errors = np.abs(summarise(shifts[:, None] + noise) - sizes[:, :, None])
         slack = np.quantile(errors, level, axis=-1) - np.abs(sizes - seen[:, None])
         ends.append([_last_accepted(*pair) for pair in zip(sizes, slack, strict=True)])
-    low, high = np.sort(ends, axis=0)
-    return np.column_stack([estimates, np.minimum(low, estimates), np.maximum(high, estimates)])
+    # Noise inflates these sizes, so their upper tail can be cut sooner.
+    plausible = summarise(basis @ curve.departure + noise)
+    held = np.vstack([ends, np.quantile(plausible, [(1 - level) / 2, level], axis=1), estimates])
+    return np.column_stack([estimates, held.min(axis=0), held.max(axis=0)])
 
 
 def _condense(events: Events, logits: Floats) -> tuple[Floats, Floats, Floats]:

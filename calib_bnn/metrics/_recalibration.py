@@ -11,6 +11,7 @@ from scipy.special import expit, log_expit, logit
 from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.weights import are_counts, as_evidence
 from calib_bnn.metrics._predictions import Events
+from calib_bnn.metrics._rates import variance_weights
 
 # Half a vote among 100 trees.
 _LARGEST_STAND_IN = 0.005
@@ -21,7 +22,11 @@ _MORE_KNOTS = (100, 1000)
 
 class Regression(NamedTuple):
     coefficients: Floats
-    covariance: Floats
+    covariance: Floats  # if the model is right
+    sandwich: Floats  # even if it is wrong, but noisy on few events
+
+    def variance(self, index: int) -> float:
+        return float(max(self.covariance[index, index], self.sandwich[index, index]))
 
 
 class SmoothCurve(NamedTuple):
@@ -50,11 +55,7 @@ def finite_logits(forecasts: Floats) -> Floats:
 def regress(
     design: Floats, offset: Floats, events: Events, start: Floats, ridge: Floats | float = 0.0
 ) -> Regression:
-    """Newton's method, as scikit-learn's solvers take no offset.
-
-    The covariance is the sandwich, which holds for any weights and where the model is wrong. It is
-    noisy on few events, so with counts no variance falls below the model's own.
-    """
+    """By Newton's method, as scikit-learn's solvers take no offset."""
     _, outcomes, weights = events
     signs, penalty = 2.0 * outcomes - 1, ridge * np.eye(len(start))
 
@@ -78,14 +79,9 @@ def regress(
             step /= 2
         point, value = point + step, tried
 
-    is_counted = are_counts(weights)
-    spread = (design.T * ((weights if is_counted else weights**2) * misses**2)) @ design
-    covariance = inverse @ (spread + penalty) @ inverse
-    if is_counted and np.any(penalty):
-        covariance = inverse
-    elif is_counted:
-        np.fill_diagonal(covariance, np.maximum(covariance.diagonal(), inverse.diagonal()))
-    return Regression(point, covariance)
+    spread = (design.T * (variance_weights(weights) * misses**2)) @ design
+    sandwich = inverse @ (spread + penalty) @ inverse
+    return Regression(point, inverse if are_counts(weights) else sandwich, sandwich)
 
 
 def smooth_curve(events: Events, logits: Floats) -> SmoothCurve:
@@ -105,7 +101,7 @@ def smooth_curve(events: Events, logits: Floats) -> SmoothCurve:
     # A faint pull towards the diagonal keeps the curve finite where there are no events.
     ridge = 1 / (3 + np.abs(knots)) ** 2
     fit = regress(basis(logits), logits, events._replace(weights=weights), start, ridge)
-    return SmoothCurve(basis, *fit)
+    return SmoothCurve(basis, fit.coefficients, fit.covariance)
 
 
 def _natural_basis(knots: Floats, logits: Floats) -> Floats:

@@ -105,7 +105,7 @@ def _intercept(events: Events, logits: Floats, z: float) -> Estimate:
     rate = np.average(events.outcomes, weights=events.weights)
     start = -np.quantile(logits, [1 - rate], weights=events.weights, method="inverted_cdf")
     fit = regress(np.ones((len(logits), 1)), logits, events, start)
-    return _around(fit.coefficients[0], fit.covariance[0, 0], z)
+    return _around(fit.coefficients[0], fit.variance(0), z)
 
 
 def _slope(events: Events, logits: Floats, z: float) -> Estimate:
@@ -121,7 +121,7 @@ def _slope(events: Events, logits: Floats, z: float) -> Estimate:
     design = np.column_stack([np.ones(len(logits)), (logits - logits.mean()) / scale])
     start = np.array([logit(np.average(events.outcomes, weights=events.weights)), 0.0])
     fit = regress(design, np.zeros(len(logits)), events, start)
-    return _around(fit.coefficients[1] / scale, fit.covariance[1, 1] / scale**2, z)
+    return _around(fit.coefficients[1] / scale, fit.variance(1) / scale**2, z)
 
 
 def _auc(events: Events, z: float) -> Estimate:

@@ -88,22 +88,28 @@ def finish(
     named |= {handle: label for handle, label in others if not hasattr(handle, _SERIES)}
     if not named:
         return
+    if not strip:
+        box, n_columns = (0, legend_from, 1, 1 - legend_from), 1 + (len(named) > 8)
+        _legend(ax, named, loc="best", bbox_to_anchor=box, framealpha=0.8, ncols=n_columns)
+        return
+    tight = {"borderaxespad": 0, "columnspacing": 1, "handlelength": 1.5, "frameon": False}
+    for n_columns in 2, 1:
+        legend = _legend(ax, named, loc="upper left", ncols=n_columns, **tight)
+        if legend.get_window_extent().width <= ax.bbox.width:
+            break
+    legend.set_in_layout(False)
+
+
+def _legend(ax: Axes, named: dict[Any, str], **options: Any) -> Any:
     # Names go in afterwards, because matplotlib drops those that start with an underscore.
     legend = ax.legend(
-        list(named),
-        ["-"] * len(named),
-        loc="upper left" if strip else "best",
-        bbox_to_anchor=(0, legend_from, 1, 1 - legend_from),
-        fontsize="small",
-        framealpha=0.0 if strip else 0.8,
-        edgecolor="none",
-        ncols=1 + (len(named) > (1 if strip else 8)),
-        **({"borderaxespad": 0, "columnspacing": 1, "handlelength": 1.5} if strip else {}),
+        list(named), ["-"] * len(named), fontsize="small", edgecolor="none", **options
     )
     for text, name in zip(legend.get_texts(), named.values(), strict=True):
         text.set_text(name)
         plain(text)
     legend.set_zorder(2.5)  # Beneath the curves.
+    return legend
 
 
 def legend_share(ax: Axes) -> float:
