@@ -45,6 +45,8 @@ def read_segments(by: ArrayLike, weights: Floats, n_quantiles: int) -> Segments:
 
 
 def _read_column(by: Any, n_rows: int) -> NDArray[Any]:
+    if getattr(getattr(by, "dtype", None), "time_zone", None):
+        by = by.to_list()  # polars would hand NumPy the times in UTC.
     # NumPy would turn a NaN among strings into text.
     given = np.array(by, dtype=object) if isinstance(by, list | tuple) else unwrap(by, "by")
     values = np.asarray(given)

@@ -8,7 +8,7 @@ from calib_bnn._inputs.arrays import Floats
 from calib_bnn.metrics._predictions import Events
 from calib_bnn.metrics._recalibration import smooth_curve
 
-_N_POINTS, _N_DRAWS, _N_SIZES = 64, 400, 12
+_N_POINTS, _N_DRAWS, _N_SIZES = 64, 400, 8
 # In standard errors: further from the estimate than any interval reaches.
 _REACH = 6.0
 
@@ -49,7 +49,9 @@ def curve_gaps(events: Events, logits: Floats, level: float) -> Floats:
     # Noise inflates these sizes, so their upper tail can be cut sooner.
     plausible = summarise(basis @ curve.departure + noise)
     held = np.vstack([ends, np.quantile(plausible, [(1 - level) / 2, level], axis=1), estimates])
-    return np.column_stack([estimates, held.min(axis=0), held.max(axis=0)])
+    # Rounding must not keep an interval off 0.
+    low = np.where(held.min(axis=0) > 1e-12 * estimates, held.min(axis=0), 0.0)
+    return np.column_stack([estimates, low, held.max(axis=0)])
 
 
 def _condense(events: Events, logits: Floats) -> tuple[Floats, Floats, Floats]:

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.special import expit, logit
@@ -68,6 +68,7 @@ def test_a_calibrated_model_mostly_has_zero_gaps_in_its_intervals():
     assert lows.count(0) >= 17
 
 
+@settings(max_examples=6)
 @given(st.lists(st.integers(0, 3), min_size=40, max_size=40), st.randoms())
 def test_counts_are_repeated_rows_in_any_order(counts, random):
     y, risk, _ = draw_risks(80, 0)

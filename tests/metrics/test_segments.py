@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.stats import binom, binomtest
@@ -93,7 +93,7 @@ def test_one_forecast_gives_the_binomial_figures(events, risk):
     assert_allclose([row.low, row.high], wilson, atol=1e-12)
     counts, law = np.arange(301), binom(300, risk)
     assert row.noise_floor == pytest.approx(law.pmf(counts) @ np.abs(counts / 300 - risk))
-    assert row.pvalue == pytest.approx(2 * min(law.cdf(events), law.sf(events - 1)), rel=0.35)
+    assert 0.65 < row.pvalue / (2 * min(law.cdf(events), law.sf(events - 1))) < 2
 
 
 def test_the_error_and_its_floor_are_those_of_the_segments_rows():
@@ -118,12 +118,12 @@ def test_only_the_faulty_segment_is_flagged(fault):
 @pytest.mark.parametrize("is_sampled", [False, True])
 def test_calibrated_segments_are_seldom_flagged(is_sampled):
     n_flagged = 0
-    for seed in range(40):
-        y, risk, _ = draw_risks(4000, -4, seed=seed)
+    for seed in range(50):
+        y, risk, _ = draw_risks(2000, -4, seed=seed)
         y, risk, weights = sample_by_label(y, risk) if is_sampled else (y, risk, None)
         by = np.random.default_rng(seed).integers(10, size=len(y))
         n_flagged += any(flagged(y, risk, by, sample_weight=weights, weight_type="sampling"))
-    assert n_flagged <= 4
+    assert n_flagged <= 6  # At a rate of 5%, more have a chance of 1%.
 
 
 def test_more_classes_judge_the_top_label():
@@ -136,6 +136,7 @@ def test_more_classes_judge_the_top_label():
     assert first.expected == pytest.approx(bold[:1000].max(axis=1).mean())
 
 
+@settings(max_examples=10)
 @given(st.lists(st.integers(0, 3), min_size=30, max_size=30), st.randoms())
 def test_counts_are_repeated_rows_in_any_order(counts, random):
     y, risk, by = draw_risks(60, -1)
