@@ -87,11 +87,14 @@ def test_noise_and_identifiers_leave_the_curve_alone(level):
     assert rel_entr(plain, proba).sum() < 0.003 * -np.sum(plain * np.log(plain))
 
 
-def test_segments_whose_scores_lie_apart_or_run_backwards():
+@pytest.mark.parametrize(
+    ("slopes", "offsets"), [([1, 1, 1], [4, -4, 0]), ([1, 0.3, -1], [0, 0, 0])]
+)
+def test_segments_whose_scores_lie_apart_or_run_backwards(slopes, offsets):
     truth, y = events(3000)
     group = np.arange(3000) % 3
-    X = np.column_stack([np.choose(group, [truth + 4, truth - 4, -truth]), group])
-    assert loss_over_truth(bnn([1]).fit(X, y).predict_proba(X), truth) < 1.02
+    X = np.column_stack([truth * np.take(slopes, group) + np.take(offsets, group), group])
+    assert loss_over_truth(bnn([1]).fit(X, y).predict_proba(X), truth) < 1.01
 
 
 def test_many_classes_and_dates():
@@ -212,3 +215,9 @@ def test_a_search_that_would_take_them_for_scores_refuses():
 def test_other_input_than_the_fits_is_named(fitted, X, message):
     with pytest.raises(ValueError, match=message):
         fitted.predict_proba(X)
+
+
+def test_a_saved_model_keeps_its_categories(fitted, tmp_path):
+    cb.save(fitted, tmp_path / "model.calib")
+    X = rows(region=["south", "unseen", None])
+    assert_array_equal(cb.load(tmp_path / "model.calib").predict_proba(X), fitted.predict_proba(X))

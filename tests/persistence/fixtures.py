@@ -88,6 +88,13 @@ def images():
     return X.reshape(20, 2, 3, 3).transpose(0, 3, 1, 2), y.reshape(20, 2, 3)
 
 
+def described():
+    X, y = logits(n_rows=200)
+    age, place = np.linspace(60, 20, 200), np.where(y == "ant", "west", "east")
+    age[1], place[2::3] = np.nan, "north"
+    return np.column_stack([X.astype(str), place, age.astype(str)]), y
+
+
 def choices():
     X, y = logits(list(range(30)))
     X[::2, 20:] = -np.inf
@@ -148,6 +155,7 @@ VARIANTS = {
     "BNNCalibrator-curve": ({}, margins),
     "BNNCalibrator-monotone": ({"monotone": True}, margins),
     "BNNCalibrator-prototypes": ({}, mislabelled),
+    "BNNCalibrator-covariates": ({"covariates": [3, 4]}, described),
     "BNNCalibrator-symmetric": ({"symmetric": True}, choices),
     "BNNCalibrator-top-k": ({"input_type": "top_k"}, top_two),
     "BNNCalibrator-named": ({}, named_out_of_order),
