@@ -15,6 +15,9 @@ from calib_bnn._inputs.params import draw_seed
 from calib_bnn._inputs.weights import read_weights
 from calib_bnn.bnn._segment_fit import fit_segments
 
+# mc_samples="auto" judges the common curve, and small segments vary far more.
+_LEAST_DRAWS = 32
+
 
 class Covariate(Record, name="covariate", version=1):
     name: str
@@ -115,6 +118,7 @@ class TakesCovariates(PosteriorCalibrator):
     ) -> Self:
         is_category = [one.kind == "category" for one in self._layout.covariates]
         seed, has_bias = draw_seed(self.random_state), self._traits().has_bias
+        curve = curve.replace(n_draws=max(curve.n_draws, _LEAST_DRAWS))
         fitted = fit_segments(
             curve, data, covariates, is_category, seed, has_bias=has_bias, rises=rises
         )

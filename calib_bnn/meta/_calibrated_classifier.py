@@ -112,7 +112,7 @@ class CalibratedClassifier(ClassifierMixin, CalibratorWrapper, HeldOutScorer):
     """
 
     _default_calibrator = BNNCalibrator
-    _fitted_covariates = None
+    _fitted_covariates = ()
 
     estimator: Any
     calibrator: Any = None
@@ -142,7 +142,7 @@ class CalibratedClassifier(ClassifierMixin, CalibratorWrapper, HeldOutScorer):
         template = self._template("predict_proba")
         job = self._start_fit(X, y, sample_weight, groups, fit_params)
         self._find_classes(job)
-        self._fitted_covariates: Any = self._check_covariates(template)
+        self._fitted_covariates = self._check_covariates(template)
         covariates = self._pick_covariates(job.X)
         if covariates is not None:
             template.set_params(covariates=covariates.columns)
@@ -276,7 +276,7 @@ class CalibratedClassifier(ClassifierMixin, CalibratorWrapper, HeldOutScorer):
         if weights is not None and not is_sampled(template):
             warn_if_weights_balance_classes(read_weights(weights, len(job.y)), job.y)
 
-    def _check_covariates(self, template: Any) -> list[Any]:
+    def _check_covariates(self, template: Any) -> Any:
         if listed(getattr(template, "covariates", None)):
             raise ValueError(
                 "The calibrator has covariates, but it does not see X. Give them to the wrapper: "
