@@ -90,7 +90,7 @@ def test_weights_are_counts():
     scores, y, counts = [0.9, 0.9, 0.2, 0.2, 0.5], [1, 0, 1, 0, 1], [70, 30, 40, 60, 0]
     weighted = report(scores, y, sample_weight=counts)
     assert weighted.to_dict() == report(np.repeat(scores, counts), np.repeat(y, counts)).to_dict()
-    assert weighted.to_html().count("<img") == 2
+    assert weighted.to_html().count("<img") == 3
 
 
 class Page(HTMLParser):
