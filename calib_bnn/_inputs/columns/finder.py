@@ -52,7 +52,8 @@ def columns_by_pattern(
             found = found or [c for c, name in free.items() if fnmatchcase(name, wildcard.lower())]
         columns += found or [table.require(pattern, option)]
     if len(free.keys() & columns) < len(columns):
-        also = ", or names the label, the weight or a covariate" if option != "--label" else ""
+        also = ", or names the label or the weight" * (option != "--label")
+        also += ", or a covariate" * (option == "--scores")
         raise InputError(f"{option} names a column twice{also}.")
     return columns
 
