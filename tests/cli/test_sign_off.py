@@ -20,6 +20,7 @@ MONTHLY = "report", "new.csv", "--label", "label", "--model", "m.calib"
 @pytest.fixture(autouse=True)
 def few_resamples(monkeypatch):
     monkeypatch.setattr(_evidence, "_MANY_ROWS", 0)
+    monkeypatch.setattr(_evidence, "count_resamples", lambda _: 79)
 
 
 def loans(seed, n_rows=600, drift=0.0):

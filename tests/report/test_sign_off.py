@@ -43,6 +43,7 @@ def flagged(figures):
 def few_resamples():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(_evidence, "_MANY_ROWS", 0)
+        patch.setattr(_evidence, "count_resamples", lambda _: 79)
         yield
 
 
