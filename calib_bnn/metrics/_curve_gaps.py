@@ -34,7 +34,8 @@ def curve_gaps(events: Events, logits: Floats, level: float) -> Floats:
     def summarise(shifts: Floats) -> Floats:
         return _summarise(np.abs(expit(points + shifts) - forecasts), masses)
 
-    strength = np.sqrt(departure @ np.linalg.pinv(curve.covariance, hermitian=True) @ departure)
+    precision = np.linalg.pinv(curve.covariance, hermitian=True)
+    strength = float(np.sqrt(max(departure @ precision @ departure, 0.0)))
     if strength < 1e-6:  # On the diagonal, any direction will do.
         departure, strength = np.sqrt(curve.covariance.diagonal()), 1.0
     reach = _REACH / strength
