@@ -35,7 +35,7 @@ def curve_gaps(events: Events, logits: Floats, level: float) -> Floats:
         return _summarise(np.abs(expit(points + shifts) - forecasts), masses)
 
     precision = np.linalg.pinv(curve.covariance, hermitian=True)
-    strength = float(np.sqrt(max(departure @ precision @ departure, 0.0)))
+    strength = float(np.sqrt(np.abs(departure @ precision @ departure)))
     if strength < 1e-6:  # On the diagonal, any direction will do.
         departure, strength = np.sqrt(curve.covariance.diagonal()), 1.0
     reach = _REACH / strength

@@ -128,7 +128,7 @@ def _draw_layer(ax: Axes, frame: Frame, layer: Layer, marker: str) -> list[Any]:
         band = frame.place(curve.band) if curve.bins is None else curve.band.clip(*expit(frame))
         artists.append(draw_band(ax, x, band[0], band[1], color, layer.band_name))
     if curve.bins is not None:
-        draw_guide(ax, "Bins of rows", linestyle="", marker="o", markersize=4)
+        draw_guide(ax, "Bins", linestyle="", marker="o", markersize=4)
     return artists
 
 
