@@ -31,8 +31,9 @@ def reliability(rows: HeldOut, side: str, column: int | None = None) -> str:
         subject |= {"scale": "logit", "method": "smooth", "n_bins": 10}
 
     def draw(ax: Any) -> None:
-        style = {"weight_type": rows.weight_type, "color": _COLORS[side]}
-        ReliabilityDisplay.from_predictions(ax=ax, **subject | style)
+        ReliabilityDisplay.from_predictions(
+            weight_type=rows.weight_type, ax=ax, color=_COLORS[side], **subject
+        )
         if subject.get("kind") != "top_label":
             ax.set_xlabel("Predicted probability")
 
