@@ -190,10 +190,13 @@ class Calibrator(ClassifierMixin, Versioned, ABC):
         logits.flags.writeable = False
         return data._replace(logits=logits)
 
+    def _least_bytes(self, n_classes: int) -> int:
+        return self._bytes_per_score
+
     def _check_size(self, n_rows: int, n_classes: int) -> None:
         check_memory(
             f"{type(self).__name__} on {n_rows:,} rows of {n_classes:,} classes",
-            float(self._bytes_per_score) * n_rows * n_classes,
+            float(self._least_bytes(n_classes)) * n_rows * n_classes,
             "Fit on a random sample of the rows. TemperatureScaling needs the least memory.",
         )
 

@@ -115,8 +115,6 @@ learning_rate_
     array([[0.2, 0.8]])
     """
 
-    _bytes_per_score = 16
-
     architecture: str = "structured"
     prior: str = "learned"
     hidden_layer_sizes: Sequence[int] | str = "auto"
@@ -175,9 +173,8 @@ learning_rate_
     def _is_symmetric(self, n_classes: int) -> bool:
         return is_symmetric(self.get_params(), n_classes)
 
-    def _check_size(self, n_rows: int, n_classes: int) -> None:
-        if not self._is_symmetric(n_classes):  # Short lists take next to no room.
-            super()._check_size(n_rows, n_classes)
+    def _least_bytes(self, n_classes: int) -> int:
+        return 4 if self._is_symmetric(n_classes) else 16  # Short lists take next to no room.
 
     def _learn_reader(self, scores: NDArray[Any]) -> ScoreReader:
         reader = super()._learn_reader(scores)
