@@ -6,7 +6,8 @@ from scipy.special import expit, ndtri
 from calib_bnn._core.binning import assign_bins, equal_mass_edges
 from calib_bnn._inputs.arrays import Floats
 from calib_bnn.metrics._predictions import Events
-from calib_bnn.metrics._recalibration import smooth_curve
+from calib_bnn.metrics._rates import normal_quantile, variance_weights
+from calib_bnn.metrics._recalibration import SmoothCurve, smooth_curve
 
 _N_POINTS, _N_DRAWS, _N_SIZES = 64, 400, 8
 # In standard errors: further from the estimate than any interval reaches.
@@ -50,9 +51,28 @@ def curve_gaps(events: Events, logits: Floats, level: float) -> Floats:
     # Noise inflates these sizes, so their upper tail can be cut sooner.
     plausible = summarise(basis @ curve.departure + noise)
     held = np.vstack([ends, np.quantile(plausible, [(1 - level) / 2, level], axis=1), estimates])
+    widths = np.array([estimates - held.min(axis=0), held.max(axis=0) - estimates])
+    widths[:, 0] = np.hypot(
+        widths[:, 0], normal_quantile(level) * _row_error(events, logits, curve)
+    )
     # Rounding must not keep an interval off 0.
-    low = np.where(held.min(axis=0) > 1e-12 * estimates, held.min(axis=0), 0.0)
-    return np.column_stack([estimates, low, held.max(axis=0)])
+    low = np.where(widths[0] < (1 - 1e-12) * estimates, estimates - widths[0], 0.0)
+    return np.column_stack([estimates, low, np.minimum(estimates + widths[1], 1.0)])
+
+
+def _row_error(events: Events, logits: Floats, curve: SmoothCurve) -> float:
+    """The mean gap's further standard error, from which rows it is a mean over.
+
+    It matters under sampling weights, where one heavy row both bends the curve and has a wide gap.
+    """
+    forecasts, outcomes, weights = events
+    basis, fitted = curve.basis(logits), expit(curve.log_odds(logits))
+    gaps, slopes = np.abs(fitted - forecasts), weights * fitted * (1 - fitted)
+    inverse = np.linalg.pinv((basis.T * slopes) @ basis, hermitian=True)
+    through_curve = basis @ inverse @ ((np.sign(fitted - forecasts) * slopes) @ basis)
+    own = gaps - np.average(gaps, weights=weights)
+    variance = variance_weights(weights) @ (own * (own + 2 * through_curve * (outcomes - fitted)))
+    return float(np.sqrt(np.maximum(variance, 0.0)) / weights.sum())
 
 
 def _condense(events: Events, logits: Floats) -> tuple[Floats, Floats, Floats]:
