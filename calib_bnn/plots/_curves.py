@@ -36,11 +36,20 @@ class ReliabilityCurve(NamedTuple):
     name: str | None  #: Its entry in the legend.
     predicted: Floats  #: Predicted probabilities.
     observed: Floats  #: The observed frequency at each. NaN marks a stretch with no rows.
-    band: Floats | None  #: The lower and upper ends of the band at each point, stacked.
-    histogram: Floats  #: The weight of the rows in bins of equal width along the axis.
-    edges: Floats | None = None  #: On logit axes, the edges of those bins, from 0 to 1.
-    #: On logit axes, the predicted and observed values of the dots beside a smooth curve, stacked.
-    bins: Floats | None = None
+    band: Floats | None  #: The lower and upper ends of the consistency band at each point, stacked.
+    histogram: Floats  #: The weight of the rows in bins of equal width over [0, 1].
+
+
+class LogitCurve(NamedTuple):
+    """The same for logit axes, with two more fields."""
+
+    name: str | None
+    predicted: Floats
+    observed: Floats
+    band: Floats | None
+    histogram: Floats
+    edges: Floats  # of the histogram's bins, from 0 to 1
+    bins: Floats | None  # the predicted and observed values of the dots beside a smooth curve
 
 
 def choose_tracer(method: str, n_bins: int, strategy: str, bandwidth: float, scale: str) -> Tracer:
@@ -71,8 +80,8 @@ def reliability_curve(
     return ReliabilityCurve(name, predicted, observed, band, histogram)
 
 
-def with_logit_histogram(curve: ReliabilityCurve, events: Events) -> ReliabilityCurve:
-    """Its first and last bins hold what is as good as 0 or 1."""
+def on_logit_axes(curve: ReliabilityCurve, events: Events, bins: Floats | None) -> LogitCurve:
+    """The histogram's first and last bins hold what is as good as 0 or 1."""
     low, high = _logit_range(events)
     logits = logit(events.forecasts)
     folded = np.where(
@@ -81,12 +90,14 @@ def with_logit_histogram(curve: ReliabilityCurve, events: Events) -> Reliability
     margin = max(0.5 - (high - low), 1e-6) / 2
     edges = np.r_[0.0, expit(np.linspace(low - margin, high + margin, _HISTOGRAM_BINS + 1)), 1.0]
     histogram = bin_totals(events._replace(forecasts=folded), edges)[0]
-    return curve._replace(histogram=histogram, edges=edges)
+    return LogitCurve(
+        curve.name, curve.predicted, curve.observed, curve.band, histogram, edges, bins
+    )
 
 
 def spline_curve(
     name: str | None, events: Events, trace_bins: Tracer, level: float | None
-) -> ReliabilityCurve:
+) -> LogitCurve:
     """The curve behind ``risk_summary``. A kernel would find no events at most small risks."""
     events = weighty(events)
     fit = smooth_curve(events, finite_logits(events.forecasts))
@@ -96,8 +107,8 @@ def spline_curve(
         band = expit(
             observed + np.outer([-1, 1], normal_quantile(level) * fit.standard_errors(grid))
         )
-    bins = np.array(trace_bins(events))
-    return ReliabilityCurve(name, expit(grid), expit(observed), band, np.empty(0), bins=bins)
+    curve = ReliabilityCurve(name, expit(grid), expit(observed), band, np.empty(0))
+    return on_logit_axes(curve, events, np.array(trace_bins(events)))
 
 
 def _logit_range(events: Events) -> tuple[float, float]:

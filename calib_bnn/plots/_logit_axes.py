@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import expit, logit
 
 from calib_bnn._inputs.arrays import Floats
-from calib_bnn.plots._curves import ReliabilityCurve
+from calib_bnn.plots._curves import LogitCurve
 from calib_bnn.plots._style import (
     MARKERS,
     Axes,
@@ -30,7 +30,7 @@ _TICKS = [0.5, *(digit / 10**power for digit in (1, 3, 2, 5) for power in range(
 class Layer(NamedTuple):
     """A curve on the axes. A later call can widen them, and must then place it afresh."""
 
-    curve: ReliabilityCurve
+    curve: LogitCurve
     line: Any
     band_name: str
     has_histogram: bool
@@ -59,7 +59,7 @@ def has_logit_axes(ax: Axes) -> bool:
 
 def draw_on_logit_axes(
     ax: Axes,
-    curves: Sequence[ReliabilityCurve],
+    curves: Sequence[Any],
     inset: Axes,
     *,
     markers: bool,
@@ -87,15 +87,15 @@ def draw_on_logit_axes(
     return lines
 
 
-def _points(curve: ReliabilityCurve) -> Floats:
+def _points(curve: LogitCurve) -> Floats:
     """Those that must be in view."""
     return np.array([curve.predicted, curve.observed]) if curve.bins is None else curve.bins
 
 
-def _frame(curves: list[ReliabilityCurve]) -> Frame:
+def _frame(curves: list[LogitCurve]) -> Frame:
     shown = []
     for curve in curves:
-        if curve.edges is None:
+        if not isinstance(curve, LogitCurve):
             raise ValueError("These curves were made for linear axes. Use from_predictions.")
         predicted, observed = _points(curve)
         shown += [curve.edges[1:-1], observed, predicted[np.abs(logit(predicted)) < _NEAR]]
@@ -106,7 +106,7 @@ def _frame(curves: list[ReliabilityCurve]) -> Frame:
     return Frame(low - margin, high + margin)
 
 
-def _reached_ends(frame: Frame, curves: list[ReliabilityCurve]) -> tuple[bool, bool]:
+def _reached_ends(frame: Frame, curves: list[LogitCurve]) -> tuple[bool, bool]:
     """Whether anything lies at 0, and at 1."""
     logits = logit(np.hstack([_points(curve) for curve in curves]).clip(0, 1))
     return (

@@ -20,9 +20,9 @@ from calib_bnn.metrics._predictions import (
 from calib_bnn.plots._curves import (
     ReliabilityCurve,
     choose_tracer,
+    on_logit_axes,
     reliability_curve,
     spline_curve,
-    with_logit_histogram,
 )
 from calib_bnn.plots._logit_axes import draw_on_logit_axes, has_logit_axes
 from calib_bnn.plots._style import Axes, draw_band, draw_guide, draw_series, finish, get_axes
@@ -148,7 +148,7 @@ class ReliabilityDisplay(FromClassifierMixin):
         is_spline, n_bins = _is_spline(method, scale), check_count("n_bins", n_bins)
         trace = choose_tracer("binned" if is_spline else method, n_bins, strategy, bandwidth, scale)
 
-        curves = []
+        curves: list[Any] = []
         for model, proba in named_models(y_proba, name):
             predictions = read_predictions(
                 y_true, proba, labels, sample_weight, weight_type=weight_type
@@ -159,10 +159,10 @@ class ReliabilityDisplay(FromClassifierMixin):
             for part, events in problems:
                 entry = ": ".join(filter(None, (model, part))) or None
                 if is_spline:
-                    curve = spline_curve(entry, events, trace, level)
-                else:
-                    curve = reliability_curve(entry, events, trace, level, random_state)
-                curves.append(with_logit_histogram(curve, events) if scale == "logit" else curve)
+                    curves.append(spline_curve(entry, events, trace, level))
+                    continue
+                curve = reliability_curve(entry, events, trace, level, random_state)
+                curves.append(on_logit_axes(curve, events, None) if scale == "logit" else curve)
         display = cls(curves, method=method, level=level, scale=scale, **axis_labels)
         return display.plot(ax, histogram=histogram, **line_style)
 
@@ -205,7 +205,7 @@ class ReliabilityDisplay(FromClassifierMixin):
     ) -> None:
         draw_guide(ax, "Perfect calibration", [0, 1], [0, 1], linestyle=":")
         self.lines_ = []
-        for name, predicted, observed, band, counts, *_ in self.curves:
+        for name, predicted, observed, band, counts in self.curves:
             # A curve that has shrunk to a point would be invisible as a line.
             span = float(np.nanmax(predicted) - np.nanmin(predicted))
             markers = self.method == "binned" or span < 0.01
