@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import issparse
 
+from calib_bnn._inputs.advice import advise
 from calib_bnn._inputs.arrays import Floats, preview, unwrap
 from calib_bnn._inputs.labels import headers_of
 
@@ -139,7 +140,23 @@ def encode(column: NDArray[Any], name: str, kind: str, categories: Sequence[str]
             f"saw {seen} there. Pass the same kind of value, or None where it is missing."
         )
 
-    return _convert(column, number, np.float64)
+    encoded = _convert(column, number, np.float64)
+    if kind == "category" and (is_new := encoded == -1).any():
+        _warn_if_respelt(name, categories_of(column[is_new]), categories)
+    return encoded
+
+
+def _warn_if_respelt(name: str, new: Sequence[str], known: Sequence[str]) -> None:
+    def gist(text: str) -> str:
+        return text.strip().casefold().lstrip("0")
+
+    alike = {gist(text): text for text in known}
+    if text := next((text for text in new if gist(text) in alike), None):
+        advise(
+            f"The covariate {name!r} has {text!r}, which is taken for a new category, but fit saw "
+            f"{alike[gist(text)]!r}. If they are one, spell them alike.",
+            UserWarning,
+        )
 
 
 def _spell(value: Any) -> str | None:

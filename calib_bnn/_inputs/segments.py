@@ -38,6 +38,14 @@ def read_segments(by: ArrayLike, weights: Floats, n_quantiles: int) -> Segments:
             given = given.astype("datetime64[M]") if given.dtype.kind == "M" else given
             distinct, codes[known] = np.unique(given, return_inverse=True)
             names = distinct.astype(str).tolist()
+            listed = (
+                list(map(str, getattr(getattr(by, "dtype", None), "categories", ())))
+                if is_categorical
+                else []
+            )
+            if set(names) <= set(listed):  # A pandas category has an order of its own.
+                order = np.argsort([listed.index(name) for name in names])
+                names, codes[known] = [names[i] for i in order], np.argsort(order)[codes[known]]
     if (kept & missing).any():
         codes[kept & missing] = len(names)
         names.append(MISSING)

@@ -9,14 +9,17 @@ from numpy.typing import NDArray
 from calib_bnn._core import CalibrationSet, PosteriorCalibrator, Record
 from calib_bnn._core.maps import Map, MeanOfDraws, chain
 from calib_bnn._inputs import covariates as columns
+from calib_bnn._inputs.advice import advise
 from calib_bnn._inputs.arrays import Array, Flags, Floats, Ints, Namespace, as_numbers, preview
 from calib_bnn._inputs.labels import check_header_order, headers_of
 from calib_bnn._inputs.params import draw_seed
 from calib_bnn._inputs.weights import read_weights
 from calib_bnn.bnn._segment_fit import fit_segments
+from calib_bnn.exceptions import WeakEvidenceWarning
 
 # mc_samples="auto" judges the common curve, and small segments vary far more.
 _LEAST_DRAWS = 32
+_MANY_CATEGORIES = 100
 
 
 class Covariate(Record, name="covariate", version=1):
@@ -87,6 +90,13 @@ def learn_layout(table: Any, wanted: list[Any], is_used: Flags) -> TableLayout:
         kind = columns.kind_of(column := columns.column_of(table, position))
         categories = columns.categories_of(column[is_used]) if kind == "category" else ()
         name = str(headers[position]) if headers else f"x{position}"
+        if len(categories) > max(_MANY_CATEGORIES, is_used.sum() / 2):
+            advise(
+                f"The covariate {name!r} has {len(categories):,} categories in {is_used.sum():,} "
+                f"rows, such as {categories[0]!r}, so it can say little. If these are numbers or "
+                "dates, convert them from text; otherwise group them.",
+                WeakEvidenceWarning,
+            )
         found.append(Covariate(name, position, kind, categories))
     return TableLayout(table.shape[1], tuple(found))
 
@@ -132,6 +142,9 @@ class TakesCovariates(PosteriorCalibrator):
         if self._layout is None:
             return super()._read_scores(X, reset=reset)
         table, names = columns.as_table(X), list(getattr(self, "feature_names_in_", ()))
+        if names and set(headers := headers_of(table)) == set(names):
+            ordered = {name: columns.column_of(table, headers.index(name)) for name in names}
+            table = columns.NamedColumns(ordered)
         if table.shape[1] != self._layout.width or (names and headers_of(table) not in (names, [])):
             raise ValueError(
                 f"X has the columns {preview(headers_of(table) or range(table.shape[1]))}, but fit "

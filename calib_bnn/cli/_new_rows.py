@@ -41,7 +41,7 @@ def read_new_rows(calibrator: Any, options: Namespace, console: Console) -> NewR
         labelled.check_label_count(table, options.label, len(labels), len(scores))
         mark = NumberReader(table, columns.scores + weight, options.decimal).mark
         weights = labelled.read_weights(table, weight[0], mark) if weight else None
-        segments = read_attributes(table, by, mark, "Segments", console.note)
+        segments = read_attributes(table, by, mark, "Segments", console.note, options.categorical)
     console.note(f"Read {len(scores):,} rows.")
     return NewRows(columns.joined(scores, covariates), labels, weights, segments[0] if by else None)
 

@@ -84,6 +84,12 @@ def make_parser() -> argparse.ArgumentParser:
         "month",
     )
     report.add_argument(
+        "--event",
+        metavar="CLASS",
+        help="which of two classes is the event (default: of named classes, the one that a lone "
+        "column scores; otherwise the second in sorted order)",
+    )
+    report.add_argument(
         "--model", metavar="FILE", help=f"judge this calibrator, and refit nothing: {_MODEL}"
     )
     report.add_argument(
@@ -137,12 +143,18 @@ def _add_labelled_options(command: argparse.ArgumentParser) -> None:
         help="the class of each score column, in order; a lone column is the score of B "
         "(default: from the header, or else the sorted labels)",
     )
+    table.add_argument(
+        "--categorical",
+        type=_names,
+        metavar="A,B,...",
+        help="columns of --covariates or --by that hold codes, though they look like numbers",
+    )
     table.add_argument("--weight", metavar="COLUMN", help="how many times each row counts")
     table.add_argument(
         "--weight-type",
         choices=WEIGHT_TYPES,
-        default="counts",
-        help="sampling: each row is one observation that stands for others (default: counts)",
+        help="sampling: each row is one observation that stands for others (default: counts, or "
+        "that of --model)",
     )
     table.add_argument(
         "--input-type",

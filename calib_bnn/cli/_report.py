@@ -13,6 +13,7 @@ from calib_bnn.cli._methods import make_calibrator, outcome_names, suit_to_data
 from calib_bnn.cli._new_rows import read_new_rows
 from calib_bnn.cli._reading import check_output, load_calibrator, read_dataset
 from calib_bnn.report import CalibrationReport, calibration_report
+from calib_bnn.report._covariates import covariates_of
 from calib_bnn.report._held_out import describe_method
 from calib_bnn.report._page import require_page_packages
 
@@ -53,6 +54,7 @@ def _of_scores(options: Namespace, console: Console) -> CalibrationReport:
         labels,
         calibrator,
         by=data.by,
+        pos_label=_event(options, data.classes, data.scores.shape[1]),
         sample_weight=data.weights,
         random_state=options.seed,
         verbose=console.shows_bars,
@@ -72,7 +74,11 @@ def _of_saved_model(options: Namespace, console: Console) -> CalibrationReport:
             f"{options.input_type}. Give it the same kind of score, and leave out --input-type."
         )
     rows = read_new_rows(calibrator, options, console)
-    if rows.labels.ndim == 2:
+    event = options.event
+    if rows.labels.ndim == 1:
+        width = calibrator.n_features_in_ - len(covariates_of(calibrator))
+        event = _event(options, calibrator._column_classes().tolist(), width)
+    else:
         calibrator.label_names_ = np.array(outcome_names(calibrator), dtype=object)
     if isinstance(rows.X, np.ndarray):  # Its columns have been matched, and have no names.
         vars(calibrator).pop("feature_names_in_", None)
@@ -82,7 +88,14 @@ def _of_saved_model(options: Namespace, console: Console) -> CalibrationReport:
         calibrator,
         by=rows.by,
         refit=False,
+        pos_label=event,
         sample_weight=rows.weights,
         weight_type=options.weight_type,
         random_state=options.seed,
     )
+
+
+def _event(options: Namespace, classes: list[Any], n_scores: int) -> Any:
+    """The alphabet says nothing of which is the event, but a lone score does."""
+    is_scored = n_scores == 1 and len(classes) == 2 and isinstance(classes[1], str)
+    return options.event or (classes[1] if is_scored else None)

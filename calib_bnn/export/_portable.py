@@ -13,10 +13,12 @@ from calib_bnn._core.curves import Steps
 from calib_bnn._core.estimator import Calibrator
 from calib_bnn._core.maps import Map, Opaque, chain
 from calib_bnn._core.reading import ScoreReader
-from calib_bnn._core.record import transform
+from calib_bnn._core.record import take_out, transform
 from calib_bnn._core.state import is_ours
+from calib_bnn._inputs.advice import advise
 from calib_bnn._inputs.arrays import Array, Namespace
 from calib_bnn._inputs.dense import check_dense_shape
+from calib_bnn.bnn._segments import Levels, Smooth
 from calib_bnn.meta import CalibratedClassifier, DenseCalibrator, MultilabelCalibrator
 from calib_bnn.regression._base import DistributionRegressor
 
@@ -36,6 +38,7 @@ def portable_map(calibrator: Any) -> Map:
         return chain(calibrator._reader, calibrator._fitted_map.prepared())
     reader, width = calibrator._reader, calibrator.n_features_in_
     fitted = transform(calibrator._current_map(on_host=True).prepared(), Opaque, _refuse_member)
+    _warn_of_large_covariates(calibrator, fitted)
     if reader.input_type == "logits":
         return chain(calibrator._on_columns(reader), fitted)
     if len(calibrator.classes_) == 2:
@@ -111,6 +114,23 @@ def _clear_of_ties(steps: Steps, reader: ScoreReader, width: int) -> Steps:
         is_above |= (edges < margins) & (margins < edges + 2 * slack)
     moved = edges + np.where(is_above, -slack, slack)
     return steps.replace(edges=np.concatenate([[-np.inf], np.sort(moved), [np.inf]]))
+
+
+def _warn_of_large_covariates(calibrator: Any, fitted: Map) -> None:
+    rounded = set()
+    for term in take_out(fitted, Levels | Smooth, lambda term: term)[1]:
+        marks = term.values if isinstance(term, Levels) else term.knots
+        slack = 0 if isinstance(term, Levels) else 1e-3 * np.diff(marks).min()
+        with np.errstate(over="ignore"):
+            if np.any(np.abs(marks.astype(np.float32) - marks) > slack):
+                rounded.add(calibrator._layout.covariates[term.column].name)
+    if rounded:
+        advise(
+            f"float32 cannot tell the values of {sorted(rounded)} apart, so an export that is fed "
+            "in it will answer wrongly. Fit with codes as categories, dates as dates, and other "
+            "large numbers less an offset; or feed PyTorch or JAX in float64.",
+            UserWarning,
+        )
 
 
 def _check_exportable(estimator: Any) -> None:

@@ -18,7 +18,7 @@ from calib_bnn._core.folds import adopt
 from calib_bnn._inputs.advice import advise, already_judged
 from calib_bnn._inputs.arrays import Floats, Ints, Seed
 from calib_bnn._inputs.covariates import NamedColumns, as_table, column_of, find_columns, listed
-from calib_bnn._inputs.labels import read_labels, refuse_sentinel
+from calib_bnn._inputs.labels import headers_of, read_labels, refuse_sentinel
 from calib_bnn._inputs.multilabel import note_label_names, share_of_right_rows
 from calib_bnn._inputs.params import check_count, check_flag
 from calib_bnn._inputs.weights import read_weights, warn_if_weights_balance_classes
@@ -142,7 +142,7 @@ class CalibratedClassifier(ClassifierMixin, CalibratorWrapper, HeldOutScorer):
         template = self._template("predict_proba")
         job = self._start_fit(X, y, sample_weight, groups, fit_params)
         self._find_classes(job)
-        self._fitted_covariates = self._check_covariates(template)
+        self._fitted_covariates = self._check_covariates(template, job.X)
         covariates = self._pick_covariates(job.X)
         if covariates is not None:
             template.set_params(covariates=covariates.columns)
@@ -276,7 +276,7 @@ class CalibratedClassifier(ClassifierMixin, CalibratorWrapper, HeldOutScorer):
         if weights is not None and not is_sampled(template):
             warn_if_weights_balance_classes(read_weights(weights, len(job.y)), job.y)
 
-    def _check_covariates(self, template: Any) -> Any:
+    def _check_covariates(self, template: Any, X: Any) -> Any:
         if listed(getattr(template, "covariates", None)):
             raise ValueError(
                 "The calibrator has covariates, but it does not see X. Give them to the wrapper: "
@@ -286,6 +286,9 @@ class CalibratedClassifier(ClassifierMixin, CalibratorWrapper, HeldOutScorer):
         if wanted and (self._is_multilabel or not hasattr(template, "covariates")):
             seen = "y has several labels" if self._is_multilabel else f"it is {template!r}"
             raise ValueError(f"covariates need one class a row and a BNNCalibrator, but {seen}.")
+        if wanted and all(isinstance(name, str) for name in headers_of(X) or [0]):
+            # Later frames may have their columns in another order.
+            return [headers_of(X)[position] for position in find_columns(as_table(X), wanted)]
         return wanted
 
     def _pick_covariates(self, X: Any) -> NamedColumns | None:

@@ -6,10 +6,11 @@ from scipy.special import chdtrc
 
 from calib_bnn._core.binning import assign_bins
 from calib_bnn._inputs.advice import advise
+from calib_bnn._inputs.arrays import Ints
 from calib_bnn._inputs.params import check_count
 from calib_bnn._inputs.weights import are_counts
 from calib_bnn.exceptions import WeakEvidenceWarning
-from calib_bnn.metrics._binned import bin_totals, event_edges
+from calib_bnn.metrics._binned import event_edges
 from calib_bnn.metrics._predictions import read_observations
 from calib_bnn.metrics._rates import weighty
 from calib_bnn.metrics._residuals import Residuals
@@ -39,7 +40,8 @@ def hosmer_lemeshow_test(
     y_true, y_proba, labels, sample_weight, weight_type
         As in :func:`bootstrap_interval`.
     n_bins : int, default=10
-        The number of bins. Tied probabilities share a bin, so there may be fewer.
+        The number of bins. Tied probabilities share a bin, so there may be fewer. Up to this many
+        distinct ones, such as rating grades, each have their own.
     ddof : int, default=0
         The degrees of freedom are the number of bins less this. Keep 0 for rows that the model has
         not seen, and pass 2 for the rows on which a logistic regression was fitted.
@@ -53,9 +55,12 @@ def hosmer_lemeshow_test(
     n_bins, ddof = check_count("n_bins", n_bins), check_count("ddof", ddof, minimum=0)
     predictions = read_observations(y_true, y_proba, labels, sample_weight, weight_type)
     events = weighty(predictions.class_events(predictions.proba.positive_column()))
-    edges = event_edges(events, n_bins, "quantile")
-    bins = assign_bins(events.forecasts, edges)
-    masses, expected, observed = bin_totals(events, edges)
+    bins: Ints
+    grades, bins = np.unique(events.forecasts, return_inverse=True)
+    if len(grades) > n_bins:
+        bins = assign_bins(events.forecasts, event_edges(events, n_bins, "quantile"))
+    terms = 1, events.forecasts, events.outcomes
+    masses, expected, observed = (1.0 * np.bincount(bins, events.weights * term) for term in terms)
     residuals = Residuals.of(events, is_counted := are_counts(events.weights))
     if is_counted:
         variances = expected * (1 - expected / masses)

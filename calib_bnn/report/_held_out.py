@@ -38,6 +38,11 @@ class HeldOut(NamedTuple):
     classes: NDArray[Any]  # or the names of the labels
     weight_type: str
 
+    def turned(self) -> "HeldOut":
+        """With two classes in the other order, which makes the first the event."""
+        sides: dict[str, Any] = {side: getattr(self, side)[:, ::-1] for side in SIDES}
+        return self._replace(labels=1 - self.labels, classes=self.classes[::-1], **sides)
+
     def take(self, rows: NDArray[Any]) -> "HeldOut":
         parts = "labels", "weights", *SIDES
         return self._replace(**{name: getattr(self, name)[rows] for name in parts})

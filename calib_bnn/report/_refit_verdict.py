@@ -20,7 +20,9 @@ def refit_verdict(figures: dict[str, Any], n_events: float) -> dict[str, str]:
         )
         reasons.append(f"The error is in {failed}.")
         if is_local:
-            reasons.append("A fit with the segments' column as a covariate can set them apart.")
+            reasons.append(
+                "Refit on rows from all of them, with their column among the covariates."
+            )
     elif few := too_few(figures["n_rows"], n_events):
         outcome = "unclear"
         headline = f"There are too few {few} to tell whether this calibrator needs refitting."
@@ -36,9 +38,18 @@ def refit_verdict(figures: dict[str, Any], n_events: float) -> dict[str, str]:
             )
         if figures["n_rows"] < FEW_ROWS:
             reasons.append("With so few rows, even a large error can go unseen.")
+        elif _is_vague(figures):
+            reasons.append("With so few events, an error of half the rate or more can go unseen.")
     if figures["metrics"]["log_loss"]["change"]["low"] > 0:
         reasons.append("On these rows the scores have a lower log loss without it.")
     return {"outcome": outcome, "headline": headline, "reasons": " ".join(filter(None, reasons))}
+
+
+def _is_vague(figures: dict[str, Any]) -> bool:
+    if "risk" not in figures:
+        return False
+    ratio = figures["risk"]["after"]["observed_expected"]
+    return (ratio["high"] or 0) > 1.5 or (ratio["low"] or 1) < 0.5
 
 
 def _checks(figures: dict[str, Any], result: str) -> str:

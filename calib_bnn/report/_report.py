@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from calib_bnn._core import Calibrator
 from calib_bnn._inputs.advice import already_judged
-from calib_bnn._inputs.arrays import Seed
+from calib_bnn._inputs.arrays import Seed, preview
 from calib_bnn._inputs.multilabel import is_label_matrix
 from calib_bnn._inputs.params import check_choice, check_flag, draw_seed
 from calib_bnn._inputs.segments import read_segments
@@ -79,8 +79,9 @@ def calibration_report(
     *,
     by: ArrayLike | None = None,
     refit: bool = True,
+    pos_label: Any = None,
     sample_weight: ArrayLike | None = None,
-    weight_type: str = "counts",
+    weight_type: str | None = None,
     compare: bool = True,
     random_state: Seed = 0,
     verbose: bool = False,
@@ -106,10 +107,12 @@ def calibration_report(
         segments in which the scores, or with ``refit=False`` the calibrator, are off.
     refit : bool, default=True
         False judges ``calibrator`` as it was fitted, fits nothing, and says whether to refit it.
+    pos_label : label, optional
+        For two classes, the event. By default it is the second in sorted order.
     sample_weight : array-like of shape (n,), optional
         By default counts: 2 repeats a row and 0 removes it.
-    weight_type : {"counts", "sampling"}, default="counts"
-        ``"sampling"``, here or on the calibrator, makes each row one observation.
+    weight_type : {"counts", "sampling"}, optional
+        ``"sampling"`` makes each row one observation. The default is the calibrator's.
     compare : bool, default=True
         Also run the methods that :class:`~calib_bnn.AutoCalibrator` would try, on the same folds.
     random_state : int, RandomState or None, default=0
@@ -132,7 +135,6 @@ def calibration_report(
         )
     compare, verbose = check_flag("compare", compare), check_flag("verbose", verbose)
     seed = draw_seed(random_state)
-    check_choice("weight_type", weight_type, WEIGHT_TYPES)
     if refit := check_flag("refit", refit):
         if is_label_matrix(y) and not isinstance(calibrator, MultilabelCalibrator):
             calibrator = as_multilabel(calibrator, y)
@@ -147,8 +149,10 @@ def calibration_report(
             "Segments (by=, or --by) are judged for one class a row, not for a matrix of labels. "
             "Make a report for each label of interest."
         )
-    if is_sampled(calibrator) or (is_multilabel and is_sampled(calibrator.calibrator)):
-        weight_type = "sampling"
+    if weight_type is None:
+        is_sample = is_sampled(calibrator) or (is_multilabel and is_sampled(calibrator.calibrator))
+        weight_type = "sampling" if is_sample else "counts"
+    check_choice("weight_type", weight_type, WEIGHT_TYPES)
 
     trial: HeldOutTrial | ShippedTrial
     if refit:
@@ -159,6 +163,10 @@ def calibration_report(
     if by is not None:  # A fault in it should not wait for the fits.
         read_segments(by, trial.weights, 1)
     rows, method = trial.held_out(verbose), describe_method(calibrator)
+    classes, is_turned = rows.classes, _is_first_class(pos_label, rows)
+    rivals = trial.rivals(verbose) if compare else iter(())
+    if is_turned:
+        rows, rivals = rows.turned(), ((name, proba[:, ::-1]) for name, proba in rivals)
     predictions = [(UNCALIBRATED, rows.before), (method, rows.after)]
     with already_judged():  # The verdict says where the evidence is thin.
         evidence = LabelEvidence(rows, seed) if is_multilabel else Evidence(rows, seed)
@@ -166,18 +174,40 @@ def calibration_report(
             "method": method,
             "refit": refit,
             "n_rows": plain_count(trial.n_rows),
-            "classes": [plain_label(label) for label in rows.classes],
+            "classes": [plain_label(label) for label in classes],
             "input_type": trial.input_type,
             "weight_type": rows.weight_type,
-        } | evidence.figures(chain(predictions, trial.rivals(verbose) if compare else ()))
+        } | evidence.figures(chain(predictions, rivals))
         if "events" in figures:
             figures |= risk_figures(rows)
+            for worst in figures["worst_classes"]:
+                worst["column"] ^= is_turned
         if not refit:
             figures["n_fitted_rows"] = plain_count(calibrator.total_weight_)
         noise = FitNoise() if refit else _fit_noise(calibrator, trial.n_rows)
-        figures |= check(figures, rows if by is None else trial.in_given_order(rows), by, noise)
+        given = rows
+        if by is not None:
+            given = (
+                trial.in_given_order(rows.turned()).turned()
+                if is_turned
+                else trial.in_given_order(rows)
+            )
+        figures |= check(figures, given, by, noise)
     words = (verdict if refit else refit_verdict)(figures, evidence.count_events())
     return CalibrationReport({"verdict": words} | figures, rows)
+
+
+def _is_first_class(pos_label: Any, rows: HeldOut) -> bool:
+    if pos_label is None:
+        return False
+    names = list(map(format, rows.classes))
+    is_event = [pos_label in pair for pair in zip(rows.classes.tolist(), names, strict=True)]
+    if rows.labels.ndim == 2 or len(names) != 2 or True not in is_event:
+        raise ValueError(
+            f"The event (pos_label, or --event) must be one of two classes, but it is "
+            f"{pos_label!r} and they are {preview(rows.classes)}."
+        )
+    return is_event[0]
 
 
 def _fit_noise(calibrator: Any, n_rows: float) -> FitNoise:

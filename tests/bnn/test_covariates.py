@@ -18,6 +18,8 @@ from sklearn.model_selection import cross_val_predict
 from sklearn.pipeline import make_pipeline
 
 import calib_bnn as cb
+from calib_bnn.exceptions import WeakEvidenceWarning
+from calib_bnn.export import to_torch
 from tests.common import assert_is_distribution, events, loss_over_truth, make, overconfident
 from tests.export.common import EXPORTS, onnx_session
 
@@ -82,7 +84,8 @@ def test_noise_and_identifiers_leave_the_curve_alone(level):
     rng = np.random.default_rng(1)
     noise = np.column_stack([rng.normal(size=(3000, 5)), rng.integers(8, size=(3000, 4))])
     X = pd.DataFrame(noise).assign(name=[f"row {i}" for i in range(3000)], margin=margins)
-    proba = bnn(range(10)).fit(X, y).predict_proba(X.assign(name="new"))
+    with pytest.warns(WeakEvidenceWarning, match="3,000 categories"):
+        proba = bnn(range(10)).fit(X, y).predict_proba(X.assign(name="new"))
     plain = bnn(None).fit(margins, y).predict_proba(margins)
     assert rel_entr(plain, proba).sum() < 0.003 * -np.sum(plain * np.log(plain))
 
@@ -120,8 +123,9 @@ def test_many_classes_and_dates():
         lambda X: X.astype({"region": "category", "age": "Float32"}),
         lambda X: pl.from_pandas(X).cast({"region": pl.Categorical}),
         pa.table,
+        lambda X: X.iloc[:, ::-1],
     ],
-    ids=["objects", "lists", "nullable", "polars", "arrow"],
+    ids=["objects", "lists", "nullable", "polars", "arrow", "reordered"],
 )
 def test_every_container_reads_alike(fitted, convert):
     X = patients(40, seed=2)[0]
@@ -204,7 +208,7 @@ def test_a_search_that_would_take_them_for_scores_refuses():
 @pytest.mark.parametrize(
     ("X", "message"),
     [
-        (rows(region=["east"])[["margin", "region", "age"]], "in that order"),
+        (rows(region=["east"]).rename(columns={"age": "sex"}), "in that order"),
         (np.zeros((4, 1)), "but fit saw"),
         (rows(region=[0, 1]), "'region' has 0 in row 0, but fit saw categories"),
         (rows(age=[30, "old"]), "'age' has 'old' in row 1"),
@@ -221,3 +225,15 @@ def test_a_saved_model_keeps_its_categories(fitted, tmp_path):
     cb.save(fitted, tmp_path / "model.calib")
     X = rows(region=["south", "unseen", None])
     assert_array_equal(cb.load(tmp_path / "model.calib").predict_proba(X), fitted.predict_proba(X))
+
+
+def test_a_category_in_another_spelling_draws_a_warning(fitted):
+    with pytest.warns(UserWarning, match="'North', which is taken for a new category"):
+        fitted.predict_proba(rows(region=["North"]))
+
+
+def test_an_export_warns_of_codes_that_float32_would_merge():
+    margins, y = events(300)
+    model = bnn([1]).fit(np.column_stack([margins, 30_001_001 + np.arange(300) % 3]), y)
+    with pytest.warns(UserWarning, match="float32 cannot tell"):
+        to_torch(model)

@@ -141,3 +141,39 @@ def test_covariates_of_a_model_from_python(shell):
     save(model := BNNCalibrator(covariates=[0], **QUICK).fit(X, old.label), "m.calib")
     old.to_csv("new.csv", index=False)
     assert_allclose(applied(shell, "new.csv"), model.predict_proba(X))
+
+
+def test_the_event_is_the_class_that_a_lone_column_scores(shell):
+    frame = loans(0, drift=1.5).replace({"label": {"yes": "bad", "no": "good"}})
+    frame.to_csv("new.csv", index=False)
+    columns = "--scores", "pd", "--classes", "good,bad"
+    shell.fit("new.csv", *columns)
+    is_bad, fresh = frame.label == "bad", (*MONTHLY[:4], *columns, "--method", "identity")
+    for command in (MONTHLY, (*fresh, "--set", "smoothing=false")):
+        found = shell.result(*command, "--by", "grade")
+        assert (found["events"]["class"], found["classes"]) == ("bad", ["bad", "good"])
+        ratio = found["risk"]["before"]["observed_expected"]["estimate"]
+        assert ratio == pytest.approx(is_bad.sum() / frame.pd.sum())
+        assert_allclose(
+            [s["observed"] for s in found["segments"]], is_bad.groupby(frame.grade).mean()
+        )
+    assert shell.result(*MONTHLY, "--event", "good")["events"]["class"] == "good"
+    assert "one of two classes" in shell.refusal(*MONTHLY, "--event", "late")
+
+
+def test_new_rows_may_be_counts_where_the_fit_had_a_sample(shell):
+    loans(0).assign(n=1.5).to_csv("old.csv", index=False)
+    shell.fit("old.csv", "--scores", "pd", "--weight", "n", "--weight-type", "sampling")
+    pd.DataFrame({"pd": 0.1, "label": ["yes", "no"], "n": [3000, 7000]}).to_csv(
+        "new.csv", index=False
+    )
+    found = shell.result(*MONTHLY, "--weight", "n", "--weight-type", "counts")
+    assert (found["n_rows"], found["verdict"]["outcome"]) == (10_000, "refit")
+
+
+def test_codes_that_look_like_numbers_can_be_declared(fitted, shell):
+    frame = loans(1).assign(branch=100 + np.arange(600) % 30)
+    frame.to_csv("new.csv", index=False)
+    frame.astype({"branch": "category"}).to_parquet("new.parquet")
+    for command in ((*MONTHLY, "--categorical", "branch"), ("report", "new.parquet", *MONTHLY[2:])):
+        assert len(shell.result(*command, "--by", "branch")["segments"]) == 30

@@ -134,3 +134,11 @@ def test_hosmer_lemeshow_at_its_limits():
         hosmer_lemeshow_test(*draw_risks(500, -5)[:2])
     with pytest.raises(ValueError, match="no degree of freedom"):
         hosmer_lemeshow_test([0, 1], [0.5, 0.5], ddof=2)
+
+
+def test_hosmer_lemeshow_gives_each_rating_grade_its_bin():
+    risk, rows, seen = np.array([[0.01, 0.1, 0.3], [20_000, 500, 100], [200, 90, 10]])
+    counts = np.r_[seen, rows - seen]
+    result = hosmer_lemeshow_test(np.repeat([1, 0], 3), np.tile(risk, 2), sample_weight=counts)
+    statistic = np.sum((seen - rows * risk) ** 2 / (rows * risk * (1 - risk)))
+    assert_allclose(result, [statistic, chi2.sf(statistic, 3)])

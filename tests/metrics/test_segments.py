@@ -148,3 +148,9 @@ def test_counts_are_repeated_rows_in_any_order(counts, random):
         weighted, pd.DataFrame(segment_table(y[rows], risk[rows], by[rows]))
     )
     assert weighted.rows.sum() == len(rows)
+
+
+def test_a_pandas_category_keeps_its_order():
+    grades = pd.Categorical(["A", "AAA", "AA", "A"], ["AAA", "AA", "A"])
+    table = segment_table([1, 0, 0, 1], [0.5] * 4, grades)
+    assert [(row.segment, row.observed) for row in table] == [("AAA", 0), ("AA", 0), ("A", 1)]

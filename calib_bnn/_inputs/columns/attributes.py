@@ -19,7 +19,7 @@ from calib_bnn._inputs.tables.refusals import Note, listing, quote
 from calib_bnn._inputs.tables.table import RowBatch, Table, tidy
 
 _DATE = re.compile(
-    r"(\d{4})[-/](\d\d)[-/](\d\d)([ T]\d\d:\d\d(?::\d\d)?)?([.\d]*Z?|[.\d]*[+-][\d:]+)"
+    r"(\d{4})[-/](\d\d)[-/](\d\d)([ T]\d\d:\d\d(?::\d\d)?)?([.\d]*(?:Z| UTC)?|[.\d]*[+-][\d:]+)"
 )
 _MONTH = r"[-/. ](\d\d?|[^\W\d]{3,})[-/. ]"
 # Not 20-45-77 or 1.2.10, which are codes.
@@ -80,13 +80,19 @@ class Attribute(NamedTuple):
 
 
 def read_attributes(
-    table: Table, columns: list[int], mark: str, role: str, note: Note
+    table: Table, columns: list[int], mark: str, role: str, note: Note, coded: Sequence[str] | None
 ) -> list[NDArray[Any]]:
-    """Whole columns, each of the kind that its cells show."""
+    """Whole columns, each of the kind that its cells show, unless it is among the ``coded``."""
+    declared = [table.require(name, "--categorical") for name in coded or ()]
     if not columns:
         return []
     whole = table.gather(columns)
-    attributes = [_find_attribute(table, column, whole, mark) for column in columns]
+    attributes = [
+        Attribute(table, column, "category", mark)
+        if column in declared
+        else _find_attribute(table, column, whole, mark)
+        for column in columns
+    ]
     note_attributes(role, attributes, note)
     return [attribute.read(whole) for attribute in attributes]
 
@@ -128,6 +134,11 @@ def _is_declared_text(table: Table, column: int) -> bool:
     if (stored := table.first_batch.stored) is None:
         return False
     kind = stored.schema.types[table.origins[column]]
+    # Parquet keeps a dictionary only of text, but pandas notes its other categories.
+    notes = (stored.schema.pandas_metadata or {}).get("columns", ())
+    name = stored.schema.names[table.origins[column]]
+    if any((each["name"], each["pandas_type"]) == (name, "categorical") for each in notes):
+        return True
     return pa.types.is_dictionary(kind) or kind in (pa.string(), pa.large_string())
 
 

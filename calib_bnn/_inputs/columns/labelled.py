@@ -39,6 +39,7 @@ class ColumnOptions(Protocol):
     weight: str | None
     covariates: list[str] | None
     by: str | None
+    categorical: list[str] | None
     input_type: str
     decimal: str | None
     encoding: str | None
@@ -99,8 +100,8 @@ def read_labelled(
     scores, weights, rows = _read_numbers(table, batches, options, columns, weight)
     check_label_count(table, options.label, len(labels.codes), len(rows))
     mark = NumberReader(table, columns + weight, options.decimal).mark
-    covariates = read_attributes(table, described, mark, "Covariates", note)
-    segments = read_attributes(table, by, mark, "Segments", note)
+    covariates = read_attributes(table, described, mark, "Covariates", note, options.categorical)
+    segments = read_attributes(table, by, mark, "Segments", note, options.categorical)
 
     reader = learn_reader(scores, options.input_type)
     value_checks.check_readable(table, columns, scores, rows, reader)
