@@ -45,6 +45,8 @@ _GREATEST_LOG_SLOPE = 20.0
 _HALF_EVIDENCE = 15.0
 # Under the default prior, fitting noise does not bring the class network near this gain.
 _PROVEN_GAIN = 1.2
+# Local evidence reaches that gain alone, where the class network would only overfit.
+_PROVEN_LOCAL_GAIN = 1.6
 _PROBE_SCORES = 1 << 17
 
 
@@ -318,7 +320,8 @@ def fit_network(
     """One fit with the settings that the user has ``given``, and the defaults for the rest."""
     settings = default_settings(rows, params["architecture"])
     [(fitted, curve)] = fit_networks(rows, settings._replace(**given), params, seed)
-    if "beta" not in given and _class_network_gain(fitted, rows) > _PROVEN_GAIN:
+    enough = _PROVEN_LOCAL_GAIN if rows.learned and rows.learned.shape.n_local else _PROVEN_GAIN
+    if "beta" not in given and _class_network_gain(fitted, rows) > enough:
         # The factorised posterior overstates the KL of a network that is in full use.
         settings = lighten(settings)
         [(fitted, curve)] = fit_networks(rows, settings._replace(**given), params, seed)
@@ -326,9 +329,10 @@ def fit_network(
 
 
 def _class_network_gain(fitted: NetworkPosterior, rows: TrainingRows) -> float:
-    """The log loss without the class network and the prototypes, over that with them."""
+    """The log loss without the class network and local evidence, over that with them."""
     network = fitted.network
-    weights = fitted.named(fitted.weights.mean[None])
+    named = fitted.named(fitted.weights.mean[None])
+    weights = {name: block.astype(np.float32) for name, block in named.items()}
     if "class_output" not in weights:
         return 1.0
     probe = slice(None, None, 1 + rows.data.logits.size // _PROBE_SCORES)

@@ -14,11 +14,19 @@ from calib_bnn._core.maps import Map
 from calib_bnn._inputs.arrays import Array, Floats, Namespace, row_blocks
 from calib_bnn.bnn import _prior
 from calib_bnn.bnn._architectures import SEGMENT_STARTS, LearnedShape, segment_lengths
+from calib_bnn.bnn._clouds import Clouds, learn_clouds
 from calib_bnn.bnn._features import CountedInputs, NetworkInputs
 from calib_bnn.bnn._last_layer import Axes, Group, LastLayer, Problem, find_axes
-from calib_bnn.bnn._local import COUNTED_ROWS, Prototypes, Ramps, learn_prototypes, learn_ramps
+from calib_bnn.bnn._local import (
+    COUNTED_ROWS,
+    Prototypes,
+    Ramps,
+    has_near_copies,
+    learn_prototypes,
+    learn_ramps,
+)
 
-# Beyond this many classes, their own terms keep independent Gaussians, and there are no prototypes.
+# Beyond this many classes, their own terms keep independent Gaussians, and nothing is local.
 _FULL_CLASSES = 32
 _ROWS_FOR_PROTOTYPES = 150
 # The axes are found on about this many derivatives.
@@ -31,6 +39,8 @@ _CURVE_STEPS, _SLOPE_STEPS = (0.2, 3.5), (0.02, 0.5)
 # The variances of all the classes' scales together, and of their biases.
 _CLASS_VARIANCES = (0.03, 0.3)
 _PROTOTYPE_VARIANCE = 0.25
+# The clouds' share of the logits. Those of two classes have far less to estimate.
+_CURVE_CLOUD_MEAN, _CLOUD_MEAN, _CLOUD_VARIANCE = 0.2, 0.1, 0.015
 
 
 class CurveInputs(Map, name="curve_inputs", version=1):
@@ -40,9 +50,15 @@ class CurveInputs(Map, name="curve_inputs", version=1):
     summary: _prior.MarginSummary
     layers: _prior.HiddenLayers
     ramps: Ramps
+    clouds: Clouds | None = None
 
     def apply(self, xp: Namespace, logits: Array) -> Array:
-        return xp.concat([self.inputs.apply(xp, logits), self.units(xp, logits)], axis=1)
+        table = self.inputs.apply(xp, logits)
+        parts = [table, self.units(xp, logits)]
+        if self.clouds is not None:
+            steps = self.clouds.apply(xp, table[:, :2])
+            parts.append(steps[:, 1:] - steps[:, :1])
+        return xp.concat(parts, axis=1)
 
     def units(self, xp: Namespace, logits: Array) -> Array:
         hidden = self.summary.sign * self.layers.apply(xp, self.summary.apply(xp, logits))
@@ -57,13 +73,15 @@ class SlopeInputs(Map, name="slope_inputs", version=1):
     layers: _prior.HiddenLayers
     ramps: Ramps
     prototypes: Prototypes | None = None
+    clouds: Clouds | None = None
 
     def apply(self, xp: Namespace, logits: Array) -> Array:
         table = self.inputs.apply(xp, logits)
-        parts = [table, self.units(xp, table)]
-        if self.prototypes is not None:
-            parts.append(self.prototypes.apply(xp, table[:, : self.summary.n_classes]))
-        return xp.concat(parts, axis=1)
+        return xp.concat([table, self.units(xp, table), *self.evidence(xp, table)], axis=1)
+
+    def evidence(self, xp: Namespace, table: Array) -> list[Array]:
+        gaps = table[:, : self.summary.n_classes]
+        return [part.apply(xp, gaps) for part in (self.prototypes, self.clouds) if part is not None]
 
     def units(self, xp: Namespace, table: Array) -> Array:
         rows = self.summary.apply(xp, table)
@@ -131,6 +149,12 @@ def _add_curve(
         Group(len(prior.last) - 1, 1.0, is_fixed=True),
         _ramp_group(_CURVE_RAMPS, data, *_CURVE_STEPS),
     ]
+    if data.total_weight <= _prior.MOST_ROWS:  # With more, the ramps can form the same curve.
+        clouds, steps = learn_clouds(data, table[:, :2])
+        if clouds:
+            features, table = features.replace(clouds=clouds), np.hstack([table, np.diff(steps)])
+            mean, directions = np.append(mean, _CURVE_CLOUD_MEAN), block_diag(directions, 1)
+            groups.append(Group(1, _CLOUD_VARIANCE, is_fixed=True))
     rows, probe, thinning = _probe(data, groups)
     units = table[rows, -len(mean) :]
     start, basis = log_odds[rows] + units @ mean, units @ directions.T
@@ -169,32 +193,36 @@ def _add_slopes(
     has_class_terms = importance is not None and k <= _FULL_CLASSES
     if importance is not None and has_class_terms:
         groups += [Group(k, variance / k) for variance in _CLASS_VARIANCES]
-        if len(table) >= _ROWS_FOR_PROTOTYPES:
-            found, local = learn_prototypes(
-                data.take(counted), table[counted, :k], importance[counted]
-            )
-            features = features.replace(prototypes=found)
-            groups += (
-                [Group(local.shape[1] // k, _PROTOTYPE_VARIANCE, is_fixed=True)] if found else []
-            )
+        sample, gaps = data.take(counted), table[counted, :k]
+        if not has_near_copies(sample, gaps):
+            if len(table) >= _ROWS_FOR_PROTOTYPES:
+                found, local = learn_prototypes(sample, gaps, importance[counted])
+                features = features.replace(prototypes=found)
+                if found:
+                    groups.append(Group(local.shape[1] // k, _PROTOTYPE_VARIANCE, is_fixed=True))
+            clouds, steps = learn_clouds(sample, gaps)
+            features, local = features.replace(clouds=clouds), np.hstack([local, steps])
+    if features.clouds:
+        groups.append(Group(1, _CLOUD_VARIANCE, is_fixed=True))
     rows, probe, thinning = _probe(data, groups)
     outputs = np.tensordot(features.units(np, table[rows]).astype(np.float32), last, (1, 1))
     n_weights = sum(group.size for group in groups)
     offsets = table[rows, k : 2 * k] if reading.has_counts else 0.0
+    further = np.zeros(n_weights - len(last[1:]))
+    if features.clouds:
+        further[-1], offsets = _CLOUD_MEAN, _CLOUD_MEAN * local[rows, -k:]
     functions = _slope_functions(table[rows, :k], offsets, outputs, local[rows], n_weights)
     axes = find_axes(Problem(probe, *functions, thinning), groups)
 
     def columns_of(rows: slice) -> Floats:
         evidence = local[rows]
         if (n_rest := rows.stop - rows.start - len(evidence)) > 0:
-            rest = table[rows, :k][-n_rest:]
-            further = features.prototypes.apply(np, rest) if features.prototypes else rest[:, :0]
-            evidence = np.vstack([evidence, further])
+            rest = table[rows][-n_rest:]
+            evidence = np.vstack([evidence, np.hstack([rest[:, :0], *features.evidence(np, rest)])])
         return np.hstack([features.units(np, table[rows]), evidence])
 
-    n_further = len(axes.directions) - len(last[1:])
-    directions = block_diag(last[1:].reshape(len(last) - 1, -1), np.eye(n_further))
-    last_layer = LastLayer(np.append(last[0], np.zeros(n_further)), axes.directions @ directions)
+    directions = block_diag(last[1:].reshape(len(last) - 1, -1), np.eye(len(further)))
+    last_layer = LastLayer(np.append(last[0], further), axes.directions @ directions)
     shape = LearnedShape(n_units, False, has_class_terms, local.shape[1] // k, len(directions))
     wide = _widened(table, n_units + local.shape[1], columns_of)
     return Learned(features, wide, shape, last_layer, axes)

@@ -8,7 +8,7 @@ from calib_bnn._core import CalibrationSet
 from calib_bnn._core.curves import Lines, quantile_warp
 from calib_bnn._core.maps import Map
 from calib_bnn._inputs.agreement import PLAIN
-from calib_bnn._inputs.arrays import Array, Floats, Namespace, row_keys
+from calib_bnn._inputs.arrays import CACHE_ELEMENTS, Array, Floats, Namespace, row_blocks, row_keys
 
 # Prototypes count the labels of no more rows than this.
 COUNTED_ROWS = 20_000
@@ -73,7 +73,7 @@ def learn_prototypes(
 ) -> tuple[Prototypes | None, Floats]:
     """Also gives each row's features without the labels of its own scores, as training needs.
 
-    There are none unless those features plainly predict the labels, and not by way of near copies.
+    There are none unless those features plainly predict the labels.
     """
     count = min(_MOST_PROTOTYPES, len(gaps) // _ROWS_A_PROTOTYPE)
     cumulative = np.cumsum(importance)
@@ -85,17 +85,17 @@ def learn_prototypes(
     blur = float(np.clip(np.median(apart.min(axis=1)) / 2, 1e-4, 1.0))
     empty = Prototypes(places, places, places, _SOFTNESS, blur, _PSEUDO_COUNTS)
 
-    shares, weights = empty.nearness(np, gaps), data.weights.astype(np.float32)[:, None]
+    shares = np.empty((len(gaps), len(places)), gaps.dtype)
+    for rows in row_blocks(*shares.shape, CACHE_ELEMENTS):
+        shares[rows] = empty.nearness(np, gaps[rows])
     own = np.einsum("ij,ij->i", shares, shares)[:, None]
     parts = np.eye(data.n_classes, dtype=np.float32)[data.labels], softmax(-gaps, axis=1)
-    observed, expected = totals = [shares.T @ (weights * part) for part in parts]
-    _, first, groups = np.unique(row_keys(data.logits), return_index=True, return_inverse=True)
-    others = []
-    for total, part in zip(totals, parts, strict=True):
-        alike = np.zeros((len(first), data.n_classes), np.float32)
-        np.add.at(alike, groups, weights * part)
-        others.append((shares @ total - own * alike[groups]).clip(0))
-    features = empty.log_ratios(np, *others)
+    weighted = data.weights.astype(np.float32)[:, None] * np.hstack(parts)
+    totals = shares.T @ weighted
+    groups = np.unique(row_keys(data.logits), return_inverse=True)[1]
+    alike = np.stack([np.bincount(groups, column) for column in weighted.T], 1, dtype=np.float32)
+    others = (shares @ totals - own * alike[groups]).clip(0)
+    features = empty.log_ratios(np, *np.hsplit(others, 2))
     # The score test of adding their sum to the logits.
     summed = features.reshape(len(gaps), -1, data.n_classes).sum(axis=1)
     summed -= (parts[1] * summed).sum(axis=1, keepdims=True)
@@ -103,14 +103,16 @@ def learn_prototypes(
         np.minimum(data.weights, 1) @ (part * summed**n).sum(axis=1)
         for n, part in enumerate(parts, 1)
     )
-    if gain <= PLAIN * np.sqrt(variance) or _has_near_copies(gaps[first]):
+    if gain <= PLAIN * np.sqrt(variance):
         return None, features[:, :0]
+    observed, expected = np.hsplit(totals, 2)
     return empty.replace(observed=observed, expected=expected), features
 
 
-def _has_near_copies(gaps: Floats) -> bool:
+def has_near_copies(data: CalibrationSet, gaps: Floats) -> bool:
     """Augmented or jittered copies of a row would hand it its own label."""
+    gaps = gaps[np.unique(row_keys(data.logits), return_index=True)[1]]
     if len(gaps) <= 10:
         return False
-    distances = np.partition(cdist(gaps[:_COPY_PROBES], gaps), (1, 10), axis=1)
+    distances = np.sort(np.partition(cdist(gaps[:_COPY_PROBES], gaps), 10, axis=1)[:, :11])
     return bool(np.mean(_COPY_NEARNESS * distances[:, 1] < distances[:, 10]) > 0.3)

@@ -92,10 +92,10 @@ def test_a_step_is_learned():
     assert loss_over_truth(bnn().fit(scores, labels).predict_proba(new), truth(new)) < 1.02
 
 
-@pytest.mark.parametrize("n_rows", [100, 2000])
-def test_intervals_hold_on_a_distortion_that_the_prior_never_saw(n_rows):
+@pytest.mark.parametrize(("n_rows", "n_seeds"), [(100, 40), (2000, 8)])
+def test_intervals_hold_on_a_distortion_that_the_prior_never_saw(n_rows, n_seeds):
     shares = []
-    for seed in range(8):
+    for seed in range(n_seeds):
         scores = events(n_rows + 300, seed=seed)[0]
         truth = expit(0.7 * scores + 0.4 * np.sin(2 * scores))
         labels = np.random.default_rng([seed, 1]).random(len(truth)) < truth

@@ -1,0 +1,89 @@
+"""Where each class's rows lie among the scores.
+
+A density for each class needs far fewer labels than a network needs to find the same borders. It
+also sees how widely the classes are apart, which rows without an error do not tell a likelihood.
+"""
+
+import numpy as np
+from scipy.special import softmax
+
+from calib_bnn._core import CalibrationSet
+from calib_bnn._core.maps import Map
+from calib_bnn._inputs.arrays import Array, Floats, Namespace, row_keys
+
+_FOLDS = 5
+_LEAST_ROWS = 20
+_FREEDOM = 6.0
+# A class's covariance borrows this many rows from that of all classes.
+_POOLED_ROWS = 8.0
+# A share of the mean variance, which is added in every direction.
+_RIDGE = 0.005
+_LEAST_VARIANCE = 1e-4
+_SOFTNESS = 12.0
+
+
+class Clouds(Map, name="clouds", version=1):
+    """From a row's gaps to the step from its logits to those of a Student t for each class."""
+
+    whitening: Floats  # (K, K × K): for each class, from the gaps to a round cloud
+    centres: Floats  # (K × K,), once whitened
+    log_heights: Floats
+    power: float
+    softness: float  # a class that trails by more than this is compressed
+
+    def apply(self, xp: Namespace, gaps: Array) -> Array:
+        whitening, centres, log_heights = (
+            xp.astype(part, gaps.dtype) for part in (self.whitening, self.centres, self.log_heights)
+        )
+        k = self.whitening.shape[0]
+        offsets = xp.reshape(xp.matmul(gaps, whitening) - centres, (-1, k))
+        squares = xp.reshape(xp.matmul(offsets * offsets, xp.ones_like(log_heights)), (-1, k))
+        densities = log_heights - self.power * xp.log(1 + squares)
+        trails = xp.max(densities, axis=1, keepdims=True) - densities
+        return gaps - self.softness * xp.log(1 + trails / self.softness)
+
+
+def learn_clouds(data: CalibrationSet, gaps: Floats) -> tuple[Clouds | None, Floats]:
+    """Also gives each row's feature from the other folds. Equal scores share a fold."""
+    keys, groups = np.unique(row_keys(data.logits), return_inverse=True)
+    if len(keys) < _LEAST_ROWS or not np.ptp(data.labels):
+        return None, gaps[:, :0]
+    k, folds = data.n_classes, groups % _FOLDS
+    leads = gaps.mean(axis=1, keepdims=True, dtype=np.float64) - gaps
+    # Before its rows are seen, a class is expected to lead as the labels do on average.
+    own = np.average(leads[np.arange(len(leads)), data.labels], weights=data.weights)
+    expected = own * (k * np.eye(k) - 1) / (k - 1)
+    rows = np.c_[leads - expected[data.labels], np.ones(len(leads))]
+    rows *= np.sqrt(data.weights)[:, None]
+    cells = folds * k + data.labels
+    ends = np.cumsum(np.bincount(cells, minlength=_FOLDS * k))[:-1]
+    parts = np.split(rows[np.argsort(cells, kind="stable")], ends)
+    moments = np.reshape([part.T @ part for part in parts], (_FOLDS, k, k + 1, k + 1))
+    sizes = data.weights @ softmax(-gaps.astype(np.float64), axis=1)
+    features = np.empty(gaps.shape, np.float32)
+    for fold in range(_FOLDS):
+        others = _from_moments(np.delete(moments, fold, axis=0).sum(axis=0), expected, sizes)
+        features[folds == fold] = others.apply(np, gaps[folds == fold])
+    return _from_moments(moments.sum(axis=0), expected, sizes), features
+
+
+def _from_moments(moments: Floats, expected: Floats, sizes: Floats) -> Clouds:
+    """``moments`` has each class's sums of products of ``[leads - expected, 1]``."""
+    k, counts, sums = len(moments), moments[:, -1, -1], moments[:, -1, :-1]
+    shifts = sums / (counts[:, None] + 1)
+    scatters = moments[:, :-1, :-1] - shifts[:, :, None] * sums[:, None]
+    pooled, total = scatters.sum(axis=0), counts.sum()
+    variance = np.trace(pooled) / (k - 1) / max(total, 1) + _LEAST_VARIANCE
+    pooled = (pooled + k * variance * np.eye(k)) / (total + k)
+    covariances = (scatters + _POOLED_ROWS * pooled) / (counts + _POOLED_ROWS)[:, None, None]
+    # Leads sum to 0. The 1 makes all classes equally wide in that unused direction.
+    covariances += variance * (_RIDGE * np.eye(k) + 1)
+    roots = np.linalg.inv(np.linalg.cholesky(_FREEDOM * covariances))
+    whitening = roots.mean(axis=2, keepdims=True) - roots  # It also turns gaps into leads.
+    return Clouds(
+        whitening.reshape(-1, k).T.astype(np.float32),
+        (roots @ (expected + shifts)[..., None]).ravel(),
+        np.log(np.einsum("kii->ki", roots)).sum(axis=1) + np.log(sizes),
+        (_FREEDOM + k - 1) / 2,
+        _SOFTNESS,
+    )
