@@ -153,6 +153,8 @@ VARIANTS = {
     "BNNCalibrator-wide": ({"classes": list(range(129))}, wide(129)),
     "BNNCalibrator-chosen-draws": ({"mc_samples": "auto", "smoothing": False}, probabilities),
     "BNNCalibrator-curve": ({}, margins),
+    "BNNCalibrator-clouds": ({}, logits),
+    "BNNCalibrator-curve-clouds": ({}, margins),
     "BNNCalibrator-monotone": ({"monotone": True}, margins),
     "BNNCalibrator-prototypes": ({}, mislabelled),
     "BNNCalibrator-covariates": ({"covariates": [3, 4]}, described),
