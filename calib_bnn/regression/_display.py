@@ -43,8 +43,8 @@ class QuantileReliabilityDisplay:
 
     Parameters
     ----------
-    curves : sequence of (name, levels, observed)
-        The numbers to draw.
+    curves : sequence of tuples
+        The numbers to draw, each as ``(name, levels, observed)``.
     n_rows : float
         The rows behind each curve, which set the width of the band.
     kind : {"quantile", "interval"}, default="quantile"
