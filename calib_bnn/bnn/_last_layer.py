@@ -98,10 +98,15 @@ def _expand(problem: Problem, weights: Floats, log_proba: Floats) -> tuple[Float
     _, labels, counts = problem.data
     design = problem.derivatives(weights)
     proba = np.exp(log_proba).astype(design.dtype)
-    design = design - proba[:, None] @ design
-    gradient = counts @ design[np.arange(len(labels)), labels]
-    design *= np.sqrt(proba * counts[:, None].astype(design.dtype))[..., None]
-    flat = design.reshape(-1, len(weights)).astype(np.float64)
+    if design.shape[1] == 2:  # Only the difference counts, which is far less work.
+        flat = (design[:, 1] - design[:, 0]).astype(np.float64, copy=False)
+        gradient = (counts * np.where(labels, proba[:, 0], -proba[:, 1])) @ flat
+        flat *= np.sqrt(counts * proba[:, 0] * proba[:, 1])[:, None]
+    else:
+        design = design - proba[:, None] @ design
+        gradient = counts @ design[np.arange(len(labels)), labels]
+        design *= np.sqrt(proba * counts[:, None].astype(design.dtype))[..., None]
+        flat = design.reshape(-1, len(weights)).astype(np.float64)
     values, axes = np.linalg.eigh(flat.T @ flat)
     # Under huge counts, rounding would otherwise outweigh the prior in the flat directions.
     return gradient, (axes * values.clip(1e-7 * values.max())) @ axes.T
