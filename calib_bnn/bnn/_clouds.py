@@ -30,12 +30,17 @@ class Clouds(Map, name="clouds", version=1):
     log_heights: Floats
     power: float
     softness: float  # a class that trails by more than this is compressed
+    # For two classes, the log-odds at their centres. Beyond those the heavy tails would meet again.
+    span: tuple[float, float] | None = None
 
     def apply(self, xp: Namespace, gaps: Array) -> Array:
         whitening, centres, log_heights = (
             xp.astype(part, gaps.dtype) for part in (self.whitening, self.centres, self.log_heights)
         )
         k = self.whitening.shape[0]
+        if self.span is not None:
+            log_odds = xp.clip(gaps[:, :1] - gaps[:, 1:], *self.span)
+            gaps = xp.maximum(xp.concat([log_odds, -log_odds], axis=1), 0.0)
         offsets = xp.reshape(xp.matmul(gaps, whitening) - centres, (-1, k))
         squares = xp.reshape(xp.matmul(offsets * offsets, xp.ones_like(log_heights)), (-1, k))
         densities = log_heights - self.power * xp.log(1 + squares)
@@ -80,10 +85,12 @@ def _from_moments(moments: Floats, expected: Floats, sizes: Floats) -> Clouds:
     covariances += variance * (_RIDGE * np.eye(k) + 1)
     roots = np.linalg.inv(np.linalg.cholesky(_FREEDOM * covariances))
     whitening = roots.mean(axis=2, keepdims=True) - roots  # It also turns gaps into leads.
+    margins = np.diff(expected + shifts)
     return Clouds(
         whitening.reshape(-1, k).T.astype(np.float32),
         (roots @ (expected + shifts)[..., None]).ravel(),
         np.log(np.einsum("kii->ki", roots)).sum(axis=1) + np.log(sizes),
         (_FREEDOM + k - 1) / 2,
         _SOFTNESS,
+        (float(margins.min()), float(margins.max())) if k == 2 else None,
     )

@@ -64,3 +64,11 @@ def test_they_are_saved_and_exported(n_classes, tmp_path):
     loaded = cb.load(tmp_path / "m.calib")
     np.testing.assert_array_equal(loaded.predict_proba(logits), model.predict_proba(logits))
     assert_exports_agree(loaded, logits)
+
+
+def test_a_score_beyond_two_separate_clouds_stays_sure():
+    rng = np.random.default_rng(0)
+    y = (rng.random(100) < 0.5).astype(int)
+    fitted = cb.BNNCalibrator(random_state=0).fit(6 * y - 3 + rng.normal(0, 0.5, 100), y)
+    beyond = fitted.predict_proba([5, 10, 100.0])[:, 1]
+    assert min(beyond) > 0.995
