@@ -142,7 +142,7 @@ class TakesCovariates(PosteriorCalibrator):
         if self._layout is None:
             return super()._read_scores(X, reset=reset)
         table, names = columns.as_table(X), list(getattr(self, "feature_names_in_", ()))
-        if names and set(headers := headers_of(table)) == set(names):
+        if (headers := headers_of(table)) != names and set(headers) == set(names):
             ordered = {name: columns.column_of(table, headers.index(name)) for name in names}
             table = columns.NamedColumns(ordered)
         if table.shape[1] != self._layout.width or (names and headers_of(table) not in (names, [])):

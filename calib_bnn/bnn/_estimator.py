@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from calib_bnn._core import CalibrationSet, PosteriorCalibrator, Traits, with_parameters
+from calib_bnn._core import CalibrationSet, Traits, with_parameters
 from calib_bnn._core.maps import KeepTop, Map, MeanOfDraws, Smoothing
 from calib_bnn._core.parameter_docs import with_shared_docs
 from calib_bnn._core.reading import ScoreReader
@@ -25,7 +25,7 @@ _LEARNED_SMOOTHING_ROWS = 9999.0
 
 
 @with_parameters
-class BNNCalibrator(TakesCovariates, PosteriorCalibrator):
+class BNNCalibrator(TakesCovariates):
     """A Bayesian neural network that turns a classifier's scores into calibrated probabilities.
 
     The default network starts from a prior that was learned on other classifiers, and adds only

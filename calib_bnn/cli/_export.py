@@ -6,7 +6,7 @@ from typing import Any
 from calib_bnn._inputs.tables.refusals import InputError
 from calib_bnn.cli._console import Console
 from calib_bnn.cli._methods import outcome_names
-from calib_bnn.cli._reading import check_output, load_calibrator
+from calib_bnn.cli._reading import check_output, for_tables
 from calib_bnn.export import to_onnx
 from calib_bnn.meta import DenseCalibrator
 from calib_bnn.persistence import load
@@ -21,7 +21,7 @@ def run(options: Namespace, console: Console) -> tuple[dict[str, Any], str]:
     check_output(options.output, options.model)
     calibrator = load(options.model)
     is_dense = isinstance(calibrator, DenseCalibrator)
-    inner = calibrator.calibrator_ if is_dense else load_calibrator(options.model)
+    inner = calibrator.calibrator_ if is_dense else for_tables(calibrator, options.model)
     to_onnx(calibrator, options.output)
     width, classes = inner.n_features_in_, outcome_names(inner)
     shapes = [f"(n, {width})", f"(n, {len(classes)})"]

@@ -19,7 +19,11 @@ from calib_bnn.persistence import load
 
 
 def load_calibrator(path: str) -> Calibrator | MultilabelCalibrator:
-    if not isinstance(calibrator := load(path), Calibrator | MultilabelCalibrator):
+    return for_tables(load(path), path)
+
+
+def for_tables(calibrator: object, path: str) -> Calibrator | MultilabelCalibrator:
+    if not isinstance(calibrator, Calibrator | MultilabelCalibrator):
         purpose = "arrays of any rank" if isinstance(calibrator, DenseCalibrator) else "regression"
         raise InputError(
             f"{path} holds a {type(calibrator).__name__}, which is for {purpose}. Use it from "

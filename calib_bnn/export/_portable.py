@@ -38,7 +38,8 @@ def portable_map(calibrator: Any) -> Map:
         return chain(calibrator._reader, calibrator._fitted_map.prepared())
     reader, width = calibrator._reader, calibrator.n_features_in_
     fitted = transform(calibrator._current_map(on_host=True).prepared(), Opaque, _refuse_member)
-    _warn_of_large_covariates(calibrator, fitted)
+    if layout := getattr(calibrator, "_layout", None):
+        _warn_of_large_covariates(layout.covariates, fitted)
     if reader.input_type == "logits":
         return chain(calibrator._on_columns(reader), fitted)
     if len(calibrator.classes_) == 2:
@@ -116,14 +117,14 @@ def _clear_of_ties(steps: Steps, reader: ScoreReader, width: int) -> Steps:
     return steps.replace(edges=np.concatenate([[-np.inf], np.sort(moved), [np.inf]]))
 
 
-def _warn_of_large_covariates(calibrator: Any, fitted: Map) -> None:
+def _warn_of_large_covariates(covariates: Any, fitted: Map) -> None:
     rounded = set()
     for term in take_out(fitted, Levels | Smooth, lambda term: term)[1]:
         marks = term.values if isinstance(term, Levels) else term.knots
         slack = 0 if isinstance(term, Levels) else 1e-3 * np.diff(marks).min()
         with np.errstate(over="ignore"):
             if np.any(np.abs(marks.astype(np.float32) - marks) > slack):
-                rounded.add(calibrator._layout.covariates[term.column].name)
+                rounded.add(covariates[term.column].name)
     if rounded:
         advise(
             f"float32 cannot tell the values of {sorted(rounded)} apart, so an export that is fed "

@@ -9,7 +9,7 @@ from scipy.stats import binned_statistic
 from sklearn.metrics import log_loss
 
 from calib_bnn import IsotonicCalibrator, MultilabelCalibrator, PlattScaling
-from calib_bnn.report import _evidence, calibration_report
+from calib_bnn.report import calibration_report
 
 RNG = np.random.RandomState(0)
 TRUE_LOGITS = 1.5 * RNG.randn(500, 4)
@@ -22,13 +22,6 @@ NAMES = ["<script>alert(1)</script>", "=1+1", "$x^$ 猫", "never"]
 
 def figures(X, y, calibrator=None, **options):
     return calibration_report(X, y, calibrator, compare=False, **options).to_dict()
-
-
-@pytest.fixture(scope="module", autouse=True)
-def few_resamples():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_evidence, "_MANY_ROWS", 0)
-        yield
 
 
 @pytest.fixture(scope="module")

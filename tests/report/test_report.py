@@ -15,7 +15,7 @@ from calib_bnn import (
     TemperatureScaling,
     VectorScaling,
 )
-from calib_bnn.report import _evidence, _held_out, calibration_report
+from calib_bnn.report import _held_out, calibration_report
 from tests.common import events
 
 RNG = np.random.RandomState(1)
@@ -26,13 +26,6 @@ NAMES = np.array(["<script>alert(1)</script>", "=1+1", "$x^$ & \\frac", "猫"])
 
 def report(X, y=Y, calibrator=None, **options):
     return calibration_report(X, y, calibrator or TemperatureScaling(), compare=False, **options)
-
-
-@pytest.fixture(scope="module", autouse=True)
-def few_resamples():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_evidence, "_MANY_ROWS", 0)
-        yield
 
 
 @pytest.fixture(scope="module")
