@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from calib_bnn._core.estimator import Calibrator
 from calib_bnn._core.maps import DRAW_ELEMENTS
+from calib_bnn._core.serving import numpy_form
 from calib_bnn._core.state import with_parameters
 from calib_bnn._inputs.arrays import Floats, Seed, row_blocks
 from calib_bnn._inputs.params import check_count, check_number
@@ -104,7 +105,7 @@ class PosteriorCalibrator(Calibrator):
         return self._read_scores(X, reset=False), check_count("n_draws", n_draws)
 
     def _draw_blocks(self, scores: NDArray[Any], n_draws: int) -> Iterator[tuple[slice, Floats]]:
-        drawn = self._current_map().draws(n_draws)
+        drawn = numpy_form(self._current_map()).draws(n_draws)
         for outer, logits in self._logit_blocks(scores):
             for inner in row_blocks(len(logits), n_draws * logits.shape[1], DRAW_ELEMENTS):
                 rows = slice(outer.start + inner.start, outer.start + inner.stop)

@@ -17,10 +17,12 @@ from calib_bnn._core.orientation import Traits, orient, towards_sample
 from calib_bnn._core.parameter_docs import with_shared_docs
 from calib_bnn._core.rates import levelling_factors, rare_classes
 from calib_bnn._core.reading import ScoreReader, learn_reader
+from calib_bnn._core.record import holds
 from calib_bnn._core.rows import CalibrationSet
+from calib_bnn._core.serving import numpy_form, remembered, run_in_threads, run_in_turn
 from calib_bnn._core.state import Versioned, with_parameters
 from calib_bnn._inputs import agreement
-from calib_bnn._inputs.arrays import Floats, as_numbers, is_dask_array, row_blocks
+from calib_bnn._inputs.arrays import CACHE_ELEMENTS, Floats, as_numbers, is_dask_array, row_blocks
 from calib_bnn._inputs.labels import (
     check_header_order,
     classes_in_headers,
@@ -119,10 +121,18 @@ class Calibrator(ClassifierMixin, Versioned, ABC):
     def _predict_rows(self, scores: NDArray[Any], *, on_host: bool = False) -> Floats:
         """For a bare array whose columns have been matched."""
         proba = np.empty((len(scores), len(self.classes_)))
-        current = self._current_map(on_host=on_host).prepared()
-        for rows, logits in self._logit_blocks(scores):
-            proba[rows] = current.apply(np, logits)
+        served = remembered(self, self._current_map(on_host=on_host), self._serve)
+
+        def predict(rows: slice, logits: Floats) -> None:
+            proba[rows] = served.apply(np, logits)
+
+        # A user's estimator may not be safe in threads.
+        is_shared = proba.size > CACHE_ELEMENTS and not holds(served, Opaque)
+        (run_in_threads if is_shared else run_in_turn)(predict, self._logit_blocks(scores))
         return proba
+
+    def _serve(self, current: Map) -> Map:
+        return numpy_form(current).prepared()
 
     def _current_map(self, *, on_host: bool = False) -> Map:
         """The fitted map under the parameters that act after ``fit``. ``on_host`` omits devices."""

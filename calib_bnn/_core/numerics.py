@@ -12,9 +12,14 @@ from calib_bnn._inputs.arrays import Array, Namespace, row_blocks
 _SHORT_ROW = 48
 
 
-def softmax(xp: Namespace, logits: Array, *, overwrite: bool = False) -> Array:
+def softmax(
+    xp: Namespace, logits: Array, *, overwrite: bool = False, least: float | None = None
+) -> Array:
+    """With ``overwrite``, no class trails the top one by more than ``least``."""
     if overwrite and xp is np:  # On long rows, fresh memory costs as much as the arithmetic.
         logits -= logits.max(axis=-1, keepdims=True)
+        if least is not None:
+            logits.clip(least, 0.0, out=logits)
         np.exp(logits, out=logits)
         logits /= logits.sum(axis=-1, keepdims=True)
         return logits

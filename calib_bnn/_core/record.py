@@ -1,7 +1,7 @@
 """Immutable records, which files and pickles know by a name and a version."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform
 
 import numpy as np
@@ -57,6 +57,19 @@ def transform(tree: Any, kind: Any, change: Callable[[Any], Any]) -> Any:
     if isinstance(tree, Sequence) and not isinstance(tree, str):
         return tuple(transform(item, kind, change) for item in tree)
     return tree
+
+
+def parts_of(tree: Any, kind: Any) -> Iterator[Any]:
+    """The outermost parts of that kind in nested records and tuples."""
+    if isinstance(tree, kind):
+        yield tree
+    elif isinstance(tree, Record | tuple):
+        for part in vars(tree).values() if isinstance(tree, Record) else tree:
+            yield from parts_of(part, kind)
+
+
+def holds(tree: Any, kind: Any) -> bool:
+    return any(True for _ in parts_of(tree, kind))
 
 
 class _Slot(NamedTuple):

@@ -1,6 +1,7 @@
 """Where JAX runs."""
 
 import re
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from calib_bnn._core.maps import Deferred, Map, MeanOfDraws
 from calib_bnn._core.numerics import in_row_blocks
 from calib_bnn._core.record import transform
+from calib_bnn._core.serving import HasNumpyForm
 from calib_bnn._inputs.arrays import Array, Floats, Namespace
 
 # The most activations that one call should hold on a device.
@@ -27,16 +29,32 @@ def check_device(device: Any) -> re.Match[str]:
 
 def on_device(fitted: Map, device: str, width: int) -> Map:
     """A map as it runs under a ``device`` parameter. Only its mean over draws leaves the host."""
-    if check_device(device)[0] in ("auto", "cpu"):
+    if not (devices := _predicting_devices(device)):
         return fitted
-    return transform(fitted, MeanOfDraws, lambda mean: OnDevice(mean, device, width))
+    return transform(fitted, MeanOfDraws, lambda mean: OnDevice(mean, tuple(devices), width))
 
 
-class OnDevice(Deferred):
+def _predicting_devices(device: str) -> Sequence[Any]:
+    """None at all, where NumPy predicts."""
+    if check_device(device)[0] not in ("auto", "cpu"):
+        return find_devices(device)
+    if device == "cpu" or sys.modules.get("jax") is None:
+        return []
+    try:
+        return [found for found in find_devices(device) if is_accelerator(found)]
+    except ValueError:  # No device was asked for, so a broken one must not stop a prediction.
+        return []
+
+
+def is_accelerator(device: Any) -> bool:
+    return device.platform != "cpu"
+
+
+class OnDevice(Deferred, HasNumpyForm):
     """A map that takes and gives NumPy arrays, and runs in JAX."""
 
     fitted: Map
-    device: str
+    devices: tuple[Any, ...]
     width: int  # about how many numbers one draw holds for a row
 
     def prepared(self) -> Map:
@@ -51,7 +69,7 @@ class OnDevice(Deferred):
     def _send(self, prepared: Map, n_draws: int) -> Map:
         from calib_bnn._variational.jax_maps import on_devices
 
-        return _Resident(on_devices(prepared, find_devices(self.device)), n_draws * self.width)
+        return _Resident(on_devices(prepared, self.devices), n_draws * self.width)
 
 
 class _Resident(Map):

@@ -5,6 +5,8 @@ from dataclasses import field
 from itertools import pairwise
 from typing import TypeAlias
 
+import numpy as np
+
 from calib_bnn._core import Record
 from calib_bnn._inputs.arrays import Array, Namespace
 from calib_bnn._variational.weights import Draw, WeightBlock, relu_blocks, relu_layers
@@ -167,6 +169,11 @@ def segment_lengths(xp: Namespace, gaps: Array, starts: tuple[float, ...]) -> Ar
     """How much of each gap lies in each segment, of shape (rows, segments, K)."""
     segments = [(low, high - low) for low, high in pairwise((*starts, math.inf))]
     table = xp.asarray(segments, dtype=gaps.dtype, device=getattr(gaps, "device", None))
+    if xp is np:  # A segment at a time gives NumPy long loops, and BLAS whole rows.
+        gaps, lengths = np.ascontiguousarray(gaps), np.empty((len(starts), *gaps.shape), gaps.dtype)
+        for (low, width), length in zip(table, lengths, strict=True):
+            np.subtract(gaps, low, out=length).clip(0, width, out=length)
+        return lengths.swapaxes(0, 1)
     return xp.minimum(xp.maximum(gaps[:, None, :] - table[:, :1], 0), table[:, 1:])
 
 
@@ -174,6 +181,9 @@ def _sum_segments(xp: Namespace, slopes: Array, lengths: Array) -> Array:
     """Sum ``slopes`` (..., rows, segments) times ``lengths`` (rows, segments, K) over segments."""
     if slopes.ndim == 2:  # One draw, under JAX, which fuses the loop. A stack of them needs BLAS.
         return xp.sum(slopes[:, :, None] * lengths, axis=1)
+    if xp is np and slopes.mT.flags.c_contiguous:  # Rows are stored last, and stay so.
+        sums = np.ascontiguousarray(slopes.swapaxes(0, 1)) @ lengths
+        return np.ascontiguousarray(sums.transpose(1, 2, 0)).mT
     return xp.permute_dims(xp.matmul(xp.permute_dims(slopes, (1, 0, 2)), lengths), (1, 0, 2))
 
 

@@ -11,14 +11,18 @@ from calib_bnn._core import CalibrationSet, Traits, with_parameters
 from calib_bnn._core.maps import KeepTop, Map, MeanOfDraws, Smoothing
 from calib_bnn._core.parameter_docs import with_shared_docs
 from calib_bnn._core.reading import ScoreReader
+from calib_bnn._core.record import holds, parts_of, transform
 from calib_bnn._inputs.covariates import listed
 from calib_bnn._inputs.labels import encode_labels, read_labels
 from calib_bnn._inputs.params import check_count, draw_seed, is_auto
+from calib_bnn._variational.devices import OnDevice
 from calib_bnn.bnn._covariates import TakesCovariates
 from calib_bnn.bnn._draw_count import draws_by_error, draws_by_validation
 from calib_bnn.bnn._fitting import check_parameters, fit_network, is_symmetric, prepare_rows
+from calib_bnn.bnn._monotone import Rising
 from calib_bnn.bnn._posterior import network_of, network_on_device
 from calib_bnn.bnn._symmetric import OnOffer, keeping_masks
+from calib_bnn.bnn._table import logits_by_margin, tabulate
 from calib_bnn.exceptions import NoEffectWarning
 
 _LEARNED_SMOOTHING_ROWS = 9999.0
@@ -256,3 +260,14 @@ learning_rate_
         if getattr(network_of(current), "class_widths", ()) is None:
             current = KeepTop(current)
         return current if on_host else network_on_device(current, self.device)
+
+    def _serve(self, current: Map) -> Map:
+        on_one_score = self.n_features_in_ == 1 or self._reader.input_type == "probabilities"
+        reads_margin = holds(current, Rising)
+        is_curve = len(self.classes_) == 2 and self._layout is None
+        if not (is_curve and (on_one_score or reads_margin)) or holds(current, OnDevice):
+            return super()._serve(current)
+        path = logits_by_margin(None if reads_margin else self._reader)
+        mean = next(parts_of(current, MeanOfDraws))
+        table = tabulate(super()._serve(mean), path)
+        return transform(current, MeanOfDraws, lambda _: table).prepared()

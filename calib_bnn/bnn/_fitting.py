@@ -10,7 +10,7 @@ from scipy.special import log_softmax
 
 from calib_bnn._core import CalibrationSet
 from calib_bnn._core.maps import Map, chain
-from calib_bnn._core.record import take_out
+from calib_bnn._core.record import parts_of
 from calib_bnn._core.temperature import fit_temperature
 from calib_bnn._inputs.arrays import Floats, row_blocks
 from calib_bnn._inputs.params import check_choice, check_count, check_flag, check_number, is_auto
@@ -173,7 +173,7 @@ def _read_short_lists(data: CalibrationSet, params: dict[str, Any]) -> TrainingR
     short = short._replace(logits=values)
     scale = fit_temperature(short, counts=counts).inverse_temperature
     rows = _read_rows(short, (scale, np.zeros(1)), params["prior"], True, counts)
-    [summary] = take_out(rows.features, RowSummary, lambda found: found)[1]
+    [summary] = parts_of(rows.features, RowSummary)
     return rows._replace(features=WholeRow(shortlist, summary, rows.features), shortlist=shortlist)
 
 

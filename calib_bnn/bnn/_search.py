@@ -120,9 +120,8 @@ class BNNCalibratorCV(SearchCalibrator, PosteriorCalibrator):
         )
 
     def _current_map(self, *, on_host: bool = False) -> Map:
-        if on_host or self.calibrator is None:
-            return self._fitted_map
-        return network_on_device(self._fitted_map, self.calibrator.device)
+        device = "cpu" if on_host else getattr(self.calibrator, "device", "auto")
+        return network_on_device(self._fitted_map, device)
 
 
 def _check_grid(name: str, values: Any, check: Callable[[str, Any], Any]) -> list[Any]:

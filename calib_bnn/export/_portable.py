@@ -13,7 +13,7 @@ from calib_bnn._core.curves import Steps
 from calib_bnn._core.estimator import Calibrator
 from calib_bnn._core.maps import Map, Opaque, chain
 from calib_bnn._core.reading import ScoreReader
-from calib_bnn._core.record import take_out, transform
+from calib_bnn._core.record import parts_of, transform
 from calib_bnn._core.state import is_ours
 from calib_bnn._inputs.advice import advise
 from calib_bnn._inputs.arrays import Array, Namespace
@@ -119,7 +119,7 @@ def _clear_of_ties(steps: Steps, reader: ScoreReader, width: int) -> Steps:
 
 def _warn_of_large_covariates(covariates: Any, fitted: Map) -> None:
     rounded = set()
-    for term in take_out(fitted, Levels | Smooth, lambda term: term)[1]:
+    for term in parts_of(fitted, Levels | Smooth):
         marks = term.values if isinstance(term, Levels) else term.knots
         slack = 0 if isinstance(term, Levels) else 1e-3 * np.diff(marks).min()
         with np.errstate(over="ignore"):
