@@ -84,15 +84,17 @@ class NumberReader:
         if typed:
             text = pa.chunked_array([cells[place].cast(pa.string()) for place in typed])
             values[typed] = numerals.read_numbers(text, self.mark).reshape(len(typed), -1)
-            signs = pc.ends_with(pc.ascii_rtrim_whitespace(text), "%").fill_null(False)
-            percent[typed] = signs.to_numpy().reshape(len(typed), -1)
+            if not numerals.are_bare(text):
+                signs = pc.ends_with(pc.ascii_rtrim_whitespace(text), "%").fill_null(False)
+                percent[typed] = signs.to_numpy().reshape(len(typed), -1)
         for place in set(range(len(cells))).difference(typed):
             values[place] = _as_floats(cells[place])
 
         values[: self._n_percent][percent[: self._n_percent]] *= 100
         percent[: self._n_percent] = False
         bad = ~(values <= HUGE)
-        bad |= percent.any(axis=1, keepdims=True) & ~percent & (np.abs(values) > 1)
+        for place in np.flatnonzero(percent.any(axis=1)).tolist():
+            bad[place] |= ~percent[place] & (np.abs(values[place]) > 1)
         if bad.any():
             row, place = np.argwhere(bad.T)[0]
             cause = self._cause(as_text(cells[place])[row].as_py(), values[place, row])

@@ -46,12 +46,19 @@ def read_either(cell: str) -> float | None:
     return read_number(cell, ",") if number is None else number
 
 
+def are_bare(cells: pa.ChunkedArray) -> bool:
+    """If true, no cell holds a space or a percent sign, which sort before any part of a number."""
+    texts = (np.frombuffer(chunk.buffers()[2] or b"", np.uint8) for chunk in cells.chunks)
+    return all(text.min(initial=255) > ord("%") for text in texts)
+
+
 def read_numbers(cells: pa.ChunkedArray, mark: str) -> Floats:
     """``read_number`` for many cells, with NaN where it finds none."""
-    text = pc.ascii_trim_whitespace(cells)
+    is_bare = are_bare(cells)
+    text = cells if is_bare else pc.ascii_trim_whitespace(cells)
     if mark == ",":
         text = pc.replace_substring(pc.replace_substring(text, ".", "?"), ",", ".")
-    if pc.any(pc.ends_with(text, "%")).as_py():
+    if not is_bare and pc.any(pc.ends_with(text, "%")).as_py():
         text = pc.replace_substring(text, "%", "e-2")
     try:
         return text.cast(pa.float64()).to_numpy()
