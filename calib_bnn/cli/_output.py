@@ -2,10 +2,13 @@
 
 import json
 import sys
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext
+from itertools import chain
 from pathlib import Path
-from typing import BinaryIO, TypeAlias
+from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +22,7 @@ from calib_bnn._inputs.tables.table import RowBatch, Table
 from calib_bnn.persistence._atomic import atomic_write
 
 # The columns that pass through, and the probabilities.
-OutputBatches: TypeAlias = Iterable[tuple[pa.RecordBatch, Floats]]
+OutputBatches: TypeAlias = Iterator[tuple[pa.RecordBatch, Floats]]
 
 _PARQUET = (".parquet", ".pq")
 # Suffixes that promise something other than what we would write.
@@ -81,16 +84,37 @@ def keeps_other_columns(target: str) -> bool:
     return Path(target).suffix.lower() != ".npy"
 
 
+def _overlap(
+    batches: OutputBatches,
+    work: Callable[[pa.RecordBatch, Floats], Any],
+    finish: Callable[[Any], object] = lambda _: None,
+    n_threads: int = 1,
+) -> None:
+    """Do ``work`` on a few batches while the next is made, and ``finish`` its results in order.
+
+    Batches are made in the caller's thread, so their errors and warnings come in the file's order.
+    """
+    pending: deque[Future[Any]] = deque()
+    with ThreadPoolExecutor(n_threads) as pool:
+        for batch in batches:
+            pending.append(pool.submit(work, *batch))
+            if len(pending) > n_threads:
+                finish(pending.popleft().result())
+        for future in pending:
+            finish(future.result())
+
+
 def _write_text(file: BinaryIO, names: list[str], batches: OutputBatches, delimiter: str) -> None:
-    for index, (kept, proba) in enumerate(batches):
-        if not index:
-            header = [_quoted(pa.array([name])) for name in kept.schema.names + names]
-            _write_lines(file, header, delimiter)
+    def lines(kept: pa.RecordBatch, proba: Floats) -> list[Any]:
         # Arrow writes the shortest digits that read back as the same float.
         numbers = [pa.array(column).cast(pa.string()) for column in proba.T]
-        _write_lines(
-            file, [_quoted(as_text(column)) for column in kept.columns] + numbers, delimiter
-        )
+        return _lines([_quoted(as_text(column)) for column in kept.columns] + numbers, delimiter)
+
+    first = next(batches)
+    header = [_quoted(pa.array([name])) for name in first[0].schema.names + names]
+    file.writelines(_lines(header, delimiter))
+    # Writing stays in this thread, where Ctrl-C can end the wait for a full pipe.
+    _overlap(chain([first], batches), lines, file.writelines, n_threads=2)
 
 
 def _quoted(cells: pa.Array) -> pa.Array:
@@ -102,10 +126,10 @@ def _quoted(cells: pa.Array) -> pa.Array:
     return pc.if_else(needed, pc.binary_join_element_wise('"', inside, '"', ""), cells)
 
 
-def _write_lines(file: BinaryIO, columns: list[pa.Array], delimiter: str) -> None:
+def _lines(columns: list[pa.Array], delimiter: str) -> list[Any]:
     lines = pc.binary_join_element_wise(*columns, delimiter)
     text = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")
-    file.writelines([text[0].as_buffer(), b"\n"])
+    return [text[0].as_buffer(), b"\n"]
 
 
 def _write_parquet(file: BinaryIO, names: list[str], batches: OutputBatches) -> None:
@@ -113,12 +137,10 @@ def _write_parquet(file: BinaryIO, names: list[str], batches: OutputBatches) -> 
         fields = [*kept.schema, *(pa.field(name, pa.float64()) for name in names)]
         return pa.table([*kept.columns, *proba.T], schema=pa.schema(fields, kept.schema.metadata))
 
-    tables = (joined(kept, proba) for kept, proba in batches)
-    first = next(tables)
+    first = joined(*next(batches))
     with pyarrow.parquet.ParquetWriter(file, first.schema) as writer:
         writer.write_table(first)
-        for table in tables:
-            writer.write_table(table)
+        _overlap(batches, lambda *batch: writer.write_table(joined(*batch)))
 
 
 def _write_npy(file: BinaryIO, names: list[str], batches: OutputBatches) -> None:

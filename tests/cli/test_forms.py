@@ -11,6 +11,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from calib_bnn import TemperatureScaling
@@ -205,6 +207,28 @@ def test_quoted_cells_may_run_over_many_blocks(delimiter, shell, fitted, monkeyp
     assert [row[0] for row in read_rows()[1:]] == cells
 
 
+@pytest.mark.parametrize("target", ["out.csv", "out.parquet"])
+def test_blocks_are_written_in_order_or_not_at_all(target, shell, fitted, monkeypatch):
+    monkeypatch.setattr(text_tables, "_BATCH_CHARACTERS", 400)
+    command = ["apply", "m.calib", write(CLEAN), "-o", target]
+    shell.result(*command)
+    found = pd.read_csv(target, dtype=str) if target == "out.csv" else pd.read_parquet(target)
+    assert found["id"].tolist() == list(IDS)
+    write(with_cell(with_cell(CLEAN, 70, 1, "oops"), 85, 1, '"'))
+    assert "row 70," in shell.refusal(*command)
+
+
+@pytest.mark.parametrize("row", [N // 2, N - 1])
+def test_a_failure_to_write_any_parquet_block_is_reported(row, shell, fitted, monkeypatch):
+    def write_table(_, table):
+        if IDS[row] in table["id"].to_pylist():
+            raise OSError("No space left on device")
+
+    monkeypatch.setattr(text_tables, "_BATCH_CHARACTERS", 400)
+    monkeypatch.setattr("pyarrow.parquet.ParquetWriter.write_table", write_table)
+    assert "No space" in shell.refusal("apply", "m.calib", write(CLEAN), "-o", "out.parquet")
+
+
 def test_trouble_in_a_later_block_has_its_row(shell, monkeypatch):
     shell.fit(write(ascii_only := CLEAN.replace("é", "e")))
     monkeypatch.setattr(text_tables, "_BATCH_CHARACTERS", 400)
@@ -274,6 +298,13 @@ def test_arrays(shell):
 def test_number(cell, mark, value):
     assert read_number(cell, mark) == value
     assert_array_equal(read_numbers(pa.chunked_array([[cell]]), mark), np.array([value], float))
+
+
+@given(st.lists(st.tuples(st.integers(-999, 999), st.sampled_from(["{}", " {}\t", "{}00%"]))))
+def test_spaces_and_percent_signs_are_seen_in_any_column(cells):
+    columns = [[], ["7"], *([form.format(number)] for number, form in cells)]
+    found = read_numbers(pa.chunked_array(columns, pa.string()), ".")
+    assert found.tolist() == [7, *(number for number, _ in cells)]
 
 
 def npy(store, *arrays, **named):
