@@ -113,10 +113,12 @@ def find_sentinel(present: NDArray[Any], n_classes: int) -> int | None:
     values = set(present.tolist())
     if _PADDING in values:
         return _PADDING
+    if _VOID not in values:
+        return None
     others = values - {_VOID}
     is_mask = others <= {0}  # Black and white.
     is_stray = n_classes <= _VOID and all(0 <= label < n_classes for label in others)
-    return _VOID if _VOID in values and is_stray and not is_mask else None
+    return _VOID if is_stray and not is_mask else None
 
 
 def refuse_sentinel(labels: NDArray[Any], n_classes: int, argument: str = "classes") -> None:
@@ -126,6 +128,13 @@ def refuse_sentinel(labels: NDArray[Any], n_classes: int, argument: str = "class
             f"for a class. Drop those rows (keep = y != {sentinel}); or, if it is a real class, "
             f"list all the classes with {argument}=[...]."
         )
+
+
+def _are_indices(labels: NDArray[Any], n_classes: int) -> bool:
+    """Such labels, the usual ones, need no sorting or searching."""
+    if labels.dtype.kind not in "iub" or not labels.size:
+        return False
+    return int(labels.min()) >= 0 and int(labels.max()) < n_classes
 
 
 def name_columns(
@@ -140,7 +149,10 @@ def name_columns(
                 "Name each score column once, in column order."
             )
         return given.copy()
-    present = np.unique(labels)
+    if _are_indices(labels, n_classes):
+        present = np.bincount(labels.astype(np.intp, copy=False)).nonzero()[0].astype(labels.dtype)
+    else:
+        present = np.unique(labels)
     refuse_sentinel(present, n_classes, argument)
     if len(present) == n_classes:
         return present
@@ -177,6 +189,8 @@ def name_ranks(labels: NDArray[Any], k: int) -> Ints:
 
 def encode_labels(labels: NDArray[Any], classes: NDArray[Any], name: str = "y") -> Ints:
     """The position of each label in ``classes``, which need not be sorted."""
+    if _are_indices(labels, len(classes)) and classes.tolist() == list(range(len(classes))):
+        return labels.astype(np.intp)
     if (labels.dtype.kind in "OUS") == (classes.dtype.kind in "OUS"):
         order = np.argsort(classes)
         codes = order[np.searchsorted(classes, labels, sorter=order).clip(max=len(classes) - 1)]

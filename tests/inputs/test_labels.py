@@ -5,9 +5,12 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy.special import softmax
 
 import calib_bnn as cb
+from calib_bnn._inputs.labels import encode_labels
 from calib_bnn.exceptions import AmbiguousScoresWarning, WeakEvidenceWarning
 from calib_bnn.metrics import expected_calibration_error
 from calib_bnn.report import calibration_report
@@ -34,6 +37,16 @@ def test_metrics_and_the_report_refuse_a_sentinel(labels):
         calibration_report(LOGITS, labels)
     with pytest.raises(ValueError, match="If it marks padding, drop"):
         cb.TemperatureScaling(classes=range(4)).fit(LOGITS, labels)
+
+
+@given(st.just([0, 1, 2]) | st.permutations(range(3)), st.lists(st.integers(-1, 3), min_size=1))
+def test_whole_numbers_are_positions_only_among_classes_in_order(classes, labels):
+    if strays := [row for row, label in enumerate(labels) if label not in classes]:
+        with pytest.raises(ValueError, match=f"in row {strays[0]}, which is not one of"):
+            encode_labels(np.array(labels), np.array(classes))
+    known = [label for label in labels if label in classes]
+    codes = encode_labels(np.array(known, dtype=np.int8), np.array(classes))
+    assert codes.tolist() == [classes.index(label) for label in known]
 
 
 @pytest.mark.parametrize("names", [[-1, 0, 1], [-1, 1], [0, 255], [0, 128, 255], [1, 2, 3]])
