@@ -1,3 +1,5 @@
+from bisect import bisect_left
+
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
@@ -13,6 +15,14 @@ scores_and_counts = st.lists(
 def test_bins_are_closed_on_the_right_and_the_ends_are_open():
     scores = np.array([-1, 0, 0.1, 0.3, 0.31, 0.7, 1, 2])
     assert_array_equal(assign_bins(scores, equal_width_edges(10)), [0, 0, 0, 2, 3, 6, 9, 9])
+
+
+@given(st.sampled_from([1, 2, 15, 33, 34, 300]), st.lists(st.floats(allow_nan=False)))
+def test_bins_match_bisection_for_few_and_many_edges(n_bins, others):
+    edges = equal_width_edges(n_bins)
+    scores = np.concatenate([edges, np.nextafter(edges, 2), others])
+    expected = [bisect_left(edges[1:-1], score) for score in scores]
+    assert_array_equal(assign_bins(scores, edges), expected)
 
 
 def test_equal_masses_cut_midway():

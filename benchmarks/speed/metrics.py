@@ -51,6 +51,7 @@ _ECE = {"calib_bnn": our_metric("expected_calibration_error"), "torchmetrics": t
 _SKCE = partial(our_metric, "squared_kernel_calibration_error")
 
 COMPARISONS = [
+    comparison("ece", 1000, 2, **_ECE),
     comparison("ece", 5000, 10, **_ECE),
     comparison("ece", 5000, 100, **_ECE),
     comparison("ece", 25000, 1000, **_ECE),

@@ -13,6 +13,7 @@ BIN_STRATEGIES = ("uniform", "quantile")
 
 # Keeps a mass that falls exactly on a cut on one side of it, however the weights were summed.
 CUT_ROUNDING = 1e-9
+_FEW_EDGES = 32
 
 
 class Binnings(NamedTuple):
@@ -66,7 +67,12 @@ def edges_between_groups(lows: Floats, highs: Floats, masses: Floats, n_bins: in
 
 def assign_bins(scores: Floats, edges: Floats) -> Ints:
     """The bin of each score. Scores beyond the outer edges join the first or the last bin."""
-    return np.searchsorted(edges[1:-1], scores, side="left")
+    inner = edges[1:-1]
+    if len(inner) > _FEW_EDGES:
+        return np.searchsorted(inner, scores, side="left")
+    # Comparing with every edge is several times quicker than a search, whose turns are a guess.
+    not_passed = np.greater_equal.outer(inner, scores).view(np.uint8).sum(axis=0, dtype=np.uint8)
+    return (len(inner) - not_passed).astype(np.intp)
 
 
 def pool_ties(scores: Floats, weights: Floats, *values: Floats) -> tuple[Floats, ...]:

@@ -94,12 +94,12 @@ def expected_calibration_error(
         totals = _problem_totals(kind, n_bins, strategy, debias, None, predictions)
 
     # Every problem has the same total weight, so a mean over all bins is a mean over problems.
-    masses, forecasts, outcomes, *spread = totals[:, totals[0] > 0]
+    masses, forecasts, outcomes, *spread = totals.compress(totals[0] > 0, axis=1)
     gaps = np.abs(outcomes - forecasts) / masses
     if norm == "max":
         return float(gaps.max())
     if norm == "l1":
-        return float(np.average(gaps, weights=masses))
+        return float((gaps * masses).sum() / masses.sum())
     squares = gaps**2
     if debias:
         # Weights that are no counts of observations give an effective number.
@@ -138,7 +138,7 @@ def _problem_totals(
     for index, events in enumerate(predictions.events(kind)):
         edges = fixed_edges[index] if fixed_edges else event_edges(events, n_bins, strategy)
         totals.append(bin_totals(events, edges, *extra))
-    return np.hstack(totals)
+    return np.concatenate(totals, axis=1)
 
 
 def _debiased_squares(gaps: Floats, frequencies: Floats, counts: Floats) -> Floats:

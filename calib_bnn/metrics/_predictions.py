@@ -16,6 +16,7 @@ from calib_bnn._inputs.scores import OVERSHOOT, UNDERSHOOT, sum_tolerance
 from calib_bnn._inputs.weights import are_counts, read_weights, warn_if_weights_look_sampled
 
 KINDS = ("top_label", "classwise", "positive")
+_FEW_COLUMNS, _MANY_ROWS = 16, 500
 
 
 class Probabilities:
@@ -65,7 +66,11 @@ class Probabilities:
     def of(self, columns: Ints) -> Floats:
         """Each row's probability of its own entry of ``columns``."""
         values = self.rows() if self.values.shape[1] == 1 else self.values
-        return np.clip(values[np.arange(len(values)), columns], 0.0, 1.0, dtype=np.float64)
+        if values.flags.c_contiguous:  # One index is quicker than two.
+            picked = values.take(np.arange(0, values.size, values.shape[1]) + columns)
+        else:
+            picked = values[np.arange(len(values)), columns]
+        return picked.astype(np.float64, copy=False).clip(0.0, 1.0)
 
     @cached_property
     def predicted(self) -> Ints:
@@ -74,7 +79,7 @@ class Probabilities:
             return (self.values[:, 0] > 0.5).astype(np.intp)
         # argmax copies an array that is read-only or stored by column, so give it little.
         blocks = row_blocks(*self.values.shape)
-        return np.concatenate([self.values[rows].argmax(axis=1) for rows in blocks])
+        return np.concatenate([_first_largest(self.values[rows]) for rows in blocks])
 
     @cached_property
     def confidence(self) -> Floats:
@@ -90,6 +95,19 @@ class Probabilities:
     @cached_property
     def squared_norms(self) -> Floats:
         return np.concatenate([np.einsum("ij,ij->i", proba, proba) for _, proba in self.blocks()])
+
+
+def _first_largest(block: NDArray[Any]) -> Ints:
+    """``argmax`` of each row. NumPy's is slow on short rows, which it takes one at a time."""
+    n_rows, width = block.shape
+    if width == 2:
+        return (block[:, 1] > block[:, 0]).astype(np.intp)
+    if width > _FEW_COLUMNS or n_rows <= _MANY_ROWS:
+        return block.argmax(axis=1)
+    columns = np.ascontiguousarray(block.T)
+    is_largest = (columns == columns.max(axis=0)).view(np.uint8)
+    from_end = np.arange(width - 1, -1, -1, dtype=np.uint8)[:, None]
+    return (width - 1 - (is_largest * from_end).max(axis=0)).astype(np.intp)
 
 
 class Events(NamedTuple):
@@ -187,7 +205,7 @@ def read_probabilities(
     values = values.reshape(len(values), -1)
     tolerance = sum_tolerance(values.shape[1])
     # BLAS sums rows several times faster than NumPy does.
-    ones = np.ones(values.shape[1], dtype=np.result_type(values.dtype, np.float32))
+    ones = np.ones(values.shape[1], dtype=np.promote_types(values.dtype, np.float32))
     for rows in row_blocks(*values.shape):
         block = values[rows].astype(ones.dtype, copy=False)
         if not (block.min() >= -UNDERSHOOT and block.max() <= 1 + OVERSHOOT):

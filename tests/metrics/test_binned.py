@@ -1,3 +1,5 @@
+from collections import Counter
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -35,6 +37,24 @@ def test_top_label_is_the_default_for_either_shape():
     assert ece(y, proba) == ece(y, proba[:, None]) == ece(y, both) == pytest.approx(0.8)
     assert ece([1, 1], proba) == pytest.approx(0.3)
     assert ece([1, 1], proba, kind="positive") == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3, 16, 17])
+@given(
+    n_rows=st.sampled_from([40, 600]),
+    dtype=st.sampled_from(["f4", "f8", ">f8"]),
+    order=st.sampled_from("CF"),
+    label_type=st.sampled_from(["i1", "u8", "i8", "f8"]),
+)
+def test_the_first_of_tied_classes_is_the_top_label(n_classes, n_rows, dtype, order, label_type):
+    rng = np.random.default_rng(0)
+    proba = rng.multinomial(4, np.ones(n_classes) / n_classes, n_rows) / 4
+    y = rng.integers(n_classes, size=n_rows)
+    gaps = Counter()  # Each confidence has a bin to itself.
+    for label, row in zip(y, proba.tolist(), strict=True):
+        gaps[max(row)] += (row.index(max(row)) == label) - max(row)
+    found = ece(y.astype(label_type), proba.astype(dtype, order=order))
+    assert found == pytest.approx(sum(map(abs, gaps.values())) / n_rows)
 
 
 @pytest.mark.parametrize("strategy", ["uniform", "quantile"])
