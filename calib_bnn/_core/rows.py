@@ -37,7 +37,13 @@ class CalibrationSet(NamedTuple):
 
         A fit that samples these rows cannot tell weights from repeats, nor one order from another.
         """
-        keys = row_keys(self.logits) + self.labels.astype(np.uint64)
-        _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
-        totals = np.bincount(inverse, self.weights).astype(np.float64)
+        first, totals = self.distinct()
         return self.take(first)._replace(weights=totals)
+
+    def distinct(self) -> tuple[Ints, Floats]:
+        """Where the merged rows are, and their weights."""
+        keys = row_keys(self.logits) + self.labels.astype(np.uint64)
+        order = np.argsort(keys, kind="stable")
+        keys = keys[order]
+        starts = np.flatnonzero(np.r_[True, keys[1:] != keys[:-1]])
+        return order[starts], np.add.reduceat(self.weights[order], starts, dtype=np.float64)

@@ -82,17 +82,8 @@ class StructuredNetwork(Record, name="structured_network", version=1):
         self, xp: Namespace, draw: Draw, features: Array, log_slopes: Array, has_class_terms: bool
     ) -> Array:
         k = self.n_classes
-        gaps, white_gaps, row_features = (
-            features[:, :k],
-            features[:, k : 2 * k],
-            features[:, 2 * k : 2 * k + self.n_row_features],
-        )
-        hidden = relu_layers(xp, draw, "slope_hidden", len(self.slope_widths), row_features)
-        log_slopes = draw.dense("slope_output", hidden, "segment_slopes") + log_slopes
-        lengths = segment_lengths(xp, gaps, self.segment_starts)
-        logits = _sum_segments(
-            xp, -xp.exp(xp.minimum(log_slopes, self.greatest_log_slope)), lengths
-        )
+        gaps, white_gaps = features[:, :k], features[:, k : 2 * k]
+        logits = self._monotone_part(xp, draw, features, log_slopes)
         if self.has_counts:
             logits += features[:, k : 2 * k]
         if self.class_widths is None:
@@ -108,6 +99,18 @@ class StructuredNetwork(Record, name="structured_network", version=1):
         if has_class_terms:
             logits += draw.vector("class_bias")
         return logits
+
+    def _monotone_part(
+        self, xp: Namespace, draw: Draw, features: Array, log_slopes: Array
+    ) -> Array:
+        row_features = features[:, 2 * self.n_classes : 2 * self.n_classes + self.n_row_features]
+        hidden = relu_layers(xp, draw, "slope_hidden", len(self.slope_widths), row_features)
+        log_slopes = draw.dense("slope_output", hidden, "segment_slopes") + log_slopes
+        return self._bent_gaps(xp, features, log_slopes)
+
+    def _bent_gaps(self, xp: Namespace, features: Array, log_slopes: Array) -> Array:
+        lengths = segment_lengths(xp, features[:, : self.n_classes], self.segment_starts)
+        return _sum_segments(xp, -xp.exp(xp.minimum(log_slopes, self.greatest_log_slope)), lengths)
 
 
 class LearnedShape(Record, name="learned_shape", version=1):
@@ -159,6 +162,20 @@ class LearnedNetwork(StructuredNetwork, name="learned_network", version=1):
             local = features[:, stop + index * k : stop + (index + 1) * k]
             logits += draw.vector("local")[..., index : index + 1] * local
         return logits
+
+
+class LastLayerNetwork(LearnedNetwork, name="last_layer_network", version=1):
+    """What is left of the learned network where the rows give its other parts nothing to learn."""
+
+    def blocks(self, prior_scale: float | None = None) -> tuple[WeightBlock, ...]:
+        return (WeightBlock("last", (1, self.last.n_weights), 1.0),)
+
+    def _monotone_part(
+        self, xp: Namespace, draw: Draw, features: Array, log_slopes: Array
+    ) -> Array:
+        if self.last.is_curve:
+            return -features[:, :2]
+        return self._bent_gaps(xp, features, log_slopes)
 
 
 def _quieter(block: WeightBlock) -> WeightBlock:

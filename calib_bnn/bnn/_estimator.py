@@ -229,7 +229,7 @@ learning_rate_
         posterior, self.elbo_curve_, settings = fit_network(rows, params, given, seed)
         for name, value in settings._asdict().items():
             setattr(self, f"{name}_", value)
-        self.n_iter_ = settings.max_iter
+        self.n_iter_ = len(self.elbo_curve_)
         self._note_design(is_learned=bool(rows.learned), symmetric=rows.shortlist is not None)
         source = rows.source(posterior)
         if not is_auto(self.mc_samples):

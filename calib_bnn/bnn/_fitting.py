@@ -1,5 +1,6 @@
 """From ``BNNCalibrator``'s parameters and rows to a trained network. Only training imports JAX."""
 
+import sys
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from numbers import Integral
@@ -10,15 +11,16 @@ from scipy.special import log_softmax
 
 from calib_bnn._core import CalibrationSet
 from calib_bnn._core.maps import Map, chain
-from calib_bnn._core.record import parts_of
+from calib_bnn._core.record import parts_of, transform
 from calib_bnn._core.temperature import fit_temperature
 from calib_bnn._inputs.arrays import Floats, row_blocks
 from calib_bnn._inputs.params import check_choice, check_count, check_flag, check_number, is_auto
-from calib_bnn._variational.devices import check_device
+from calib_bnn._variational.devices import check_device, find_devices
 from calib_bnn._variational.schedule import Schedule
 from calib_bnn._variational.weights import GaussianWeights, WeightDraw
 from calib_bnn.bnn._architectures import (
     SEGMENT_STARTS,
+    LastLayerNetwork,
     LearnedNetwork,
     Network,
     PlainNetwork,
@@ -27,6 +29,7 @@ from calib_bnn.bnn._architectures import (
 from calib_bnn.bnn._features import (
     MATRIX_CLASSES,
     N_ROW_FEATURES,
+    NetworkInputs,
     RowSummary,
     counted,
     fit_base_map,
@@ -35,7 +38,10 @@ from calib_bnn.bnn._features import (
 from calib_bnn.bnn._learned import Learned, add_prior
 from calib_bnn.bnn._monotone import Centre, rising
 from calib_bnn.bnn._posterior import NetworkPosterior
+from calib_bnn.bnn._prior import GREATEST_LOG_SLOPE
+from calib_bnn.bnn._residuals import leaves_a_pattern
 from calib_bnn.bnn._symmetric import SYMMETRIC_ABOVE, Shortlist, WholeRow, shorten
+from calib_bnn.bnn._thinning import distinct_rows
 from calib_bnn.exceptions import NoEffectWarning
 
 _SLOPE_WIDTHS = (16,)
@@ -48,6 +54,10 @@ _PROVEN_GAIN = 1.2
 # Local evidence reaches that gain alone, where the class network would only overfit.
 _PROVEN_LOCAL_GAIN = 1.6
 _PROBE_SCORES = 1 << 17
+# With fewer, the class network overfits under a lighter prior or a longer run.
+_ROWS_A_CLASS = 50
+# Newton's method knows this objective only.
+_NEWTON_OBJECTIVE = {"loss": "log_loss", "mmce_weight": 0, "kl_scale": "rows", "prior_scale": "auto"}
 
 
 class TrainingRows(NamedTuple):
@@ -65,7 +75,10 @@ class TrainingRows(NamedTuple):
 
     def source(self, posterior: NetworkPosterior) -> Map:
         """From logits to the draws of a network that was trained on these rows."""
-        source = chain(self.features, posterior)
+        features = self.features
+        if isinstance(posterior.network, LastLayerNetwork):  # It reads no whitened gaps.
+            features = transform(features, NetworkInputs, lambda part: part.replace(whitening=None))
+        source = chain(features, posterior)
         return rising(source, self.rising_on) if self.rising_on else source
 
 
@@ -161,7 +174,7 @@ def prepare_rows(data: CalibrationSet, params: dict[str, Any]) -> TrainingRows:
     elif is_symmetric(params, data.n_classes):
         rows = _read_short_lists(data, params)
     else:
-        data, keeps_order = data.merged(), params["preserve_accuracy"]
+        data, keeps_order = distinct_rows(data), params["preserve_accuracy"]
         base_map = fit_base_map(data, with_bias=not keeps_order)
         rows = _read_rows(data, base_map, params["prior"], keeps_order)
     return rows._replace(rising_on=data) if params["monotone"] else rows
@@ -209,7 +222,7 @@ def default_settings(rows: TrainingRows, architecture: str) -> Settings:
     if architecture == "mlp":
         width = min(512, 1 << (5 * rows.data.n_classes - 1).bit_length())
         return Settings((width, width), 1.0, 0.0, "local", 1, 3000, 256, 0.003)
-    plenty = len(rows.table) / max(5000, 50 * rows.data.n_classes)
+    plenty = len(rows.table) / max(5000, _ROWS_A_CLASS * rows.data.n_classes)
     # On one curve the last layer leaves the rest little to learn, so the rest gets no head start.
     trust = 0.0 if rows.learned and rows.learned.shape.is_curve else rows.trust
     return Settings(
@@ -292,26 +305,27 @@ def fit_networks(
         device=params["device"],
         verbose=bool(params["verbose"]),
     )
+    return [(_posterior(rows, network, each, params, seed), curve) for each, curve in trained]
+
+
+def _posterior(
+    rows: TrainingRows,
+    network: Network,
+    weights: GaussianWeights,
+    params: dict[str, Any],
+    seed: int,
+) -> NetworkPosterior:
     if rows.shortlist is not None:
         network = network.replace(n_classes=rows.shortlist.edges[-1])
     # float32 is faster on many classes, but could tie two whose order must be kept.
     is_single = network.n_classes > MATRIX_CLASSES and not params["preserve_accuracy"]
     dtype = "float32" if is_single else "float64"
-    if not learned:
-        return [(NetworkPosterior(network, each, seed, dtype), curve) for each, curve in trained]
-    return [
-        (
-            NetworkPosterior(network, _with_slack(each, learned), seed, dtype, learned.last_layer),
-            curve,
-        )
-        for each, curve in trained
-    ]
-
-
-def _with_slack(weights: GaussianWeights, learned: Learned) -> GaussianWeights:
+    if not (learned := rows.learned):
+        return NetworkPosterior(network, weights, seed, dtype)
     deviation = weights.deviation.copy()
     deviation[-learned.shape.n_weights :] *= learned.axes.widening
-    return weights.replace(deviation=deviation)
+    weights = weights.replace(deviation=deviation)
+    return NetworkPosterior(network, weights, seed, dtype, learned.last_layer)
 
 
 def fit_network(
@@ -319,13 +333,43 @@ def fit_network(
 ) -> tuple[NetworkPosterior, Floats, Settings]:
     """One fit with the settings that the user has ``given``, and the defaults for the rest."""
     settings = default_settings(rows, params["architecture"])
+    if rows.learned and not (given or _needs_training(rows, params)):
+        settings = settings._replace(hidden_layer_sizes=(), beta=1.0, kl_warmup=0.0)
+        return _last_layer_alone(rows, params, seed), rows.learned.axes.elbo_curve, settings
     [(fitted, curve)] = fit_networks(rows, settings._replace(**given), params, seed)
     enough = _PROVEN_LOCAL_GAIN if rows.learned and rows.learned.shape.n_local else _PROVEN_GAIN
-    if "beta" not in given and _class_network_gain(fitted, rows) > enough:
+    can_lighten = "beta" not in given and len(rows.table) >= _ROWS_A_CLASS * rows.data.n_classes
+    if can_lighten and _class_network_gain(fitted, rows) > enough:
         # The factorised posterior overstates the KL of a network that is in full use.
         settings = lighten(settings)
         [(fitted, curve)] = fit_networks(rows, settings._replace(**given), params, seed)
     return fitted, curve, settings._replace(**given)
+
+
+def _needs_training(rows: TrainingRows, params: dict[str, Any]) -> bool:
+    assert rows.learned
+    if any(params[name] != default for name, default in _NEWTON_OBJECTIVE.items()):
+        return True
+    lacks_class_terms = not rows.keeps_order and rows.data.n_classes > MATRIX_CLASSES
+    return lacks_class_terms or leaves_a_pattern(rows.learned, by_class=not rows.keeps_order)
+
+
+def _last_layer_alone(rows: TrainingRows, params: dict[str, Any], seed: int) -> NetworkPosterior:
+    assert rows.learned
+    if params["device"] not in ("auto", "cpu"):
+        find_devices(params["device"])  # A missing one should stop the fit, not a later prediction.
+    if params["verbose"]:
+        steps = len(rows.learned.axes.elbo_curve)
+        print(f"Training is not needed: {steps} Newton steps fit the last layer.", file=sys.stderr)
+    parts = (), None if rows.keeps_order else (), False, N_ROW_FEATURES, SEGMENT_STARTS
+    network = LastLayerNetwork(
+        rows.data.n_classes,
+        *parts,
+        GREATEST_LOG_SLOPE,
+        last=rows.learned.shape,
+        has_counts=rows.shortlist is not None,
+    )
+    return _posterior(rows, network, rows.learned.axes.posterior, params, seed)
 
 
 def _class_network_gain(fitted: NetworkPosterior, rows: TrainingRows) -> float:

@@ -1,22 +1,26 @@
-"""The last layer's full covariance.
+"""The last layer's posterior, a Gaussian with a full covariance, by Newton's method.
 
-Training keeps independent Gaussians. So this layer's weights are given along the axes in which both
-their prior and their likelihood are independent, which Newton's method finds first.
+Models and training keep independent Gaussians. So this layer's weights are given along the axes in
+which both their prior and their likelihood are independent.
 """
 
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
-from scipy.special import log_softmax
 
 from calib_bnn._core import CalibrationSet, Record
+from calib_bnn._core.draws import antithetic_noise
 from calib_bnn._inputs.arrays import Array, Floats, Ints
 from calib_bnn._variational.weights import GaussianWeights
 
-_NEWTON_STEPS, _BACKTRACKS, _EVIDENCE_ROUNDS = 6, 6, 5
-# In nats. Training does the rest.
-_SETTLED = 0.5
+_NEWTON_STEPS, _BACKTRACKS, _EVIDENCE_ROUNDS = 20, 6, 5
+# What a step may still promise, in nats or as a share of the loss. That last step is taken too.
+_SETTLED, _SETTLED_SHARE = 0.03, 2e-4
+# The curvature costs the most, and serves until the loss has fallen by this share.
+_STALE = 0.02
+_SETTLED_VARIANCE = 0.1
+# The loss is averaged over as many draws as make this many rows. More rows leave little to doubt.
+_DRAWN_ROWS, _MOST_PAIRS, _DRAWN_ROUNDS = 4096, 32, 3
 # A variance stays within this many times its rule of thumb.
 _MOST_GROWTH = 300.0
 # A curvature that is negligible beside the prior's, which is 1.
@@ -43,46 +47,111 @@ class Group(NamedTuple):
     is_fixed: bool = False
 
 
-class Problem(NamedTuple):
-    """Some rows, with their logits and the derivatives (n, K, P) as functions of the weights."""
+class Expansion(NamedTuple):
+    """The summed log loss, its gradient and its Gauss-Newton curvature."""
 
-    data: CalibrationSet
-    logits: Callable[[Floats], Floats]
-    derivatives: Callable[[Floats], Floats]
-    thinning: float  # how many times as much weight all the rows have
+    loss: float
+    gradient: Floats
+    curvature: Floats | None
+
+
+class Problem(Protocol):
+    @property
+    def data(self) -> CalibrationSet: ...
+
+    def expand(self, draws: Floats, with_curvature: bool) -> Expansion:
+        """The mean over rows of weights."""
+
+    def logits(self, weights: Floats, rows: slice) -> Floats:
+        """Of shape (K, rows)."""
 
 
 class Axes(NamedTuple):
+    weights: Floats  # the problem's own, at the posterior's mean
     directions: Floats  # a row for each axis
-    posterior: GaussianWeights  # Laplace's, along them
+    posterior: GaussianWeights  # along them
     widening: Floats  # what the slack multiplies each deviation by
+    elbo_curve: Floats  # for each row, at the start of each step
 
 
-def find_axes(problem: Problem, groups: list[Group]) -> Axes:
-    sizes, rule, slack, is_fixed = map(np.array, zip(*groups, strict=True))
+class _Fit(NamedTuple):
+    weights: Floats
+    variances: Floats  # of each group's prior
+    curvature: Floats
+    covariance: Floats
+    elbos: list[float]
+
+
+def find_axes(problem: Problem, groups: list[Group], thinning: float = 1.0) -> Axes:
+    """``thinning`` says how many times as much weight as the problem's all the rows have."""
+    sizes, rule, slack, _ = map(np.array, zip(*groups, strict=True))
+    size = int(sizes.sum())
+    fit = _settle(problem, groups, np.zeros(size), rule, np.zeros((1, size)))
+    # The mean over draws around the mode is under-confident. The variational mean makes up for it.
+    if n_pairs := min(_DRAWN_ROWS // (2 * len(problem.data.labels)), _MOST_PAIRS):
+        noise, before = antithetic_noise(2 * n_pairs, (size,), seed=0), fit.elbos
+        for _ in range(_DRAWN_ROUNDS):
+            offsets = noise @ np.linalg.cholesky(fit.covariance).T
+            fit = _settle(problem, groups, fit.weights, fit.variances, offsets)
+            before += fit.elbos
+        fit = fit._replace(elbos=before)
+
+    deviations = np.repeat(np.sqrt(fit.variances), sizes)
+    values, axes = _steady_axes(thinning * fit.curvature * np.outer(deviations, deviations))
+    widest = np.repeat(1 + slack / fit.variances, sizes) @ axes**2
+    return Axes(
+        fit.weights,
+        axes.T * deviations,
+        GaussianWeights((fit.weights / deviations) @ axes, (1 + values) ** -0.5),
+        np.sqrt((values + 1) / (values + 1 / widest)),
+        np.array(fit.elbos) / problem.data.total_weight,
+    )
+
+
+def _settle(
+    problem: Problem, groups: list[Group], weights: Floats, variances: Floats, offsets: Floats
+) -> _Fit:
+    """Minimise the mean loss over draws that lie at fixed offsets from the weights."""
+    sizes, rule, _, is_fixed = map(np.array, zip(*groups, strict=True))
     members: Ints = np.repeat(np.arange(len(groups)), sizes)
-    variances = rule
-    weights: Floats = np.zeros(len(members))
-    log_proba = log_softmax(problem.logits(weights), axis=1)
-    for _ in range(_NEWTON_STEPS):
-        gradient, curvature = _expand(problem, weights, log_proba)
+    here, elbos = problem.expand(weights + offsets, True), []
+    for n_steps in range(_NEWTON_STEPS):
+        if here.curvature is not None:
+            curvature, curved_at = here.curvature, here.loss
         # MacKay's fixed point on the quadratic model, with the rule as one more observed weight.
         for _ in range(_EVIDENCE_ROUNDS):
-            precisions = 1 / variances[members]
-            covariance = np.linalg.inv(curvature + np.diag(precisions))
-            mode = covariance @ (gradient + curvature @ weights)
-            determined = np.bincount(members, 1 - covariance.diagonal() * precisions).clip(0)
-            found = (np.bincount(members, mode**2) + rule) / (determined + 1)
+            prior = variances[members]
+            covariance, log_volume = _invert(curvature, prior)
+            target = covariance @ (curvature @ weights - here.gradient)
+            determined = np.bincount(members, 1 - covariance.diagonal() / prior).clip(0)
+            found = (np.bincount(members, target**2) + rule) / (determined + 1)
             variances = np.where(is_fixed, rule, np.minimum(found, _MOST_GROWTH * rule))
-        weights, log_proba, gain = _search(problem, weights, log_proba, mode, precisions)
-        if gain < _SETTLED:
+            if np.allclose(variances[members], prior, rtol=_SETTLED_VARIANCE, atol=0):
+                break
+        cost = here.loss + weights**2 @ (0.5 / prior)
+        # Draws have already paid for the posterior's width in their loss.
+        elbos.append(log_volume - cost + (len(offsets) > 1) * determined.sum() / 2)
+        promise = (weights - target) @ (here.gradient + weights / prior) / 2
+        if promise < max(_SETTLED, _SETTLED_SHARE * cost):
+            weights = target
             break
+        is_stale = n_steps % 3 == 2 or abs(curved_at - here.loss) + promise > _STALE * cost
+        for length in 0.3 ** np.arange(_BACKTRACKS):
+            trial = weights + length * (target - weights)
+            there = problem.expand(trial + offsets, is_stale or length < 1)
+            if there.loss + trial**2 @ (0.5 / prior) <= cost:
+                weights, here = trial, there
+                break
+        else:
+            break
+    return _Fit(weights, variances, curvature, covariance, elbos)
 
-    deviations = np.sqrt(variances[members])
-    values, axes = _steady_axes(problem.thinning * curvature * np.outer(deviations, deviations))
-    widest = (1 + slack / variances)[members] @ axes**2
-    posterior = GaussianWeights((weights / deviations) @ axes, (1 + values) ** -0.5)
-    return Axes(axes.T * deviations, posterior, np.sqrt((values + 1) / (values + 1 / widest)))
+
+def _invert(curvature: Floats, prior: Floats) -> tuple[Floats, float]:
+    """The posterior's covariance, and the log of its volume over the prior's."""
+    root = np.linalg.cholesky(curvature + np.diag(1 / prior))
+    inverse = np.linalg.inv(root)
+    return inverse.T @ inverse, -float(np.log(root.diagonal() * np.sqrt(prior)).sum())
 
 
 def _steady_axes(curvature: Floats) -> tuple[Floats, Floats]:
@@ -91,41 +160,3 @@ def _steady_axes(curvature: Floats) -> tuple[Floats, Floats]:
     axes = np.linalg.eigh(curvature + np.diag(tie_breaks))[1]
     axes *= np.where(np.cos(np.arange(len(axes))) @ axes < 0, -1, 1)
     return np.einsum("ij,ij->j", axes, curvature @ axes).clip(0), axes
-
-
-def _expand(problem: Problem, weights: Floats, log_proba: Floats) -> tuple[Floats, Floats]:
-    """The log likelihood's gradient, and its Gauss-Newton curvature."""
-    _, labels, counts = problem.data
-    design = problem.derivatives(weights)
-    proba = np.exp(log_proba).astype(design.dtype)
-    if design.shape[1] == 2:  # Only the difference counts, which is far less work.
-        flat = (design[:, 1] - design[:, 0]).astype(np.float64, copy=False)
-        gradient = (counts * np.where(labels, proba[:, 0], -proba[:, 1])) @ flat
-        flat *= np.sqrt(counts * proba[:, 0] * proba[:, 1])[:, None]
-    else:
-        design = design - proba[:, None] @ design
-        gradient = counts @ design[np.arange(len(labels)), labels]
-        design *= np.sqrt(proba * counts[:, None].astype(design.dtype))[..., None]
-        flat = design.reshape(-1, len(weights)).astype(np.float64)
-    values, axes = np.linalg.eigh(flat.T @ flat)
-    # Under huge counts, rounding would otherwise outweigh the prior in the flat directions.
-    return gradient, (axes * values.clip(1e-7 * values.max())) @ axes.T
-
-
-def _search(
-    problem: Problem, weights: Floats, log_proba: Floats, target: Floats, precisions: Floats
-) -> tuple[Floats, Floats, float]:
-    """A step towards the target that lowers the loss, its log-probabilities and its gain."""
-    _, labels, counts = problem.data
-
-    def loss(weights: Floats, log_proba: Floats) -> float:
-        fit = counts @ log_proba[np.arange(len(labels)), labels]
-        return float(precisions @ weights**2 / 2 - fit)
-
-    before = loss(weights, log_proba)
-    for length in 0.3 ** np.arange(_BACKTRACKS):
-        trial = weights + length * (target - weights)
-        moved = log_softmax(problem.logits(trial), axis=1)
-        if (after := loss(trial, moved)) <= before:
-            return trial, moved, before - after
-    return weights, log_proba, 0.0

@@ -13,9 +13,10 @@ from calib_bnn._core import CalibrationSet
 from calib_bnn._core.maps import Map
 from calib_bnn._inputs.arrays import Array, Floats, Namespace, row_blocks
 from calib_bnn.bnn import _prior
-from calib_bnn.bnn._architectures import SEGMENT_STARTS, LearnedShape, segment_lengths
+from calib_bnn.bnn._architectures import LearnedShape
 from calib_bnn.bnn._clouds import Clouds, learn_clouds
-from calib_bnn.bnn._features import CountedInputs, NetworkInputs
+from calib_bnn.bnn._derivatives import CurveProblem, SlopeProblem
+from calib_bnn.bnn._features import MATRIX_CLASSES, CountedInputs, NetworkInputs
 from calib_bnn.bnn._last_layer import Axes, Group, LastLayer, Problem, find_axes
 from calib_bnn.bnn._local import (
     COUNTED_ROWS,
@@ -26,11 +27,12 @@ from calib_bnn.bnn._local import (
     learn_ramps,
 )
 
-# Beyond this many classes, their own terms keep independent Gaussians, and nothing is local.
-_FULL_CLASSES = 32
+# Beyond this many classes, nothing is local.
+_LOCAL_CLASSES = 32
 _ROWS_FOR_PROTOTYPES = 150
-# The axes are found on about this many derivatives.
-_DESIGN_ELEMENTS, _LEAST_DESIGN_ROWS = 1 << 19, 500
+_RAMP_ROWS = 2000
+# Where training is certain to follow, these rows are enough to find the axes.
+_PROBE_ROWS = 500
 # The slack of the ramps stands for steps too small to be seen, so beyond these rows it shrinks.
 _SLACK_ROWS = 100
 _CURVE_RAMPS, _SLOPE_RAMPS = 32, 12
@@ -95,6 +97,7 @@ class Learned(NamedTuple):
     shape: LearnedShape
     last_layer: LastLayer
     axes: Axes
+    problem: Problem
 
 
 def add_prior(
@@ -115,12 +118,6 @@ def add_prior(
 
 def _ramp_group(count: int, data: CalibrationSet, variance: float, slack: float) -> Group:
     return Group(count, variance / count, slack / count * min(1, _SLACK_ROWS / data.total_weight))
-
-
-def _probe(data: CalibrationSet, groups: list[Group]) -> tuple[slice, CalibrationSet, float]:
-    row_size = data.n_classes * sum(group.size for group in groups)
-    rows = slice(int(np.clip(_DESIGN_ELEMENTS // row_size, _LEAST_DESIGN_ROWS, COUNTED_ROWS)))
-    return rows, data.take(rows), data.total_weight / data.take(rows).total_weight
 
 
 def _widened(table: Floats, n_columns: int, columns_of: Callable[[slice], Floats]) -> Floats:
@@ -155,17 +152,10 @@ def _add_curve(
             features, table = features.replace(clouds=clouds), np.hstack([table, np.diff(steps)])
             mean, directions = np.append(mean, _CURVE_CLOUD_MEAN), block_diag(directions, 1)
             groups.append(Group(1, _CLOUD_VARIANCE, is_fixed=True))
-    rows, probe, thinning = _probe(data, groups)
-    units = table[rows, -len(mean) :]
-    start, basis = log_odds[rows] + units @ mean, units @ directions.T
-    design = np.stack([0 * basis, basis], axis=1)
-
-    def logits_at(weights: Floats) -> Floats:
-        return np.outer(start + basis @ weights, [0, 1])
-
-    axes = find_axes(Problem(probe, logits_at, lambda _: design, thinning), groups)
+    problem = CurveProblem(data, table, mean, directions)
+    axes = find_axes(problem, groups)
     shape = LearnedShape(len(mean), True, False, 0, len(directions))
-    return Learned(features, table, shape, LastLayer(mean, axes.directions @ directions), axes)
+    return Learned(features, table, shape, LastLayer(mean, axes.directions @ directions), axes, problem)
 
 
 def _add_slopes(
@@ -178,7 +168,7 @@ def _add_slopes(
     """Without ``importance`` there are no class terms, and so the classes keep their order."""
     prior, k, counted = _prior.shipped_prior("slopes"), data.n_classes, slice(COUNTED_ROWS)
     reading = _prior.GapSummary(k, isinstance(inputs, CountedInputs))
-    confidence = reading.top_log_odds(reading.apply(np, table[: _LEAST_DESIGN_ROWS * 4]))
+    confidence = reading.top_log_odds(reading.apply(np, table[:_RAMP_ROWS]))
     ramps = learn_ramps(confidence, confidence, data.weights[: len(confidence)], _SLOPE_RAMPS)
     features = SlopeInputs(inputs, reading, _prior.hidden_layers(prior, summary), ramps)
     # The mean, then the prior's directions, then one for each ramp, which moves all segments alike.
@@ -190,11 +180,11 @@ def _add_slopes(
         Group(len(prior.last) - 1, 1.0, is_fixed=True),
         _ramp_group(_SLOPE_RAMPS, data, *_SLOPE_STEPS),
     ]
-    has_class_terms = importance is not None and k <= _FULL_CLASSES
+    has_class_terms = importance is not None and k <= MATRIX_CLASSES
     if importance is not None and has_class_terms:
         groups += [Group(k, variance / k) for variance in _CLASS_VARIANCES]
         sample, gaps = data.take(counted), table[counted, :k]
-        if not has_near_copies(sample, gaps):
+        if k <= _LOCAL_CLASSES and not has_near_copies(sample, gaps):
             if len(table) >= _ROWS_FOR_PROTOTYPES:
                 found, local = learn_prototypes(sample, gaps, importance[counted])
                 features = features.replace(prototypes=found)
@@ -204,15 +194,9 @@ def _add_slopes(
             features, local = features.replace(clouds=clouds), np.hstack([local, steps])
     if features.clouds:
         groups.append(Group(1, _CLOUD_VARIANCE, is_fixed=True))
-    rows, probe, thinning = _probe(data, groups)
-    outputs = np.tensordot(features.units(np, table[rows]).astype(np.float32), last, (1, 1))
-    n_weights = sum(group.size for group in groups)
-    offsets = table[rows, k : 2 * k] if reading.has_counts else 0.0
-    further = np.zeros(n_weights - len(last[1:]))
+    further = np.zeros(sum(group.size for group in groups) - len(last[1:]))
     if features.clouds:
-        further[-1], offsets = _CLOUD_MEAN, _CLOUD_MEAN * local[rows, -k:]
-    functions = _slope_functions(table[rows, :k], offsets, outputs, local[rows], n_weights)
-    axes = find_axes(Problem(probe, *functions, thinning), groups)
+        further[-1] = _CLOUD_MEAN
 
     def columns_of(rows: slice) -> Floats:
         evidence = local[rows]
@@ -222,35 +206,11 @@ def _add_slopes(
         return np.hstack([features.units(np, table[rows]), evidence])
 
     directions = block_diag(last[1:].reshape(len(last) - 1, -1), np.eye(len(further)))
-    last_layer = LastLayer(np.append(last[0], further), axes.directions @ directions)
     shape = LearnedShape(n_units, False, has_class_terms, local.shape[1] // k, len(directions))
     wide = _widened(table, n_units + local.shape[1], columns_of)
-    return Learned(features, wide, shape, last_layer, axes)
-
-
-def _slope_functions(
-    gaps: Floats, offsets: Floats | float, outputs: Floats, local: Floats, n_weights: int
-) -> tuple[Callable[[Floats], Floats], Callable[[Floats], Floats]]:
-    """The logits and their derivatives, in weights of the log slopes and then of further terms."""
-    k, n_slopes = gaps.shape[1], outputs.shape[1] - 1
-    lengths = segment_lengths(np, gaps, SEGMENT_STARTS).mT
-    design = np.zeros((len(gaps), k, n_weights), np.float32)
-    if n_weights > n_slopes:
-        own = np.arange(k)
-        design[:, own, n_slopes + own] = gaps.mean(axis=1, keepdims=True) - gaps
-        design[:, own, n_slopes + k + own] = 1
-        design[:, :, n_slopes + 2 * k :] = local.reshape(len(gaps), -1, k).mT
-
-    def slopes_at(weights: Floats) -> Floats:
-        log_slopes = outputs[:, 0] + weights[:n_slopes].astype(np.float32) @ outputs[:, 1:]
-        return np.exp(np.minimum(log_slopes, _prior.GREATEST_LOG_SLOPE))
-
-    def logits_at(weights: Floats) -> Floats:
-        falls = (lengths @ slopes_at(weights)[..., None])[..., 0] - offsets
-        return design[:, :, n_slopes:] @ weights[n_slopes:].astype(np.float32) - falls
-
-    def derivatives_at(weights: Floats) -> Floats:
-        design[:, :, :n_slopes] = lengths @ (outputs[:, 1:] * -slopes_at(weights)[:, None]).mT
-        return design
-
-    return logits_at, derivatives_at
+    rows = slice(_PROBE_ROWS if importance is not None and not has_class_terms else None)
+    probe = data.take(rows)
+    problem = SlopeProblem(probe, wide[rows], shape, prior.last, further, reading.has_counts)
+    axes = find_axes(problem, groups, data.total_weight / probe.total_weight)
+    last_layer = LastLayer(np.append(last[0], further), axes.directions @ directions)
+    return Learned(features, wide, shape, last_layer, axes, problem)

@@ -1,0 +1,82 @@
+"""Whether the last layer leaves anything for the rest of the network to learn.
+
+Random ReLU units stand in for each hidden part. A ridge fit to the residuals of the other rows
+proposes a step for each row's logits, and a score test says what those steps would gain.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from calib_bnn._core.draws import draw_stream
+from calib_bnn._core.numerics import softmax
+from calib_bnn._inputs.arrays import Floats
+from calib_bnn.bnn._architectures import SEGMENT_STARTS, segment_lengths
+from calib_bnn.bnn._derivatives import LEAST_EXPONENT
+from calib_bnn.bnn._features import N_ROW_FEATURES
+from calib_bnn.bnn._learned import Learned
+
+# Enough to show a gain of a few parts in a thousand. The first merged rows are a fair sample.
+_TESTED_SCORES, _MOST_TESTED_ROWS = 1 << 21, 1 << 16
+_SLOPE_UNITS, _CLASS_UNITS = 32, 128
+_RIDGE = 0.01
+# More would overflow float32, and this much shows any pattern.
+_MOST_WEIGHT = 1e9
+# In standard errors, and as a share of the loss. A false alarm costs only time, so the bar is low.
+_LEAST_SCORE, _LEAST_GAIN = 2.0, 2e-4
+
+
+class _Residuals(NamedTuple):
+    """Rows are the last axis."""
+
+    proba: Floats
+    errors: Floats  # the labels less the probabilities, weighted
+    weights: Floats
+    loss: float
+
+    def steps(self, inputs: Floats, n_units: int, targets: Floats) -> Floats:
+        """Each row's fitted ``targets``, up to a factor, without the row's own."""
+        noise = draw_stream(0).standard_normal((n_units, 1 + len(inputs))).astype(np.float32)
+        hidden = (noise[:, 1:] * len(inputs) ** -0.5) @ inputs + noise[:, :1]
+        units = np.vstack([inputs, hidden.clip(0, np.inf, out=hidden)])
+        doubt = self.weights * (1 - np.einsum("kr,kr->r", self.proba, self.proba)).clip(1e-9)
+        units -= (units @ (shares := doubt / doubt.sum()))[:, None]
+        weighted = units * np.sqrt(shares)
+        spread = (weighted @ weighted.T).astype(np.float64)
+        spread[np.diag_indices_from(spread)] += _RIDGE * spread.diagonal().mean() + 1e-9
+        white = np.linalg.inv(np.linalg.cholesky(spread)).astype(np.float32) @ units
+        return (targets @ white.T) @ white - np.einsum("ur,ur->r", white, white) * targets
+
+    def would_gain(self, steps: Floats) -> bool:
+        steps -= np.einsum("kr,kr->r", steps, self.proba)
+        slope = float(np.einsum("kr,kr->r", steps, self.errors).sum(dtype=np.float64))
+        curvature = np.einsum("kr,kr,kr->r", steps, steps, self.proba) @ self.weights.astype(float)
+        # The slope counts each pair of rows twice, so its variance is twice the curvature, and the
+        # square of its score is also the gain in nats.
+        least = max(_LEAST_SCORE**2, _LEAST_GAIN * self.loss)
+        return bool(slope > np.sqrt(2 * curvature * least))
+
+
+def leaves_a_pattern(learned: Learned, *, by_class: bool) -> bool:
+    k = learned.problem.data.n_classes
+    rows = slice(min(_TESTED_SCORES // k, _MOST_TESTED_ROWS))
+    left = _residuals(learned, rows)
+    columns = np.ascontiguousarray(learned.table[rows, : 2 * k + N_ROW_FEATURES].T)
+    gaps, white_gaps, row_features = np.split(columns, [k, 2 * k])
+    if by_class and left.would_gain(left.steps(white_gaps, _CLASS_UNITS, left.errors)):
+        return True
+    lengths = segment_lengths(np, gaps, SEGMENT_STARTS).swapaxes(0, 1)
+    by_slope = left.steps(row_features, _SLOPE_UNITS, np.einsum("skr,kr->sr", lengths, left.errors))
+    return left.would_gain(np.einsum("sr,skr->kr", by_slope, lengths))
+
+
+def _residuals(learned: Learned, rows: slice) -> _Residuals:
+    _, labels, weights = learned.problem.data.take(rows)
+    logits = learned.problem.logits(learned.axes.weights, rows).astype(np.float32)
+    proba = softmax(np, logits.T, overwrite=True, least=LEAST_EXPONENT).T
+    at_label = labels, np.arange(len(labels))
+    errors = -proba
+    errors[at_label] += 1
+    weights = (weights * min(1, _MOST_WEIGHT / weights.sum())).astype(np.float32)
+    loss = -float(weights @ np.log(proba[at_label]))
+    return _Residuals(proba, errors * weights, weights, loss)

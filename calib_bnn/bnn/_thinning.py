@@ -1,0 +1,42 @@
+"""A weighted sample of a very large set, which keeps the rows that tell the most."""
+
+import numpy as np
+
+from calib_bnn._core import CalibrationSet
+from calib_bnn._core.numerics import by_column, softmax
+from calib_bnn._core.temperature import usable_scale
+from calib_bnn._inputs.arrays import Floats, Ints, row_blocks
+
+_MOST_ROWS, _MOST_ROWS_A_CLASS = 1 << 17, 1 << 12
+_SCALE_ROWS = 1 << 13
+
+
+def distinct_rows(data: CalibrationSet) -> CalibrationSet:
+    """The merged rows or, where they are too many, a sample that estimates their loss."""
+    places, weights = data.distinct()
+    most = max(_MOST_ROWS, _MOST_ROWS_A_CLASS * data.n_classes)
+    if len(places) <= 2 * most:
+        return data.take(places)._replace(weights=weights)
+    errors, labels = _errors(data, places, weights), data.labels[places]
+    # Equal parts of the sample go to the errors, to the classes alike, and to the rows alike.
+    counts = np.bincount(labels, weights)
+    chances = errors / (weights @ errors) + 1 / weights.sum()
+    chances += 1 / (np.count_nonzero(counts) * counts[labels])
+    chances = np.minimum(chances * weights * (most / 3), 1.0)
+    # The rows stand in the order of their hashes, so even steps through them are a fair draw.
+    is_kept = np.diff(np.floor(np.cumsum(chances) + 0.5), prepend=0) > 0
+    # The sample's gradient is the noisier, so it counts for as many rows as would be that noisy.
+    noise = weights * errors**2
+    worth = noise.sum() / np.sum(noise / chances)
+    return data.take(places[is_kept])._replace(weights=worth * (weights / chances)[is_kept])
+
+
+def _errors(data: CalibrationSet, places: Ints, weights: Floats) -> Floats:
+    """The probability that temperature scaling leaves to the wrong classes of each row."""
+    first = slice(_SCALE_ROWS)
+    scale = usable_scale(data.take(places[first])._replace(weights=weights[first]))
+    errors = np.empty(len(data.labels))
+    for rows in row_blocks(*data.logits.shape):
+        proba = softmax(np, by_column(np, data.logits[rows].astype(np.float64)) * scale)
+        errors[rows] = 1 - proba[np.arange(len(proba)), data.labels[rows]]
+    return errors[places] + 1e-9
