@@ -3,6 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from typing import Any, Self
 
 import numpy as np
@@ -19,8 +20,9 @@ from calib_bnn._core.rates import levelling_factors, rare_classes
 from calib_bnn._core.reading import ScoreReader, learn_reader
 from calib_bnn._core.record import holds
 from calib_bnn._core.rows import CalibrationSet
-from calib_bnn._core.serving import numpy_form, remembered, run_in_threads, run_in_turn
+from calib_bnn._core.serving import numpy_form, remembered
 from calib_bnn._core.state import Versioned, with_parameters
+from calib_bnn._core.threads import for_blocks, using_cores
 from calib_bnn._inputs import agreement
 from calib_bnn._inputs.arrays import CACHE_ELEMENTS, Floats, as_numbers, is_dask_array, row_blocks
 from calib_bnn._inputs.labels import (
@@ -123,12 +125,14 @@ class Calibrator(ClassifierMixin, Versioned, ABC):
         proba = np.empty((len(scores), len(self.classes_)))
         served = remembered(self, self._current_map(on_host=on_host), self._serve)
 
-        def predict(rows: slice, logits: Floats) -> None:
+        def predict(block: tuple[slice, Floats]) -> None:
+            rows, logits = block
             proba[rows] = served.apply(np, logits)
 
         # A user's estimator may not be safe in threads.
         is_shared = proba.size > CACHE_ELEMENTS and not holds(served, Opaque)
-        (run_in_threads if is_shared else run_in_turn)(predict, self._logit_blocks(scores))
+        with using_cores() if is_shared else nullcontext():
+            for_blocks(predict, self._logit_blocks(scores))
         return proba
 
     def _serve(self, current: Map) -> Map:

@@ -4,15 +4,16 @@ They are written out so that a fit which needs no more than that layer needs no 
 last axis throughout, which gives NumPy long loops.
 """
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit
 
 from calib_bnn._core import CalibrationSet
+from calib_bnn._core.threads import map_blocks
 from calib_bnn._inputs.arrays import Floats, row_blocks
 from calib_bnn.bnn._architectures import SEGMENT_STARTS, LearnedShape, segment_lengths
 from calib_bnn.bnn._features import N_ROW_FEATURES
@@ -21,7 +22,7 @@ from calib_bnn.bnn._prior import GREATEST_LOG_SLOPE
 
 # Under more weight than this, float32's rounding would rival the prior.
 _SINGLE_WEIGHT = 1e6
-_BLOCK_SCORES, _KEPT_SCORES = 1 << 16, 1 << 20
+_BLOCK_SCORES, _KEPT_SCORES, _LEAST_WIDTH = 1 << 17, 1 << 20, 48
 # Products of two probabilities stay clear of float32's slow denormals.
 LEAST_EXPONENT = -35.0
 
@@ -50,7 +51,7 @@ class CurveProblem(NamedTuple):
 
     def expand(self, draws: Floats, with_curvature: bool) -> Expansion:
         blocks = row_blocks(len(self.table), len(self.mean))
-        return _total((self._expand(draws, rows) for rows in blocks), 1e-12)
+        return _total(map_blocks(partial(self._expand, draws), blocks), 1e-12)
 
     def _log_odds(self, draws: Floats, rows: slice) -> tuple[Floats, Floats]:
         table = self.table[rows]
@@ -87,6 +88,7 @@ class SlopeProblem:
     prior: Floats  # (1 + rank, units, segments)
     further_mean: Floats  # of the weights after the ramps
     has_counts: bool
+    _kept: dict[int, _Block] = field(default_factory=dict)
 
     @property
     def dtype(self) -> type:
@@ -96,17 +98,17 @@ class SlopeProblem:
         return self._forward(weights[None].astype(self.dtype), self._read(rows))[0][0]
 
     def expand(self, draws: Floats, with_curvature: bool) -> Expansion:
-        blocks = self._kept if self.data.logits.size <= _KEPT_SCORES else self._blocks()
-        parts = (self._expand(draws.astype(self.dtype), each, with_curvature) for each in blocks)
-        return _total(parts, 4 * float(np.finfo(self.dtype).eps) + 1e-12)
+        draws, rounding = draws.astype(self.dtype), 4 * float(np.finfo(self.dtype).eps) + 1e-12
 
-    @cached_property
-    def _kept(self) -> list[_Block]:
-        return list(self._blocks())
+        def expand_rows(rows: slice) -> Expansion:
+            block = self._kept.get(rows.start) or self._read(rows)
+            if self.data.logits.size <= _KEPT_SCORES:
+                self._kept[rows.start] = block
+            return self._expand(draws, block, with_curvature)
 
-    def _blocks(self) -> Iterator[_Block]:
         n_rows, k = self.data.logits.shape
-        return map(self._read, row_blocks(n_rows, max(k, 16), _BLOCK_SCORES))
+        blocks = list(row_blocks(n_rows, max(k, _LEAST_WIDTH), _BLOCK_SCORES))
+        return _total((map_blocks if blocks[1:] else map)(expand_rows, blocks), rounding)
 
     def _read(self, rows: slice) -> _Block:
         k, table = self.data.n_classes, self.table[rows].T

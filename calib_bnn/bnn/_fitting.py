@@ -13,6 +13,7 @@ from calib_bnn._core import CalibrationSet
 from calib_bnn._core.maps import Map, chain
 from calib_bnn._core.record import parts_of, transform
 from calib_bnn._core.temperature import fit_temperature
+from calib_bnn._core.threads import using_cores
 from calib_bnn._inputs.arrays import Floats, row_blocks
 from calib_bnn._inputs.params import check_choice, check_count, check_flag, check_number, is_auto
 from calib_bnn._variational.devices import check_device, find_devices
@@ -157,6 +158,7 @@ def is_symmetric(params: dict[str, Any], n_classes: int) -> bool:
     return bool(params["symmetric"])
 
 
+@using_cores()
 def prepare_rows(data: CalibrationSet, params: dict[str, Any]) -> TrainingRows:
     """``params`` are the checked parameters of a ``BNNCalibrator``."""
     if params["monotone"]:
@@ -342,16 +344,23 @@ def fit_network(
     if can_lighten and _class_network_gain(fitted, rows) > enough:
         # The factorised posterior overstates the KL of a network that is in full use.
         settings = lighten(settings)
+        if rows.learned:  # A last layer that starts fitted would keep work that it does worse.
+            axes = rows.learned.axes
+            axes = axes._replace(posterior=axes.posterior.replace(mean=0 * axes.posterior.mean))
+            rows = rows._replace(learned=rows.learned._replace(axes=axes))
         [(fitted, curve)] = fit_networks(rows, settings._replace(**given), params, seed)
     return fitted, curve, settings._replace(**given)
 
 
+@using_cores()
 def _needs_training(rows: TrainingRows, params: dict[str, Any]) -> bool:
     assert rows.learned
     if any(params[name] != default for name, default in _NEWTON_OBJECTIVE.items()):
         return True
     lacks_class_terms = not rows.keeps_order and rows.data.n_classes > MATRIX_CLASSES
-    return lacks_class_terms or leaves_a_pattern(rows.learned, by_class=not rows.keeps_order)
+    if lacks_class_terms or not rows.learned.axes.is_settled:
+        return True
+    return leaves_a_pattern(rows.learned, by_class=not rows.keeps_order)
 
 
 def _last_layer_alone(rows: TrainingRows, params: dict[str, Any], seed: int) -> NetworkPosterior:

@@ -7,6 +7,7 @@ which both their prior and their likelihood are independent.
 from typing import NamedTuple, Protocol
 
 import numpy as np
+from scipy.linalg.lapack import dtrtri
 
 from calib_bnn._core import CalibrationSet, Record
 from calib_bnn._core.draws import antithetic_noise
@@ -72,6 +73,7 @@ class Axes(NamedTuple):
     posterior: GaussianWeights  # along them
     widening: Floats  # what the slack multiplies each deviation by
     elbo_curve: Floats  # for each row, at the start of each step
+    is_settled: bool
 
 
 class _Fit(NamedTuple):
@@ -80,6 +82,7 @@ class _Fit(NamedTuple):
     curvature: Floats
     covariance: Floats
     elbos: list[float]
+    is_settled: bool
 
 
 def find_axes(problem: Problem, groups: list[Group], thinning: float = 1.0) -> Axes:
@@ -105,6 +108,7 @@ def find_axes(problem: Problem, groups: list[Group], thinning: float = 1.0) -> A
         GaussianWeights((fit.weights / deviations) @ axes, (1 + values) ** -0.5),
         np.sqrt((values + 1) / (values + 1 / widest)),
         np.array(fit.elbos) / problem.data.total_weight,
+        fit.is_settled,
     )
 
 
@@ -133,8 +137,7 @@ def _settle(
         elbos.append(log_volume - cost + (len(offsets) > 1) * determined.sum() / 2)
         promise = (weights - target) @ (here.gradient + weights / prior) / 2
         if promise < max(_SETTLED, _SETTLED_SHARE * cost):
-            weights = target
-            break
+            return _Fit(target, variances, curvature, covariance, elbos, True)
         is_stale = n_steps % 3 == 2 or abs(curved_at - here.loss) + promise > _STALE * cost
         for length in 0.3 ** np.arange(_BACKTRACKS):
             trial = weights + length * (target - weights)
@@ -144,13 +147,13 @@ def _settle(
                 break
         else:
             break
-    return _Fit(weights, variances, curvature, covariance, elbos)
+    return _Fit(weights, variances, curvature, covariance, elbos, False)
 
 
 def _invert(curvature: Floats, prior: Floats) -> tuple[Floats, float]:
     """The posterior's covariance, and the log of its volume over the prior's."""
     root = np.linalg.cholesky(curvature + np.diag(1 / prior))
-    inverse = np.linalg.inv(root)
+    inverse = dtrtri(root, lower=True)[0]
     return inverse.T @ inverse, -float(np.log(root.diagonal() * np.sqrt(prior)).sum())
 
 

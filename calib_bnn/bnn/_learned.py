@@ -11,6 +11,7 @@ from scipy.linalg import block_diag
 
 from calib_bnn._core import CalibrationSet
 from calib_bnn._core.maps import Map
+from calib_bnn._core.threads import for_blocks
 from calib_bnn._inputs.arrays import Array, Floats, Namespace, row_blocks
 from calib_bnn.bnn import _prior
 from calib_bnn.bnn._architectures import LearnedShape
@@ -122,8 +123,11 @@ def _ramp_group(count: int, data: CalibrationSet, variance: float, slack: float)
 
 def _widened(table: Floats, n_columns: int, columns_of: Callable[[slice], Floats]) -> Floats:
     wide = np.empty((len(table), table.shape[1] + n_columns), np.float32)
-    for rows in row_blocks(*wide.shape):
-        wide[rows] = np.hstack([table[rows], columns_of(rows)])
+
+    def fill(rows: slice) -> None:
+        wide[rows, : table.shape[1]], wide[rows, table.shape[1] :] = table[rows], columns_of(rows)
+
+    for_blocks(fill, row_blocks(len(table), n_columns))
     return wide
 
 

@@ -7,6 +7,7 @@ proposes a step for each row's logits, and a score test says what those steps wo
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg.lapack import dtrtri
 
 from calib_bnn._core.draws import draw_stream
 from calib_bnn._core.numerics import softmax
@@ -23,7 +24,7 @@ _RIDGE = 0.01
 # More would overflow float32, and this much shows any pattern.
 _MOST_WEIGHT = 1e9
 # In standard errors, and as a share of the loss. A false alarm costs only time, so the bar is low.
-_LEAST_SCORE, _LEAST_GAIN = 2.0, 2e-4
+_LEAST_SCORE, _LEAST_GAIN = 1.5, 2e-4
 
 
 class _Residuals(NamedTuple):
@@ -44,7 +45,7 @@ class _Residuals(NamedTuple):
         weighted = units * np.sqrt(shares)
         spread = (weighted @ weighted.T).astype(np.float64)
         spread[np.diag_indices_from(spread)] += _RIDGE * spread.diagonal().mean() + 1e-9
-        white = np.linalg.inv(np.linalg.cholesky(spread)).astype(np.float32) @ units
+        white = dtrtri(np.linalg.cholesky(spread), lower=True)[0].astype(np.float32) @ units
         return (targets @ white.T) @ white - np.einsum("ur,ur->r", white, white) * targets
 
     def would_gain(self, steps: Floats) -> bool:
@@ -63,8 +64,9 @@ def leaves_a_pattern(learned: Learned, *, by_class: bool) -> bool:
     left = _residuals(learned, rows)
     columns = np.ascontiguousarray(learned.table[rows, : 2 * k + N_ROW_FEATURES].T)
     gaps, white_gaps, row_features = np.split(columns, [k, 2 * k])
-    if by_class and left.would_gain(left.steps(white_gaps, _CLASS_UNITS, left.errors)):
-        return True
+    for n_units in (0, _CLASS_UNITS) if by_class else ():  # The matrix, and the class network.
+        if left.would_gain(left.steps(white_gaps, n_units, left.errors)):
+            return True
     lengths = segment_lengths(np, gaps, SEGMENT_STARTS).swapaxes(0, 1)
     by_slope = left.steps(row_features, _SLOPE_UNITS, np.einsum("skr,kr->sr", lengths, left.errors))
     return left.would_gain(np.einsum("sr,skr->kr", by_slope, lengths))

@@ -1,0 +1,66 @@
+"""Blocks of rows on several cores. On their small products, BLAS's own threads only cost time."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
+from functools import cache
+from threading import Lock
+from typing import TypeVar
+
+from joblib import cpu_count
+from threadpoolctl import ThreadpoolController
+
+Block = TypeVar("Block")
+Result = TypeVar("Result")
+
+# Beyond this many, the threads would mostly wait for the interpreter.
+_MOST_THREADS = 4
+_CORES = Lock()
+_POOL: ContextVar[ThreadPoolExecutor | None] = ContextVar("pool", default=None)
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def using_cores() -> Iterator[None]:
+    """Take over the cores that BLAS may use, which is how users and joblib's workers limit them."""
+    # The limit on BLAS holds for the whole process, so only one caller at a time may set it.
+    if not _CORES.acquire(blocking=False):
+        yield
+        return
+    try:
+        allowed = [library["num_threads"] for library in _blas().info()] or [cpu_count()]
+        n_threads = min(*allowed, _MOST_THREADS)
+        with _blas().limit(limits=1), ThreadPoolExecutor(n_threads) as pool:
+            token = _POOL.set(pool if n_threads > 1 else None)
+            try:
+                yield
+            finally:
+                _POOL.reset(token)
+    finally:
+        _CORES.release()
+
+
+def map_blocks(work: Callable[[Block], Result], blocks: Iterable[Block]) -> Iterator[Result]:
+    """``map``, which shares the work among the cores under :func:`using_cores`."""
+    if (pool := _POOL.get()) is None:
+        yield from map(work, blocks)
+        return
+    waiting: deque[Future[Result]] = deque()
+    for block in blocks:
+        context = copy_context()  # It holds NumPy's error state.
+        context.run(_POOL.set, None)
+        waiting.append(pool.submit(context.run, work, block))
+        if len(waiting) > 2 * _MOST_THREADS:
+            yield waiting.popleft().result()
+    while waiting:
+        yield waiting.popleft().result()
+
+
+def for_blocks(work: Callable[[Block], None], blocks: Iterable[Block]) -> None:
+    deque(map_blocks(work, blocks), maxlen=0)
