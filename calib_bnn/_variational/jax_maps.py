@@ -15,6 +15,7 @@ from calib_bnn._core.numerics import Patched
 from calib_bnn._core.record import put_back, take_out
 from calib_bnn._inputs.arrays import Array, Floats
 from calib_bnn._variational.devices import sharding
+from calib_bnn._variational.programs import run_compiled
 
 _LEAST_PADDED_ROWS = 64
 
@@ -49,12 +50,12 @@ def on_devices(prepared: Map, devices: Sequence[Any]) -> Callable[[Floats], Floa
         rows_each = max(_LEAST_PADDED_ROWS, 1 << ((len(rows) - 1) // len(devices)).bit_length())
         padded = np.pad(rows, [(0, rows_each * len(devices) - len(rows)), (0, 0)])
         with precision(is_wide):
-            result = _apply(skeleton, numbers, jax.device_put(padded, sharding(devices, 0)))
+            placed = jax.device_put(padded, sharding(devices, 0))
+            result = run_compiled(_apply, skeleton, numbers, placed)
         return np.asarray(result)[..., : len(rows), :]
 
     return apply
 
 
-@partial(jax.jit, static_argnames="skeleton")
 def _apply(skeleton: Map, numbers: list[jax.Array], rows: jax.Array) -> jax.Array:
     return put_back(skeleton, numbers).apply(WIDE if rows.dtype == np.float64 else NARROW, rows)

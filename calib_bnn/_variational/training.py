@@ -1,7 +1,6 @@
 """The one variational training loop: Adam on the negative ELBO, compiled once for each model."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -14,6 +13,7 @@ from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.memory import check_memory
 from calib_bnn._variational.devices import find_devices, sharding
 from calib_bnn._variational.elbo import Model, Variational, expected_loss, is_random, kl_to_prior
+from calib_bnn._variational.programs import run_compiled
 from calib_bnn._variational.schedule import CHUNK_STEPS, NOISE_OFFSETS, Chunk, Schedule, plan_chunks
 from calib_bnn._variational.weights import GaussianWeights, WeightBlock, per_weight
 from calib_bnn.exceptions import DivergenceError
@@ -94,8 +94,8 @@ def train(
         for n_steps, chunk in plan_chunks(schedule, weights, importance, rng):
             chunk = _place(chunk, batch_size, devices)
             with jax.default_matmul_precision("highest"):
-                state, elbo = _run_chunk(
-                    model, state, resident, kl_weights, chunk, np.int32(n_steps)
+                state, elbo = run_compiled(
+                    _run_chunk, model, state, resident, kl_weights, chunk, np.int32(n_steps)
                 )
             curves.append(np.asarray(elbo, dtype=np.float64)[:, :n_steps])
             _check_finite(curves[-1], schedule)
@@ -112,7 +112,6 @@ def train(
     ]
 
 
-@partial(jax.jit, static_argnames="model")
 def _run_chunk(
     model: Model,
     state: _State,

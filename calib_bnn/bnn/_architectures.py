@@ -205,3 +205,8 @@ def _sum_segments(xp: Namespace, slopes: Array, lengths: Array) -> Array:
 
 
 Network: TypeAlias = PlainNetwork | StructuredNetwork
+
+
+def is_curve_alone(network: Network) -> bool:
+    """Whether nothing but the margin of two classes reaches the network's result."""
+    return isinstance(network, LastLayerNetwork) and network.last.is_curve

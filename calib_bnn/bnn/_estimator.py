@@ -16,6 +16,7 @@ from calib_bnn._inputs.covariates import listed
 from calib_bnn._inputs.labels import encode_labels, read_labels
 from calib_bnn._inputs.params import check_count, draw_seed, is_auto
 from calib_bnn._variational.devices import OnDevice
+from calib_bnn.bnn._architectures import is_curve_alone
 from calib_bnn.bnn._covariates import TakesCovariates
 from calib_bnn.bnn._draw_count import draws_by_error, draws_by_validation
 from calib_bnn.bnn._fitting import check_parameters, fit_network, is_symmetric, prepare_rows
@@ -263,7 +264,7 @@ learning_rate_
 
     def _serve(self, current: Map) -> Map:
         on_one_score = self.n_features_in_ == 1 or self._reader.input_type == "probabilities"
-        reads_margin = holds(current, Rising)
+        reads_margin = holds(current, Rising) or is_curve_alone(network_of(current))
         is_curve = len(self.classes_) == 2 and self._layout is None
         if not (is_curve and (on_one_score or reads_margin)) or holds(current, OnDevice):
             return super()._serve(current)

@@ -58,7 +58,12 @@ _PROBE_SCORES = 1 << 17
 # With fewer, the class network overfits under a lighter prior or a longer run.
 _ROWS_A_CLASS = 50
 # Newton's method knows this objective only.
-_NEWTON_OBJECTIVE = {"loss": "log_loss", "mmce_weight": 0, "kl_scale": "rows", "prior_scale": "auto"}
+_NEWTON_OBJECTIVE = {
+    "loss": "log_loss",
+    "mmce_weight": 0,
+    "kl_scale": "rows",
+    "prior_scale": "auto",
+}
 
 
 class TrainingRows(NamedTuple):

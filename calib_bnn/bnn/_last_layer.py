@@ -18,7 +18,7 @@ _NEWTON_STEPS, _BACKTRACKS, _EVIDENCE_ROUNDS = 20, 6, 5
 # What a step may still promise, in nats or as a share of the loss. That last step is taken too.
 _SETTLED, _SETTLED_SHARE = 0.03, 2e-4
 # The curvature costs the most, and serves until the loss has fallen by this share.
-_STALE = 0.02
+_STALE = 0.05
 _SETTLED_VARIANCE = 0.1
 # The loss is averaged over as many draws as make this many rows. More rows leave little to doubt.
 _DRAWN_ROWS, _MOST_PAIRS, _DRAWN_ROUNDS = 4096, 32, 3

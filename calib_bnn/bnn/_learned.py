@@ -159,7 +159,9 @@ def _add_curve(
     problem = CurveProblem(data, table, mean, directions)
     axes = find_axes(problem, groups)
     shape = LearnedShape(len(mean), True, False, 0, len(directions))
-    return Learned(features, table, shape, LastLayer(mean, axes.directions @ directions), axes, problem)
+    return Learned(
+        features, table, shape, LastLayer(mean, axes.directions @ directions), axes, problem
+    )
 
 
 def _add_slopes(

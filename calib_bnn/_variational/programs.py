@@ -1,0 +1,22 @@
+"""Compiled programs. JAX would keep one for every model and shape until the process ends."""
+
+from collections.abc import Callable, Hashable
+from functools import lru_cache, partial
+from typing import Any
+
+import jax
+
+# Each takes about 10 MB. A search over widths and folds needs a handful at a time.
+KEPT_PROGRAMS = 24
+
+
+def run_compiled(function: Callable[..., Any], fixed: Hashable, *arrays: Any) -> Any:
+    """``function(fixed, *arrays)``, compiled unless it is among the programs used last."""
+    shapes = tuple(leaf.shape for leaf in jax.tree.leaves(arrays))
+    return _program(function, fixed, shapes)(*arrays)
+
+
+@lru_cache(KEPT_PROGRAMS)
+def _program(function: Callable[..., Any], fixed: Hashable, shapes: Hashable) -> Any:
+    # JAX holds its caches by weak references to this object, so they go when it does.
+    return jax.jit(partial(function, fixed))
