@@ -15,7 +15,6 @@ CALIBRATORS = [
 
 # Smaller searches and shorter training, where the defaults would make the suite slow.
 QUICK_SETTINGS = {
-    "BNNCalibrator": {"max_iter": 150},
     "BNNCalibratorCV": {
         "calibrator": calib_bnn.BNNCalibrator(max_iter=150),
         "betas": (1.0,),

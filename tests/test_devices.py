@@ -11,7 +11,7 @@ import pytest
 from sklearn.base import clone
 
 import calib_bnn as cb
-from calib_bnn._variational import jax_maps
+from calib_bnn._variational import jax_maps, programs
 from calib_bnn.regression import GPBetaCalibrator
 from tests.common import make, overconfident
 from tests.export.common import through_torch
@@ -77,10 +77,19 @@ def test_a_broken_plug_in_is_reported_in_jax_s_words(monkeypatch):
 
     monkeypatch.setattr(jax, "local_devices", broken)
     moments = np.column_stack([X[:, 0], np.ones(300)])
-    for model, rows in (cb.BNNCalibrator(), (X, Y)), (GPBetaCalibrator(), (moments, X[:, 1])):
+    for model, rows in (
+        (cb.BNNCalibrator(max_iter=9), (X, Y)),
+        (GPBetaCalibrator(), (moments, X[:, 1])),
+    ):
         for device in ("gpu", "auto"):
             with pytest.raises(ValueError, match="driver too old"):
                 model.set_params(device=device).fit(*rows)
+
+
+def on_cpu_devices(count, script):
+    environment = os.environ | {"XLA_FLAGS": f"--xla_force_host_platform_device_count={count}"}
+    done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True)
+    assert done.returncode == 0, done.stderr.decode()
 
 
 def test_auto_follows_the_default_device():
@@ -93,6 +102,70 @@ def test_auto_follows_the_default_device():
     with jax.default_device("cpu"):
         assert find_devices("auto") == [first]
     """
-    environment = os.environ | {"XLA_FLAGS": "--xla_force_host_platform_device_count=2"}
-    done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True)
-    assert done.returncode == 0, done.stderr
+    on_cpu_devices(2, script)
+
+
+def test_auto_predicts_on_an_accelerator_whatever_the_batch():
+    script = """if True:
+    import jax, numpy as np
+    import calib_bnn as cb
+    from calib_bnn._variational import devices, jax_maps
+    from calib_bnn.datasets import make_scores
+
+    results, run = [], jax_maps.run_compiled
+    jax_maps.run_compiled = lambda *parts: results.append(run(*parts)) or results[-1]
+    devices.is_accelerator = lambda device: device.id > 0
+    for k, params in (2, {}), (5, {}), (5, {"max_iter": 20}):
+        X, y, _ = make_scores(300, n_classes=k, random_state=0)
+        model = cb.BNNCalibrator(random_state=0, **params).fit(X, y)
+        expected = model.predict_proba(X)
+        assert not results
+        for device, n_rows in zip(jax.devices()[1:], (1, 300)):
+            with jax.default_device(device):
+                proba = model.predict_proba(X[:n_rows])
+            np.testing.assert_allclose(proba, expected[:n_rows], atol=1e-5)
+            mean = results.pop()  # Only the mean over draws comes back.
+            assert (mean.devices(), mean.shape[1:], results) == ({device}, (k,), [])
+        with jax.default_device(device):
+            model.set_params(device="cpu").predict_proba(X)
+        assert not results
+    """
+    on_cpu_devices(3, script)
+
+
+def test_training_visits_the_host_once_for_many_steps():
+    script = """if True:
+    import jax
+    import calib_bnn as cb
+    from calib_bnn._variational import training
+    from calib_bnn.datasets import make_scores
+
+    calls, run = [], training.run_compiled
+
+    def watched(function, model, *arrays):
+        *on_devices, n_steps = arrays
+        assert all(len(each.devices()) == 3 for each in jax.tree.leaves(on_devices))
+        if not calls:
+            assert "callback" not in str(jax.make_jaxpr(function, static_argnums=0)(model, *arrays))
+        calls.append(n_steps)
+        return run(function, model, *arrays)
+
+    training.run_compiled = watched
+    X, y, _ = make_scores(300, n_classes=3, random_state=0)
+    cb.BNNCalibrator(device="cpu:all", max_iter=600).fit(X, y)
+    assert calls == [250, 250, 100], calls
+    """
+    on_cpu_devices(3, script)
+
+
+def test_only_the_latest_programs_are_kept():
+    traced = []
+
+    def scaled(factor, values):
+        traced.append((factor, len(values)))
+        return factor * values
+
+    work = [(2, 1), *((3, size) for size in range(1, programs.KEPT_PROGRAMS + 1))]
+    for factor, size in [*work, work[-1], work[0]]:
+        assert programs.run_compiled(scaled, factor, np.ones(size)).sum() == factor * size
+    assert traced == [*work, work[0]]

@@ -112,10 +112,8 @@ class SlopeProblem:
 
     def _read(self, rows: slice) -> _Block:
         k, table = self.data.n_classes, self.table[rows].T
-        gaps, rest = (
-            np.ascontiguousarray(part, self.dtype)
-            for part in (table[:k], table[2 * k + N_ROW_FEATURES :])
-        )
+        gaps: Floats = np.ascontiguousarray(table[:k], self.dtype)
+        rest: Floats = np.ascontiguousarray(table[2 * k + N_ROW_FEATURES :], self.dtype)
         units, ramps, local = np.split(rest, [self.prior.shape[1], self.shape.n_units])
         return _Block(
             rows,

@@ -132,16 +132,16 @@ def _settle(
             variances = np.where(is_fixed, rule, np.minimum(found, _MOST_GROWTH * rule))
             if np.allclose(variances[members], prior, rtol=_SETTLED_VARIANCE, atol=0):
                 break
-        cost = here.loss + weights**2 @ (0.5 / prior)
+        cost = here.loss + float(weights**2 @ (0.5 / prior))
         # Draws have already paid for the posterior's width in their loss.
         elbos.append(log_volume - cost + (len(offsets) > 1) * determined.sum() / 2)
-        promise = (weights - target) @ (here.gradient + weights / prior) / 2
+        promise = float((weights - target) @ (here.gradient + weights / prior)) / 2
         if promise < max(_SETTLED, _SETTLED_SHARE * cost):
             return _Fit(target, variances, curvature, covariance, elbos, True)
         is_stale = n_steps % 3 == 2 or abs(curved_at - here.loss) + promise > _STALE * cost
         for length in 0.3 ** np.arange(_BACKTRACKS):
             trial = weights + length * (target - weights)
-            there = problem.expand(trial + offsets, is_stale or length < 1)
+            there = problem.expand(trial + offsets, bool(is_stale or length < 1))
             if there.loss + trial**2 @ (0.5 / prior) <= cost:
                 weights, here = trial, there
                 break

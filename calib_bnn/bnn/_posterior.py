@@ -57,7 +57,7 @@ class NetworkPosterior(Posterior, HasNumpyForm, name="network_posterior", versio
         # plain network's inputs have no bound.
         is_free = getattr(self.network, "class_widths", None) is not None
         dtype = "float32" if is_free and self.network.n_classes > 2 else self.dtype
-        return _TiledPosterior(**vars(self) | {"dtype": dtype})
+        return _TiledPosterior(**vars(self)).replace(dtype=dtype)
 
     def _drawn(self, n_draws: int) -> tuple[tuple[str, ...], Sequence[tuple[Floats, ...]]]:
         groups = _Groups(self, n_draws)

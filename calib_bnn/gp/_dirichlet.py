@@ -22,6 +22,8 @@ from calib_bnn.gp._kernel import (
 _LOG_CONCENTRATION_BOUNDS = (np.log(1e-6), np.log(10.0))
 # Rows times classes on which a concentration is scored. One number needs no more.
 _SEARCH_ELEMENTS = 100_000
+# Under more weight than this, the rounding of the sums would outweigh the prior.
+_MOST_WEIGHT = 1e8
 
 
 def lognormal_targets(concentration: float) -> tuple[Floats, Floats]:
@@ -154,6 +156,7 @@ class DirichletGPCalibrator(PosteriorCalibrator):
             self.concentration_ = check_number("concentration", self.concentration, strict=True)
         seed = draw_seed(self.random_state)
         data = data._replace(logits=data.logits.astype(np.float64)).merged()
+        data = data._replace(weights=data.weights * min(1, _MOST_WEIGHT / data.total_weight))
         data, factors = _with_rare_classes_raised(data)
         to_positions = Positions.fit(data)
         positions = to_positions.apply(np, data.logits)

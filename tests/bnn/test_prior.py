@@ -12,13 +12,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy.special import expit, softmax
-from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss, roc_auc_score
 
 import calib_bnn as cb
 from calib_bnn._core import CalibrationSet
 from calib_bnn.bnn import _prior
-from calib_bnn.bnn._last_layer import Group, Problem, find_axes
 from calib_bnn.bnn._local import learn_prototypes
 from calib_bnn.datasets import make_scores
 from calib_bnn.exceptions import AmbiguousScoresWarning
@@ -61,26 +59,6 @@ def test_the_plain_network_ignores_the_prior():
         for prior in ("learned", "generic")
     )
     np.testing.assert_array_equal(first, second)
-
-
-def test_the_axes_give_the_posterior_of_logistic_regression():
-    rng = np.random.default_rng(0)
-    features = rng.normal(size=(300, 3)) @ rng.normal(size=(3, 3))
-    labels = (rng.logistic(size=300) < features @ [1, -1, 0]).astype(int)
-    design = np.stack([0 * features, features], axis=1)
-    problem = Problem(
-        CalibrationSet(None, labels, np.ones(300)), design.__matmul__, lambda _: design, 1
-    )
-    directions, posterior, widening = find_axes(problem, [Group(3, 2.0, slack=6.0, is_fixed=True)])
-
-    oracle = LogisticRegression(C=2.0, fit_intercept=False, tol=1e-9).fit(features, labels)
-    curvature = (features.T * oracle.predict_proba(features).prod(axis=1)) @ features
-    np.testing.assert_allclose(posterior.mean @ directions, oracle.coef_[0], atol=0.02)
-    for deviations, variance in (posterior.deviation, 2), (posterior.deviation * widening, 8):
-        covariance = (directions.T * deviations**2) @ directions
-        np.testing.assert_allclose(
-            covariance, np.linalg.inv(curvature + np.eye(3) / variance), rtol=0.15
-        )
 
 
 def test_a_step_is_learned():

@@ -65,7 +65,8 @@ def test_the_torch_module_moves_casts_and_saves(kind):
     # An array that was no buffer would stay behind, and could not meet the scores.
     assert module.to("meta")(torch.empty(6, 3, device="meta")).shape == (6, 3)
     module = torch.load(io.BytesIO(file.getvalue()), weights_only=False)
-    assert_allclose(module(torch.tensor(ROWS).double()), expected, atol=1e-12)
+    rounding = 1e-6 if kind is cb.BNNCalibrator else 1e-12  # NumPy runs its draws in float32.
+    assert_allclose(module(torch.tensor(ROWS).double()), expected, atol=rounding)
     assert_allclose(module.float()(torch.tensor(ROWS)), expected, atol=1e-4)
     with torch.autocast("cpu"):
         assert_allclose(module.bfloat16()(torch.tensor(ROWS)), expected, atol=1e-4)
@@ -106,6 +107,8 @@ def test_torch_export_traces_the_module_for_any_number_of_rows():
 @pytest.mark.parametrize("kind", [cb.BNNCalibrator, cb.BetaCalibrator, cb.GPCalibrator])
 def test_gradients_match_finite_differences(kind):
     calibrator, rows = fitted(kind), ROWS.astype(np.float64)
+    if kind is cb.BNNCalibrator:  # Differences need float64, which it has on a device.
+        calibrator = make(kind, device="cpu:0").fit(LOGITS, LABELS)
     moved = [
         [calibrator.predict_proba(rows + s * h)[:, 0] for s in (1, -1)] for h in np.eye(3) / 1e4
     ]

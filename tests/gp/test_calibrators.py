@@ -144,6 +144,7 @@ def test_dirichlet_needs_no_jax(monkeypatch):
         return load(name, *arguments, **options)
 
     monkeypatch.setattr(builtins, "__import__", refuse_jax)
+    monkeypatch.delitem(sys.modules, "jax", raising=False)
     for name in list(sys.modules):
         if name.startswith("calib_bnn._variational."):  # Some of these hold JAX already.
             monkeypatch.delitem(sys.modules, name)

@@ -105,6 +105,12 @@ def test_a_table_of_grades_with_counts_in_the_billions(kind):
     assert loss_over_truth(proba, np.arange(1, 11) / 2 - 6) < 1.03
 
 
+@pytest.mark.parametrize("kind", [cb.BNNCalibrator, cb.DirichletGPCalibrator])
+def test_rounding_does_not_decide_a_fit_to_still_larger_counts(kind):
+    proba = make(kind).fit(*GRADES, sample_weight=1e10 * COUNTS).predict_proba(np.arange(1, 11))
+    assert loss_over_truth(proba, np.arange(1, 11) / 2 - 6) < 1.01
+
+
 def test_metrics_of_counts_in_the_billions():
     table = {"y_true": GRADES[1], "y_proba": np.tile(RATES / 2, 2), "sample_weight": 1e7 * COUNTS}
     exact = metrics.squared_kernel_calibration_error(**table)
