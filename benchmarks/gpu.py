@@ -21,7 +21,7 @@ PUBLISHED_SIZE = {
 }
 WORK = {
     "default, 5,000×10": (5000, 10, {}),
-    "default, 5,000×100": (5000, 100, {}),
+    "trained, 5,000×100": (5000, 100, {"max_iter": 700}),
     "default, 25,000×1,000": (25_000, 1000, {}),
     "plain 2×512, 30 draws": (5000, 10, PUBLISHED_SIZE),
 }

@@ -1,6 +1,6 @@
-"""The last layer's trained posterior beside a long run of NUTS, on a small two-class problem.
+"""The last layer's posterior beside a long run of NUTS, on a small two-class problem.
 
-Both are over the same weights and prior, with the rest of the network held at its mean.
+Both are over the same weights and prior.
 """
 
 import blackjax
@@ -12,6 +12,7 @@ from scipy.special import expit
 from calib_bnn import BNNCalibrator
 from calib_bnn._variational.weights import WeightDraw
 from calib_bnn.bnn import _fitting
+from calib_bnn.bnn._training_rows import prepare_rows
 from calib_bnn.datasets import make_scores
 
 N_DRAWS = 20_000
@@ -38,7 +39,7 @@ def main() -> None:
     scores, y, _ = make_scores(200, random_state=0)
     model = BNNCalibrator(random_state=0)
     params = model.get_params()
-    rows = _fitting.prepare_rows(model._start_fit(scores, y, None), params)
+    rows = prepare_rows(model._start_fit(scores, y, None), params)
     fitted, _, _ = _fitting.fit_network(rows, params, {}, seed=0)
     size = rows.learned.shape.n_weights
     mean, deviation = fitted.weights.mean[-size:], fitted.weights.deviation[-size:]
@@ -54,7 +55,7 @@ def main() -> None:
 
     noise = np.random.default_rng(0).standard_normal((N_DRAWS, size))
     for name, widths in (
-        ("trained", deviation / rows.learned.axes.widening),
+        ("fitted", deviation / rows.learned.axes.widening),
         ("with slack", deviation),
     ):
         ours = offset + (mean + noise * widths) @ design.T

@@ -1,16 +1,35 @@
 """The default BNN beside the peers: fitting, serving one row, scaling up and searching."""
 
-from functools import partial
+import subprocess
+import sys
+import tempfile
+from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.special import softmax
 
 from benchmarks.figures import log_loss
 from benchmarks.peers import Predict
-from benchmarks.speed.harness import Comparison
+from benchmarks.speed.harness import Comparison, peak_megabytes
 from benchmarks.speed.tasks import Task, held_out_log_loss, make_task, ours, peer
 
 fit_bnn = ours("BNNCalibrator", random_state=0)
+# Where the residuals show a pattern, the default trains the whole network, as this does.
+TRAINED = {"max_iter": 700, "random_state": 0}
+FITS = {
+    "BNNCalibrator": fit_bnn,
+    "SMS": peer("probmetrics-sms"),
+    "StructuredScaling": ours("StructuredScaling"),
+    "BNNCalibrator, all trained": ours("BNNCalibrator", **TRAINED),
+}
+NEW_PROCESS = """if True:
+    import calib_bnn
+    from calib_bnn.datasets import make_scores
+    X, y, _ = make_scores(200, n_classes=10, random_state=0)
+    print(calib_bnn.{}().fit(X, y).predict_proba(X)[range(200), y].mean())
+"""
 GRID = {
     "beta": [0.25, 0.5, 1.0],
     "hidden_layer_sizes": [(16,), (64,)],
@@ -20,7 +39,6 @@ GRID = {
 
 def fit_netcal_variational(task: Task) -> Predict:
     from netcal.scaling import TemperatureScaling
-    from scipy.special import softmax
 
     calibrator = TemperatureScaling(method="variational")
     calibrator.fit(softmax(task.logits.astype(float), axis=1), task.labels)
@@ -45,6 +63,7 @@ def fitted_models() -> tuple[Task, dict[str, Any]]:
     from sklearn.linear_model import LogisticRegression
 
     from calib_bnn import BNNCalibrator
+    from calib_bnn.export import to_onnx
 
     task = make_task(5000, 10)
     models = {
@@ -54,12 +73,76 @@ def fitted_models() -> tuple[Task, dict[str, Any]]:
             LogisticRegression(max_iter=2000), ensemble=False
         ),
     }
-    return task, {name: model.fit(task.logits, task.labels) for name, model in models.items()}
+    models = {name: model.fit(task.logits, task.labels) for name, model in models.items()}
+    with tempfile.TemporaryDirectory() as folder:
+        to_onnx(models["BNNCalibrator"], path := Path(folder, "model.onnx"))
+        return task, models | {"onnx": path.read_bytes()}
 
 
 def serve_rows_singly(name: str, data: tuple[Task, dict[str, Any]]) -> np.ndarray:
     task, models = data
     return np.vstack([models[name].predict_proba(row[None]) for row in task.test_logits[:1000]])
+
+
+@cache
+def onnx_session(model: bytes) -> Any:
+    from onnxruntime import InferenceSession
+
+    return InferenceSession(model)
+
+
+def serve_with_onnxruntime(data: tuple[Task, dict[str, Any]]) -> np.ndarray:
+    session, rows = onnx_session(data[1]["onnx"]), data[0].test_logits[:1000]
+    name = session.get_inputs()[0].name
+    return np.vstack([session.run(None, {name: row[None]})[0] for row in rows])
+
+
+def rows_to_predict(n_rows: int, n_classes: int) -> dict[str, Any]:
+    """Two classes come as one score, and the softmax gets both logits."""
+    from calib_bnn import BNNCalibrator
+
+    logits, labels, _, _ = make_task(5000 + n_rows, n_classes)
+    scores = np.diff(logits) if n_classes == 2 else logits
+    return {
+        "default": BNNCalibrator(random_state=0).fit(scores[:5000], labels[:5000]),
+        "trained": BNNCalibrator(**TRAINED).fit(scores[:5000], labels[:5000]),
+        "scores": scores[5000:],
+        "logits": logits[5000:].astype(np.float64),
+        "labels": labels[5000:],
+    }
+
+
+def predictions(n_rows: int, n_classes: int) -> Comparison:
+    return Comparison(
+        f"bnn-predict-{n_rows}x{n_classes}",
+        partial(rows_to_predict, n_rows, n_classes),
+        {
+            "float64 softmax": lambda data: softmax(data["logits"], axis=1),
+            "BNNCalibrator": lambda data: data["default"].predict_proba(data["scores"]),
+            "BNNCalibrator, all trained": lambda data: data["trained"].predict_proba(
+                data["scores"]
+            ),
+        },
+        lambda proba, data: log_loss(data["labels"], proba),
+    )
+
+
+def in_a_new_process(name: str, _: None) -> float:
+    return float(subprocess.check_output([sys.executable, "-c", NEW_PROCESS.format(name)]))
+
+
+@cache
+def megabytes_before_fitting() -> float:
+    import calib_bnn  # noqa: F401
+
+    return peak_megabytes()
+
+
+def memory_of(fit: Any, task: Task) -> float:
+    """The input and what a fit adds to it, over the input."""
+    before = megabytes_before_fitting()
+    fit(task)
+    return 1 + (peak_megabytes() - before) * 1e6 / task.logits.nbytes
 
 
 def search_quickly(task: Task) -> Predict:
@@ -91,8 +174,25 @@ def fits(name: str, n_rows: int, n_classes: int, contenders: dict[str, Any]) -> 
 
 
 COMPARISONS = [
-    fits("bnn-5000x10", 5000, 10, {"BNNCalibrator": fit_bnn, "SMS": peer("probmetrics-sms")}),
-    fits("bnn-5000x100", 5000, 100, {"BNNCalibrator": fit_bnn, "SMS": peer("probmetrics-sms")}),
+    fits("bnn-5000x10", 5000, 10, FITS),
+    fits("bnn-5000x100", 5000, 100, FITS),
+    predictions(500_000, 2),
+    predictions(500_000, 10),
+    predictions(100_000, 100),
+    Comparison(
+        "bnn-new-process",
+        lambda: None,
+        {name: partial(in_a_new_process, name) for name in ("TemperatureScaling", "BNNCalibrator")},
+        lambda result, _: result,
+        "mean probability of the label",
+    ),
+    Comparison(
+        "bnn-memory-2000000x10",
+        partial(make_task, 2_000_000, 10),
+        {name: partial(memory_of, fit) for name, fit in FITS.items() if "BNN" in name},
+        lambda result, _: result,
+        "peak / input",
+    ),
     fits(
         "bnn-variational",
         5000,
@@ -130,7 +230,8 @@ COMPARISONS = [
         {
             name: partial(serve_rows_singly, name)
             for name in ("BNNCalibrator", "CalibratedClassifierCV", "the same, ensemble=False")
-        },
+        }
+        | {"BNNCalibrator in onnxruntime": serve_with_onnxruntime},
         lambda proba, data: log_loss(data[0].test_labels[:1000], proba),
     ),
 ]

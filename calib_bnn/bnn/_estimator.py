@@ -19,11 +19,13 @@ from calib_bnn._variational.devices import OnDevice
 from calib_bnn.bnn._architectures import is_curve_alone
 from calib_bnn.bnn._covariates import TakesCovariates
 from calib_bnn.bnn._draw_count import draws_by_error, draws_by_validation
-from calib_bnn.bnn._fitting import check_parameters, fit_network, is_symmetric, prepare_rows
+from calib_bnn.bnn._fitting import fit_network
 from calib_bnn.bnn._monotone import Rising
+from calib_bnn.bnn._parameters import check_parameters, is_symmetric
 from calib_bnn.bnn._posterior import network_of, network_on_device
 from calib_bnn.bnn._symmetric import OnOffer, keeping_masks
 from calib_bnn.bnn._table import logits_by_margin, tabulate
+from calib_bnn.bnn._training_rows import prepare_rows
 from calib_bnn.exceptions import NoEffectWarning
 
 _LEARNED_SMOOTHING_ROWS = 9999.0
@@ -35,6 +37,7 @@ class BNNCalibrator(TakesCovariates):
 
     The default network starts from a prior that was learned on other classifiers, and adds only
     what the data supports, so it needs no tuning.
+    Giving any setting of the hidden layers or of their training makes sure that they are trained.
     :doc:`/bnn` explains it, and lists what each ``"auto"`` means.
 
     Parameters
@@ -83,7 +86,8 @@ class BNNCalibrator(TakesCovariates):
     learning_rate : float or "auto", default="auto"
         Adam's peak rate.
     device : str, default="auto"
-        ``"auto"`` trains on ``jax.default_device``, ``"cpu"`` on the CPU; both predict with NumPy.
+        ``"auto"`` trains on ``jax.default_device``, and predicts there if that is an accelerator
+        and JAX has been imported, or else with NumPy. ``"cpu"`` always predicts with NumPy.
         ``"gpu"``, ``"gpu:1"`` or ``"cpu:0"`` trains and predicts there with JAX, and ``"gpu:all"``
         shares the rows among all such devices.
     verbose : bool, default=False
@@ -112,7 +116,8 @@ class BNNCalibrator(TakesCovariates):
     elbo_curve_ : ndarray of shape (steps,)
         The objective per row (higher is better) on each step's batch, at the full ``beta_``.
     n_iter_ : int
-        Steps taken.
+        Steps taken. Where the last layer is all that the rows call for, these are a few steps of
+        Newton's method on all rows, and ``hidden_layer_sizes_`` is empty.
     hidden_layer_sizes_, beta_, kl_warmup_, sampling_, mc_samples_train_, max_iter_, batch_size_, \
 learning_rate_
         The settings, with each ``"auto"`` resolved.

@@ -1,22 +1,16 @@
-"""From ``BNNCalibrator``'s parameters and rows to a trained network. Only training imports JAX."""
+"""From a table of rows to as much of a network as they call for. Only training imports JAX."""
 
 import sys
-import warnings
-from collections.abc import Callable, Iterable, Sequence
-from numbers import Integral
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy.special import log_softmax
 
-from calib_bnn._core import CalibrationSet
-from calib_bnn._core.maps import Map, chain
-from calib_bnn._core.record import parts_of, transform
-from calib_bnn._core.temperature import fit_temperature
-from calib_bnn._core.threads import using_cores
-from calib_bnn._inputs.arrays import Floats, row_blocks
-from calib_bnn._inputs.params import check_choice, check_count, check_flag, check_number, is_auto
-from calib_bnn._variational.devices import check_device, find_devices
+from calib_bnn._inputs.arrays import Floats
+from calib_bnn._inputs.params import is_auto
+from calib_bnn._variational.devices import find_devices
 from calib_bnn._variational.schedule import Schedule
 from calib_bnn._variational.weights import GaussianWeights, WeightDraw
 from calib_bnn.bnn._architectures import (
@@ -27,36 +21,29 @@ from calib_bnn.bnn._architectures import (
     PlainNetwork,
     StructuredNetwork,
 )
+from calib_bnn.bnn._draw_count import log_loss_by_draws
 from calib_bnn.bnn._features import (
     MATRIX_CLASSES,
     N_ROW_FEATURES,
-    NetworkInputs,
-    RowSummary,
-    counted,
-    fit_base_map,
-    learn_features,
 )
-from calib_bnn.bnn._learned import Learned, add_prior
-from calib_bnn.bnn._monotone import Centre, rising
+from calib_bnn.bnn._parameters import Settings
 from calib_bnn.bnn._posterior import NetworkPosterior
 from calib_bnn.bnn._prior import GREATEST_LOG_SLOPE
 from calib_bnn.bnn._residuals import leaves_a_pattern
-from calib_bnn.bnn._symmetric import SYMMETRIC_ABOVE, Shortlist, WholeRow, shorten
-from calib_bnn.bnn._thinning import distinct_rows
-from calib_bnn.exceptions import NoEffectWarning
+from calib_bnn.bnn._training_rows import TrainingRows
 
 _SLOPE_WIDTHS = (16,)
 _CLASS_WIDTHS = (64,)
 _GREATEST_LOG_SLOPE = 20.0
-# At this much log loss for each class, in nats, the data and the prior count about equally.
-_HALF_EVIDENCE = 15.0
-# Under the default prior, fitting noise does not bring the class network near this gain.
+# A class network that gains this much is the main model, and no mere correction.
 _PROVEN_GAIN = 1.2
 # Local evidence reaches that gain alone, where the class network would only overfit.
 _PROVEN_LOCAL_GAIN = 1.6
 _PROBE_SCORES = 1 << 17
-# With fewer, the class network overfits under a lighter prior or a longer run.
-_ROWS_A_CLASS = 50
+# On fewer rows, that gain can be overfitting, so rows that are held out must confirm it.
+_SAFE_ROWS_A_WEIGHT, _FOLDS, _HELD_OUT_DRAWS = 10, 5, 16
+# Local evidence has seen the labels that are held out, and the first fit leans on it more.
+_LOCAL_HEAD_START = 1.25
 # Newton's method knows this objective only.
 _NEWTON_OBJECTIVE = {
     "loss": "log_loss",
@@ -66,170 +53,11 @@ _NEWTON_OBJECTIVE = {
 }
 
 
-class TrainingRows(NamedTuple):
-    """The distinct calibration rows, as one architecture reads them."""
-
-    data: CalibrationSet
-    features: Map
-    table: Floats
-    importance: Floats
-    trust: float  # from 0, with no evidence beyond the base map, to 1 with plenty
-    learned: Learned | None = None
-    keeps_order: bool = False
-    shortlist: Shortlist | None = None  # where the rows are short lists, with bins for labels
-    rising_on: CalibrationSet | None = None  # the rows that place a monotone curve's knots
-
-    def source(self, posterior: NetworkPosterior) -> Map:
-        """From logits to the draws of a network that was trained on these rows."""
-        features = self.features
-        if isinstance(posterior.network, LastLayerNetwork):  # It reads no whitened gaps.
-            features = transform(features, NetworkInputs, lambda part: part.replace(whitening=None))
-        source = chain(features, posterior)
-        return rising(source, self.rising_on) if self.rising_on else source
-
-
-class Settings(NamedTuple):
-    """The parameters that may be "auto". Each becomes a fitted attribute."""
-
-    hidden_layer_sizes: tuple[int, ...]
-    beta: float
-    kl_warmup: float
-    sampling: str
-    mc_samples_train: int
-    max_iter: int
-    batch_size: int
-    learning_rate: float
-
-
-def check_parameters(params: dict[str, Any]) -> dict[str, Any]:
-    """Check them all, and return the settings that the user gave."""
-    check_choice("architecture", params["architecture"], ("structured", "mlp"))
-    check_choice("prior", params["prior"], ("learned", "generic"))
-    check_flag("monotone", params["monotone"])
-    check_choice("kl_scale", params["kl_scale"], ("rows", "none"))
-    check_choice("loss", params["loss"], ("log_loss", "brier"))
-    check_choice("sampling", params["sampling"], ("auto", "weights", "local"))
-    check_number("mmce_weight", params["mmce_weight"])
-    check_device(params["device"])
-    if not isinstance(params["verbose"], bool):
-        check_count("verbose", params["verbose"], minimum=0)
-    if not is_auto(params["mc_samples"]):
-        check_count("mc_samples", params["mc_samples"])
-    if not is_auto(params["prior_scale"]):
-        check_number("prior_scale", params["prior_scale"], strict=True)
-    keeps_order = check_flag("preserve_accuracy", params["preserve_accuracy"])
-    if not is_auto(params["symmetric"]) and not isinstance(params["symmetric"], bool | np.bool_):
-        raise ValueError(f"symmetric must be True, False or 'auto'; got {params['symmetric']!r}.")
-    if params["architecture"] == "mlp" and is_symmetric(params, 0):
-        raise ValueError(
-            "symmetric=True needs architecture='structured': the plain network has weights for "
-            "each class."
-        )
-    if keeps_order and params["architecture"] == "mlp":
-        raise ValueError(
-            "preserve_accuracy=True needs architecture='structured': the plain network can "
-            "reorder the classes."
-        )
-    checks: dict[str, Callable[[str, Any], Any]] = {
-        "hidden_layer_sizes": check_widths,
-        "beta": check_number,
-        "kl_warmup": lambda name, value: check_number(name, value, 0, 1),
-        "sampling": lambda _, value: value,
-        "learning_rate": lambda name, value: check_number(name, value, strict=True),
-    }
-    given = {
-        name: checks.get(name, check_count)(name, params[name])
-        for name in Settings._fields
-        if not is_auto(params[name])
-    }
-    if given.get("beta") == 0:
-        idle = {"prior_scale": "auto", "kl_warmup": "auto", "kl_scale": "rows"}
-        for name in (name for name, default in idle.items() if params[name] != default):
-            message = f"{name} has no effect with beta=0, which removes the KL term."
-            warnings.warn(message, NoEffectWarning, stacklevel=3)
-    return given
-
-
-def check_widths(name: str, value: Any) -> tuple[int, ...]:
-    widths = [value] if isinstance(value, Integral) else value
-    if isinstance(widths, str) or not isinstance(widths, Iterable):
-        raise ValueError(f"{name} must be 'auto' or widths such as (64, 64); got {value!r}.")
-    return tuple(check_count(f"Each of {name}", width) for width in widths)
-
-
-def is_symmetric(params: dict[str, Any], n_classes: int) -> bool:
-    if is_auto(params["symmetric"]):
-        return n_classes > SYMMETRIC_ABOVE and params["architecture"] != "mlp"
-    return bool(params["symmetric"])
-
-
-@using_cores()
-def prepare_rows(data: CalibrationSet, params: dict[str, Any]) -> TrainingRows:
-    """``params`` are the checked parameters of a ``BNNCalibrator``."""
-    if params["monotone"]:
-        if data.n_classes > 2:
-            raise ValueError(
-                f"monotone=True is for two classes, but there are {data.n_classes}. To keep the "
-                "order of the classes within each row, set preserve_accuracy=True."
-            )
-        data = data._replace(logits=Centre().apply(np, data.logits.astype(np.float64)))
-    if params["architecture"] == "mlp":
-        data = data.merged()
-        rows = TrainingRows(
-            data, chain(), data.logits.astype(np.float32), np.ones(len(data.labels)), 1.0
-        )
-    elif is_symmetric(params, data.n_classes):
-        rows = _read_short_lists(data, params)
-    else:
-        data, keeps_order = distinct_rows(data), params["preserve_accuracy"]
-        base_map = fit_base_map(data, with_bias=not keeps_order)
-        rows = _read_rows(data, base_map, params["prior"], keeps_order)
-    return rows._replace(rising_on=data) if params["monotone"] else rows
-
-
-def _read_short_lists(data: CalibrationSet, params: dict[str, Any]) -> TrainingRows:
-    shortlist, short = shorten(data, is_chosen=not is_auto(params["symmetric"]))
-    values, counts = np.hsplit(short.logits, 2)
-    short = short._replace(logits=values)
-    scale = fit_temperature(short, counts=counts).inverse_temperature
-    rows = _read_rows(short, (scale, np.zeros(1)), params["prior"], True, counts)
-    [summary] = parts_of(rows.features, RowSummary)
-    return rows._replace(features=WholeRow(shortlist, summary, rows.features), shortlist=shortlist)
-
-
-def _read_rows(
-    data: CalibrationSet,
-    base_map: tuple[float, Floats],
-    prior: str,
-    keeps_order: bool,
-    counts: Floats | None = None,
-) -> TrainingRows:
-    weights = data.weights
-    features, table = learn_features(data, *base_map, counts)
-    losses = np.empty(len(weights))
-    for block in row_blocks(*data.logits.shape):
-        gaps = table[block, : data.n_classes]
-        own_gaps = gaps[np.arange(len(gaps)), data.labels[block]]
-        odds = counted(np.exp(-gaps), None if counts is None else counts[block])
-        losses[block] = own_gaps + np.log(np.einsum("ij->i", odds))
-    evidence = weights @ losses / data.n_classes
-    trust = float(evidence**2 / (evidence**2 + _HALF_EVIDENCE**2))
-    # Rows that the base map gets wrong carry nearly all the gradient, so they are drawn more often.
-    errors = -np.expm1(-losses)
-    importance = errors + np.average(errors, weights=weights) / 2 + 1e-3
-    if prior == "generic":
-        return TrainingRows(data, features, table, importance, trust, None, keeps_order)
-    learned = add_prior(data, features, table, importance, keeps_order, counts)
-    return TrainingRows(
-        data, learned.features, learned.table, importance, trust, learned, keeps_order
-    )
-
-
 def default_settings(rows: TrainingRows, architecture: str) -> Settings:
     if architecture == "mlp":
         width = min(512, 1 << (5 * rows.data.n_classes - 1).bit_length())
         return Settings((width, width), 1.0, 0.0, "local", 1, 3000, 256, 0.003)
-    plenty = len(rows.table) / max(5000, _ROWS_A_CLASS * rows.data.n_classes)
+    plenty = len(rows.table) / max(5000, 50 * rows.data.n_classes)
     # On one curve the last layer leaves the rest little to learn, so the rest gets no head start.
     trust = 0.0 if rows.learned and rows.learned.shape.is_curve else rows.trust
     return Settings(
@@ -242,11 +70,6 @@ def default_settings(rows: TrainingRows, architecture: str) -> Settings:
         batch_size=128,
         learning_rate=0.04,
     )
-
-
-def lighten(settings: Settings) -> Settings:
-    """The defaults for a class network that has proved to be the main model, not a correction."""
-    return settings._replace(beta=0.15, max_iter=3 * settings.max_iter)
 
 
 def build_network(
@@ -344,20 +167,48 @@ def fit_network(
         settings = settings._replace(hidden_layer_sizes=(), beta=1.0, kl_warmup=0.0)
         return _last_layer_alone(rows, params, seed), rows.learned.axes.elbo_curve, settings
     [(fitted, curve)] = fit_networks(rows, settings._replace(**given), params, seed)
-    enough = _PROVEN_LOCAL_GAIN if rows.learned and rows.learned.shape.n_local else _PROVEN_GAIN
-    can_lighten = "beta" not in given and len(rows.table) >= _ROWS_A_CLASS * rows.data.n_classes
-    if can_lighten and _class_network_gain(fitted, rows) > enough:
+    first = rows, settings._replace(**given)
+    if "beta" not in given and _is_main_model(fitted, rows):
         # The factorised posterior overstates the KL of a network that is in full use.
-        settings = lighten(settings)
-        if rows.learned:  # A last layer that starts fitted would keep work that it does worse.
-            axes = rows.learned.axes
-            axes = axes._replace(posterior=axes.posterior.replace(mean=0 * axes.posterior.mean))
-            rows = rows._replace(learned=rows.learned._replace(axes=axes))
-        [(fitted, curve)] = fit_networks(rows, settings._replace(**given), params, seed)
-    return fitted, curve, settings._replace(**given)
+        second = _lightened(rows, settings, given)
+        is_safe = len(rows.table) >= _SAFE_ROWS_A_WEIGHT * len(fitted.weights.mean)
+        excess = _LOCAL_HEAD_START if rows.has_local_evidence else 1.0
+        tried = partial(_held_out_loss, params=params, seed=seed)
+        if is_safe or tried(*second) < excess * tried(*first):
+            return *fit_networks(*second, params, seed)[0], second[1]
+    return fitted, curve, first[1]
 
 
-@using_cores()
+def _is_main_model(fitted: NetworkPosterior, rows: TrainingRows) -> bool:
+    enough = _PROVEN_LOCAL_GAIN if rows.has_local_evidence else _PROVEN_GAIN
+    return len(rows.table) >= _FOLDS and _class_network_gain(fitted, rows) > enough
+
+
+def _lightened(
+    rows: TrainingRows, settings: Settings, given: dict[str, Any]
+) -> tuple[TrainingRows, Settings]:
+    """For a class network that has proved to be the main model, not a correction."""
+    if rows.learned:  # A last layer that starts fitted would keep work that it does worse.
+        axes = rows.learned.axes
+        axes = axes._replace(posterior=axes.posterior.replace(mean=0 * axes.posterior.mean))
+        rows = rows._replace(learned=rows.learned._replace(axes=axes))
+    return rows, settings._replace(**{"beta": 0.15, "max_iter": 3 * settings.max_iter} | given)
+
+
+def _held_out_loss(
+    rows: TrainingRows, settings: Settings, params: dict[str, Any], seed: int
+) -> float:
+    """Merged rows stand in the order of their hashes, so the first are a fair sample."""
+    n_held = min(len(rows.table) // _FOLDS + 1, _PROBE_SCORES // rows.data.n_classes)
+    held, kept = slice(n_held), slice(n_held, None)
+    others = rows._replace(
+        data=rows.data.take(kept), table=rows.table[kept], importance=rows.importance[kept]
+    )
+    [(fitted, _)] = fit_networks(others, settings, params, seed)
+    tried = rows.data.take(held)._replace(logits=rows.table[held])
+    return float(log_loss_by_draws(fitted, tried, [_HELD_OUT_DRAWS])[0])
+
+
 def _needs_training(rows: TrainingRows, params: dict[str, Any]) -> bool:
     assert rows.learned
     if any(params[name] != default for name, default in _NEWTON_OBJECTIVE.items()):

@@ -22,8 +22,10 @@ from calib_bnn._inputs.params import check_count, check_number, draw_seed
 from calib_bnn.bnn import _fitting
 from calib_bnn.bnn._draw_count import log_loss_by_draws
 from calib_bnn.bnn._estimator import BNNCalibrator
+from calib_bnn.bnn._parameters import check_parameters, check_widths
 from calib_bnn.bnn._posterior import network_on_device
 from calib_bnn.bnn._symmetric import keeping_masks
+from calib_bnn.bnn._training_rows import prepare_rows
 
 
 @with_parameters
@@ -82,7 +84,7 @@ class BNNCalibratorCV(SearchCalibrator, PosteriorCalibrator):
 
     def _search(self, folds: Folds, seed: int) -> Map:
         betas = _check_grid("betas", self.betas, check_number)
-        widths = _check_grid("hidden_layer_sizes", self.hidden_layer_sizes, _fitting.check_widths)
+        widths = _check_grid("hidden_layer_sizes", self.hidden_layer_sizes, check_widths)
         counts = _check_grid("mc_samples", self.mc_samples, check_count)
         template = self._adopt(self._template(), seed)
 
@@ -140,9 +142,9 @@ def _score_grid(
 ) -> list[Floats]:
     """The held-out log loss of each β (rows) and each number of draws (columns)."""
     params = template.get_params() | {"hidden_layer_sizes": widths}
-    given = _fitting.check_parameters(params)
+    given = check_parameters(params)
     model = clone(template)
-    rows = _fitting.prepare_rows(model._start_fit(*train), params)
+    rows = prepare_rows(model._start_fit(*train), params)
     model._note_design(is_learned=bool(rows.learned), symmetric=rows.shortlist is not None)
     settings = _fitting.default_settings(rows, template.architecture)._replace(**given)
     networks = _fitting.fit_networks(

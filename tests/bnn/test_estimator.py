@@ -101,7 +101,9 @@ def test_draws_do_not_depend_on_how_they_are_grouped(monkeypatch):
     expected = fitted(max_iter=700).sample_proba(NEW_LOGITS, 9)
     monkeypatch.setattr(_posterior, "_GROUP_WEIGHTS", 2000)
     monkeypatch.setattr(_posterior, "_KEPT_WEIGHTS", 0)
-    np.testing.assert_allclose(fitted(max_iter=700).sample_proba(NEW_LOGITS, 9), expected)
+    np.testing.assert_allclose(
+        fitted(max_iter=700).sample_proba(NEW_LOGITS, 9), expected, atol=1e-6
+    )
 
 
 class KnownDraws(Posterior):

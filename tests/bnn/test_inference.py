@@ -17,8 +17,9 @@ from calib_bnn._variational.training import train
 from calib_bnn._variational.weights import WeightBlock, WeightDraw, unflatten
 from calib_bnn.bnn._architectures import PlainNetwork
 from calib_bnn.bnn._features import fit_base_map
-from calib_bnn.bnn._fitting import build_network, prepare_rows
+from calib_bnn.bnn._fitting import build_network
 from calib_bnn.bnn._likelihood import ClassificationLoss, batch_mmce
+from calib_bnn.bnn._training_rows import prepare_rows
 from calib_bnn.metrics import maximum_mean_calibration_error
 from tests.common import overconfident
 

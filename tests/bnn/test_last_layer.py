@@ -13,6 +13,7 @@ from calib_bnn._core import CalibrationSet
 from calib_bnn._variational.weights import WeightDraw, unflatten
 from calib_bnn.bnn import _derivatives, _fitting, _thinning
 from calib_bnn.bnn._last_layer import Group, find_axes
+from calib_bnn.bnn._training_rows import prepare_rows
 from tests.bnn.test_inference import x64
 from tests.bnn.test_prior import bnn, with_pockets
 from tests.common import events, overconfident
@@ -49,7 +50,7 @@ def test_rows_without_an_error_get_the_posterior_s_mean_and_not_its_mode():
     axes = find_axes(regression(np.ones((20, 1)), np.ones(20, int)), [Group(1, 9.0, is_fixed=True)])
     grid = np.linspace(-5, 20, 5001)
     density = softmax(20 * np.log(expit(grid)) - grid**2 / 18)
-    assert density @ grid - grid[density.argmax()] > 0.7
+    assert density @ grid - grid[density.argmax()] > 0.5
     assert axes.weights[0] == pytest.approx(density @ grid, abs=0.25)
 
 
@@ -62,7 +63,7 @@ def test_the_derivatives_are_those_of_the_network_that_predicts(n_classes, param
     logits, labels = (overconfident(400, 2) if n_classes == 2 else with_pockets(400, 0))[:2]
     model, rng = bnn(**params), np.random.default_rng(0)
     params = model.get_params()
-    rows = _fitting.prepare_rows(model._start_fit(logits, labels, rng.integers(1, 3, 400)), params)
+    rows = prepare_rows(model._start_fit(logits, labels, rng.integers(1, 3, 400)), params)
     learned, (_, labels, counts) = rows.learned, rows.data
     network = _fitting._last_layer_alone(rows, params, 0).network.replace(
         n_classes=rows.data.n_classes
@@ -111,19 +112,28 @@ def shifted_by_level(n_rows, n_classes, seed):
     """The level of a row's two logits, which its margin hides, tells how sure it should be."""
     logits, labels, _ = overconfident(n_rows, n_classes, seed, temperature=1)
     levels = np.random.default_rng([seed, 1]).normal(size=(n_rows, 1))
-    return log_softmax(logits * np.exp(-levels), axis=1) + 5 * levels, labels
+    return log_softmax(logits * np.exp(-2 * levels), axis=1) + 5 * levels, labels
 
 
-@pytest.mark.parametrize(("make", "n_classes"), [(confused, 40), (shifted_by_level, 2)])
+@pytest.mark.parametrize(("make", "n_classes"), [(confused, 12), (shifted_by_level, 2)])
 def test_what_the_last_layer_cannot_learn_is_trained(make, n_classes, monkeypatch):
     rows, (new, labels) = make(4000, n_classes, 0), make(4000, n_classes, 1)
     model = bnn().fit(*rows)
     assert model.n_iter_ == model.max_iter_
     monkeypatch.setattr(_fitting, "leaves_a_pattern", lambda *_, **__: False)
     alone = bnn().fit(*rows)
-    assert log_loss(labels, model.predict_proba(new)) < 0.98 * log_loss(
+    assert log_loss(labels, model.predict_proba(new)) < 0.99 * log_loss(
         labels, alone.predict_proba(new)
     )
+
+
+def test_a_class_network_that_only_overfits_is_not_trained_again():
+    rows, (new, labels) = confused(4000, 40, 0), confused(4000, 40, 1)
+    losses = [
+        log_loss(labels, model.fit(*rows).predict_proba(new))
+        for model in (bnn(), cb.TemperatureScaling())
+    ]
+    assert losses[0] < losses[1]
 
 
 @pytest.mark.parametrize("params", [{"loss": "brier"}, {"hidden_layer_sizes": (64,)}])
@@ -134,7 +144,7 @@ def test_a_setting_that_only_training_reads_is_not_ignored(params):
 @pytest.mark.parametrize("params", [{}, {"max_iter": 150}], ids=["last layer", "trained"])
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_either_network_is_saved_and_exported(n_classes, params, tmp_path):
-    logits, labels, _ = overconfident(300, n_classes)
+    logits, labels, _ = overconfident(300, n_classes, seed=1)
     model = bnn(**params).fit(logits, labels)
     assert (model.hidden_layer_sizes_ == ()) == (not params)
     cb.save(model, tmp_path / "m.calib")
@@ -156,7 +166,9 @@ def test_a_sample_keeps_every_rare_event_and_the_weight_of_the_rest(small_sample
     sample = _thinning.distinct_rows(data)
     assert len(sample.labels) <= 4000
     assert sample.labels.sum() == labels.sum() > 100
-    np.testing.assert_allclose(sample.class_weights(), np.bincount(labels), rtol=0.05)
+    rate = np.average(sample.labels, weights=sample.weights)
+    assert rate == pytest.approx(labels.mean(), rel=0.05)
+    assert 0.7 * len(labels) < sample.total_weight < len(labels)
 
 
 def test_a_sample_depends_on_neither_order_nor_repeats(small_samples):

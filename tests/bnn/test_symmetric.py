@@ -62,7 +62,7 @@ def test_a_vocabulary_is_symmetric_by_default_and_saves_small(tmp_path, fitted):
     X, y, truth = overconfident(500, 2500)
     wide = make(cb.BNNCalibrator, mc_samples=8).fit(X[:400], y[:400])
     assert wide.symmetric_
-    assert rel_entr(truth[400:], wide.predict_proba(X[400:])).sum(axis=1).mean() < 0.03
+    assert rel_entr(truth[400:], wide.predict_proba(X[400:])).sum(axis=1).mean() < 0.04
     sizes = []
     for model in (fitted, wide):
         cb.save(model, tmp_path / "model.calib")

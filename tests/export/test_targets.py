@@ -74,9 +74,11 @@ def test_the_torch_module_moves_casts_and_saves(kind):
 
 @pytest.mark.parametrize("kind", [cb.TemperatureScaling, cb.BNNCalibrator])
 def test_a_state_dict_carries_the_whole_map(kind):
-    other = to_torch(make(kind).fit(3 * LOGITS[:100], LABELS[:100]))
-    other.load_state_dict(to_torch(fitted(kind)).state_dict())
-    assert_allclose(other(torch.tensor(ROWS)), fitted(kind).predict_proba(ROWS), atol=1e-6)
+    params = {"max_iter": 20} if kind is cb.BNNCalibrator else {}  # Both get the whole network.
+    model = make(kind, **params).fit(LOGITS, LABELS)
+    other = to_torch(make(kind, **params).fit(3 * LOGITS[:100], LABELS[:100]))
+    other.load_state_dict(to_torch(model).state_dict())
+    assert_allclose(other(torch.tensor(ROWS)), model.predict_proba(ROWS), atol=1e-6)
 
 
 class Assorted(Map):
