@@ -22,10 +22,7 @@ from calib_bnn.bnn._architectures import (
     StructuredNetwork,
 )
 from calib_bnn.bnn._draw_count import log_loss_by_draws
-from calib_bnn.bnn._features import (
-    MATRIX_CLASSES,
-    N_ROW_FEATURES,
-)
+from calib_bnn.bnn._features import MATRIX_CLASSES, N_ROW_FEATURES
 from calib_bnn.bnn._parameters import Settings
 from calib_bnn.bnn._posterior import NetworkPosterior
 from calib_bnn.bnn._prior import GREATEST_LOG_SLOPE
@@ -192,7 +189,7 @@ def _lightened(
         axes = rows.learned.axes
         axes = axes._replace(posterior=axes.posterior.replace(mean=0 * axes.posterior.mean))
         rows = rows._replace(learned=rows.learned._replace(axes=axes))
-    return rows, settings._replace(**{"beta": 0.15, "max_iter": 3 * settings.max_iter} | given)
+    return rows, settings._replace(beta=0.15, max_iter=3 * settings.max_iter)._replace(**given)
 
 
 def _held_out_loss(

@@ -11,9 +11,7 @@ from calib_bnn._core.temperature import fit_temperature
 from calib_bnn._core.threads import using_cores
 from calib_bnn._inputs.arrays import Floats, row_blocks
 from calib_bnn._inputs.params import is_auto
-from calib_bnn.bnn._architectures import (
-    LastLayerNetwork,
-)
+from calib_bnn.bnn._architectures import LastLayerNetwork
 from calib_bnn.bnn._features import (
     NetworkInputs,
     RowSummary,
