@@ -132,16 +132,15 @@ def in_a_new_process(name: str, _: None) -> float:
 
 
 @cache
-def megabytes_before_fitting() -> float:
-    import calib_bnn  # noqa: F401
-
+def megabytes_before(name: str) -> float:
+    FITS[name](make_task(1000, 10))  # Libraries take their room whatever the input is.
     return peak_megabytes()
 
 
-def memory_of(fit: Any, task: Task) -> float:
+def memory_of(name: str, task: Task) -> float:
     """The input and what a fit adds to it, over the input."""
-    before = megabytes_before_fitting()
-    fit(task)
+    before = megabytes_before(name)
+    FITS[name](task)
     return 1 + (peak_megabytes() - before) * 1e6 / task.logits.nbytes
 
 
@@ -189,7 +188,7 @@ COMPARISONS = [
     Comparison(
         "bnn-memory-2000000x10",
         partial(make_task, 2_000_000, 10),
-        {name: partial(memory_of, fit) for name, fit in FITS.items() if "BNN" in name},
+        {name: partial(memory_of, name) for name in FITS if "BNN" in name},
         lambda result, _: result,
         "peak / input",
     ),

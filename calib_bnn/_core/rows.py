@@ -45,5 +45,7 @@ class CalibrationSet(NamedTuple):
         keys = row_keys(self.logits) + self.labels.astype(np.uint64)
         order = np.argsort(keys, kind="stable")
         keys = keys[order]
-        starts = np.flatnonzero(np.r_[True, keys[1:] != keys[:-1]])
-        return order[starts], np.add.reduceat(self.weights[order], starts, dtype=np.float64)
+        is_first = np.r_[True, keys[1:] != keys[:-1]]
+        del keys  # On millions of short rows, each of these arrays is a fifth of the input.
+        totals = np.add.reduceat(self.weights[order], np.flatnonzero(is_first), dtype=np.float64)
+        return order[is_first], totals

@@ -11,7 +11,7 @@ from scipy.linalg.lapack import dtrtri
 
 from calib_bnn._core.draws import draw_stream
 from calib_bnn._core.numerics import softmax
-from calib_bnn._inputs.arrays import Floats
+from calib_bnn._inputs.arrays import Floats, row_blocks
 from calib_bnn.bnn._architectures import SEGMENT_STARTS, segment_lengths
 from calib_bnn.bnn._derivatives import LEAST_EXPONENT
 from calib_bnn.bnn._features import N_ROW_FEATURES
@@ -20,6 +20,7 @@ from calib_bnn.bnn._learned import Learned
 # Enough to show a gain of a few parts in a thousand. The first merged rows are a fair sample.
 _TESTED_SCORES, _MOST_TESTED_ROWS = 1 << 21, 1 << 16
 _SLOPE_UNITS, _CLASS_UNITS = 32, 128
+_BLOCK_UNITS = 1 << 20
 _RIDGE = 0.01
 # More would overflow float32, and this much shows any pattern.
 _MOST_WEIGHT = 1e9
@@ -38,15 +39,20 @@ class _Residuals(NamedTuple):
     def steps(self, inputs: Floats, n_units: int, targets: Floats) -> Floats:
         """Each row's fitted ``targets``, up to a factor, without the row's own."""
         noise = draw_stream(0).standard_normal((n_units, 1 + len(inputs))).astype(np.float32)
-        hidden = (noise[:, 1:] * len(inputs) ** -0.5) @ inputs + noise[:, :1]
-        units = np.vstack([inputs, hidden.clip(0, np.inf, out=hidden)])
+        units = np.empty((len(inputs) + n_units, inputs.shape[1]), np.float32)
+        units[: len(inputs)], hidden = inputs, units[len(inputs) :]
+        np.matmul(noise[:, 1:] * len(inputs) ** -0.5, inputs, out=hidden)
+        np.add(hidden, noise[:, :1], out=hidden).clip(0, np.inf, out=hidden)
         doubt = self.weights * (1 - np.einsum("kr,kr->r", self.proba, self.proba)).clip(1e-9)
         units -= (units @ (shares := doubt / doubt.sum()))[:, None]
-        weighted = units * np.sqrt(shares)
-        spread = (weighted @ weighted.T).astype(np.float64)
+        blocks = list(row_blocks(len(shares), len(units), _BLOCK_UNITS))
+        weighted = (units[:, rows] * np.sqrt(shares[rows]) for rows in blocks)
+        spread = np.sum([part @ part.T for part in weighted], axis=0, dtype=np.float64)
         spread[np.diag_indices_from(spread)] += _RIDGE * spread.diagonal().mean() + 1e-9
-        white = dtrtri(np.linalg.cholesky(spread), lower=True)[0].astype(np.float32) @ units
-        return (targets @ white.T) @ white - np.einsum("ur,ur->r", white, white) * targets
+        whitening = dtrtri(np.linalg.cholesky(spread), lower=True)[0].astype(np.float32)
+        for rows in blocks:
+            units[:, rows] = whitening @ units[:, rows]
+        return (targets @ units.T) @ units - np.einsum("ur,ur->r", units, units) * targets
 
     def would_gain(self, steps: Floats) -> bool:
         steps -= np.einsum("kr,kr->r", steps, self.proba)

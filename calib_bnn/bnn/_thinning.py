@@ -17,18 +17,26 @@ def distinct_rows(data: CalibrationSet) -> CalibrationSet:
     most = max(_MOST_ROWS, _MOST_ROWS_A_CLASS * data.n_classes)
     if len(places) <= 2 * most:
         return data.take(places)._replace(weights=weights)
-    errors, labels = _errors(data, places, weights), data.labels[places]
-    # Equal parts of the sample go to the errors, to the classes alike, and to the rows alike.
-    counts = np.bincount(labels, weights)
-    chances = errors / (weights @ errors) + 1 / weights.sum()
-    chances += 1 / (np.count_nonzero(counts) * counts[labels])
-    chances = np.minimum(chances * weights * (most / 3), 1.0)
-    # The rows stand in the order of their hashes, so even steps through them are a fair draw.
-    is_kept = np.diff(np.floor(np.cumsum(chances) + 0.5), prepend=0) > 0
+    errors = _errors(data, places, weights)
+    chances = _chances(errors, data.labels[places], weights, most)
     # The sample's gradient is the noisier, so it counts for as many rows as would be that noisy.
-    noise = weights * errors**2
+    noise = np.multiply(weights, np.square(errors, out=errors), out=errors)
     worth = noise.sum() / np.sum(noise / chances)
-    return data.take(places[is_kept])._replace(weights=worth * (weights / chances)[is_kept])
+    # The rows stand in the order of their hashes, so even steps through them are a fair draw.
+    ends = np.cumsum(chances, out=noise)
+    kept = np.searchsorted(ends, np.arange(0.5, ends[-1]))
+    return data.take(places[kept])._replace(weights=worth * weights[kept] / chances[kept])
+
+
+def _chances(errors: Floats, labels: Ints, weights: Floats, size: int) -> Floats:
+    """Equal parts of the sample go to the errors, to the classes alike, and to the rows alike."""
+    counts = np.bincount(labels, weights)
+    by_class = 1 / (np.count_nonzero(counts) * np.where(counts > 0, counts, 1)) + 1 / weights.sum()
+    chances, summed_errors = by_class[labels], weights @ errors
+    for rows in row_blocks(len(chances), 1):
+        shares = (chances[rows] + errors[rows] / summed_errors) * weights[rows]
+        chances[rows] = np.minimum(shares * (size / 3), 1.0)
+    return chances
 
 
 def _errors(data: CalibrationSet, places: Ints, weights: Floats) -> Floats:
