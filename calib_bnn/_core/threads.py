@@ -9,6 +9,7 @@ from functools import cache
 from threading import Lock
 from typing import TypeVar
 
+import numpy as np
 from joblib import cpu_count
 from threadpoolctl import ThreadpoolController
 
@@ -17,6 +18,7 @@ Result = TypeVar("Result")
 
 # Beyond this many, the threads would mostly wait for the interpreter.
 _MOST_THREADS = 4
+_SCRATCH_BYTES = 30 << 20
 _CORES = Lock()
 _POOL: ContextVar[ThreadPoolExecutor | None] = ContextVar("pool", default=None)
 
@@ -34,6 +36,9 @@ def using_cores() -> Iterator[None]:
         yield
         return
     try:
+        # Until glibc has freed one array this large, it returns each block's scratch memory to the
+        # system, and the next block spends a third of its time on page faults.
+        np.empty(_SCRATCH_BYTES, np.uint8)
         allowed = [library["num_threads"] for library in _blas().info()] or [cpu_count()]
         n_threads = min(*allowed, _MOST_THREADS)
         with _blas().limit(limits=1), ThreadPoolExecutor(n_threads) as pool:

@@ -26,7 +26,7 @@ _ACTIVATIONS = 1 << 17
 _PRODUCT_ROWS = 128
 _TILE_ROWS, _TILED_CLASSES = 32, 128
 # The logits in a block of tiles: enough that threads seldom wait for the interpreter.
-_TILED_LOGITS = 1 << 19
+_TILED_LOGITS = 1 << 18
 # exp of anything lower would be 0, or a slow denormal, in float32.
 _LEAST_EXPONENT = -80.0
 
