@@ -147,6 +147,7 @@ SMALL = {
 }
 OWN_ROWS = {"DenseCalibrator": images, "MultilabelCalibrator": tags}
 LAPLACE = {"posterior": "laplace"}
+UNTRAINED = dict.fromkeys(SMALL_BNN, "auto")
 VARIANTS = {
     "BNNCalibrator-mlp": ({"architecture": "mlp"}, logits),
     "BNNCalibrator-preserving": ({"preserve_accuracy": True}, logits),
@@ -155,6 +156,9 @@ VARIANTS = {
     "BNNCalibrator-curve": ({}, margins),
     "BNNCalibrator-clouds": ({}, logits),
     "BNNCalibrator-curve-clouds": ({}, margins),
+    "BNNCalibrator-last-layer": (UNTRAINED, logits),
+    "BNNCalibrator-last-layer-curve": (UNTRAINED, one_probability),
+    "BNNCalibrator-last-layer-symmetric": (UNTRAINED | {"symmetric": True}, choices),
     "BNNCalibrator-monotone": ({"monotone": True}, margins),
     "BNNCalibrator-prototypes": ({}, mislabelled),
     "BNNCalibrator-covariates": ({"covariates": [3, 4]}, described),
