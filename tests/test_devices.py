@@ -92,6 +92,16 @@ def on_cpu_devices(count, script):
     assert done.returncode == 0, done.stderr.decode()
 
 
+def test_auto_predicts_with_numpy_where_jax_has_no_platform_left(monkeypatch):
+    def no_platform(backend=None):
+        raise AssertionError
+
+    model = cb.BNNCalibrator(device="cpu", random_state=0).fit(X, Y)
+    expected = model.predict_proba(X)
+    monkeypatch.setattr(jax, "local_devices", no_platform)
+    np.testing.assert_array_equal(model.set_params(device="auto").predict_proba(X), expected)
+
+
 def test_auto_follows_the_default_device():
     script = """if True:
     import jax

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import finalize
 
 import numpy as np
 
@@ -10,7 +10,8 @@ from calib_bnn._core.maps import Map
 from calib_bnn._core.record import Record, transform
 
 # Outside the estimators, so that predicting changes neither their state nor their pickles.
-_PREPARED: WeakKeyDictionary[Any, tuple[Map, Any]] = WeakKeyDictionary()
+# They are found by identity, since a subclass need not be hashable.
+_PREPARED: dict[int, tuple[Map, Any]] = {}
 
 
 class HasNumpyForm(Map):
@@ -25,9 +26,10 @@ def numpy_form(fitted: Map) -> Map:
 
 def remembered(owner: Any, current: Map, prepare: Callable[[Map], Any]) -> Any:
     """``prepare(current)``, which is kept while the owner lives and its map stays the same."""
-    kept = _PREPARED.get(owner)
+    if (kept := _PREPARED.get(id(owner))) is None:
+        finalize(owner, _PREPARED.pop, id(owner), None).atexit = False
     if kept is None or not _is_same(kept[0], current):
-        kept = _PREPARED[owner] = current, prepare(current)
+        kept = _PREPARED[id(owner)] = current, prepare(current)
     return kept[1]
 
 

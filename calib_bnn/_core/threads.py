@@ -2,10 +2,10 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
-from functools import cache
+from functools import cache, partial
 from threading import Lock
 from typing import TypeVar
 
@@ -56,15 +56,19 @@ def map_blocks(work: Callable[[Block], Result], blocks: Iterable[Block]) -> Iter
     if (pool := _POOL.get()) is None:
         yield from map(work, blocks)
         return
-    waiting: deque[Future[Result]] = deque()
+    waiting: deque[Callable[[], Result]] = deque()
     for block in blocks:
         context = copy_context()  # It holds NumPy's error state.
         context.run(_POOL.set, None)
-        waiting.append(pool.submit(context.run, work, block))
+        task = partial(context.run, work, block)
+        try:
+            waiting.append(pool.submit(task).result)
+        except RuntimeError:  # Pools take no work once the main thread has returned.
+            waiting.append(task)
         if len(waiting) > 2 * _MOST_THREADS:
-            yield waiting.popleft().result()
+            yield waiting.popleft()()
     while waiting:
-        yield waiting.popleft().result()
+        yield waiting.popleft()()
 
 
 def for_blocks(work: Callable[[Block], None], blocks: Iterable[Block]) -> None:

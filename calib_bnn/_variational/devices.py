@@ -51,7 +51,7 @@ def is_accelerator(device: Any) -> bool:
 
 
 class OnDevice(Deferred, HasNumpyForm):
-    """A map that takes and gives NumPy arrays, and runs in JAX."""
+    """A map that takes and gives NumPy arrays, and runs in JAX. Its parts get no NumPy form."""
 
     fitted: Map
     devices: tuple[Any, ...]
@@ -89,7 +89,7 @@ def find_devices(device: str) -> Sequence[Any]:
         return [default]
     try:
         devices = jax.local_devices(backend=platform or default)
-    except RuntimeError as error:
+    except (RuntimeError, AssertionError) as error:  # It asserts that some platform is left.
         kind = platform.upper() if platform else "device"
         extra = "tpu" if platform == "tpu" else "cuda12"
         raise ValueError(

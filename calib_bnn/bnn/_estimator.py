@@ -275,5 +275,6 @@ learning_rate_
             return super()._serve(current)
         path = logits_by_margin(None if reads_margin else self._reader)
         mean = next(parts_of(current, MeanOfDraws))
-        table = tabulate(super()._serve(mean), path)
+        tells_zeros = self.n_features_in_ == 2 and not reads_margin
+        table = tabulate(super()._serve(mean), path, tells_zeros=tells_zeros)
         return transform(current, MeanOfDraws, lambda _: table).prepared()

@@ -41,6 +41,8 @@ _PROBE_SCORES = 1 << 17
 _SAFE_ROWS_A_WEIGHT, _FOLDS, _HELD_OUT_DRAWS = 10, 5, 16
 # Local evidence has seen the labels that are held out, and the first fit leans on it more.
 _LOCAL_HEAD_START = 1.25
+# Ramps can form any curve, but several classes hold patterns too faint for the residuals to show.
+_UNSEEN_WIDENING = 1.25
 # Newton's method knows this objective only.
 _NEWTON_OBJECTIVE = {
     "loss": "log_loss",
@@ -231,7 +233,10 @@ def _last_layer_alone(rows: TrainingRows, params: dict[str, Any], seed: int) -> 
         last=rows.learned.shape,
         has_counts=rows.shortlist is not None,
     )
-    return _posterior(rows, network, rows.learned.axes.posterior, params, seed)
+    weights = rows.learned.axes.posterior
+    if not rows.learned.shape.is_curve:
+        weights = weights.replace(deviation=_UNSEEN_WIDENING * weights.deviation)
+    return _posterior(rows, network, weights, params, seed)
 
 
 def _class_network_gain(fitted: NetworkPosterior, rows: TrainingRows) -> float:

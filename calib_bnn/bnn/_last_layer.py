@@ -121,7 +121,8 @@ def _settle(
     here, elbos = problem.expand(weights + offsets, True), []
     for n_steps in range(_NEWTON_STEPS):
         if here.curvature is not None:
-            curvature, curved_at = here.curvature, here.loss
+            curvature = _convex(here.curvature, _MOST_GROWTH * rule[members])
+            curved_at = here.loss
         # MacKay's fixed point on the quadratic model, with the rule as one more observed weight.
         for _ in range(_EVIDENCE_ROUNDS):
             prior = variances[members]
@@ -148,6 +149,15 @@ def _settle(
         else:
             break
     return _Fit(weights, variances, curvature, covariance, elbos, False)
+
+
+def _convex(curvature: Floats, widest_prior: Floats) -> Floats:
+    """On heavy rows without an error, rounding can bend it downwards more than a prior makes up."""
+    try:
+        np.linalg.cholesky(curvature + np.diag(0.5 / widest_prior))
+    except np.linalg.LinAlgError:
+        return curvature + 2 * abs(np.linalg.eigvalsh(curvature)[0]) * np.eye(len(curvature))
+    return curvature
 
 
 def _invert(curvature: Floats, prior: Floats) -> tuple[Floats, float]:

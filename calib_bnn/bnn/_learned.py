@@ -39,8 +39,9 @@ _SLACK_ROWS = 100
 _CURVE_RAMPS, _SLOPE_RAMPS = 32, 12
 # The variance and the slack of the sum of all ramps: in log-odds, and in log slope.
 _CURVE_STEPS, _SLOPE_STEPS = (0.2, 3.5), (0.02, 0.5)
-# The variances of all the classes' scales together, and of their biases.
-_CLASS_VARIANCES = (0.03, 0.3)
+# The same of all the classes' scales, and of their biases. The base map has already fitted biases,
+# which leaves empirical Bayes no sign of their error, so their slack is that map's prior.
+_CLASS_TERMS = (0.03, 0.1), (0.3, 1.0)
 _PROTOTYPE_VARIANCE = 0.25
 # The clouds' share of the logits. Those of two classes have far less to estimate.
 _CURVE_CLOUD_MEAN, _CLOUD_MEAN, _CLOUD_VARIANCE = 0.2, 0.1, 0.015
@@ -188,7 +189,7 @@ def _add_slopes(
     ]
     has_class_terms = importance is not None and k <= MATRIX_CLASSES
     if importance is not None and has_class_terms:
-        groups += [Group(k, variance / k) for variance in _CLASS_VARIANCES]
+        groups += [Group(k, variance / k, slack / k) for variance, slack in _CLASS_TERMS]
         sample, gaps = data.take(counted), table[counted, :k]
         if k <= _LOCAL_CLASSES and not has_near_copies(sample, gaps):
             if len(table) >= _ROWS_FOR_PROTOTYPES:

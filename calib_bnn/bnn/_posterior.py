@@ -24,7 +24,8 @@ _GROUP_WEIGHTS = 1 << 20
 _ACTIVATIONS = 1 << 17
 # With fewer rows than this, a matrix product spends its time loading the weights.
 _PRODUCT_ROWS = 128
-_TILE_ROWS, _TILED_CLASSES = 32, 128
+# BLAS rounds some rows of a wider tile differently from others.
+_TILE_ROWS, _TILED_CLASSES = 16, 128
 # The logits in a block of tiles: enough that threads seldom wait for the interpreter.
 _TILED_LOGITS = 1 << 18
 # exp of anything lower would be 0, or a slow denormal, in float32.

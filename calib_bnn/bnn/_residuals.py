@@ -47,7 +47,7 @@ class _Residuals(NamedTuple):
         units -= (units @ (shares := doubt / doubt.sum()))[:, None]
         blocks = list(row_blocks(len(shares), len(units), _BLOCK_UNITS))
         weighted = (units[:, rows] * np.sqrt(shares[rows]) for rows in blocks)
-        spread = np.sum([part @ part.T for part in weighted], axis=0, dtype=np.float64)
+        spread = sum((part @ part.T for part in weighted), np.zeros((len(units), len(units))))
         spread[np.diag_indices_from(spread)] += _RIDGE * spread.diagonal().mean() + 1e-9
         whitening = dtrtri(np.linalg.cholesky(spread), lower=True)[0].astype(np.float32)
         for rows in blocks:

@@ -25,9 +25,13 @@ class _Table(Map):
     exact: Map
     margins: Floats
     log_odds: Floats
+    shared_margin: float | None = None  # of rows off the path too, which the map also answers
 
     def apply(self, xp: Namespace, logits: Array) -> Array:
-        odds = np.interp(logits[:, 1] - logits[:, 0], self.margins, self.log_odds, np.nan, np.nan)
+        margins = logits[:, 1] - logits[:, 0]
+        odds = np.interp(margins, self.margins, self.log_odds, np.nan, np.nan)
+        if self.shared_margin is not None:
+            odds[np.abs(margins - self.shared_margin) < 1e-9] = np.nan
         np.exp(odds, out=odds)
         first = 1 / (1 + odds)
         proba = np.array([first, first * odds]).T
@@ -46,8 +50,11 @@ def logits_by_margin(reader: ScoreReader | None) -> Callable[[Floats], Floats]:
     return lambda log_odds: plain.apply(np, expit(np.outer(log_odds, [-1, 1])))
 
 
-def tabulate(exact: Map, logits_at: Callable[[Floats], Floats]) -> Map:
-    """``exact`` is prepared, and its rows all lie on the path ``logits_at``."""
+def tabulate(exact: Map, logits_at: Callable[[Floats], Floats], *, tells_zeros: bool) -> Map:
+    """``exact`` is prepared, and its rows all lie on the path ``logits_at``.
+
+    But two probabilities of 0 do not. With ``tells_zeros``, the map tells them from two halves.
+    """
 
     def evaluate(places: Floats) -> Floats:
         logits = by_column(np, logits_at(places.ravel()))
@@ -70,7 +77,8 @@ def tabulate(exact: Map, logits_at: Callable[[Floats], Floats]) -> Map:
         ends = np.stack([pieces[:, is_bent, :-1], pieces[:, is_bent, 1:]], -1).reshape(3, -1, 2)
     _, margins, log_odds = np.hstack(kept)
     margins, first = np.unique(margins, return_index=True)
-    return _Table(exact, margins, log_odds[first])
+    even = np.diff(logits_at(np.zeros(1))).item()
+    return _Table(exact, margins, log_odds[first], even if tells_zeros else None)
 
 
 def _first_places(exact: Map, logits_at: Callable[[Floats], Floats]) -> Floats:

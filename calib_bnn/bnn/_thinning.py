@@ -8,7 +8,7 @@ from calib_bnn._core.temperature import usable_scale
 from calib_bnn._inputs.arrays import Floats, Ints, row_blocks
 
 _MOST_ROWS, _MOST_ROWS_A_CLASS = 1 << 17, 1 << 12
-_SCALE_ROWS = 1 << 13
+_SCALE_ROWS, _HEAVY_PART = 1 << 13, 8
 
 
 def distinct_rows(data: CalibrationSet) -> CalibrationSet:
@@ -17,11 +17,17 @@ def distinct_rows(data: CalibrationSet) -> CalibrationSet:
     most = max(_MOST_ROWS, _MOST_ROWS_A_CLASS * data.n_classes)
     if len(places) <= 2 * most:
         return data.take(places)._replace(weights=weights)
+    # The heaviest rows are kept outright, or a few ties could take all the sample's chances.
+    cap = np.partition(weights, -most // _HEAVY_PART)[-most // _HEAVY_PART]
+    heavy = np.flatnonzero(weights > cap)
+    heavy_weights, weights[heavy] = weights[heavy], cap
     errors = _errors(data, places, weights)
-    chances = _chances(errors, data.labels[places], weights, most)
+    chances = _chances(errors, data.labels[places], weights, most - len(heavy))
+    chances[heavy] = 1.0
     # The sample's gradient is the noisier, so it counts for as many rows as would be that noisy.
     noise = np.multiply(weights, np.square(errors, out=errors), out=errors)
     worth = noise.sum() / np.sum(noise / chances)
+    weights[heavy] = heavy_weights
     # The rows stand in the order of their hashes, so even steps through them are a fair draw.
     ends = np.cumsum(chances, out=noise)
     kept = np.searchsorted(ends, np.arange(0.5, ends[-1]))

@@ -14,6 +14,7 @@ from calib_bnn._variational.weights import WeightDraw, unflatten
 from calib_bnn.bnn import _derivatives, _fitting, _thinning
 from calib_bnn.bnn._last_layer import Group, find_axes
 from calib_bnn.bnn._training_rows import prepare_rows
+from calib_bnn.datasets import make_scores
 from tests.bnn.test_inference import x64
 from tests.bnn.test_prior import bnn, with_pockets
 from tests.common import events, overconfident
@@ -154,6 +155,29 @@ def test_either_network_is_saved_and_exported(n_classes, params, tmp_path):
     assert_exports_agree(model, logits)
 
 
+@pytest.mark.parametrize(("n_rows", "n_classes"), [(3000, 3), (1000, 10), (3000, 40)])
+def test_intervals_of_several_classes_hold_their_level_without_training(n_rows, n_classes):
+    shares = []
+    for seed in range(5 + 60 // n_classes):  # Few classes err together, so they need more sets.
+        logits, labels, truth = make_scores(n_rows + 200, n_classes=n_classes, random_state=seed)
+        rows = prepare_rows(
+            (model := bnn())._start_fit(logits[:n_rows], labels[:n_rows], None), model.get_params()
+        )
+        source = rows.source(_fitting._last_layer_alone(rows, model.get_params(), seed))
+        at_top = slice(None), range(200), truth[n_rows:].argmax(axis=1)
+        draws = source.draws(100).apply(np, logits[n_rows:])[at_top]
+        lower, upper = np.quantile(draws, [0.05, 0.95], axis=0)
+        true = truth[n_rows:].max(axis=1)
+        shares.append(np.mean((lower < true) & (true < upper)))
+    assert 0.86 < np.mean(shares) < 0.99
+
+
+@pytest.mark.parametrize("count", [2e5, 1e13])
+def test_heavy_rows_without_an_error_are_fitted(count):
+    model = bnn().fit(np.eye(5), np.arange(5), np.full(5, count))
+    assert model.predict_proba(np.eye(5)).diagonal().min() > 0.999
+
+
 @pytest.fixture
 def small_samples(monkeypatch):
     monkeypatch.setattr(_thinning, "_MOST_ROWS", 4000)
@@ -169,6 +193,15 @@ def test_a_sample_keeps_every_rare_event_and_the_weight_of_the_rest(small_sample
     rate = np.average(sample.labels, weights=sample.weights)
     assert rate == pytest.approx(labels.mean(), rel=0.05)
     assert 0.7 * len(labels) < sample.total_weight < len(labels)
+
+
+def test_a_heavy_tie_does_not_crowd_the_other_rows_out_of_a_sample(small_samples):
+    log_odds, labels = events(20_000)
+    weights = np.r_[1e9, np.ones(len(labels) - 1)]
+    sample = _thinning.distinct_rows(CalibrationSet(np.c_[0 * log_odds, log_odds], labels, weights))
+    assert 3000 < len(sample.labels) <= 4000
+    heavy = sample.weights.max()
+    assert (sample.total_weight - heavy) / heavy == pytest.approx(20_000 / 1e9, rel=0.05)
 
 
 def test_a_sample_depends_on_neither_order_nor_repeats(small_samples):

@@ -1,6 +1,9 @@
 """NumPy's own forms of a network give what its one definition gives."""
 
+import os
 import pickle
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
@@ -11,6 +14,8 @@ from hypothesis import strategies as st
 from scipy.special import expit
 from threadpoolctl import threadpool_info, threadpool_limits
 
+from calib_bnn import TemperatureScaling
+from calib_bnn._core import serving
 from calib_bnn._core.estimator import whole_map
 from calib_bnn._core.record import holds
 from calib_bnn._core.threads import map_blocks, using_cores
@@ -54,9 +59,17 @@ def test_tiles_give_the_network_s_result(n_classes, params):
     np.testing.assert_allclose(model.predict_proba(X), by_definition(model, X), atol=1e-6)
 
 
+def test_a_row_of_two_zeros_is_not_taken_for_two_halves():
+    model = bnn(architecture="mlp", max_iter=100).fit(FORMS["two probabilities"](SCORES), EVENTS)
+    expected = by_definition(model, X := np.array([[0, 0], [0.5, 0.5]]))
+    assert np.abs(np.diff(expected, axis=0)).min() > 1e-3
+    np.testing.assert_allclose(model.predict_proba(X), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("params", [{}, {"max_iter": 100}], ids=str)
 @given(st.sampled_from([2, 3, 60]), st.integers(0, 150), st.integers(1, 150))
-def test_a_row_s_result_does_not_depend_on_the_others(n_classes, start, count):
-    model, X = fitted(n_classes), overconfident(300, n_classes, seed=1)[0]
+def test_a_row_s_result_does_not_depend_on_the_others(params, n_classes, start, count):
+    model, X = fitted(n_classes, **params), overconfident(300, n_classes, seed=1)[0]
     rows = slice(start, start + count)
     np.testing.assert_allclose(model.predict_proba(X[rows]), model.predict_proba(X)[rows], 1e-12)
 
@@ -71,6 +84,36 @@ def test_what_is_prepared_follows_the_parameters_and_stays_out_of_a_pickle(chang
     np.testing.assert_allclose(after, by_definition(model, X), atol=1e-6)
     model.fit(SCORES / 2, EVENTS)
     np.testing.assert_allclose(model.predict_proba(X), by_definition(model, X), atol=1e-6)
+
+
+def test_an_unhashable_subclass_predicts_and_what_was_prepared_goes_with_it():
+    class Comparable(TemperatureScaling):
+        def __eq__(self, other):
+            return self.get_params() == other.get_params()
+
+    model, expected = Comparable().fit(SCORES, EVENTS), TemperatureScaling().fit(SCORES, EVENTS)
+    np.testing.assert_array_equal(model.predict_proba(SCORES), expected.predict_proba(SCORES))
+    assert (key := id(model)) in serving._PREPARED
+    del model
+    assert key not in serving._PREPARED
+
+
+def test_a_thread_that_outlives_the_main_one_can_fit_and_predict():
+    script = """if True:
+        import threading
+        from calib_bnn import BNNCalibrator
+        from calib_bnn.datasets import make_scores
+
+        def work():
+            threading.main_thread().join()
+            X, y, _ = make_scores(10_000, n_classes=10, random_state=0)
+            print(round(BNNCalibrator().fit(X[:200], y[:200]).predict_proba(X).sum()))
+
+        threading.Thread(target=work).start()
+    """
+    threads = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "2")
+    output = subprocess.check_output([sys.executable, "-c", script], env=os.environ | threads)
+    assert output.strip() == b"10000"
 
 
 def test_threads_change_neither_a_fit_nor_a_prediction_nor_the_limits_of_blas():
