@@ -46,9 +46,7 @@ def fit_netcal_variational(task: Task) -> Predict:
     return lambda z: calibrator.transform(softmax(z.astype(float), axis=1), num_samples=32).mean(0)
 
 
-def fit_and_predict(task: Task, n_rows: int | None = None) -> Predict:
-    """Fit on the first rows, and predict as many."""
-    task = task._replace(logits=task.logits[:n_rows], labels=task.labels[:n_rows])
+def fit_and_predict(task: Task) -> Predict:
     predict = fit_bnn(task)
     predict(task.logits)
     return predict
@@ -110,6 +108,10 @@ def rows_to_predict(n_rows: int, n_classes: int) -> dict[str, Any]:
         "logits": logits[5000:].astype(np.float64),
         "labels": labels[5000:],
     }
+
+
+def predict_first(n_rows: int, data: dict[str, Any]) -> np.ndarray:
+    return data["default"].predict_proba(data["scores"][:n_rows])
 
 
 def predictions(n_rows: int, n_classes: int) -> Comparison:
@@ -208,14 +210,16 @@ COMPARISONS = [
         },
     ),
     fits(
-        "bnn-ten-times-the-rows",
+        "bnn-ten-times-the-rows-fit",
         1_000_000,
         10,
-        {
-            f"{n_rows:,} rows, {work}": partial(function, n_rows=n_rows)
-            for work, function in {"fit and predict": fit_and_predict, "fit": fit_only}.items()
-            for n_rows in (100_000, 1_000_000)
-        },
+        {f"{n_rows:,} rows": partial(fit_only, n_rows=n_rows) for n_rows in (100_000, 1_000_000)},
+    ),
+    Comparison(
+        "bnn-ten-times-the-rows-predict",
+        partial(rows_to_predict, 1_000_000, 10),
+        {f"{n_rows:,} rows": partial(predict_first, n_rows) for n_rows in (100_000, 1_000_000)},
+        lambda proba, data: log_loss(data["labels"][: len(proba)], proba),
     ),
     fits(
         "bnn-search",
