@@ -23,6 +23,7 @@ from calib_bnn.bnn._architectures import (
 )
 from calib_bnn.bnn._draw_count import log_loss_by_draws
 from calib_bnn.bnn._features import MATRIX_CLASSES, N_ROW_FEATURES
+from calib_bnn.bnn._learned import SlopeInputs
 from calib_bnn.bnn._parameters import Settings
 from calib_bnn.bnn._posterior import NetworkPosterior
 from calib_bnn.bnn._prior import GREATEST_LOG_SLOPE
@@ -42,7 +43,8 @@ _SAFE_ROWS_A_WEIGHT, _FOLDS, _HELD_OUT_DRAWS = 10, 5, 16
 # Local evidence has seen the labels that are held out, and the first fit leans on it more.
 _LOCAL_HEAD_START = 1.25
 # Ramps can form any curve, but several classes hold patterns too faint for the residuals to show.
-_UNSEEN_WIDENING = 1.25
+# Prototypes are kept only where there is one, and catch a part of it.
+_UNSEEN_WIDENING, _PARTLY_SEEN_WIDENING = 1.25, 1.6
 # Newton's method knows this objective only.
 _NEWTON_OBJECTIVE = {
     "loss": "log_loss",
@@ -234,8 +236,9 @@ def _last_layer_alone(rows: TrainingRows, params: dict[str, Any], seed: int) -> 
         has_counts=rows.shortlist is not None,
     )
     weights = rows.learned.axes.posterior
-    if not rows.learned.shape.is_curve:
-        weights = weights.replace(deviation=_UNSEEN_WIDENING * weights.deviation)
+    if isinstance(features := rows.learned.features, SlopeInputs):
+        widening = _PARTLY_SEEN_WIDENING if features.prototypes else _UNSEEN_WIDENING
+        weights = weights.replace(deviation=widening * weights.deviation)
     return _posterior(rows, network, weights, params, seed)
 
 

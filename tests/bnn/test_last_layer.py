@@ -172,6 +172,19 @@ def test_intervals_of_several_classes_hold_their_level_without_training(n_rows, 
     assert 0.86 < np.mean(shares) < 0.99
 
 
+def test_intervals_allow_for_a_step_that_the_last_layer_only_approximates():
+    shares = []
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        logits = rng.normal(0, 2, (2300, 4))
+        truth = softmax(0.25 * logits + 1.5 * (softmax(logits, axis=1) > 0.6), axis=1)
+        labels = rng.multinomial(1, truth).argmax(axis=1)
+        model = bnn().fit(logits[:2000], labels[:2000])
+        lower, upper = model.predict_interval(logits[2000:])
+        shares.append(np.mean((lower < truth[2000:]) & (truth[2000:] < upper)))
+    assert 0.82 < np.mean(shares) < 0.98
+
+
 @pytest.mark.parametrize("count", [2e5, 1e13])
 def test_heavy_rows_without_an_error_are_fitted(count):
     model = bnn().fit(np.eye(5), np.arange(5), np.full(5, count))
