@@ -44,7 +44,7 @@ _SAFE_ROWS_A_WEIGHT, _FOLDS, _HELD_OUT_DRAWS = 10, 5, 16
 _LOCAL_HEAD_START = 1.25
 # Ramps can form any curve, but several classes hold patterns too faint for the residuals to show.
 # Prototypes are kept only where there is one, and catch a part of it.
-_UNSEEN_WIDENING, _PARTLY_SEEN_WIDENING = 1.25, 1.6
+_UNSEEN_WIDENING, _PARTLY_SEEN_WIDENING = 0.25, 0.6
 # Newton's method knows this objective only.
 _NEWTON_OBJECTIVE = {
     "loss": "log_loss",
@@ -238,7 +238,8 @@ def _last_layer_alone(rows: TrainingRows, params: dict[str, Any], seed: int) -> 
     weights = rows.learned.axes.posterior
     if isinstance(features := rows.learned.features, SlopeInputs):
         widening = _PARTLY_SEEN_WIDENING if features.prototypes else _UNSEEN_WIDENING
-        weights = weights.replace(deviation=widening * weights.deviation)
+        # With few errors, the posterior is wide beside any such pattern.
+        weights = weights.replace(deviation=(1 + rows.trust * widening) * weights.deviation)
     return _posterior(rows, network, weights, params, seed)
 
 
