@@ -7,6 +7,7 @@ from scipy.special import expit, softmax
 from calib_bnn._core import CalibrationSet
 from calib_bnn._core.curves import Lines, quantile_warp
 from calib_bnn._core.maps import Map
+from calib_bnn._core.numerics import in_row_blocks
 from calib_bnn._inputs.agreement import PLAIN
 from calib_bnn._inputs.arrays import CACHE_ELEMENTS, Array, Floats, Namespace, row_blocks, row_keys
 
@@ -49,19 +50,27 @@ class Prototypes(Map, name="prototypes", version=1):
     pseudo_counts: tuple[float, ...]
 
     def apply(self, xp: Namespace, gaps: Array) -> Array:
-        shares = self.nearness(xp, gaps)
-        totals = (xp.astype(total, gaps.dtype) for total in (self.observed, self.expected))
-        return self.log_ratios(xp, *(xp.matmul(shares, total) for total in totals))
+        parts = self.observed, self.expected, xp.ones_like(self.observed[:, :1])
+        totals, k = xp.astype(xp.concat(parts, axis=1), gaps.dtype), self.places.shape[1]
+
+        def near(rows: Array) -> Array:
+            return xp.matmul(self.nearness(xp, rows), totals)
+
+        sums = in_row_blocks(xp, near, gaps, self.places.shape[0], CACHE_ELEMENTS)
+        means = sums / sums[:, 2 * k :]
+        return self.log_ratios(xp, means[:, :k], means[:, k : 2 * k])
 
     def nearness(self, xp: Namespace, gaps: Array) -> Array:
-        """Each row's shares in the prototypes, which fall as a power of the distance."""
+        """Each row's shares in the prototypes, up to a factor: a power of the distance."""
         points, places = xp.exp(gaps / -self.softness), xp.astype(self.places, gaps.dtype)
-        squares = xp.sum(points * points, axis=1, keepdims=True) + xp.sum(places * places, axis=1)
-        distances = squares + self.blur - xp.matmul(2 * points, xp.matrix_transpose(places))
-        shares = xp.min(distances, axis=1, keepdims=True) / distances
-        shares = shares * shares
-        shares = shares * shares
-        return shares / xp.sum(shares, axis=1, keepdims=True)
+        own, theirs = (xp.sum(each * each, axis=1, keepdims=True) for each in (points, places))
+        # One product gives all three terms of the squared distances.
+        distances = xp.matmul(
+            xp.concat([-2 * points, own + self.blur, xp.ones_like(own)], axis=1),
+            xp.matrix_transpose(xp.concat([places, xp.ones_like(theirs), theirs], axis=1)),
+        )
+        squares = distances * distances
+        return self.blur**4 / (squares * squares)
 
     def log_ratios(self, xp: Namespace, observed: Array, expected: Array) -> Array:
         ratios = [(observed + count) / (expected + count) for count in self.pseudo_counts]
@@ -87,7 +96,8 @@ def learn_prototypes(
 
     shares = np.empty((len(gaps), len(places)), gaps.dtype)
     for rows in row_blocks(*shares.shape, CACHE_ELEMENTS):
-        shares[rows] = empty.nearness(np, gaps[rows])
+        nearness = empty.nearness(np, gaps[rows])
+        shares[rows] = nearness / nearness.sum(axis=1, keepdims=True)
     own = np.einsum("ij,ij->i", shares, shares)[:, None]
     parts = np.eye(data.n_classes, dtype=np.float32)[data.labels], softmax(-gaps, axis=1)
     weighted = data.weights.astype(np.float32)[:, None] * np.hstack(parts)
