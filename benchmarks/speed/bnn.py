@@ -41,7 +41,7 @@ def fit_netcal_variational(task: Task) -> Predict:
     from netcal.scaling import TemperatureScaling
 
     calibrator = TemperatureScaling(method="variational")
-    calibrator.fit(softmax(task.logits.astype(float), axis=1), task.labels)
+    calibrator.fit(softmax(task.logits.astype(float), axis=1), task.labels, tensorboard=False)
     # In netcal 1.4, mean_estimate=True fails, so average its draws.
     return lambda z: calibrator.transform(softmax(z.astype(float), axis=1), num_samples=32).mean(0)
 

@@ -22,6 +22,10 @@ _SCRATCH_BYTES = 30 << 20
 _CORES = Lock()
 _POOL: ContextVar[ThreadPoolExecutor | None] = ContextVar("pool", default=None)
 
+# Until glibc has freed one array this large, it returns each block's scratch memory to the system,
+# and the next block spends a third of its time on page faults. No page of this one is touched.
+np.empty(_SCRATCH_BYTES, np.uint8)
+
 
 @cache
 def _blas() -> ThreadpoolController:
@@ -36,9 +40,6 @@ def using_cores() -> Iterator[None]:
         yield
         return
     try:
-        # Until glibc has freed one array this large, it returns each block's scratch memory to the
-        # system, and the next block spends a third of its time on page faults.
-        np.empty(_SCRATCH_BYTES, np.uint8)
         allowed = [library["num_threads"] for library in _blas().info()] or [cpu_count()]
         n_threads = min(*allowed, _MOST_THREADS)
         with _blas().limit(limits=1), ThreadPoolExecutor(n_threads) as pool:
