@@ -39,7 +39,12 @@ def scores_of(form, n_classes, n_rows=10_000):
 def test_every_calibrator(kind, n_classes, form):
     X, y = scores_of(form, n_classes)
     fewer = {"mc_samples": 8} if kind is cb.BNNCalibrator else {}
-    assert_exports_agree(make(kind, **fewer).fit(X[:300], y[:300]), X, sizes=(1, 10_000))
+    calibrator = make(kind, **fewer).fit(X[:300], y[:300])
+    # JAX compiles slowly, so it meets each form and each number of classes once.
+    if (form, n_classes) in [("logits", 5), ("probabilities", 2)]:
+        assert_exports_agree(calibrator, X, sizes=(1, 10_000) if n_classes == 2 else (10_000,))
+    else:
+        assert_exports_agree(calibrator, X[:2000], (1, 2000), [through_onnx, through_torch])
 
 
 LAPLACE, TOP = {"posterior": "laplace"}, {"multiclass": "top_label"}
