@@ -19,13 +19,12 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 
 import calib_bnn as cb
-from calib_bnn._core.state import FORMAT_VERSION
 from calib_bnn.metrics import ece_scorer
 from calib_bnn.persistence._catalogue import calibrator_classes
 from calib_bnn.regression import CalibratedRegressor, GPBetaCalibrator
 
-# The folder "saved" is format 1.
-SAVED = Path(__file__).with_name(f"saved-{FORMAT_VERSION}")
+# "saved" is format 1. "saved-2" was written as format 2 grew, and "saved-2-release" at its release.
+SAVED = Path(__file__).with_name("saved-2-release")
 CLASSES = {cls.__name__: cls for cls in calibrator_classes()}
 N_NEW = 5
 
@@ -70,6 +69,39 @@ def masked_later():
     X, y = logits()
     X[[0, 1], [2, 0]] = -np.inf, -1e9
     return X, y
+
+
+def masked_often():
+    X, y = logits()
+    X[(y != "cat") & (np.arange(65) % 3 > 0), 2] = -np.inf
+    return X, y
+
+
+def rare_events():
+    rng = np.random.RandomState(0)
+    X = rng.normal(-3, 1, 400)
+    return 2 * X, rng.logistic(size=400) < X
+
+
+def downsampled():
+    X, y = margins()
+    return X, y, np.where(y, 1, 25)
+
+
+def scorecard():
+    X, y = rare_events()
+    return 600 - 10 * X, y
+
+
+def leaking():
+    X, _ = logits(n_rows=1500)
+    truth = X + np.roll(X, 1, axis=1)
+    return X, (truth + np.random.RandomState(0).gumbel(size=X.shape)).argmax(axis=1)
+
+
+def rare_in_places():
+    X, y = rare_events()
+    return np.column_stack([X, np.arange(400) % 3]), y
 
 
 def named_out_of_order():
@@ -119,8 +151,8 @@ class Case(NamedTuple):
 
     def fit(self):
         """Fit on a few generated rows, and return some new ones."""
-        X, y = self.rows()
-        self.estimator.fit(X[N_NEW:], y[N_NEW:])
+        X, *rest = self.rows()
+        self.estimator.fit(X[N_NEW:], *(part[N_NEW:] for part in rest))
         return X[:N_NEW]
 
 
@@ -148,7 +180,37 @@ SMALL = {
 OWN_ROWS = {"DenseCalibrator": images, "MultilabelCalibrator": tags}
 LAPLACE = {"posterior": "laplace"}
 UNTRAINED = dict.fromkeys(SMALL_BNN, "auto")
+SAMPLING = {"weight_type": "sampling"}
 VARIANTS = {
+    "AutoCalibrator-masked": ({"candidates": "auto", "scoring": None}, masked_often),
+    "AutoCalibrator-rare": ({}, rare_events),
+    "BNNCalibrator-generic": ({"prior": "generic"}, logits),
+    "BNNCalibrator-last-layer-masked": (UNTRAINED, masked_often),
+    "BNNCalibrator-last-layer-monotone": (UNTRAINED | {"monotone": True}, rare_events),
+    "BNNCalibrator-last-layer-preserving": (UNTRAINED | {"preserve_accuracy": True}, logits),
+    "BNNCalibrator-last-layer-prototypes": (UNTRAINED, mislabelled),
+    "BNNCalibrator-leaking": (UNTRAINED, leaking),
+    "BNNCalibrator-rare": (UNTRAINED, rare_events),
+    "BNNCalibrator-rare-covariates": (UNTRAINED | {"covariates": [1]}, rare_in_places),
+    "BNNCalibrator-sampled": (UNTRAINED | SAMPLING, downsampled),
+    "BNNCalibrator-scorecard": (UNTRAINED, scorecard),
+    "BNNCalibratorCV-preserving": (
+        {"calibrator": cb.BNNCalibrator(preserve_accuracy=True, max_iter=50)},
+        logits,
+    ),
+    "BNNCalibratorCV-rare": ({}, rare_events),
+    "BNNCalibratorCV-symmetric": (
+        {"calibrator": cb.BNNCalibrator(symmetric=True, max_iter=50)},
+        choices,
+    ),
+    "DirichletGPCalibrator-sampled": (SAMPLING, downsampled),
+    "GPCalibrator-rare": ({}, rare_events),
+    "HistogramBinning-sampled": (SAMPLING, downsampled),
+    "IsotonicCalibrator-masked": ({}, masked_often),
+    "PlattScaling-sampled": (LAPLACE | SAMPLING, downsampled),
+    "TemperatureScaling-masked": ({}, masked_often),
+    "VectorScaling-rare": (LAPLACE, rare_events),
+    "VennAbersCalibrator-sampled": (SAMPLING, downsampled),
     "BNNCalibrator-mlp": ({"architecture": "mlp"}, logits),
     "BNNCalibrator-preserving": ({"preserve_accuracy": True}, logits),
     "BNNCalibrator-wide": ({"classes": list(range(129))}, wide(129)),
