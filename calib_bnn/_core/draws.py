@@ -1,18 +1,18 @@
 """What every calibrator with a posterior offers: draws, intervals and uncertainty."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import entr
+from scipy.special import entr, ndtr, ndtri
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from calib_bnn._core.estimator import Calibrator
-from calib_bnn._core.maps import DRAW_ELEMENTS
-from calib_bnn._core.serving import numpy_form
+from calib_bnn._core.maps import DRAW_ELEMENTS, Map, Posterior, Scale
 from calib_bnn._core.state import with_parameters
+from calib_bnn._core.temperature import TemperatureFit
 from calib_bnn._inputs.arrays import Floats, Seed, row_blocks
 from calib_bnn._inputs.params import check_count, check_number
 
@@ -38,6 +38,27 @@ def draw_stream(seed: int, *indices: int) -> np.random.RandomState:
 def antithetic_noise(n_draws: int, shape: tuple[int, ...], seed: int) -> Floats:
     noise = draw_stream(seed).standard_normal(((n_draws + 1) // 2, 1, *shape))
     return np.concatenate([noise, -noise], axis=1).reshape(-1, *shape)[:n_draws]
+
+
+class ScalePosterior(Posterior, name="scale_posterior", version=1):
+    """A Gaussian on the inverse temperature, cut off at 0."""
+
+    mode: float
+    deviation: float
+    seed: int
+
+    @classmethod
+    def of(cls, fit: TemperatureFit, seed: int) -> Self:
+        # Tied scores say nothing about the scale, so it is then as uncertain as it is large.
+        scale = fit.inverse_temperature
+        return cls(scale, fit.curvature**-0.5 if fit.curvature > 0 else scale, seed)
+
+    def draws(self, n_draws: int) -> Map:
+        # One draw from each of n equally likely slices: far less noise than independent draws.
+        rng = draw_stream(self.seed)
+        levels = (rng.permutation(n_draws) + rng.uniform(size=n_draws)) / n_draws
+        scales = self.mode - self.deviation * ndtri(levels * ndtr(self.mode / self.deviation))
+        return Scale(scales[:, None, None])
 
 
 def split_uncertainty(draws: Floats) -> Uncertainty:
@@ -105,8 +126,8 @@ class PosteriorCalibrator(Calibrator):
         return self._read_scores(X, reset=False), check_count("n_draws", n_draws)
 
     def _draw_blocks(self, scores: NDArray[Any], n_draws: int) -> Iterator[tuple[slice, Floats]]:
-        drawn = numpy_form(self._current_map()).draws(n_draws)
+        drawn = self._current_map().draws(n_draws)
         for outer, logits in self._logit_blocks(scores):
             for inner in row_blocks(len(logits), n_draws * logits.shape[1], DRAW_ELEMENTS):
                 rows = slice(outer.start + inner.start, outer.start + inner.stop)
-                yield rows, drawn.apply(np, logits[inner])
+                yield rows, self._mend_masks(scores[rows], drawn.apply(np, logits[inner]))

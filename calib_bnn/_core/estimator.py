@@ -17,14 +17,14 @@ from calib_bnn._core.numerics import by_column
 from calib_bnn._core.orientation import Traits, orient, towards_sample
 from calib_bnn._core.parameter_docs import with_shared_docs
 from calib_bnn._core.rates import levelling_factors, rare_classes
-from calib_bnn._core.reading import ScoreReader, learn_reader
+from calib_bnn._core.reading import RuleOut, ScoreReader, learn_reader, with_mask_rule
 from calib_bnn._core.record import holds
 from calib_bnn._core.rows import CalibrationSet
-from calib_bnn._core.serving import numpy_form, remembered
+from calib_bnn._core.serving import remembered
 from calib_bnn._core.state import Versioned, with_parameters
 from calib_bnn._core.threads import for_blocks, using_cores
 from calib_bnn._inputs import agreement
-from calib_bnn._inputs.arrays import CACHE_ELEMENTS, Floats, as_numbers, is_dask_array, row_blocks
+from calib_bnn._inputs.arrays import CACHE_ELEMENTS, Floats, Ints, as_numbers, is_dask_array, row_blocks
 from calib_bnn._inputs.labels import (
     check_header_order,
     classes_in_headers,
@@ -127,7 +127,7 @@ class Calibrator(ClassifierMixin, Versioned, ABC):
 
         def predict(block: tuple[slice, Floats]) -> None:
             rows, logits = block
-            proba[rows] = served.apply(np, logits)
+            proba[rows] = self._mend_masks(scores[rows], served.apply(np, logits))
 
         # A user's estimator may not be safe in threads.
         is_shared = proba.size > CACHE_ELEMENTS and not holds(served, Opaque)
@@ -136,7 +136,7 @@ class Calibrator(ClassifierMixin, Versioned, ABC):
         return proba
 
     def _serve(self, current: Map) -> Map:
-        return numpy_form(current).prepared()
+        return current.prepared()
 
     def _current_map(self, *, on_host: bool = False) -> Map:
         """The fitted map under the parameters that act after ``fit``. ``on_host`` omits devices."""
@@ -192,6 +192,7 @@ class Calibrator(ClassifierMixin, Versioned, ABC):
         self._reader = self._learn_reader(scores)
         if (scores.shape[1] > 1 or self.input_type == "top_k") and np.any(np.diff(order) < 0):
             self._reader = self._reader.replace(column_order=order)
+        self._reader = with_mask_rule(self._reader, scores, codes)
         self.input_type_ = self._reader.input_type if self.input_type == "auto" else self.input_type
         data = CalibrationSet(self._reader.logits(scores), codes, weights)
         if self.weight_type == "sampling":
@@ -252,6 +253,22 @@ class Calibrator(ClassifierMixin, Versioned, ABC):
         """From a map that reads the scores to one that reads all the columns of ``X``."""
         return reader
 
+    def _score_positions(self) -> Ints:
+        """Of the scores among the columns of ``X``."""
+        return np.arange(len(self.classes_))
+
+    def _around_masks(self, inner: Map) -> Map:
+        """From a map of all the columns of ``X`` to one that also keeps masks at 0."""
+        if not self._reader.rules_out:
+            return inner
+        positions, order = self._score_positions(), self._reader.column_order
+        columns = positions if order is None else positions[order]
+        return RuleOut(inner, columns, self._reader.mask_below)
+
+    def _mend_masks(self, scores: NDArray[Any], proba: Floats) -> Floats:
+        rule = self._around_masks(chain())
+        return rule.mend(np, scores, proba) if isinstance(rule, RuleOut) else proba
+
     def _expect_columns(self, names: Sequence[str] | None, *, mirrored: bool) -> None:
         """After a fit on bare arrays, say how tables name the scores, and whether their one column
         is that of the first class."""
@@ -302,4 +319,5 @@ def whole_map(estimator: Any, *, on_host: bool) -> Map:
     """All that a fitted estimator's ``predict_proba`` does to checked scores."""
     if getattr(type(estimator), "predict_proba", None) is not Calibrator.predict_proba:
         return Opaque(estimator)
-    return chain(estimator._on_columns(estimator._reader), estimator._current_map(on_host=on_host))
+    reader = estimator._on_columns(estimator._reader)
+    return estimator._around_masks(chain(reader, estimator._current_map(on_host=on_host)))

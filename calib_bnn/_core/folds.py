@@ -65,27 +65,31 @@ def run_all(function: Any, calls: list[Any], n_jobs: int | None, verbose: bool, 
         return Parallel(n_jobs=n_jobs)(delayed(function)(*arguments) for arguments in bar)
 
 
-def deal_folds(data: CalibrationSet, n_folds: int, seed: int, weight_type: str = "counts") -> Folds:
+def deal_folds(
+    data: CalibrationSet,
+    n_folds: int,
+    seed: int,
+    weight_type: str = "counts",
+    groups: Ints | None = None,
+) -> Folds:
     """Deal the rows round the folds, class by class. No row is tested on a copy of itself.
 
-    With counts, rows of equal scores stay together, so weights and repeats give the same folds.
-    A grade is the exception: its observations are independent, and are dealt one by one.
+    Each of the ``groups`` stays whole. Without them, rows of equal scores stay together, so weights
+    and repeats give the same folds. A grade is the exception: its observations are independent,
+    and are dealt one by one.
     """
-    units: Ints = np.arange(len(data.labels))
-    is_grade = np.zeros(len(units), dtype=bool)
-    if weight_type == "counts":
-        data = data.merged()
-        units = np.unique(row_keys(data.logits), return_inverse=True)[1]
-        is_grade = np.bincount(units, data.weights)[units] > _GRADE_SHARE * data.total_weight
-        is_grade &= not look_sampled(data.weights, data.logits)
-        units = np.where(is_grade, len(units) + np.arange(len(units)), units)
+    if groups is None:
+        data, units, copies = _units_of_equal_scores(data, weight_type)
+    else:
+        first, totals = data.distinct(groups)
+        data, copies = data.take(first)._replace(weights=totals), np.ones(len(first))
+        units = np.unique(groups[first], return_inverse=True)[1]
     # A unit is dealt with the rarest of its classes.
     strata = np.full(units.max() + 1, data.n_classes)
     np.minimum.at(strata, units, data.class_weights().argsort(kind="stable").argsort()[data.labels])
     shuffled = np.random.RandomState(seed).permutation(len(strata))
     order = np.lexsort([shuffled[units], strata[units]])
-    data, units = data.take(order), units[order]
-    copies = np.where(is_grade[order], np.maximum(np.rint(data.weights), 1), 1)
+    data, units, copies = data.take(order), units[order], copies[order]
     ends = np.cumsum(copies * (np.diff(units, prepend=-1) != 0))
     if ends[-1] < 2:  # One row cannot be split.
         return Folds(data, [FoldWeights(data.weights, data.weights)])
@@ -93,6 +97,21 @@ def deal_folds(data: CalibrationSet, n_folds: int, seed: int, weight_type: str =
     held_out = [(ends + i) // n_folds - (ends - copies + i) // n_folds for i in range(n_folds)]
     each = data.weights / copies
     return Folds(data, [FoldWeights(each * (copies - count), each * count) for count in held_out])
+
+
+def _units_of_equal_scores(
+    data: CalibrationSet, weight_type: str
+) -> tuple[CalibrationSet, Ints, Floats]:
+    """The merged rows, each one's unit, and the independent observations in each."""
+    given, data = data, data.merged()
+    sizes = data.weights
+    if weight_type == "sampling":  # Each weight belongs to one observation, however large it is.
+        sizes = given._replace(weights=np.ones(len(given.labels))).distinct()[1]
+    units = np.unique(row_keys(data.logits), return_inverse=True)[1]
+    is_grade = np.bincount(units, sizes)[units] > _GRADE_SHARE * sizes.sum()
+    is_grade &= not look_sampled(sizes, data.logits)
+    units = np.where(is_grade, len(units) + np.arange(len(units)), units)
+    return data, units, np.where(is_grade, np.maximum(np.rint(sizes), 1), 1)
 
 
 def find_stranded(labels: NDArray[Any], splits: Sequence[tuple[Ints, Ints]]) -> list[Ints]:

@@ -89,7 +89,11 @@ class MeanOfDraws(Deferred, name="mean_of_draws", version=1):
     n_draws: int
 
     def prepared(self) -> Map:
-        return chain(_Sum(self.source.draws(self.n_draws), self.n_draws), _Normalise())
+        drawn, weights = self.weighted_draws()
+        return chain(_Sum(drawn, weights[:, None, None]), _Normalise())
+
+    def weighted_draws(self) -> tuple[Map, Floats]:
+        return self.source.draws(self.n_draws), np.ones(self.n_draws)
 
     def draws(self, n_draws: int) -> Map:
         return chain(self.source.draws(n_draws), _Normalise())
@@ -100,13 +104,14 @@ class MeanOfDraws(Deferred, name="mean_of_draws", version=1):
 
 class _Sum(Map):
     drawn: Map
-    n_draws: int
+    weights: Floats
 
     def apply(self, xp: Namespace, x: Array) -> Array:
         def total(rows: Array) -> Array:
-            return xp.sum(self.drawn.apply(xp, rows), axis=0)
+            draws = self.drawn.apply(xp, rows)
+            return xp.sum(draws * xp.astype(self.weights, draws.dtype), axis=0)
 
-        return in_row_blocks(xp, total, x, self.n_draws * x.shape[1], DRAW_ELEMENTS)
+        return in_row_blocks(xp, total, x, self.weights.shape[0] * x.shape[1], DRAW_ELEMENTS)
 
 
 class _Normalise(Map):
@@ -131,6 +136,14 @@ class Scale(Map, name="scale", version=1):
 
     def apply(self, xp: Namespace, logits: Array) -> Array:
         return logits * self.factor
+
+
+class ScoreLine(Map, name="score_line", version=1):
+    slope: float
+    offsets: Floats
+
+    def apply(self, xp: Namespace, logits: Array) -> Array:
+        return logits * self.slope + self.offsets
 
 
 class Softmax(Map, name="softmax", version=1):

@@ -127,7 +127,12 @@ def _regress(features: Floats, margins: _Margins) -> tuple[Floats, Floats, float
     return coef, covariance, loss
 
 
-def _centring_line(margins: _Margins) -> Line | None:
+def platt_line(data: CalibrationSet) -> Line | None:
+    """The logistic regression of two classes on their margin, unless that is constant."""
+    return _centring_line(_sample_margins(data), always=True)
+
+
+def _centring_line(margins: _Margins, *, always: bool = False) -> Line | None:
     """Platt's line, where a temperature alone would be a plainly wrong start."""
     centre = np.average(margins.values, weights=margins.weights)
     spread = np.sqrt(np.average((margins.values - centre) ** 2, weights=margins.weights))
@@ -139,7 +144,7 @@ def _centring_line(margins: _Margins) -> Line | None:
     slope, bias = coef[0] / spread, at_zero @ coef
     # The maps expect a bias of about 1 in log-odds.
     is_far = abs(bias) > PLAIN * np.sqrt(1 + at_zero @ covariance @ at_zero)
-    if not is_far:
+    if not (is_far or always):
         size = np.hypot(centre, spread)
         (scale,), _, loss_without = _regress(margins.values[None] / size, margins)
         if (

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from calib_bnn._core.maps import Map
+from calib_bnn._core.maps import Around, Map
 from calib_bnn._core.numerics import possibly
 from calib_bnn._inputs.arrays import CACHE_ELEMENTS, Array, Floats, Ints, Namespace, row_blocks
 from calib_bnn._inputs.scores import (
@@ -23,6 +23,8 @@ from calib_bnn._inputs.scores import (
 # Without a zero among the calibration rows, nothing says that small values are unreliable.
 _LEAST_WITHOUT_ZEROS = 1e-12
 _FLOAT32_ROUNDING = 1e-7
+# A mask that rules its class out lies this many times beyond the widest gap.
+_FAR = 1e6
 LEAST_NORMAL = float(np.finfo(np.float64).tiny)
 
 
@@ -49,6 +51,8 @@ class ScoreReader(Map, name="reader", version=1):
     # For logarithms of the largest probabilities only: all the rest becomes a last class. Below
     # this, rounding has lost the rest, which is then taken to be as large as the last score.
     rest_rounding: float | None = None
+    # Whether a mask gives its class a probability of exactly 0, whatever the map says.
+    rules_out: bool = False
 
     def apply(self, xp: Namespace, scores: Array) -> Array:
         if self.input_type == "probabilities":
@@ -129,6 +133,37 @@ class ScoreReader(Map, name="reader", version=1):
         floor = wide(xp.max(scores, axis=1, keepdims=True) - self.floor_gap)
         lowest = wide(xp.min(xp.where(masked, math.inf, scores), axis=1, keepdims=True))
         return xp.where(masked, xp.minimum(floor, lowest - math.log(2)), wide(scores))
+
+
+class RuleOut(Around, name="rule_out", version=1):
+    """Around a map of raw scores: exactly 0 for each class that is masked."""
+
+    columns: Ints  # of each class's score
+    mask_below: float
+
+    def apply(self, xp: Namespace, scores: Array) -> Array:
+        return self.mend(xp, scores, self.inner.apply(xp, scores))
+
+    def mend(self, xp: Namespace, scores: Array, proba: Array) -> Array:
+        if not possibly(xp, is_masked := xp.astype(scores, xp.float64) < self.mask_below):
+            return proba
+        is_masked = xp.take(is_masked, self.columns, axis=1)
+        # A map without smoothing may have left nothing to the other classes.
+        kept = xp.where(is_masked, 0.0, proba + 1e-30)
+        kept = kept / xp.sum(kept, axis=-1, keepdims=True)
+        return xp.where(xp.any(is_masked, axis=1, keepdims=True), kept, proba)
+
+
+def with_mask_rule(reader: ScoreReader, scores: NDArray[Any], labels: Ints) -> ScoreReader:
+    """Masks rule their class out, unless a label under one shows that they only mean unlikely."""
+    if reader.input_type != "logits" or scores.shape[1] == 1:
+        return reader
+    columns = labels if reader.column_order is None else reader.column_order[labels]
+    if np.any(scores[np.arange(len(labels)), columns] < np.float64(reader.mask_below)):
+        return reader
+    if reader.fitted_range[0] < reader.mask_below:  # The fit, too, should give them nothing.
+        reader = reader.replace(floor_gap=min(_FAR * reader.floor_gap, HUGE))
+    return reader.replace(rules_out=True)
 
 
 def learn_reader(scores: NDArray[Any], input_type: str) -> ScoreReader:

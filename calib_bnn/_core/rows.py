@@ -40,9 +40,11 @@ class CalibrationSet(NamedTuple):
         first, totals = self.distinct()
         return self.take(first)._replace(weights=totals)
 
-    def distinct(self) -> tuple[Ints, Floats]:
-        """Where the merged rows are, and their weights."""
+    def distinct(self, groups: Ints | None = None) -> tuple[Ints, Floats]:
+        """Where the merged rows are, and their weights. Rows of two groups are never merged."""
         keys = row_keys(self.logits) + self.labels.astype(np.uint64)
+        if groups is not None:
+            keys += row_keys(groups[:, None])
         order = np.argsort(keys, kind="stable")
         keys = keys[order]
         is_first = np.r_[True, keys[1:] != keys[:-1]]

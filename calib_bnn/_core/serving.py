@@ -1,4 +1,4 @@
-"""Applying a fitted map quickly in NumPy: in a form of its own, which is prepared once."""
+"""Preparing a fitted map once for many predictions."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,21 +7,11 @@ from weakref import finalize
 import numpy as np
 
 from calib_bnn._core.maps import Map
-from calib_bnn._core.record import Record, transform
+from calib_bnn._core.record import Record
 
 # Outside the estimators, so that predicting changes neither their state nor their pickles.
 # They are found by identity, since a subclass need not be hashable.
 _PREPARED: dict[int, tuple[Map, Any]] = {}
-
-
-class HasNumpyForm(Map):
-    def for_numpy(self) -> Map:
-        """The same function to within rounding, in a form that only NumPy runs."""
-        return self
-
-
-def numpy_form(fitted: Map) -> Map:
-    return transform(fitted, HasNumpyForm, lambda part: part.for_numpy())
 
 
 def remembered(owner: Any, current: Map, prepare: Callable[[Map], Any]) -> Any:

@@ -14,7 +14,7 @@ State: TypeAlias = dict[str, Any]
 
 _Class = TypeVar("_Class", bound=type)
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 # From each earlier format to the next. The rows are added by ``persistence``.
 MIGRATIONS: dict[int, Callable[[type, State], State]] = {}
 # All that a file or a pickle can name. Nothing is ever imported for one.

@@ -11,6 +11,7 @@ from calib_bnn._inputs.arrays import Ints, check_length, first_row, preview, unw
 
 # What PyTorch's losses ignore, and what segmentation masks leave unlabelled.
 _PADDING, _VOID = -100, 255
+_MISSING = ("nan", "<NA>", "NaT")
 
 
 def read_labels(y: Any, n_rows: int | None = None, name: str = "y") -> NDArray[Any]:
@@ -43,11 +44,36 @@ def read_labels(y: Any, n_rows: int | None = None, name: str = "y") -> NDArray[A
     return labels
 
 
+def read_groups(groups: Any, n_rows: int) -> Ints:
+    """A code for each row, from identifiers of any one type."""
+    given = unwrap(groups, "groups")
+    values = np.asarray(given, dtype=object if isinstance(given, list | tuple) else None)
+    if values.shape not in ((n_rows,), (n_rows, 1)):
+        raise ValueError(
+            f"groups has shape {values.shape}, but there are {n_rows} rows. Pass one identifier "
+            "for each row, such as its patient."
+        )
+    values = values.ravel()
+    if values.dtype.kind == "O":
+        is_missing = np.array([value is None or str(value) in _MISSING for value in values])
+    else:
+        is_missing = values != values
+    if is_missing.any():
+        raise ValueError(
+            f"groups has a missing value in row {first_row(is_missing)}. Give a row that is "
+            "related to no other an identifier of its own."
+        )
+    try:
+        return np.unique(values, return_inverse=True)[1]
+    except TypeError as error:
+        raise ValueError(f"groups mixes types ({error}). Convert them to one type.") from None
+
+
 def _check_objects(labels: NDArray[Any], name: str) -> None:
     if all(issubclass(kind, str) for kind in set(map(type, labels))):
         return
     for row, label in enumerate(labels):
-        if label is None or str(label) in ("nan", "<NA>", "NaT"):
+        if label is None or str(label) in _MISSING:
             raise ValueError(
                 f"{name} has a missing label ({label!r}) in row {row}. Drop unlabelled rows."
             )

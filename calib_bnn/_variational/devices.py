@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,12 @@ import numpy as np
 from calib_bnn._core.maps import Deferred, Map, MeanOfDraws
 from calib_bnn._core.numerics import in_row_blocks
 from calib_bnn._core.record import transform
-from calib_bnn._core.serving import HasNumpyForm
 from calib_bnn._inputs.arrays import Array, Floats, Namespace
 
-# The most activations that one call should hold on a device.
-_DEVICE_ELEMENTS = 1 << 24
+# The most activations that one call should hold: on an accelerator, and in a CPU's cache.
+_DEVICE_ELEMENTS, _CPU_ELEMENTS = 1 << 24, 1 << 18
+# For a block of fewer scores, NumPy is done long before JAX has compiled.
+_BULK_SCORES = 1 << 15
 _DEVICE = re.compile(r"auto|(cpu|gpu|cuda|tpu)(?::(\d+|all))?")
 
 
@@ -27,11 +29,16 @@ def check_device(device: Any) -> re.Match[str]:
     return match
 
 
-def on_device(fitted: Map, device: str, width: int) -> Map:
-    """A map as it runs under a ``device`` parameter. Only its mean over draws leaves the host."""
-    if not (devices := _predicting_devices(device)):
-        return fitted
-    return transform(fitted, MeanOfDraws, lambda mean: OnDevice(mean, tuple(devices), width))
+def on_device(fitted: Map, device: str, width: int, *, jit_bulk: bool = False) -> Map:
+    """A map as it runs under a ``device`` parameter. Only its mean over draws leaves the host.
+
+    With ``jit_bulk``, ``"auto"`` gives large batches to JAX even without an accelerator.
+    """
+    if devices := _predicting_devices(device):
+        return transform(fitted, MeanOfDraws, lambda mean: OnDevice(mean, tuple(devices), width))
+    if jit_bulk and device == "auto":
+        return transform(fitted, MeanOfDraws, lambda mean: JittedInBulk(mean, width))
+    return fitted
 
 
 def _predicting_devices(device: str) -> Sequence[Any]:
@@ -50,8 +57,8 @@ def is_accelerator(device: Any) -> bool:
     return device.platform != "cpu"
 
 
-class OnDevice(Deferred, HasNumpyForm):
-    """A map that takes and gives NumPy arrays, and runs in JAX. Its parts get no NumPy form."""
+class OnDevice(Deferred):
+    """A map that takes and gives NumPy arrays, and runs in JAX."""
 
     fitted: Map
     devices: tuple[Any, ...]
@@ -69,15 +76,54 @@ class OnDevice(Deferred, HasNumpyForm):
     def _send(self, prepared: Map, n_draws: int) -> Map:
         from calib_bnn._variational.jax_maps import on_devices
 
-        return _Resident(on_devices(prepared, self.devices), n_draws * self.width)
+        elements = _DEVICE_ELEMENTS if is_accelerator(self.devices[0]) else _CPU_ELEMENTS
+        block_rows = 1 << (elements // (n_draws * self.width)).bit_length()
+        # On a CPU every call gets the one shape.
+        least_rows = 1 if is_accelerator(self.devices[0]) else block_rows
+        return _Resident(on_devices(prepared, self.devices, least_rows), block_rows)
 
 
 class _Resident(Map):
     run: Callable[[Floats], Floats]
-    row_size: int
+    block_rows: int
 
     def apply(self, xp: Namespace, rows: Array) -> Array:
-        return in_row_blocks(np, self.run, rows, self.row_size, _DEVICE_ELEMENTS)
+        return in_row_blocks(np, self.run, rows, 1, self.block_rows)
+
+
+class JittedInBulk(Deferred):
+    """A map that JAX runs on large batches, if JAX is there. NumPy runs the same one on the rest."""
+
+    fitted: Map
+    width: int
+
+    def prepared(self) -> Map:
+        on_host = self.fitted.prepared()
+
+        @cache
+        def jitted() -> Map:
+            try:
+                devices = tuple(find_devices("auto"))
+            except (ImportError, ValueError):  # A loaded model needs no JAX, nor a working device.
+                return on_host
+            return OnDevice(self.fitted, devices, self.width).prepared()
+
+        return _BySize(on_host, jitted)
+
+    def draws(self, n_draws: int) -> Map:
+        # Draws come in smaller blocks, and are seldom worth a program of their own.
+        return self.fitted.draws(n_draws)
+
+    def averaged_draws(self) -> int | None:
+        return self.fitted.averaged_draws()
+
+
+class _BySize(Map):
+    small: Map
+    large: Callable[[], Map]
+
+    def apply(self, xp: Namespace, rows: Array) -> Array:
+        return (self.small if rows.size < _BULK_SCORES else self.large()).apply(np, rows)
 
 
 def find_devices(device: str) -> Sequence[Any]:

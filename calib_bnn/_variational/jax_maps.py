@@ -38,7 +38,7 @@ def precision(is_wide: bool) -> ExitStack:
     return stack
 
 
-def on_devices(prepared: Map, devices: Sequence[Any]) -> Callable[[Floats], Floats]:
+def on_devices(prepared: Map, devices: Sequence[Any], least_rows: int) -> Callable[[Floats], Floats]:
     """Move the map's numbers to the devices once. The result shares its rows among them."""
     is_wide = devices[0].platform != "tpu"
     with precision(is_wide):
@@ -47,7 +47,8 @@ def on_devices(prepared: Map, devices: Sequence[Any]) -> Callable[[Floats], Floa
 
     def apply(rows: Floats) -> Floats:
         # Padding to a power of two on each device keeps the compiled shapes few.
-        rows_each = max(_LEAST_PADDED_ROWS, 1 << ((len(rows) - 1) // len(devices)).bit_length())
+        n_rows = max(len(rows), least_rows, _LEAST_PADDED_ROWS)
+        rows_each = 1 << ((n_rows - 1) // len(devices)).bit_length()
         padded = np.pad(rows, [(0, rows_each * len(devices) - len(rows)), (0, 0)])
         with precision(is_wide):
             placed = jax.device_put(padded, sharding(devices, 0))

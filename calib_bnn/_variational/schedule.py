@@ -19,8 +19,7 @@ class Schedule(NamedTuple):
     n_steps: int
     batch_size: int
     learning_rate: float  # the peak, between a linear rise and a cosine decay
-    # What the KL term is multiplied by. Several values train as many posteriors, together.
-    kl_weights: tuple[float, ...]
+    kl_weight: float  # what the KL term is multiplied by
     kl_warmup: float = 0.0  # the share of the steps over which the KL weight rises from 0
 
 

@@ -1,6 +1,6 @@
 """The one variational training loop: Adam on the negative ELBO, compiled once for each model."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -15,7 +15,7 @@ from calib_bnn._variational.devices import find_devices, sharding
 from calib_bnn._variational.elbo import Model, Variational, expected_loss, is_random, kl_to_prior
 from calib_bnn._variational.programs import run_compiled
 from calib_bnn._variational.schedule import CHUNK_STEPS, NOISE_OFFSETS, Chunk, Schedule, plan_chunks
-from calib_bnn._variational.weights import GaussianWeights, WeightBlock, per_weight
+from calib_bnn._variational.weights import GaussianWeights, per_weight
 from calib_bnn.exceptions import DivergenceError
 
 _LEAST_PADDED_ROWS = 8192
@@ -28,6 +28,20 @@ _START_STEP = 6.0
 _ADAM = optax.scale_by_adam(b2=0.99)
 
 
+class Run(NamedTuple):
+    """The rows and the plan of one posterior."""
+
+    # float32 or int32 arrays with one row an example. The likelihood gets a batch of each.
+    table: tuple[np.ndarray, ...]
+    weights: Floats
+    schedule: Schedule
+    seed: int
+    constants: Any = ()  # float32 arrays, which the likelihood gets whole
+    importance: Floats | None = None  # how much more often to draw each row
+    # A rough posterior of the last weights, whose steps follow its width.
+    start: GaussianWeights | None = None
+
+
 class _State(NamedTuple):
     posterior: Variational
     moments: optax.ScaleByAdamState
@@ -36,66 +50,42 @@ class _State(NamedTuple):
 class _Resident(NamedTuple):
     """What goes to the device once and stays there."""
 
-    table: tuple[jax.Array, ...]
+    table: tuple[Any, ...]
     constants: Any
-    noise_pool: jax.Array
-    step_scales: jax.Array
+    noise_pool: Any
+    step_scales: Any
+    kl_weight: Any
 
 
 def train(
-    model: Model,
-    table: tuple[np.ndarray, ...],
-    weights: Floats,
-    schedule: Schedule,
-    *,
-    seed: int,
-    constants: Any = (),
-    importance: Floats | None = None,
-    start: GaussianWeights | None = None,
-    device: str = "auto",
-    verbose: bool = False,
+    model: Model, runs: Sequence[Run], *, device: str = "auto", verbose: bool = False
 ) -> list[tuple[GaussianWeights, Floats]]:
-    """Fit one posterior for each of the schedule's KL weights, with its ELBO per row at each step.
+    """Fit a posterior for each run, with its ELBO per row at each step.
 
-    ``table`` holds float32 or int32 arrays with one row an example; the likelihood gets a batch of
-    each, and ``constants`` (float32 arrays) whole. ``importance`` says how much more often to draw
-    each row. ``start`` is a rough posterior of the last weights, whose steps follow its width.
+    The runs go together under ``vmap``, so they must agree in their steps and their batch size.
     """
-    devices = find_devices(device)
-    rng = np.random.default_rng(seed)
-    n_runs = len(schedule.kl_weights)
+    devices, schedule = find_devices(device), runs[0].schedule
     batch_size = -(-schedule.batch_size // len(devices)) * len(devices)
     n_weights = sum(block.size for block in model.blocks)
     check_memory(
         f"A model of {n_weights:,} weights",
-        _BYTES_PER_WEIGHT * n_weights * n_runs,
+        _BYTES_PER_WEIGHT * n_weights * len(runs),
         "Use smaller hidden_layer_sizes, or TemperatureScaling.",
     )
-    state = _start(model.blocks, rng, n_runs)
-    step_scales = per_weight(model.blocks, [block.step_scale for block in model.blocks])
-    if start is not None:
-        last = slice(-len(start.mean), None)
-        state.posterior.mean[:, last] = start.mean  # type: ignore[index]
-        state.posterior.log_deviation[:, last] = np.log(start.deviation)  # type: ignore[index]
-        step_scales[last] = np.minimum(_START_STEP * start.deviation, 1)
-    noise_size = model.n_independent_draws * sum(b.size for b in model.noise_blocks(batch_size))
-    resident = _Resident(
-        tuple(_pad_rows(column) for column in table),  # type: ignore[misc]
-        constants,
-        rng.standard_normal(noise_size + NOISE_OFFSETS, dtype=np.float32),  # type: ignore[arg-type]
-        step_scales,  # type: ignore[arg-type]
+    state, resident, plans = zip(*(_start(model, run, batch_size) for run in runs), strict=True)
+    table = tuple(map(_stack_padded, zip(*(run.table for run in runs), strict=True)))
+    state, resident = jax.device_put(
+        (_stack(state), _stack(resident)._replace(table=table)), sharding(devices)
     )
-    kl_weights = np.array(schedule.kl_weights, dtype=np.float32)
-    state, resident, kl_weights = jax.device_put((state, resident, kl_weights), sharding(devices))
 
     curves = []
-    importance = np.ones_like(weights) if importance is None else importance
     with tqdm(total=schedule.n_steps, disable=not verbose, desc="Training", unit="step") as bar:
-        for n_steps, chunk in plan_chunks(schedule, weights, importance, rng):
-            chunk = _place(chunk, batch_size, devices)
+        for planned in zip(*plans, strict=True):
+            (n_steps, *_), chunks = zip(*planned, strict=True)
+            chunk = _place(_stack(chunks), batch_size, devices)
             with jax.default_matmul_precision("highest"):
                 state, elbo = run_compiled(
-                    _run_chunk, model, state, resident, kl_weights, chunk, np.int32(n_steps)
+                    _run_chunk, model, state, resident, chunk, np.int32(n_steps)
                 )
             curves.append(np.asarray(elbo, dtype=np.float64)[:, :n_steps])
             _check_finite(curves[-1], schedule)
@@ -113,32 +103,25 @@ def train(
 
 
 def _run_chunk(
-    model: Model,
-    state: _State,
-    resident: _Resident,
-    kl_weights: jax.Array,
-    chunk: Chunk,
-    n_steps: jax.Array,
+    model: Model, state: _State, resident: _Resident, chunk: Chunk, n_steps: jax.Array
 ) -> tuple[_State, jax.Array]:
-    def run(state: _State, kl_weight: jax.Array) -> tuple[_State, jax.Array]:
+    def run(state: _State, resident: _Resident, chunk: Chunk) -> tuple[_State, jax.Array]:
         def advance(index: jax.Array, carry: tuple[_State, jax.Array]) -> tuple[_State, jax.Array]:
             plan = jax.tree.map(lambda steps: steps[index], chunk)
-            state, elbo = _step(model, carry[0], resident, kl_weight, plan)
+            state, elbo = _step(model, carry[0], resident, plan)
             return state, carry[1].at[index].set(elbo)
 
         curve = jnp.zeros(CHUNK_STEPS, jnp.float32)
         return jax.lax.fori_loop(np.int32(0), n_steps, advance, (state, curve))
 
-    if len(kl_weights) > 1:
-        return jax.vmap(run)(state, kl_weights)
+    if len(chunk.rows) > 1:
+        return jax.vmap(run)(state, resident, chunk)
     # A batch axis of length 1 would slow the matrix products down.
-    single = run(*jax.tree.map(lambda runs: runs[0], (state, kl_weights)))
+    single = run(*jax.tree.map(lambda runs: runs[0], (state, resident, chunk)))
     return jax.tree.map(lambda part: part[None], single)
 
 
-def _step(
-    model: Model, state: _State, resident: _Resident, kl_weight: jax.Array, plan: Any
-) -> tuple[_State, jax.Array]:
+def _step(model: Model, state: _State, resident: _Resident, plan: Any) -> tuple[_State, jax.Array]:
     batch = tuple(column.at[plan.rows].get(mode="promise_in_bounds") for column in resident.table)
     noise_size = len(resident.noise_pool) - NOISE_OFFSETS
     noise = jax.lax.dynamic_slice(resident.noise_pool, [plan.noise_offset], [noise_size])
@@ -146,7 +129,7 @@ def _step(
 
     def objective(posterior: Variational) -> tuple[jax.Array, jax.Array]:
         loss = expected_loss(model, posterior, noise, batch, plan.shares, resident.constants)
-        penalty = kl_weight * kl_to_prior(model.blocks, posterior)
+        penalty = resident.kl_weight * kl_to_prior(model.blocks, posterior)
         return loss + plan.kl_ramp * penalty, -loss - penalty
 
     gradient, elbo = jax.grad(objective, has_aux=True)(state.posterior)
@@ -158,32 +141,53 @@ def _step(
     return _State(posterior, moments), elbo
 
 
-def _start(blocks: tuple[WeightBlock, ...], rng: np.random.Generator, n_runs: int) -> _State:
+def _start(
+    model: Model, run: Run, batch_size: int
+) -> tuple[_State, _Resident, Iterator[tuple[int, Chunk]]]:
     """Built in NumPy, since each eager JAX operation would be compiled for itself."""
+    blocks, rng = model.blocks, np.random.default_rng(run.seed)
     spread = per_weight(blocks, [block.start_spread for block in blocks])
-    mean = spread * rng.standard_normal(len(spread), dtype=np.float32)
-    log_deviation = np.log(per_weight(blocks, [block.start_deviation or 1.0 for block in blocks]))
-    posterior: Any = Variational(*(np.tile(part, (n_runs, 1)) for part in (mean, log_deviation)))  # type: ignore[arg-type]
+    mean: Any = spread * rng.standard_normal(len(spread), dtype=np.float32)
+    deviation = per_weight(blocks, [block.start_deviation or 1.0 for block in blocks])
+    step_scales = per_weight(blocks, [block.step_scale for block in blocks])
+    if run.start is not None:
+        last = slice(-len(run.start.mean), None)
+        mean[last], deviation[last] = run.start.mean, run.start.deviation
+        step_scales[last] = np.minimum(_START_STEP * run.start.deviation, 1)
+    posterior = Variational(mean, np.log(deviation))  # type: ignore[arg-type]
     zeros = jax.tree.map(np.zeros_like, posterior)
-    return _State(posterior, optax.ScaleByAdamState(np.zeros(n_runs, np.int32), zeros, zeros))
+    noise_size = model.n_independent_draws * sum(b.size for b in model.noise_blocks(batch_size))
+    pool = rng.standard_normal(noise_size + NOISE_OFFSETS, dtype=np.float32)
+    importance = np.ones_like(run.weights) if run.importance is None else run.importance
+    return (
+        _State(posterior, optax.ScaleByAdamState(np.int32(0), zeros, zeros)),
+        _Resident((), run.constants, pool, step_scales, np.float32(run.schedule.kl_weight)),
+        plan_chunks(run.schedule, run.weights, importance, rng),
+    )
 
 
-def _pad_rows(column: np.ndarray) -> np.ndarray:
+def _stack(trees: Sequence[Any]) -> Any:
+    return jax.tree.map(lambda *parts: np.stack(parts), *trees)
+
+
+def _stack_padded(columns: Sequence[np.ndarray]) -> np.ndarray:
     """Grow to one of a few sizes, so that sets of similar size share a compilation."""
-    power_of_two = max(_LEAST_PADDED_ROWS, 1 << (len(column) - 1).bit_length())
-    step = power_of_two // 16 if column.nbytes > _LARGE_BYTES else power_of_two
-    n_rows = -(-len(column) // step) * step
-    padded = np.zeros((n_rows, *column.shape[1:]), column.dtype)
-    padded[: len(column)] = column
+    longest = max(columns, key=len)
+    power_of_two = max(_LEAST_PADDED_ROWS, 1 << (len(longest) - 1).bit_length())
+    step = power_of_two // 16 if longest.nbytes > _LARGE_BYTES else power_of_two
+    n_rows = -(-len(longest) // step) * step
+    padded = np.zeros((len(columns), n_rows, *longest.shape[1:]), longest.dtype)
+    for lane, column in zip(padded, columns, strict=True):
+        lane[: len(column)] = column
     return padded
 
 
 def _place(chunk: Chunk, batch_size: int, devices: Sequence[Any]) -> Chunk:
     """Give each device an equal slice of every batch, filled up with rows that have no share."""
-    filler = [(0, 0), (0, batch_size - chunk.rows.shape[1])]
+    filler = [(0, 0), (0, 0), (0, batch_size - chunk.rows.shape[2])]
     batches = np.pad(chunk.rows, filler), np.pad(chunk.shares, filler)
     return Chunk(
-        *jax.device_put(batches, sharding(devices, split_axis=1)),
+        *jax.device_put(batches, sharding(devices, split_axis=2)),
         *jax.device_put(chunk[2:], sharding(devices)),
     )
 

@@ -5,10 +5,8 @@ from dataclasses import field
 from itertools import pairwise
 from typing import TypeAlias
 
-import numpy as np
-
 from calib_bnn._core import Record
-from calib_bnn._inputs.arrays import Array, Namespace
+from calib_bnn._inputs.arrays import Array, Floats, Namespace
 from calib_bnn._variational.weights import Draw, WeightBlock, relu_blocks, relu_layers
 
 # The monotone part is linear in the gap between these. The learned prior was trained on them.
@@ -51,6 +49,8 @@ class StructuredNetwork(Record, name="structured_network", version=1):
     greatest_log_slope: float
     # Whether log counts take the place of the whitened gaps, which only the class part reads.
     has_counts: bool = field(default=False, kw_only=True)
+    # Whether the last feature is the row's level, which the class part then reads.
+    has_level: bool = field(default=False, kw_only=True)
 
     def blocks(self, prior_scale: float | None = None) -> tuple[WeightBlock, ...]:
         k, n_segments = self.n_classes, len(self.segment_starts)
@@ -67,10 +67,13 @@ class StructuredNetwork(Record, name="structured_network", version=1):
             return tuple(blocks)
         blocks.append(WeightBlock("class_scale", (1, k), prior, 0.003, step_scale=0.3))
         blocks.append(WeightBlock("class_bias", (1, k), prior))
+        if self.has_level:
+            blocks.append(WeightBlock("class_level", (1, k), prior, 0.003, step_scale=0.3))
         if self.has_matrix:
             blocks.append(WeightBlock("matrix", (k, k), prior, 0.01 / k, step_scale=1 / k))
         if self.class_widths:
-            blocks += relu_blocks("class_hidden", (k, *self.class_widths), scaled_prior=True)
+            sizes = (k + self.has_level, *self.class_widths)
+            blocks += relu_blocks("class_hidden", sizes, scaled_prior=True)
             shape = (self.class_widths[-1], k)
             blocks.append(WeightBlock("class_output", shape, prior, 0.003, step_scale=0.3))
         return tuple(blocks)
@@ -91,9 +94,13 @@ class StructuredNetwork(Record, name="structured_network", version=1):
         leads = xp.mean(gaps, axis=1, keepdims=True) - gaps
         if has_class_terms:
             logits += draw.vector("class_scale") * leads
+        if self.has_level:
+            logits = logits + draw.vector("class_level") * features[:, -1:]
         if self.has_matrix:
             logits += draw.dense("matrix", leads)
         if self.class_widths:
+            if self.has_level:
+                white_gaps = xp.concat([white_gaps, features[:, -1:]], axis=1)
             hidden = relu_layers(xp, draw, "class_hidden", len(self.class_widths), white_gaps)
             logits += draw.dense("class_output", hidden)
         if has_class_terms:
@@ -113,6 +120,16 @@ class StructuredNetwork(Record, name="structured_network", version=1):
         return _sum_segments(xp, -xp.exp(xp.minimum(log_slopes, self.greatest_log_slope)), lengths)
 
 
+class LastLayer(Record, name="last_layer", version=1):
+    """From weights with the prior N(0, 1) to those that the network reads."""
+
+    mean: Floats
+    directions: Floats
+
+    def expand(self, weights: Array) -> Array:
+        return self.mean + weights @ self.directions
+
+
 class LearnedShape(Record, name="learned_shape", version=1):
     """What the last layer holds."""
 
@@ -121,6 +138,8 @@ class LearnedShape(Record, name="learned_shape", version=1):
     has_class_terms: bool
     n_local: int
     n_weights: int
+    # Of a curve that all classes share, from a class's own log-odds to a step in its logit.
+    knots: tuple[float, ...] = ()
 
 
 class LearnedNetwork(StructuredNetwork, name="learned_network", version=1):
@@ -138,11 +157,15 @@ class LearnedNetwork(StructuredNetwork, name="learned_network", version=1):
             ]
         if self.last.n_local:
             blocks.append(WeightBlock("local", (1, self.last.n_local)))
+        if self.last.knots:
+            blocks.append(WeightBlock("shared_curve", (1, len(self.last.knots) - 1)))
+        if self.has_level and (self.last.is_curve or self.last.has_class_terms):
+            blocks.append(WeightBlock("class_level", (1, self.n_classes)))
         return tuple(blocks)
 
     def blocks(self, prior_scale: float | None = None) -> tuple[WeightBlock, ...]:
         is_taken = self.last.is_curve or self.last.has_class_terms
-        taken = ("slope", "class_scale", "class_bias") if is_taken else ("slope",)
+        taken = ("slope", "class_scale", "class_bias", "class_level") if is_taken else ("slope",)
         kept = (block for block in super().blocks(prior_scale) if block.name not in taken)
         if self.last.is_curve:
             # The last layer leaves the rest little to learn, and their noise would linger.
@@ -161,6 +184,9 @@ class LearnedNetwork(StructuredNetwork, name="learned_network", version=1):
         for index in range(self.last.n_local):
             local = features[:, stop + index * k : stop + (index + 1) * k]
             logits += draw.vector("local")[..., index : index + 1] * local
+        if self.last.knots:
+            basis = _log_odds_basis(xp, features[:, :k], self.last.knots)
+            logits += _sum_segments(xp, draw.vector("shared_curve"), basis)
         return logits
 
 
@@ -186,27 +212,23 @@ def segment_lengths(xp: Namespace, gaps: Array, starts: tuple[float, ...]) -> Ar
     """How much of each gap lies in each segment, of shape (rows, segments, K)."""
     segments = [(low, high - low) for low, high in pairwise((*starts, math.inf))]
     table = xp.asarray(segments, dtype=gaps.dtype, device=getattr(gaps, "device", None))
-    if xp is np:  # A segment at a time gives NumPy long loops, and BLAS whole rows.
-        gaps, lengths = np.ascontiguousarray(gaps), np.empty((len(starts), *gaps.shape), gaps.dtype)
-        for (low, width), length in zip(table, lengths, strict=True):
-            np.subtract(gaps, low, out=length).clip(0, width, out=length)
-        return lengths.swapaxes(0, 1)
     return xp.minimum(xp.maximum(gaps[:, None, :] - table[:, :1], 0), table[:, 1:])
+
+
+def _log_odds_basis(xp: Namespace, gaps: Array, knots: tuple[float, ...]) -> Array:
+    """Functions of each class's log-odds that rise by 1 between two knots: (rows, functions, K)."""
+    odds = xp.exp(-gaps)
+    log_odds = -gaps - xp.log(xp.maximum(xp.sum(odds, axis=1, keepdims=True) - odds, 1e-6))
+    pieces = [(low, 1 / (high - low)) for low, high in pairwise(knots)]
+    table = xp.asarray(pieces, dtype=gaps.dtype, device=getattr(gaps, "device", None))
+    return xp.clip((log_odds[:, None, :] - table[:, :1]) * table[:, 1:], 0.0, 1.0)
 
 
 def _sum_segments(xp: Namespace, slopes: Array, lengths: Array) -> Array:
     """Sum ``slopes`` (..., rows, segments) times ``lengths`` (rows, segments, K) over segments."""
     if slopes.ndim == 2:  # One draw, under JAX, which fuses the loop. A stack of them needs BLAS.
         return xp.sum(slopes[:, :, None] * lengths, axis=1)
-    if xp is np and slopes.mT.flags.c_contiguous:  # Rows are stored last, and stay so.
-        sums = np.ascontiguousarray(slopes.swapaxes(0, 1)) @ lengths
-        return np.ascontiguousarray(sums.transpose(1, 2, 0)).mT
     return xp.permute_dims(xp.matmul(xp.permute_dims(slopes, (1, 0, 2)), lengths), (1, 0, 2))
 
 
 Network: TypeAlias = PlainNetwork | StructuredNetwork
-
-
-def is_curve_alone(network: Network) -> bool:
-    """Whether nothing but the margin of two classes reaches the network's result."""
-    return isinstance(network, LastLayerNetwork) and network.last.is_curve

@@ -166,5 +166,8 @@ class TakesCovariates(PosteriorCalibrator):
                 logits = np.hstack([logits, scores[rows, self._layout.positions()[1]]])
             yield rows, logits
 
+    def _score_positions(self) -> Ints:
+        return super()._score_positions() if self._layout is None else self._layout.positions()[0]
+
     def _on_columns(self, reader: Map) -> Map:
         return reader if self._layout is None else self._layout.around(reader)

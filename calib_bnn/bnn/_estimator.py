@@ -8,24 +8,25 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from calib_bnn._core import CalibrationSet, Traits, with_parameters
-from calib_bnn._core.maps import KeepTop, Map, MeanOfDraws, Smoothing
+from calib_bnn._core.maps import KeepTop, Map, MeanOfDraws, ScoreLine, Smoothing
 from calib_bnn._core.parameter_docs import with_shared_docs
 from calib_bnn._core.reading import ScoreReader
 from calib_bnn._core.record import holds, parts_of, transform
+from calib_bnn._inputs.arrays import Floats, Ints
 from calib_bnn._inputs.covariates import listed
-from calib_bnn._inputs.labels import encode_labels, read_labels
+from calib_bnn._inputs.labels import encode_labels, read_groups, read_labels
 from calib_bnn._inputs.params import check_count, draw_seed, is_auto
-from calib_bnn._variational.devices import OnDevice
-from calib_bnn.bnn._architectures import is_curve_alone
+from calib_bnn._inputs.weights import read_weights
+from calib_bnn._variational.devices import JittedInBulk, OnDevice
 from calib_bnn.bnn._covariates import TakesCovariates
 from calib_bnn.bnn._draw_count import draws_by_error, draws_by_validation
-from calib_bnn.bnn._fitting import fit_network
+from calib_bnn.bnn._fitting import fit_posterior
+from calib_bnn.bnn._inspection import describe_posterior
 from calib_bnn.bnn._monotone import Rising
 from calib_bnn.bnn._parameters import check_parameters, is_symmetric
-from calib_bnn.bnn._posterior import network_of, network_on_device
+from calib_bnn.bnn._posterior import NetworkPosterior, network_on_device
 from calib_bnn.bnn._symmetric import OnOffer, keeping_masks
 from calib_bnn.bnn._table import logits_by_margin, tabulate
-from calib_bnn.bnn._training_rows import prepare_rows
 from calib_bnn.exceptions import NoEffectWarning
 
 _LEARNED_SMOOTHING_ROWS = 9999.0
@@ -35,9 +36,9 @@ _LEARNED_SMOOTHING_ROWS = 9999.0
 class BNNCalibrator(TakesCovariates):
     """A Bayesian neural network that turns a classifier's scores into calibrated probabilities.
 
-    The default network starts from a prior that was learned on other classifiers, and adds only
-    what the data supports, so it needs no tuning.
-    Giving any setting of the hidden layers or of their training makes sure that they are trained.
+    By default it weighs nested members, from the scores as they are to a whole network, by how
+    well each predicts rows that it has not seen. So it needs no tuning. With any setting of the
+    hidden layers or of their training, it is that one network instead, fitted to all the rows.
     :doc:`/bnn` explains it, and lists what each ``"auto"`` means.
 
     Parameters
@@ -59,7 +60,7 @@ class BNNCalibrator(TakesCovariates):
     kl_warmup : float or "auto", default="auto"
         Share of the steps over which ``beta`` rises from 0.
     mc_samples : int or "auto", default=32
-        Weight draws that a prediction averages. It can be changed after ``fit``. ``"auto"`` takes
+        Weight draws that a prediction averages, for each member. It can be changed after ``fit``. ``"auto"`` takes
         the least number beyond which the log loss on ``X_val`` stops improving or, without
         validation rows, the least whose Monte Carlo error adds under 0.1% to the log loss.
     mc_samples_train : int or "auto", default="auto"
@@ -86,8 +87,8 @@ class BNNCalibrator(TakesCovariates):
     learning_rate : float or "auto", default="auto"
         Adam's peak rate.
     device : str, default="auto"
-        ``"auto"`` trains on ``jax.default_device``, and predicts there if that is an accelerator
-        and JAX has been imported, or else with NumPy. ``"cpu"`` always predicts with NumPy.
+        ``"auto"`` fits on ``jax.default_device``, and predicts large batches there; without JAX it
+        predicts with NumPy, as ``"cpu"`` always does.
         ``"gpu"``, ``"gpu:1"`` or ``"cpu:0"`` trains and predicts there with JAX, and ``"gpu:all"``
         shares the rows among all such devices.
     verbose : bool, default=False
@@ -105,6 +106,10 @@ class BNNCalibrator(TakesCovariates):
         The sorted labels, which order the probability columns.
     input_type_ : str
         How the scores are read.
+    member_weights_ : dict
+        The weights of ``"identity"``, ``"temperature"``, ``"last_layer"`` and ``"network"``.
+    held_out_log_loss_ : dict
+        For each member that was tried, its log loss on rows that it was not fitted to.
     prior_ : str
         The prior that was used.
     symmetric_ : bool
@@ -114,10 +119,11 @@ class BNNCalibrator(TakesCovariates):
     smoothing_rows_ : float
         The n of the uniform mix.
     elbo_curve_ : ndarray of shape (steps,)
-        The objective per row (higher is better) on each step's batch, at the full ``beta_``.
+        The objective per row (higher is better) on each step's batch, at the full ``beta_``: the
+        mean over the folds' networks.
     n_iter_ : int
-        Steps taken. Where the last layer is all that the rows call for, these are a few steps of
-        Newton's method on all rows, and ``hidden_layer_sizes_`` is empty.
+        Steps taken. Where no network is trained, these are the last layer's few steps of Newton's
+        method, and ``hidden_layer_sizes_`` is empty.
     hidden_layer_sizes_, beta_, kl_warmup_, sampling_, mc_samples_train_, max_iter_, batch_size_, \
 learning_rate_
         The settings, with each ``"auto"`` resolved.
@@ -154,6 +160,9 @@ learning_rate_
     device: str = "auto"
     verbose: bool = False
 
+    # Under metadata routing, groups that are meant for a splitter serve the folds in here too.
+    __metadata_request__fit = {"groups": True}  # noqa: RUF012
+
     @with_shared_docs
     def fit(
         self,
@@ -162,6 +171,7 @@ learning_rate_
         sample_weight: ArrayLike | None = None,
         X_val: ArrayLike | None = None,
         y_val: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
     ) -> Self:
         """Learn the posterior from rows that the scoring model was not trained on.
 
@@ -170,27 +180,29 @@ learning_rate_
         {rows}
         X_val, y_val : array-like, optional
             Further scores and labels, on which ``mc_samples="auto"`` chooses.
+        groups : array-like of shape (n,), optional
+            Related rows, such as the visits of one patient, have equal values. They share a fold.
         """
         if not (wanted := listed(self.covariates)):
-            data = self._start_fit(X, y, sample_weight)
-            return self._finish_fit(self._fit(data, self._read_validation(X_val, y_val)), data)
-        data, covariates = self._start_fit_beside(wanted, X, y, sample_weight)
-        curve = self._fit(data, self._read_validation(X_val, y_val))
+            data, covariates = self._start_fit(X, y, sample_weight), None
+        else:
+            data, covariates = self._start_fit_beside(wanted, X, y, sample_weight)
+        validation = self._read_validation(X_val, y_val)
+        curve = self._fit(data, validation, _read_groups(groups, y, sample_weight))
+        if covariates is None:
+            return self._finish_fit(curve, data)
         return self._finish_fit_beside(curve, data, covariates, rises=self.monotone)
+
+    @property
+    def posterior_(self) -> dict[str, dict[str, tuple[Floats, Floats]]]:
+        """Read-only: ``{member: {block: (mean, deviation)}}``; see :ref:`looking-inside`."""
+        return describe_posterior(self._fitted_map)
 
     @property
     def mc_samples_(self) -> int:
         """The number of draws that a prediction averages now."""
         chosen: Any = self._fitted_map.averaged_draws()
         return chosen if is_auto(self.mc_samples) else check_count("mc_samples", self.mc_samples)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if self.__sklearn_is_fitted__() and not hasattr(self, "prior_"):  # Older than any other.
-            self.prior = "generic"
-            self._note_design(is_learned=False)
-        elif self.__sklearn_is_fitted__() and not hasattr(self, "symmetric_"):
-            self.symmetric_ = False
 
     def _is_symmetric(self, n_classes: int) -> bool:
         return is_symmetric(self.get_params(), n_classes)
@@ -227,28 +239,39 @@ learning_rate_
         labels = encode_labels(read_labels(y_val, len(logits), "y_val"), self.classes_, "y_val")
         return CalibrationSet(logits, labels, np.ones(len(labels)))
 
-    def _fit(self, data: CalibrationSet, validation: CalibrationSet | None = None) -> MeanOfDraws:
+    def _fit(
+        self,
+        data: CalibrationSet,
+        validation: CalibrationSet | None = None,
+        groups: Ints | None = None,
+    ) -> MeanOfDraws:
         params = self.get_params()
         given = check_parameters(params)
-        rows = prepare_rows(data, params)
+        self._note_design()
+        uniform_share = self.smoothing / (self.smoothing_rows_ + 1)
         seed = draw_seed(self.random_state)
-        posterior, self.elbo_curve_, settings = fit_network(rows, params, given, seed)
-        for name, value in settings._asdict().items():
+        fit = fit_posterior(data, groups, self._to_given(), params, given, uniform_share, seed)
+        for name, value in fit.settings._asdict().items():
             setattr(self, f"{name}_", value)
-        self.n_iter_ = len(self.elbo_curve_)
-        self._note_design(is_learned=bool(rows.learned), symmetric=rows.shortlist is not None)
-        source = rows.source(posterior)
+        self.elbo_curve_, self.n_iter_ = fit.elbo_curve.copy(), max(len(fit.elbo_curve), 1)
+        self.member_weights_, self.held_out_log_loss_ = fit.member_weights, fit.held_out_log_loss
         if not is_auto(self.mc_samples):
-            return MeanOfDraws(source, int(self.mc_samples))
-        served = network_on_device(self._smoothed(MeanOfDraws(source, 2)), self.device)
+            return fit.mean.replace(n_draws=int(self.mc_samples))
+        served = self._smoothed(fit.mean)
         if validation is None:
-            return MeanOfDraws(
-                source, draws_by_error(served, data if self.symmetric_ else rows.data)
-            )
-        return MeanOfDraws(source, draws_by_validation(served, validation))
+            return fit.mean.replace(n_draws=draws_by_error(served, data))
+        return fit.mean.replace(n_draws=draws_by_validation(served, validation))
 
-    def _note_design(self, *, is_learned: bool, symmetric: bool = False) -> None:
-        self.symmetric_ = symmetric
+    def _to_given(self) -> ScoreLine | None:
+        """From the logits that the map sees to the scores as given, for the rows as drawn."""
+        slope, offsets = self.score_line_
+        if slope == 1 and not offsets.any():
+            return None
+        return ScoreLine(1 / slope, -offsets / slope - np.log(self._factors()))
+
+    def _note_design(self) -> None:
+        is_learned = (self.architecture, self.prior) == ("structured", "learned")
+        self.symmetric_ = self._is_symmetric(len(self.classes_))
         self.prior_ = "learned" if is_learned else "generic"
         # The learned prior's posterior already carries the doubt of few rows.
         self.smoothing_rows_ = max(self.total_weight_, _LEARNED_SMOOTHING_ROWS * is_learned)
@@ -263,18 +286,29 @@ learning_rate_
 
     def _current_map(self, *, on_host: bool = False) -> Map:
         current = self._smoothed(self._fitted_map.replace(n_draws=self.mc_samples_))
-        if getattr(network_of(current), "class_widths", ()) is None:
+        networks = [posterior.network for posterior in parts_of(current, NetworkPosterior)]
+        if all(getattr(network, "class_widths", ()) is None for network in networks):
             current = KeepTop(current)
-        return current if on_host else network_on_device(current, self.device)
+        return current if on_host else network_on_device(current, self.device, len(self.classes_))
 
     def _serve(self, current: Map) -> Map:
         on_one_score = self.n_features_in_ == 1 or self._reader.input_type == "probabilities"
-        reads_margin = holds(current, Rising) or is_curve_alone(network_of(current))
+        reads_margin = holds(current, Rising)
         is_curve = len(self.classes_) == 2 and self._layout is None
         if not (is_curve and (on_one_score or reads_margin)) or holds(current, OnDevice):
             return super()._serve(current)
+        current = transform(current, JittedInBulk, lambda bulk: bulk.fitted)
         path = logits_by_margin(None if reads_margin else self._reader)
         mean = next(parts_of(current, MeanOfDraws))
         tells_zeros = self.n_features_in_ == 2 and not reads_margin
         table = tabulate(super()._serve(mean), path, tells_zeros=tells_zeros)
         return transform(current, MeanOfDraws, lambda _: table).prepared()
+
+
+def _read_groups(groups: Any, y: Any, sample_weight: Any) -> Ints | None:
+    """A code for each row that has some weight."""
+    if groups is None:
+        return None
+    n_rows = len(read_labels(y))
+    codes = read_groups(groups, n_rows)
+    return codes[read_weights(sample_weight, n_rows) > 0]

@@ -1,175 +1,84 @@
-"""The last layer's posterior, a Gaussian with a full covariance, by Newton's method.
+"""Fitting the last layer alone: to several folds together, or to a set too large for one table."""
 
-Models and training keep independent Gaussians. So this layer's weights are given along the axes in
-which both their prior and their likelihood are independent.
-"""
-
-from typing import NamedTuple, Protocol
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
-from scipy.linalg.lapack import dtrtri
 
-from calib_bnn._core import CalibrationSet, Record
-from calib_bnn._core.draws import antithetic_noise
-from calib_bnn._inputs.arrays import Array, Floats, Ints
+from calib_bnn._core import CalibrationSet
+from calib_bnn._inputs.arrays import row_blocks
+from calib_bnn._variational.devices import find_devices
 from calib_bnn._variational.weights import GaussianWeights
-
-_NEWTON_STEPS, _BACKTRACKS, _EVIDENCE_ROUNDS = 20, 6, 5
-# What a step may still promise, in nats or as a share of the loss. That last step is taken too.
-_SETTLED, _SETTLED_SHARE = 0.03, 2e-4
-# The curvature costs the most, and serves until the loss has fallen by this share.
-_STALE = 0.05
-_SETTLED_VARIANCE = 0.1
-# The loss is averaged over as many draws as make this many rows. More rows leave little to doubt.
-_DRAWN_ROWS, _MOST_PAIRS, _DRAWN_ROUNDS = 4096, 32, 3
-# A variance stays within this many times its rule of thumb.
-_MOST_GROWTH = 300.0
-# A curvature that is negligible beside the prior's, which is 1.
-_TIE_BREAK = 0.05
+from calib_bnn.bnn._architectures import SEGMENT_STARTS, LastLayer, LastLayerNetwork
+from calib_bnn.bnn._features import N_ROW_FEATURES
+from calib_bnn.bnn._laplace import Laplace, fit_laplace
+from calib_bnn.bnn._posterior import NetworkPosterior
+from calib_bnn.bnn._prior import GREATEST_LOG_SLOPE
+from calib_bnn.bnn._training_rows import Design, TrainingRows
 
 
-class LastLayer(Record, name="last_layer", version=1):
-    """From weights with the prior N(0, 1) to those that the network reads."""
+def fit_last_layers(
+    folds: Sequence[TrainingRows], design: Design, starts: Sequence[Laplace] = ()
+) -> list[Laplace]:
+    from calib_bnn.bnn._expansion import Rows
 
-    mean: Floats
-    directions: Floats
-
-    def expand(self, weights: Array) -> Array:
-        return self.mean + weights @ self.directions
-
-
-class Group(NamedTuple):
-    """Weights that share a prior."""
-
-    size: int
-    variance: float  # a rule of thumb for empirical Bayes, unless it is fixed
-    # Further prior variance that widens the draws, but does not move their mean.
-    slack: float = 0.0
-    is_fixed: bool = False
-
-
-class Expansion(NamedTuple):
-    """The summed log loss, its gradient and its Gauss-Newton curvature."""
-
-    loss: float
-    gradient: Floats
-    curvature: Floats | None
-
-
-class Problem(Protocol):
-    @property
-    def data(self) -> CalibrationSet: ...
-
-    def expand(self, draws: Floats, with_curvature: bool) -> Expansion:
-        """The mean over rows of weights."""
-
-    def logits(self, weights: Floats, rows: slice) -> Floats:
-        """Of shape (K, rows)."""
-
-
-class Axes(NamedTuple):
-    weights: Floats  # the problem's own, at the posterior's mean
-    directions: Floats  # a row for each axis
-    posterior: GaussianWeights  # along them
-    widening: Floats  # what the slack multiplies each deviation by
-    elbo_curve: Floats  # for each row, at the start of each step
-    is_settled: bool
-
-
-class _Fit(NamedTuple):
-    weights: Floats
-    variances: Floats  # of each group's prior
-    curvature: Floats
-    covariance: Floats
-    elbos: list[float]
-    is_settled: bool
-
-
-def find_axes(problem: Problem, groups: list[Group], thinning: float = 1.0) -> Axes:
-    """``thinning`` says how many times as much weight as the problem's all the rows have."""
-    sizes, rule, slack, _ = map(np.array, zip(*groups, strict=True))
-    size = int(sizes.sum())
-    fit = _settle(problem, groups, np.zeros(size), rule, np.zeros((1, size)))
-    # The mean over draws around the mode is under-confident. The variational mean makes up for it.
-    if n_pairs := min(_DRAWN_ROWS // (2 * len(problem.data.labels)), _MOST_PAIRS):
-        noise, before = antithetic_noise(2 * n_pairs, (size,), seed=0), fit.elbos
-        for _ in range(_DRAWN_ROUNDS):
-            offsets = noise @ np.linalg.cholesky(fit.covariance).T
-            fit = _settle(problem, groups, fit.weights, fit.variances, offsets)
-            before += fit.elbos
-        fit = fit._replace(elbos=before)
-
-    deviations = np.repeat(np.sqrt(fit.variances), sizes)
-    values, axes = _steady_axes(thinning * fit.curvature * np.outer(deviations, deviations))
-    widest = np.repeat(1 + slack / fit.variances, sizes) @ axes**2
-    return Axes(
-        fit.weights,
-        axes.T * deviations,
-        GaussianWeights((fit.weights / deviations) @ axes, (1 + values) ** -0.5),
-        np.sqrt((values + 1) / (values + 1 / widest)),
-        np.array(fit.elbos) / problem.data.total_weight,
-        fit.is_settled,
+    objective = _objective(design, max(fold.data.weights.max() for fold in folds))
+    blocks = list(objective.in_blocks([Rows(f.table, *f.data[1:]) for f in folds]))
+    means = [start.mean for start in starts] or np.zeros((len(folds), objective.prior.size))
+    return fit_laplace(
+        lambda weights: objective.expand(blocks, weights), objective.prior.groups, np.array(means)
     )
 
 
-def _settle(
-    problem: Problem, groups: list[Group], weights: Floats, variances: Floats, offsets: Floats
-) -> _Fit:
-    """Minimise the mean loss over draws that lie at fixed offsets from the weights."""
-    sizes, rule, _, is_fixed = map(np.array, zip(*groups, strict=True))
-    members: Ints = np.repeat(np.arange(len(groups)), sizes)
-    here, elbos = problem.expand(weights + offsets, True), []
-    for n_steps in range(_NEWTON_STEPS):
-        if here.curvature is not None:
-            curvature = _convex(here.curvature, _MOST_GROWTH * rule[members])
-            curved_at = here.loss
-        # MacKay's fixed point on the quadratic model, with the rule as one more observed weight.
-        for _ in range(_EVIDENCE_ROUNDS):
-            prior = variances[members]
-            covariance, log_volume = _invert(curvature, prior)
-            target = covariance @ (curvature @ weights - here.gradient)
-            determined = np.bincount(members, 1 - covariance.diagonal() / prior).clip(0)
-            found = (np.bincount(members, target**2) + rule) / (determined + 1)
-            variances = np.where(is_fixed, rule, np.minimum(found, _MOST_GROWTH * rule))
-            if np.allclose(variances[members], prior, rtol=_SETTLED_VARIANCE, atol=0):
-                break
-        cost = here.loss + float(weights**2 @ (0.5 / prior))
-        # Draws have already paid for the posterior's width in their loss.
-        elbos.append(log_volume - cost + (len(offsets) > 1) * determined.sum() / 2)
-        promise = float((weights - target) @ (here.gradient + weights / prior)) / 2
-        if promise < max(_SETTLED, _SETTLED_SHARE * cost):
-            return _Fit(target, variances, curvature, covariance, elbos, True)
-        is_stale = n_steps % 3 == 2 or abs(curved_at - here.loss) + promise > _STALE * cost
-        for length in 0.3 ** np.arange(_BACKTRACKS):
-            trial = weights + length * (target - weights)
-            there = problem.expand(trial + offsets, bool(is_stale or length < 1))
-            if there.loss + trial**2 @ (0.5 / prior) <= cost:
-                weights, here = trial, there
-                break
-        else:
-            break
-    return _Fit(weights, variances, curvature, covariance, elbos, False)
+def refit_last_layer(
+    data: CalibrationSet, subsample: TrainingRows, design: Design, start: Laplace
+) -> Laplace:
+    """On all of ``data``, under the features of its subsample. No table of all rows is kept."""
+    from calib_bnn.bnn._expansion import Rows
+
+    objective = _objective(design, data.weights.max())
+
+    def blocks() -> Iterator[Rows]:
+        for rows in row_blocks(len(data.labels), 16):
+            logits, *outcomes = data.take(rows)
+            table = subsample.features.apply(np, logits.astype(np.float64)).astype(np.float32)
+            yield from objective.in_blocks([Rows(table, *outcomes)])
+
+    [fit] = fit_laplace(
+        lambda weights: objective.expand(blocks(), weights),
+        objective.prior.groups,
+        start.mean[None],
+    )
+    return fit
 
 
-def _convex(curvature: Floats, widest_prior: Floats) -> Floats:
-    """On heavy rows without an error, rounding can bend it downwards more than a prior makes up."""
-    try:
-        np.linalg.cholesky(curvature + np.diag(0.5 / widest_prior))
-    except np.linalg.LinAlgError:
-        return curvature + 2 * abs(np.linalg.eigvalsh(curvature)[0]) * np.eye(len(curvature))
-    return curvature
+def along_axes(fit: Laplace, design: Design) -> tuple[LastLayer, GaussianWeights]:
+    """Models and training keep independent Gaussians, so the layer is turned to where they hold."""
+    assert design.prior
+    layer = design.prior.layer(_network(design).last_blocks())
+    axes, posterior = fit.along_axes()
+    return layer.replace(directions=axes @ layer.directions), posterior
 
 
-def _invert(curvature: Floats, prior: Floats) -> tuple[Floats, float]:
-    """The posterior's covariance, and the log of its volume over the prior's."""
-    root = np.linalg.cholesky(curvature + np.diag(1 / prior))
-    inverse = dtrtri(root, lower=True)[0]
-    return inverse.T @ inverse, -float(np.log(root.diagonal() * np.sqrt(prior)).sum())
+def last_layer_posterior(fit: Laplace, design: Design, seed: int) -> NetworkPosterior:
+    layer, weights = along_axes(fit, design)
+    return NetworkPosterior(_network(design), weights, seed, design.dtype, layer)
 
 
-def _steady_axes(curvature: Floats) -> tuple[Floats, Floats]:
-    """Nearly the eigenvectors, but such that rounding decides neither ties nor signs."""
-    tie_breaks = np.linspace(0, _TIE_BREAK, len(curvature))
-    axes = np.linalg.eigh(curvature + np.diag(tie_breaks))[1]
-    axes *= np.where(np.cos(np.arange(len(axes))) @ axes < 0, -1, 1)
-    return np.einsum("ij,ij->j", axes, curvature @ axes).clip(0), axes
+def _network(design: Design) -> LastLayerNetwork:
+    assert design.prior
+    shape, class_widths = design.prior.shape, None if design.keeps_order else ()
+    return LastLayerNetwork(
+        design.n_columns,
+        *((), class_widths, False, N_ROW_FEATURES, SEGMENT_STARTS, GREATEST_LOG_SLOPE),
+        last=shape,
+        has_counts=design.shortlist is not None,
+        has_level=shape.is_curve or shape.has_class_terms,
+    )
+
+
+def _objective(design: Design, heaviest_row: float) -> Any:
+    from calib_bnn.bnn._expansion import Objective
+
+    assert design.prior
+    return Objective(_network(design), design.prior, find_devices(design.device)[0], heaviest_row)

@@ -6,8 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from calib_bnn._variational.weights import Draw, JoinedDraw, WeightDraw, unflatten
-from calib_bnn.bnn._architectures import LearnedNetwork, Network
-from calib_bnn.bnn._last_layer import LastLayer
+from calib_bnn.bnn._architectures import LastLayer, LearnedNetwork, Network
 
 _MMCE_BANDWIDTH = 0.4
 

@@ -14,12 +14,14 @@ _KNOTS = 97
 _LEAST_RISE = 1e-4
 
 
-class Centre(Map):
+def centred(data: CalibrationSet) -> CalibrationSet:
     """Leave nothing of two logits but their difference."""
-
-    def apply(self, xp: Namespace, logits: Array) -> Array:
-        margins = logits[:, 1:] - logits[:, :1]
-        return xp.concat([-0.5 * margins, 0.5 * margins], axis=1)
+    if data.n_classes > 2:
+        raise ValueError(
+            f"monotone=True is for two classes, but there are {data.n_classes}. To keep the "
+            "order of the classes within each row, set preserve_accuracy=True."
+        )
+    return data._replace(logits=np.diff(data.logits.astype(np.float64)) * [-0.5, 0.5])
 
 
 class Rising(Posterior, name="rising", version=1):

@@ -26,6 +26,10 @@ class Settings(NamedTuple):
     learning_rate: float
 
 
+# What the attributes say where no network was trained.
+UNTRAINED = Settings((), 1.0, 0.0, "weights", 2, 700, 128, 0.04)
+
+
 def check_parameters(params: dict[str, Any]) -> dict[str, Any]:
     """Check them all, and return the settings that the user gave."""
     check_choice("architecture", params["architecture"], ("structured", "mlp"))
@@ -86,3 +90,15 @@ def is_symmetric(params: dict[str, Any], n_classes: int) -> bool:
     if is_auto(params["symmetric"]):
         return n_classes > SYMMETRIC_ABOVE and params["architecture"] != "mlp"
     return bool(params["symmetric"])
+
+
+def names_one_network(params: dict[str, Any]) -> bool:
+    """Whether they ask for an architecture or an objective that the other members do not share."""
+    usual = {
+        "architecture": "structured",
+        "loss": "log_loss",
+        "mmce_weight": 0,
+        "kl_scale": "rows",
+        "prior_scale": "auto",
+    }
+    return any(params[name] != value for name, value in usual.items())

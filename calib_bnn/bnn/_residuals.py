@@ -12,16 +12,19 @@ from scipy.linalg.lapack import dtrtri
 from calib_bnn._core.draws import draw_stream
 from calib_bnn._core.numerics import softmax
 from calib_bnn._inputs.arrays import Floats, row_blocks
+from calib_bnn._variational.weights import WeightDraw
 from calib_bnn.bnn._architectures import SEGMENT_STARTS, segment_lengths
-from calib_bnn.bnn._derivatives import LEAST_EXPONENT
 from calib_bnn.bnn._features import N_ROW_FEATURES
-from calib_bnn.bnn._learned import Learned
+from calib_bnn.bnn._posterior import NetworkPosterior
+from calib_bnn.bnn._training_rows import TrainingRows
 
 # Enough to show a gain of a few parts in a thousand. The first merged rows are a fair sample.
 _TESTED_SCORES, _MOST_TESTED_ROWS = 1 << 21, 1 << 16
 _SLOPE_UNITS, _CLASS_UNITS = 32, 128
 _BLOCK_UNITS = 1 << 20
 _RIDGE = 0.01
+# Products of two probabilities stay clear of float32's slow denormals.
+_LEAST_EXPONENT = -35.0
 # More would overflow float32, and this much shows any pattern.
 _MOST_WEIGHT = 1e9
 # In standard errors, and as a share of the loss. A false alarm costs only time, so the bar is low.
@@ -64,11 +67,11 @@ class _Residuals(NamedTuple):
         return bool(slope > np.sqrt(2 * curvature * least))
 
 
-def leaves_a_pattern(learned: Learned, *, by_class: bool) -> bool:
-    k = learned.problem.data.n_classes
+def leaves_a_pattern(fitted: TrainingRows, last_layer: NetworkPosterior, *, by_class: bool) -> bool:
+    k = fitted.data.n_classes
     rows = slice(min(_TESTED_SCORES // k, _MOST_TESTED_ROWS))
-    left = _residuals(learned, rows)
-    columns = np.ascontiguousarray(learned.table[rows, : 2 * k + N_ROW_FEATURES].T)
+    left = _residuals(fitted, last_layer, rows)
+    columns = np.ascontiguousarray(fitted.table[rows, : 2 * k + N_ROW_FEATURES].T)
     gaps, white_gaps, row_features = np.split(columns, [k, 2 * k])
     for n_units in (0, _CLASS_UNITS) if by_class else ():  # The matrix, and the class network.
         if left.would_gain(left.steps(white_gaps, n_units, left.errors)):
@@ -78,10 +81,11 @@ def leaves_a_pattern(learned: Learned, *, by_class: bool) -> bool:
     return left.would_gain(np.einsum("sr,skr->kr", by_slope, lengths))
 
 
-def _residuals(learned: Learned, rows: slice) -> _Residuals:
-    _, labels, weights = learned.problem.data.take(rows)
-    logits = learned.problem.logits(learned.axes.weights, rows).astype(np.float32)
-    proba = softmax(np, logits.T, overwrite=True, least=LEAST_EXPONENT).T
+def _residuals(fitted: TrainingRows, last_layer: NetworkPosterior, rows: slice) -> _Residuals:
+    _, labels, weights = fitted.data.take(rows)
+    draw = WeightDraw(last_layer.named(last_layer.weights.mean[None]))
+    [logits] = last_layer.network.logits(np, draw, fitted.table[rows])
+    proba = softmax(np, logits.astype(np.float32), overwrite=True, least=_LEAST_EXPONENT).T.copy()
     at_label = labels, np.arange(len(labels))
     errors = -proba
     errors[at_label] += 1

@@ -13,19 +13,18 @@ from sklearn.base import clone
 from calib_bnn._core import CalibrationSet, PosteriorCalibrator, Traits, with_parameters
 from calib_bnn._core.estimator import whole_map
 from calib_bnn._core.folds import Folds, fit_clone
-from calib_bnn._core.maps import Map, MeanOfDraws, chain
+from calib_bnn._core.maps import Map, chain
 from calib_bnn._core.reading import ScoreReader
 from calib_bnn._core.search import SearchCalibrator
 from calib_bnn._core.state import with_default_calibrator
 from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.params import check_count, check_number, draw_seed
-from calib_bnn.bnn import _fitting
 from calib_bnn.bnn._draw_count import log_loss_by_draws
 from calib_bnn.bnn._estimator import BNNCalibrator
+from calib_bnn.bnn._fitting import fit_each_beta
 from calib_bnn.bnn._parameters import check_parameters, check_widths
 from calib_bnn.bnn._posterior import network_on_device
 from calib_bnn.bnn._symmetric import keeping_masks
-from calib_bnn.bnn._training_rows import prepare_rows
 
 
 @with_parameters
@@ -123,7 +122,7 @@ class BNNCalibratorCV(SearchCalibrator, PosteriorCalibrator):
 
     def _current_map(self, *, on_host: bool = False) -> Map:
         device = "cpu" if on_host else getattr(self.calibrator, "device", "auto")
-        return network_on_device(self._fitted_map, device)
+        return network_on_device(self._fitted_map, device, len(self.classes_))
 
 
 def _check_grid(name: str, values: Any, check: Callable[[str, Any], Any]) -> list[Any]:
@@ -144,12 +143,8 @@ def _score_grid(
     params = template.get_params() | {"hidden_layer_sizes": widths}
     given = check_parameters(params)
     model = clone(template)
-    rows = prepare_rows(model._start_fit(*train), params)
-    model._note_design(is_learned=bool(rows.learned), symmetric=rows.shortlist is not None)
-    settings = _fitting.default_settings(rows, template.architecture)._replace(**given)
-    networks = _fitting.fit_networks(
-        rows, settings, params, draw_seed(template.random_state), betas
-    )
-    means = (MeanOfDraws(rows.source(posterior), 2) for posterior, _ in networks)
-    maps = (chain(model._reader, model._smoothed(mean)) for mean in means)
-    return [log_loss_by_draws(network_on_device(m, template.device), test, counts) for m in maps]
+    data, seed = model._start_fit(*train), draw_seed(template.random_state)
+    model._note_design()
+    fits = fit_each_beta(data, None, params, [given | {"beta": beta} for beta in betas], seed)
+    maps = (chain(model._reader, model._smoothed(fit.mean)) for fit in fits)
+    return [log_loss_by_draws(fitted, test, counts) for fitted in maps]

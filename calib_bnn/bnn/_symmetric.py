@@ -8,9 +8,10 @@ import numpy as np
 
 from calib_bnn._core import CalibrationSet
 from calib_bnn._core.maps import Around, Map
+from calib_bnn._core.numerics import softmax
 from calib_bnn._core.reading import ScoreReader
 from calib_bnn._inputs.advice import advise
-from calib_bnn._inputs.arrays import Array, Ints, Namespace, first_row, row_blocks
+from calib_bnn._inputs.arrays import Array, Flags, Ints, Namespace, first_row, row_blocks
 from calib_bnn._inputs.scores import HUGE
 from calib_bnn.bnn._features import RowSummary, log_counts
 from calib_bnn.exceptions import AmbiguousScoresWarning
@@ -46,8 +47,8 @@ class Shortlist(Map, name="shortlist", version=1):
         return xp.concat([values, xp.astype(stops - starts, logits.dtype)], axis=1)
 
 
-def shorten(data: CalibrationSet, *, is_chosen: bool) -> tuple[Shortlist, CalibrationSet]:
-    """The distinct rows as short lists, whose labels are bins. Rows with no choice are left out.
+def shorten(data: CalibrationSet, *, is_chosen: bool) -> tuple[Shortlist, CalibrationSet, Flags]:
+    """The rows as short lists, whose labels are bins, and which were kept: those with a choice.
 
     ``is_chosen`` says whether the user asked for symmetry, and so knows what a mask means.
     """
@@ -79,7 +80,7 @@ def shorten(data: CalibrationSet, *, is_chosen: bool) -> tuple[Shortlist, Calibr
             "No row offers its label and another option, so there is nothing to learn from. Give "
             "each option on offer a finite score."
         )
-    return shortlist, short.take(has_choice).merged()
+    return shortlist, short.take(has_choice), has_choice
 
 
 class WholeRow(Map, name="whole_row", version=1):
@@ -98,6 +99,14 @@ class WholeRow(Map, name="whole_row", version=1):
             self.features.apply(xp, short)[:, short.shape[1] :],
         ]
         return xp.concat(columns, axis=1)
+
+
+class OnShortLists(Around):
+    """Around a map of logits: the probability of each bin of a short list."""
+
+    def apply(self, xp: Namespace, short: Array) -> Array:
+        k = short.shape[1] // 2
+        return softmax(xp, self.inner.apply(xp, short[:, :k]) + log_counts(xp, short[:, k:]))
 
 
 class OnOffer(Around, name="on_offer", version=1):

@@ -1,118 +1,161 @@
-"""From calibration rows to the table that a network is fitted to."""
+"""From calibration rows to the table that a network is fitted to.
+
+The rows stand in the order of their hashes, so the first of them are a fair sample.
+"""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from calib_bnn._core import CalibrationSet
+from calib_bnn._core.folds import deal_folds
 from calib_bnn._core.maps import Map, chain
-from calib_bnn._core.record import parts_of, transform
+from calib_bnn._core.record import parts_of
 from calib_bnn._core.temperature import fit_temperature
-from calib_bnn._core.threads import using_cores
-from calib_bnn._inputs.arrays import Floats, row_blocks
+from calib_bnn._inputs.arrays import Floats, Ints, row_blocks, row_keys
 from calib_bnn._inputs.params import is_auto
-from calib_bnn.bnn._architectures import LastLayerNetwork
 from calib_bnn.bnn._features import (
-    NetworkInputs,
+    MATRIX_CLASSES,
     RowSummary,
     counted,
     fit_base_map,
     learn_features,
 )
-from calib_bnn.bnn._learned import Learned, add_prior
-from calib_bnn.bnn._monotone import Centre, rising
+from calib_bnn.bnn._learned import LastLayerPrior, add_prior_inputs, last_layer_prior
+from calib_bnn.bnn._level import add_level
+from calib_bnn.bnn._monotone import centred, rising
 from calib_bnn.bnn._parameters import is_symmetric
 from calib_bnn.bnn._posterior import NetworkPosterior
+from calib_bnn.bnn._range import WithinRange, fitted_range
+from calib_bnn.bnn._subsample import subsample
 from calib_bnn.bnn._symmetric import Shortlist, WholeRow, shorten
-from calib_bnn.bnn._thinning import distinct_rows
 
+_FOLDS = 5
 # At this much log loss for each class, in nats, the data and the prior count about equally.
 _HALF_EVIDENCE = 15.0
 
 
+class Design(NamedTuple):
+    """What the parameters and the size of the set decide. No label affects it."""
+
+    architecture: str
+    n_columns: int  # the classes, or the bins of a short list
+    keeps_order: bool
+    is_monotone: bool
+    shortlist: Shortlist | None  # where the rows are short lists, with bins for labels
+    prior: LastLayerPrior | None
+    dtype: str  # in which the networks predict
+    device: str
+
+
+class DealtRows(NamedTuple):
+    """Distinct rows, each in one fold. Short lists have their counts beside their values."""
+
+    data: CalibrationSet
+    folds: Ints
+
+    def take(self, rows: Any) -> "DealtRows":
+        return DealtRows(self.data.take(rows), self.folds[rows])
+
+
 class TrainingRows(NamedTuple):
-    """The distinct calibration rows, as one architecture reads them."""
+    """Rows as one architecture reads them."""
 
     data: CalibrationSet
     features: Map
     table: Floats
     importance: Floats
     trust: float  # from 0, with no evidence beyond the base map, to 1 with plenty
-    learned: Learned | None = None
-    keeps_order: bool = False
-    shortlist: Shortlist | None = None  # where the rows are short lists, with bins for labels
-    rising_on: CalibrationSet | None = None  # the rows that place a monotone curve's knots
+    fitted_range: WithinRange | None = None
 
-    @property
-    def has_local_evidence(self) -> bool:
-        return bool(self.learned and self.learned.shape.n_local)
-
-    def source(self, posterior: NetworkPosterior) -> Map:
-        """From logits to the draws of a network that was trained on these rows."""
+    def source(self, posterior: NetworkPosterior, design: Design) -> Map:
+        """From logits to the draws of a network that was fitted to these rows."""
         features = self.features
-        if isinstance(posterior.network, LastLayerNetwork):  # It reads no whitened gaps.
-            features = transform(features, NetworkInputs, lambda part: part.replace(whitening=None))
-        source = chain(features, posterior)
-        return rising(source, self.rising_on) if self.rising_on else source
+        if design.shortlist is not None:
+            features = WholeRow(design.shortlist, next(parts_of(features, RowSummary)), features)
+            network = posterior.network.replace(n_classes=design.shortlist.edges[-1])
+            posterior = posterior.replace(network=network)
+        source: Map = chain(features, posterior)
+        if self.fitted_range:
+            source = self.fitted_range.replace(inner=source)
+        return rising(source, self.data) if design.is_monotone else source
 
 
-@using_cores()
-def prepare_rows(data: CalibrationSet, params: dict[str, Any]) -> TrainingRows:
-    """``params`` are the checked parameters of a ``BNNCalibrator``."""
+def deal_rows(
+    data: CalibrationSet, groups: Ints | None, params: dict[str, Any], seed: int
+) -> tuple[Design, DealtRows, CalibrationSet | None]:
+    """Also gives all the rows, if those that were dealt are only a subsample.
+
+    ``params`` are the checked parameters of a ``BNNCalibrator``.
+    """
+    # float32 is faster on many classes, but could tie two whose order must be kept.
+    is_single = data.n_classes > MATRIX_CLASSES and not params["preserve_accuracy"]
+    shortlist, n_columns, prior = None, data.n_classes, None
     if params["monotone"]:
-        if data.n_classes > 2:
-            raise ValueError(
-                f"monotone=True is for two classes, but there are {data.n_classes}. To keep the "
-                "order of the classes within each row, set preserve_accuracy=True."
-            )
-        data = data._replace(logits=Centre().apply(np, data.logits.astype(np.float64)))
-    if params["architecture"] == "mlp":
-        data = data.merged()
-        rows = TrainingRows(
-            data, chain(), data.logits.astype(np.float32), np.ones(len(data.labels)), 1.0
-        )
-    elif is_symmetric(params, data.n_classes):
-        rows = _read_short_lists(data, params)
+        data = centred(data)
+    whole = data
+    if is_symmetric(params, data.n_classes):
+        shortlist, whole, kept = shorten(data, is_chosen=not is_auto(params["symmetric"]))
+        data, n_columns = whole, len(shortlist.edges) - 1
+        groups = None if groups is None else groups[kept]
+    elif params["architecture"] == "structured":
+        data, groups = subsample(data, groups)
+    keeps_order = bool(params["preserve_accuracy"]) or shortlist is not None
+    if params["architecture"] == "structured" and params["prior"] == "learned":
+        prior = last_layer_prior(n_columns, data.total_weight, keeps_order=keeps_order)
+    design = Design(
+        params["architecture"],
+        n_columns,
+        keeps_order,
+        bool(params["monotone"]),
+        shortlist,
+        prior,
+        "float32" if is_single else "float64",
+        params["device"],
+    )
+    dealt = _in_folds(data, groups, params["weight_type"], seed)
+    return design, dealt, None if data is whole else whole
+
+
+def _in_folds(data: CalibrationSet, groups: Ints | None, weight_type: str, seed: int) -> DealtRows:
+    """A grade, whose observations are dealt one by one, gives a row to each fold."""
+    data, splits = deal_folds(data, _FOLDS, seed, weight_type, groups)
+    held_out = np.array([split.test for split in splits]).T
+    rows, folds = np.nonzero(held_out)
+    order = np.argsort(row_keys(data.logits)[rows], kind="stable")
+    rows, folds = rows[order], folds[order]
+    return DealtRows(data.take(rows)._replace(weights=held_out[rows, folds]), folds)
+
+
+def prepare_rows(dealt: DealtRows, design: Design) -> TrainingRows:
+    """Everything here is learned from these rows alone."""
+    data, counts = dealt.data, None
+    if design.architecture == "mlp":
+        table = data.logits.astype(np.float32)
+        return TrainingRows(data, chain(), table, np.ones(len(table)), 1.0)
+    if design.shortlist is None:
+        scale, bias = fit_base_map(data, with_bias=not design.keeps_order)
     else:
-        data, keeps_order = distinct_rows(data), params["preserve_accuracy"]
-        base_map = fit_base_map(data, with_bias=not keeps_order)
-        rows = _read_rows(data, base_map, params["prior"], keeps_order)
-    return rows._replace(rising_on=data) if params["monotone"] else rows
+        values, counts = np.hsplit(data.logits, 2)
+        data = data._replace(logits=values)
+        scale, bias = fit_temperature(data, counts=counts).inverse_temperature, np.zeros(1)
+    inputs, table = learn_features(data, scale, bias, counts)
+    features: Map = inputs
+    if design.prior:
+        features, table = add_prior_inputs(data, dealt.folds, inputs, table, design.prior, counts)
+    if not design.keeps_order:
+        features, table = add_level(data, inputs.summary, features, table)
 
-
-def _read_short_lists(data: CalibrationSet, params: dict[str, Any]) -> TrainingRows:
-    shortlist, short = shorten(data, is_chosen=not is_auto(params["symmetric"]))
-    values, counts = np.hsplit(short.logits, 2)
-    short = short._replace(logits=values)
-    scale = fit_temperature(short, counts=counts).inverse_temperature
-    rows = _read_rows(short, (scale, np.zeros(1)), params["prior"], True, counts)
-    [summary] = parts_of(rows.features, RowSummary)
-    return rows._replace(features=WholeRow(shortlist, summary, rows.features), shortlist=shortlist)
-
-
-def _read_rows(
-    data: CalibrationSet,
-    base_map: tuple[float, Floats],
-    prior: str,
-    keeps_order: bool,
-    counts: Floats | None = None,
-) -> TrainingRows:
-    weights = data.weights
-    features, table = learn_features(data, *base_map, counts)
-    losses = np.empty(len(weights))
+    losses = np.empty(len(table))
     for block in row_blocks(*data.logits.shape):
         gaps = table[block, : data.n_classes]
         own_gaps = gaps[np.arange(len(gaps)), data.labels[block]]
         odds = counted(np.exp(-gaps), None if counts is None else counts[block])
         losses[block] = own_gaps + np.log(np.einsum("ij->i", odds))
-    evidence = weights @ losses / data.n_classes
+    evidence = data.weights @ losses / data.n_classes
     trust = float(evidence**2 / (evidence**2 + _HALF_EVIDENCE**2))
     # Rows that the base map gets wrong carry nearly all the gradient, so they are drawn more often.
     errors = -np.expm1(-losses)
-    importance = errors + np.average(errors, weights=weights) / 2 + 1e-3
-    if prior == "generic":
-        return TrainingRows(data, features, table, importance, trust, None, keeps_order)
-    learned = add_prior(data, features, table, importance, keeps_order, counts)
-    return TrainingRows(
-        data, learned.features, learned.table, importance, trust, learned, keeps_order
-    )
+    importance = errors + np.average(errors, weights=data.weights) / 2 + 1e-3
+    seen = fitted_range(inputs.summary, table[:, : data.n_classes])
+    return TrainingRows(data, features, table, importance, trust, seen)

@@ -41,7 +41,7 @@ def portable_map(calibrator: Any) -> Map:
     if layout := getattr(calibrator, "_layout", None):
         _warn_of_large_covariates(layout.covariates, fitted)
     if reader.input_type == "logits":
-        return chain(calibrator._on_columns(reader), fitted)
+        return calibrator._around_masks(chain(calibrator._on_columns(reader), fitted))
     if len(calibrator.classes_) == 2:
         fitted = transform(fitted, Steps, lambda steps: _clear_of_ties(steps, reader, width))
     return chain(calibrator._on_columns(chain(reader, _TieTopLogits())), fitted)

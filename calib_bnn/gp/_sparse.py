@@ -103,7 +103,7 @@ def _train(
     problem: Problem, inducing: InducingPoints, basis: Floats, n_steps: int, seed: int, device: str
 ) -> tuple[SparsePosterior, Floats]:
     from calib_bnn._variational.elbo import Model
-    from calib_bnn._variational.training import train
+    from calib_bnn._variational.training import Run, train
 
     blocks = (
         WeightBlock("process", (1, len(basis)), 1.0, START_DEVIATION),
@@ -111,13 +111,7 @@ def _train(
     )
     basis = basis.astype(np.float32)
     kernel = inducing.points.astype(np.float32), inducing.length_scales.astype(np.float32)
-    [(weights, curve)] = train(
-        Model(blocks, problem.loss()),
-        problem.table,
-        problem.weights,
-        Schedule(n_steps, _BATCH_SIZE, _LEARNING_RATE, (1 / float(problem.weights.sum()),)),
-        seed=seed,
-        constants=(kernel, basis),
-        device=device,
-    )
+    schedule = Schedule(n_steps, _BATCH_SIZE, _LEARNING_RATE, 1 / float(problem.weights.sum()))
+    run = Run(problem.table, problem.weights, schedule, seed, (kernel, basis))
+    [(weights, curve)] = train(Model(blocks, problem.loss()), [run], device=device)
     return SparsePosterior(inducing, basis, weights), curve

@@ -15,6 +15,7 @@ from calib_bnn._core.estimator import whole_map
 from calib_bnn._core.folds import Folds, fit_and_predict, fit_clone, run_all
 from calib_bnn._core.maps import Blend, Map, Reweigh, chain
 from calib_bnn._core.search import SearchCalibrator
+from calib_bnn._core.stacking import stacking_weights
 from calib_bnn._inputs.arrays import Floats, Ints
 from calib_bnn._inputs.params import check_flag, is_auto
 from calib_bnn._inputs.scores import LEAST_SCORED
@@ -23,7 +24,6 @@ from calib_bnn.bnn import BNNCalibrator, BNNCalibratorCV
 from calib_bnn.meta._candidates import default_candidates, keep_the_order, name_candidates
 from calib_bnn.metrics import get_scorer, get_scorer_names
 
-_EM_STEPS = 300
 # A smaller share of the blend is not worth a fit and a prediction.
 _LEAST_SHARE = 0.02
 _HEAD_START_ROWS = 8.0
@@ -48,13 +48,7 @@ def blend_shares(of_label: Floats, weights: Floats, head_start: Floats | float =
     One row's worth of prior is spread over them, so that it blends those it cannot tell apart.
     ``head_start`` gives each some further rows.
     """
-    of_label = np.maximum(of_label, LEAST_SCORED)
-    shares = np.full(len(of_label), 1 / len(of_label))
-    for _ in range(_EM_STEPS):
-        counts = (
-            shares * (of_label @ (weights / (shares @ of_label))) + 1 / len(shares) + head_start
-        )
-        shares = counts / counts.sum()
+    shares = stacking_weights(of_label, weights, 1 / len(of_label) + head_start)
     shares[shares < min(_LEAST_SHARE, shares.max())] = 0
     return shares / shares.sum()
 

@@ -21,6 +21,7 @@ from calib_bnn._inputs.weights import (
     warn_if_weights_are_small,
     weights_already_judged,
 )
+from calib_bnn.bnn import BNNCalibrator
 from calib_bnn.meta._cross_fitting import CrossFitter, Job, params_of_rows
 
 
@@ -87,6 +88,8 @@ def takes_groups(calibrator: Any) -> bool:
     """Whether it cross-validates, and can keep groups together as it does."""
     if getattr(calibrator, "_passes_groups", False):
         return takes_groups(calibrator.calibrator)
+    if isinstance(calibrator, BNNCalibrator):
+        return True
     cv = getattr(calibrator, "cv", None)
     return splits_by_group(cv) or (
         isinstance(calibrator, SearchCalibrator) and isinstance(cv, Integral)
@@ -97,9 +100,11 @@ def keep_together(calibrator: Any, groups: Any) -> dict[str, Any]:
     """Make our own clone's folds respect the groups. Returns what its ``fit`` then needs."""
     if groups is None or not takes_groups(calibrator):
         return {}
-    if isinstance(getattr(calibrator, "cv", None), Integral):
-        if (n_groups := len(np.unique(groups))) < 2:
-            return {}
+    is_integer = isinstance(getattr(calibrator, "cv", None), Integral)
+    n_groups = len(np.unique(groups))
+    if n_groups < 2 and (is_integer or isinstance(calibrator, BNNCalibrator)):
+        return {}
+    if is_integer:
         calibrator.set_params(cv=GroupKFold(min(int(calibrator.cv), n_groups)))
     return {"groups": groups}
 

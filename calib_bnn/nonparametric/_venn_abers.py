@@ -112,6 +112,7 @@ class VennAbersCalibrator(CurveCalibrator):
         lower, upper = np.empty((2, len(scores), len(self.classes_)))
         for rows, logits in self._logit_blocks(scores):
             ends = np.concatenate([self._ends(logits), self._current_map().apply(np, logits)[None]])
+            ends = self._mend_masks(scores[rows], ends)
             lower[rows], upper[rows] = ends.min(axis=0), ends.max(axis=0)
         return lower, upper
 

@@ -1,29 +1,12 @@
 """Temperature scaling."""
 
-from scipy.special import ndtr, ndtri
-
 from calib_bnn._core import CalibrationSet, Traits, with_parameters
-from calib_bnn._core.draws import INTERVAL_DRAWS, PosteriorCalibrator, draw_stream
-from calib_bnn._core.maps import Map, MeanOfDraws, Posterior, Scale, Softmax, chain
+from calib_bnn._core.draws import INTERVAL_DRAWS, PosteriorCalibrator, ScalePosterior
+from calib_bnn._core.maps import Map, MeanOfDraws, Scale, Softmax, chain
 from calib_bnn._core.record import transform
 from calib_bnn._core.temperature import fit_temperature
 from calib_bnn._inputs.params import check_count
 from calib_bnn.scaling._laplace import has_laplace_posterior, posterior_seed
-
-
-class ScalePosterior(Posterior, name="scale_posterior", version=1):
-    """A Gaussian on the inverse temperature, cut off at 0."""
-
-    mode: float
-    deviation: float
-    seed: int
-
-    def draws(self, n_draws: int) -> Map:
-        # One draw from each of n equally likely slices: far less noise than independent draws.
-        rng = draw_stream(self.seed)
-        levels = (rng.permutation(n_draws) + rng.uniform(size=n_draws)) / n_draws
-        scales = self.mode - self.deviation * ndtri(levels * ndtr(self.mode / self.deviation))
-        return Scale(scales[:, None, None])
 
 
 @with_parameters
@@ -80,9 +63,7 @@ class TemperatureScaling(PosteriorCalibrator):
         self.temperature_, self.n_iter_ = float(1 / scale), max(best.n_iter, 1)
         if seed is None:
             return chain(Scale(scale), Softmax())
-        # Tied scores say nothing about the scale, so it is then as uncertain as it is large.
-        deviation = best.curvature**-0.5 if best.curvature > 0 else scale
-        return MeanOfDraws(chain(ScalePosterior(scale, deviation, seed), Softmax()), INTERVAL_DRAWS)
+        return MeanOfDraws(chain(ScalePosterior.of(best, seed), Softmax()), INTERVAL_DRAWS)
 
     def _current_map(self, *, on_host: bool = False) -> Map:
         scale = 1 / self.temperature_  # Users may set it.

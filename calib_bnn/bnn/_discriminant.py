@@ -1,4 +1,4 @@
-"""Where each class's rows lie among the scores.
+"""A Student-t discriminant: where each class's rows lie among the scores.
 
 A density for each class needs far fewer labels than a network needs to find the same borders. It
 also sees how widely the classes are apart, which rows without an error do not tell a likelihood.
@@ -9,10 +9,8 @@ from scipy.special import softmax
 
 from calib_bnn._core import CalibrationSet
 from calib_bnn._core.maps import Map
-from calib_bnn._inputs.arrays import Array, Floats, Namespace, row_keys
+from calib_bnn._inputs.arrays import Array, Floats, Ints, Namespace, row_blocks
 
-_FOLDS = 5
-_LEAST_ROWS = 20
 _FREEDOM = 6.0
 # A class's covariance borrows this many rows from that of all classes.
 _POOLED_ROWS = 8.0
@@ -22,10 +20,10 @@ _LEAST_VARIANCE = 1e-4
 _SOFTNESS = 12.0
 
 
-class Clouds(Map, name="clouds", version=1):
+class Discriminant(Map, name="clouds", version=1):
     """From a row's gaps to the step from its logits to those of a Student t for each class."""
 
-    whitening: Floats  # (K, K × K): for each class, from the gaps to a round cloud
+    whitening: Floats  # (K, K × K): for each class, from the gaps to round residuals
     centres: Floats  # (K × K,), once whitened
     log_heights: Floats
     power: float
@@ -48,12 +46,11 @@ class Clouds(Map, name="clouds", version=1):
         return gaps - self.softness * xp.log(1 + trails / self.softness)
 
 
-def learn_clouds(data: CalibrationSet, gaps: Floats) -> tuple[Clouds | None, Floats]:
-    """Also gives each row's feature from the other folds. Equal scores share a fold."""
-    keys, groups = np.unique(row_keys(data.logits), return_inverse=True)
-    if len(keys) < _LEAST_ROWS or not np.ptp(data.labels):
-        return None, gaps[:, :0]
-    k, folds = data.n_classes, groups % _FOLDS
+def learn_discriminant(
+    data: CalibrationSet, gaps: Floats, folds: Ints
+) -> tuple[Discriminant, Floats]:
+    """Also gives each row's feature from the other folds, so that it hides the row's label."""
+    k, n_folds = data.n_classes, folds.max() + 1
     leads = gaps.mean(axis=1, keepdims=True, dtype=np.float64) - gaps
     # Before its rows are seen, a class is expected to lead as the labels do on average.
     own = np.average(leads[np.arange(len(leads)), data.labels], weights=data.weights)
@@ -61,18 +58,20 @@ def learn_clouds(data: CalibrationSet, gaps: Floats) -> tuple[Clouds | None, Flo
     rows = np.c_[leads - expected[data.labels], np.ones(len(leads))]
     rows *= np.sqrt(data.weights)[:, None]
     cells = folds * k + data.labels
-    ends = np.cumsum(np.bincount(cells, minlength=_FOLDS * k))[:-1]
+    ends = np.cumsum(np.bincount(cells, minlength=n_folds * k))[:-1]
     parts = np.split(rows[np.argsort(cells, kind="stable")], ends)
-    moments = np.reshape([part.T @ part for part in parts], (_FOLDS, k, k + 1, k + 1))
+    moments = np.reshape([part.T @ part for part in parts], (n_folds, k, k + 1, k + 1))
     sizes = data.weights @ softmax(-gaps.astype(np.float64), axis=1)
     features = np.empty(gaps.shape, np.float32)
-    for fold in range(_FOLDS):
+    for fold in np.unique(folds):
         others = _from_moments(np.delete(moments, fold, axis=0).sum(axis=0), expected, sizes)
-        features[folds == fold] = others.apply(np, gaps[folds == fold])
+        held_out = np.flatnonzero(folds == fold)
+        for rows in row_blocks(len(held_out), k * k):
+            features[held_out[rows]] = others.apply(np, gaps[held_out[rows]])
     return _from_moments(moments.sum(axis=0), expected, sizes), features
 
 
-def _from_moments(moments: Floats, expected: Floats, sizes: Floats) -> Clouds:
+def _from_moments(moments: Floats, expected: Floats, sizes: Floats) -> Discriminant:
     """``moments`` has each class's sums of products of ``[leads - expected, 1]``."""
     k, counts, sums = len(moments), moments[:, -1, -1], moments[:, -1, :-1]
     shifts = sums / (counts[:, None] + 1)
@@ -86,7 +85,7 @@ def _from_moments(moments: Floats, expected: Floats, sizes: Floats) -> Clouds:
     roots = np.linalg.inv(np.linalg.cholesky(_FREEDOM * covariances))
     whitening = roots.mean(axis=2, keepdims=True) - roots  # It also turns gaps into leads.
     margins = np.diff(expected + shifts)
-    return Clouds(
+    return Discriminant(
         whitening.reshape(-1, k).T.astype(np.float32),
         (roots @ (expected + shifts)[..., None]).ravel(),
         np.log(np.einsum("kii->ki", roots)).sum(axis=1) + np.log(sizes),

@@ -11,12 +11,14 @@ _MOST_ROWS, _MOST_ROWS_A_CLASS = 1 << 17, 1 << 12
 _SCALE_ROWS, _HEAVY_PART = 1 << 13, 8
 
 
-def distinct_rows(data: CalibrationSet) -> CalibrationSet:
-    """The merged rows or, where they are too many, a sample that estimates their loss."""
-    places, weights = data.distinct()
+def subsample(data: CalibrationSet, groups: Ints | None) -> tuple[CalibrationSet, Ints | None]:
+    """The same rows or, where they are too many, a weighted sample that estimates their loss."""
     most = max(_MOST_ROWS, _MOST_ROWS_A_CLASS * data.n_classes)
+    if len(data.labels) <= 2 * most:
+        return data, groups
+    places, weights = data.distinct(groups)
     if len(places) <= 2 * most:
-        return data.take(places)._replace(weights=weights)
+        return data, groups
     # The heaviest rows are kept outright, or a few ties could take all the sample's chances.
     cap = np.partition(weights, -most // _HEAVY_PART)[-most // _HEAVY_PART]
     heavy = np.flatnonzero(weights > cap)
@@ -31,7 +33,8 @@ def distinct_rows(data: CalibrationSet) -> CalibrationSet:
     # The rows stand in the order of their hashes, so even steps through them are a fair draw.
     ends = np.cumsum(chances, out=noise)
     kept = np.searchsorted(ends, np.arange(0.5, ends[-1]))
-    return data.take(places[kept])._replace(weights=worth * weights[kept] / chances[kept])
+    sample = data.take(places[kept])._replace(weights=worth * weights[kept] / chances[kept])
+    return sample, None if groups is None else groups[places[kept]]
 
 
 def _chances(errors: Floats, labels: Ints, weights: Floats, size: int) -> Floats:
