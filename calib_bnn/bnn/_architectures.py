@@ -49,7 +49,8 @@ class StructuredNetwork(Record, name="structured_network", version=1):
     greatest_log_slope: float
     # Whether log counts take the place of the whitened gaps, which only the class part reads.
     has_counts: bool = field(default=False, kw_only=True)
-    # Whether the last feature is the row's level, which the class part then reads.
+    # Whether the last feature is the row's level. The class part then reads it, and its matrix
+    # reads the whitened gaps.
     has_level: bool = field(default=False, kw_only=True)
 
     def blocks(self, prior_scale: float | None = None) -> tuple[WeightBlock, ...]:
@@ -70,7 +71,7 @@ class StructuredNetwork(Record, name="structured_network", version=1):
         if self.has_level:
             blocks.append(WeightBlock("class_level", (1, k), prior, 0.003, step_scale=0.3))
         if self.has_matrix:
-            blocks.append(WeightBlock("matrix", (k, k), prior, 0.01 / k, step_scale=1 / k))
+            blocks.append(WeightBlock("matrix", (k, k), prior, 0.01 / k, step_scale=k**-0.5))
         if self.class_widths:
             sizes = (k + self.has_level, *self.class_widths)
             blocks += relu_blocks("class_hidden", sizes, scaled_prior=True)
@@ -97,7 +98,7 @@ class StructuredNetwork(Record, name="structured_network", version=1):
         if self.has_level:
             logits = logits + draw.vector("class_level") * features[:, -1:]
         if self.has_matrix:
-            logits += draw.dense("matrix", leads)
+            logits += draw.dense("matrix", white_gaps if self.has_level else leads)
         if self.class_widths:
             if self.has_level:
                 white_gaps = xp.concat([white_gaps, features[:, -1:]], axis=1)

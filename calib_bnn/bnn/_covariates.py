@@ -1,6 +1,6 @@
 """A calibrator's input with covariates, which it reads as numbers in the same columns."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -8,13 +8,16 @@ from numpy.typing import NDArray
 
 from calib_bnn._core import CalibrationSet, PosteriorCalibrator, Record
 from calib_bnn._core.maps import Map, MeanOfDraws, chain
+from calib_bnn._core.record import transform
 from calib_bnn._inputs import covariates as columns
 from calib_bnn._inputs.advice import advise
 from calib_bnn._inputs.arrays import Array, Flags, Floats, Ints, Namespace, as_numbers, preview
 from calib_bnn._inputs.labels import check_header_order, headers_of
 from calib_bnn._inputs.params import draw_seed
 from calib_bnn._inputs.weights import read_weights
-from calib_bnn.bnn._segment_fit import fit_segments
+from calib_bnn.bnn._mixture import Mixture
+from calib_bnn.bnn._segment_fit import fit_segments, segmenting_terms
+from calib_bnn.bnn._segment_scales import rescale_segments
 from calib_bnn.exceptions import WeakEvidenceWarning
 
 # mc_samples="auto" judges the common curve, and small segments vary far more.
@@ -124,14 +127,24 @@ class TakesCovariates(PosteriorCalibrator):
         return data, covariates
 
     def _finish_fit_beside(
-        self, curve: MeanOfDraws, data: CalibrationSet, covariates: Floats, *, rises: bool
+        self,
+        fit_curve: Callable[[CalibrationSet], MeanOfDraws],
+        data: CalibrationSet,
+        covariates: Floats,
+        *,
+        rises: bool,
     ) -> Self:
         is_category = [one.kind == "category" for one in self._layout.covariates]
-        seed, has_bias = draw_seed(self.random_state), self._traits().has_bias
+        terms, has_bias = segmenting_terms(covariates, is_category), self._traits().has_bias
+        _, origin = self.score_line_
+        scales, scaled = rescale_segments(data, covariates, terms, origin, has_bias=has_bias)
+        curve = transform(fit_curve(scaled), Mixture, Mixture.with_draws_by_weight)
         curve = curve.replace(n_draws=max(curve.n_draws, _LEAST_DRAWS))
+        seed = draw_seed(self.random_state)
         fitted = fit_segments(
-            curve, data, covariates, is_category, seed, has_bias=has_bias, rises=rises
+            curve, scaled, covariates, is_category, seed, has_bias=has_bias, rises=rises
         )
+        fitted = fitted.replace(source=chain(*scales, fitted.source))
         if self.smoothing and has_bias:
             inputs = np.hstack([data.logits, covariates])
             self._keep_rare_rates(chain(fitted, self._smoothing()), data, inputs)

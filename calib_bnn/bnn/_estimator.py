@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -187,11 +188,14 @@ learning_rate_
             data, covariates = self._start_fit(X, y, sample_weight), None
         else:
             data, covariates = self._start_fit_beside(wanted, X, y, sample_weight)
-        validation = self._read_validation(X_val, y_val)
-        curve = self._fit(data, validation, _read_groups(groups, y, sample_weight))
+        fit_curve = partial(
+            self._fit,
+            validation=self._read_validation(X_val, y_val),
+            groups=_read_groups(groups, y, sample_weight),
+        )
         if covariates is None:
-            return self._finish_fit(curve, data)
-        return self._finish_fit_beside(curve, data, covariates, rises=self.monotone)
+            return self._finish_fit(fit_curve(data), data)
+        return self._finish_fit_beside(fit_curve, data, covariates, rises=self.monotone)
 
     @property
     def posterior_(self) -> dict[str, dict[str, tuple[Floats, Floats]]]:

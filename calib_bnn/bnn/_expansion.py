@@ -1,6 +1,6 @@
 """The last layer's log loss with its gradient and curvature, by automatic differentiation.
 
-One compiled program takes a block of rows of every fold, so the number of rows never compiles.
+One compiled program takes a chunk of rows of every fold, so the number of rows never compiles.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -21,6 +21,8 @@ from calib_bnn.bnn._learned import LastLayerPrior
 
 # A block should stay in a CPU's cache, but keep an accelerator busy.
 _BLOCK_ROWS, _ACCELERATOR_BLOCK_ROWS = 128, 1024
+# One call loops over so many of a fold's features, which outweigh its overhead.
+CHUNK_FEATURES = 1 << 18
 # On heavier rows, float32's rounding would rival the prior.
 _SINGLE_WEIGHT = 1e3
 
@@ -29,6 +31,11 @@ class Rows(NamedTuple):
     table: Floats
     labels: Ints
     weights: Floats
+
+
+class Chunk(NamedTuple):
+    blocks: Rows  # (folds, blocks, rows, ...), filled up with rows of no weight
+    n_blocks: Any  # that hold any rows
 
 
 class _Sums(NamedTuple):
@@ -46,22 +53,27 @@ class Objective(NamedTuple):
     device: Any
     heaviest_row: float
 
-    def in_blocks(self, folds: Sequence[Rows]) -> Iterator[Rows]:
-        """Blocks on the device, with a first axis of folds. Rows of no weight fill them up."""
-        size = _ACCELERATOR_BLOCK_ROWS if is_accelerator(self.device) else _BLOCK_ROWS
-        for start in range(0, max(len(fold.labels) for fold in folds), size):
+    def in_chunks(self, folds: Sequence[Rows]) -> Iterator[Chunk]:
+        """The rows of all the folds, on the device."""
+        block_rows = _ACCELERATOR_BLOCK_ROWS if is_accelerator(self.device) else _BLOCK_ROWS
+        size = block_rows * -(-CHUNK_FEATURES // (block_rows * folds[0].table.shape[1]))
+        n_rows = max(len(fold.labels) for fold in folds)
+        for start in range(0, n_rows, size):
             parts = []
             for columns in zip(*folds, strict=True):
-                parts.append(np.zeros((len(folds), size, *columns[0].shape[1:]), columns[0].dtype))
-                for lane, column in zip(parts[-1], columns, strict=True):
+                row_shape = columns[0].shape[1:]
+                lanes = np.zeros((len(folds), size, *row_shape), columns[0].dtype)
+                for lane, column in zip(lanes, columns, strict=True):
                     rows = column[start : start + size]
                     lane[: len(rows)] = rows
+                parts.append(lanes.reshape(len(folds), -1, block_rows, *row_shape))
+            n_blocks = np.int32(-(-min(size, n_rows - start) // block_rows))
             with self._precision():
-                block = jax.device_put(Rows(*parts), self.device)
-            yield block
+                chunk = jax.device_put(Chunk(Rows(*parts), n_blocks), self.device)
+            yield chunk
 
-    def expand(self, blocks: Iterable[Rows], weights: Floats) -> list[Expansion]:
-        """At each fold's row of ``weights``, summed over the blocks."""
+    def expand(self, chunks: Iterable[Chunk], weights: Floats) -> list[Expansion]:
+        """At each fold's row of ``weights``, summed over the chunks."""
         network, prior, (n_folds, size) = self.network, self.prior, weights.shape
         layer, places = prior.layer(network.last_blocks()), prior.places(network.n_classes)
         dtype = np.float32 if self.heaviest_row <= _SINGLE_WEIGHT else np.float64
@@ -76,8 +88,8 @@ class Objective(NamedTuple):
         with self._precision():
             zeros = _Sums(*(np.zeros((n_folds, *shape)) for shape in shapes))
             sums, *fixed = jax.device_put((zeros, flat, tangents), self.device)
-            for block in blocks:
-                sums = run_compiled(_add_block, (network, terms), sums, block, *fixed)
+            for chunk in chunks:
+                sums = run_compiled(_add_chunk, (network, terms), sums, chunk, *fixed)
         found = []
         for loss, gradient, squares, squared_means in zip(*jax.device_get(sums), strict=True):
             curvature = -squared_means.astype(np.float64)
@@ -89,10 +101,10 @@ class Objective(NamedTuple):
         return precision(is_wide=self.device.platform != "tpu")
 
 
-def _add_block(
+def _add_chunk(
     fixed: tuple[LastLayerNetwork, tuple[tuple[str, bool], ...]],
     sums: _Sums,
-    block: Rows,
+    chunk: Chunk,
     weights: jax.Array,
     tangents: list[jax.Array],
 ) -> _Sums:
@@ -126,4 +138,8 @@ def _add_block(
         each, mean = jnp.concat(scaled, axis=1), jnp.concat(means)
         return _Sums(value, gradient, each @ each.mT, mean @ mean.T)
 
-    return jax.tree.map(jnp.add, sums, jax.vmap(of_fold)(block, weights))
+    def add_block(index: jax.Array, sums: _Sums) -> _Sums:
+        block = jax.tree.map(lambda column: column[:, index], chunk.blocks)
+        return jax.tree.map(jnp.add, sums, jax.vmap(of_fold)(block, weights))
+
+    return jax.lax.fori_loop(np.int32(0), chunk.n_blocks, add_block, sums)

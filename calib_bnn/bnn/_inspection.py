@@ -18,12 +18,12 @@ Blocks = dict[str, tuple[Floats, Floats]]
 
 
 def describe_posterior(fitted: Map) -> dict[str, Blocks]:
-    """Each block's means and deviations, with a first axis over its member's components."""
+    """Each block's means and deviations, with a first axis over the components that have it."""
     found: dict[str, list[Blocks]] = defaultdict(list)
     for member, component in _components(fitted):
         found[member].append(_blocks(component))
     return {
-        member: {name: _stacked([one[name] for one in each]) for name in each[0]}
+        member: {name: _stacked([one[name] for one in each if name in one]) for name in each[-1]}
         for member, each in found.items()
     }
 

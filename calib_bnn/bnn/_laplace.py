@@ -62,14 +62,18 @@ class Laplace(NamedTuple):
 
 
 def fit_laplace(
-    expand: Callable[[Floats], Sequence[Expansion]], groups: Sequence[Group], starts: Floats
+    expand: Callable[[Floats], Sequence[Expansion]],
+    priors: Sequence[Sequence[Group]],
+    starts: Floats,
 ) -> list[Laplace]:
-    """One independent posterior for each row of ``starts``. They share the calls of ``expand``."""
-    rules = np.repeat([group.variance for group in groups], [group.size for group in groups])
-    fits = [Laplace(start, rules, start) for start in starts]
+    """A posterior for each prior and row of ``starts``. They share the calls of ``expand``."""
+    fits = [
+        Laplace(start, np.repeat([g.variance for g in groups], [g.size for g in groups]), start)
+        for start, groups in zip(starts, priors, strict=True)
+    ]
     for _ in range(_NEWTON_STEPS):
-        pairs = zip(fits, expand(np.array([fit.trial() for fit in fits])), strict=True)
-        fits = [fit if fit.is_settled else _step(fit, here, groups) for fit, here in pairs]
+        each = zip(fits, expand(np.array([fit.trial() for fit in fits])), priors, strict=True)
+        fits = [fit if fit.is_settled else _step(fit, here, groups) for fit, here, groups in each]
         if all(fit.is_settled for fit in fits):
             break
     return [fit if fit.is_settled else fit._replace(mean=fit.weights) for fit in fits]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from calib_bnn._core import CalibrationSet
-from calib_bnn._inputs.arrays import row_blocks
+from calib_bnn._inputs.arrays import Floats, row_blocks
 from calib_bnn._variational.devices import find_devices
 from calib_bnn._variational.weights import GaussianWeights
 from calib_bnn.bnn._architectures import SEGMENT_STARTS, LastLayer, LastLayerNetwork
@@ -23,33 +23,31 @@ def fit_last_layers(
     from calib_bnn.bnn._expansion import Rows
 
     objective = _objective(design, max(fold.data.weights.max() for fold in folds))
-    blocks = list(objective.in_blocks([Rows(f.table, *f.data[1:]) for f in folds]))
+    chunks = list(objective.in_chunks([Rows(f.table, *f.data[1:]) for f in folds]))
     means = [start.mean for start in starts] or np.zeros((len(folds), objective.prior.size))
-    return fit_laplace(
-        lambda weights: objective.expand(blocks, weights), objective.prior.groups, np.array(means)
-    )
+    priors = [objective.prior.groups] * len(folds)
+    return fit_laplace(lambda weights: objective.expand(chunks, weights), priors, np.array(means))
 
 
-def refit_last_layer(
-    data: CalibrationSet, subsample: TrainingRows, design: Design, start: Laplace
-) -> Laplace:
-    """On all of ``data``, under the features of its subsample. No table of all rows is kept."""
-    from calib_bnn.bnn._expansion import Rows
+def refit_last_layers(
+    data: CalibrationSet, subsample: TrainingRows, designs: Sequence[Design], starts: Floats
+) -> list[Laplace]:
+    """Under each design's prior, on all of ``data``, with the features of its subsample.
 
-    objective = _objective(design, data.weights.max())
+    No table of all the rows is kept.
+    """
+    from calib_bnn.bnn._expansion import CHUNK_FEATURES, Chunk, Rows
 
-    def blocks() -> Iterator[Rows]:
-        for rows in row_blocks(len(data.labels), 16):
+    objective = _objective(designs[0], data.weights.max())
+
+    def chunks() -> Iterator[Chunk]:
+        for rows in row_blocks(len(data.labels), subsample.table.shape[1], CHUNK_FEATURES):
             logits, *outcomes = data.take(rows)
             table = subsample.features.apply(np, logits.astype(np.float64)).astype(np.float32)
-            yield from objective.in_blocks([Rows(table, *outcomes)])
+            yield from objective.in_chunks([Rows(table, *outcomes)] * len(designs))
 
-    [fit] = fit_laplace(
-        lambda weights: objective.expand(blocks(), weights),
-        objective.prior.groups,
-        start.mean[None],
-    )
-    return fit
+    priors = [design.prior.groups for design in designs if design.prior]
+    return fit_laplace(lambda weights: objective.expand(chunks(), weights), priors, starts)
 
 
 def along_axes(fit: Laplace, design: Design) -> tuple[LastLayer, GaussianWeights]:

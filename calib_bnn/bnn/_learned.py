@@ -25,6 +25,7 @@ _KNOTS = (-9.0, -6.0, -4.0, -2.5, -1.5, -0.75, 0.0, 0.75, 1.5, 2.5, 4.0, 6.0)
 _VARIANCES = {
     "curve": 0.3,
     "slopes": 0.02,
+    "prior_mean": 0.03,
     "local": 0.015,
     "shared_curve": 0.2,
     "class_scale": 0.03,
@@ -104,6 +105,14 @@ class LastLayerPrior(NamedTuple):
     def loosened(self) -> "LastLayerPrior":
         return self._replace(groups=self.loose_groups)
 
+    def without_discriminant(self) -> "LastLayerPrior":
+        """Its weight stays at 0, so that the same table of features serves."""
+        terms = [
+            Term(t.block, 0 * t.mean, 0 * t.directions) if t.block == "local" else t
+            for t in self.terms
+        ]
+        return self._replace(terms=tuple(terms))
+
     def places(self, n_classes: int) -> Ints:
         """For each class, the weights that its logit depends on."""
         n_shared = sum(len(term.directions) for term in self.terms if not term.by_class)
@@ -142,7 +151,9 @@ def last_layer_prior(n_classes: int, n_rows: float, *, keeps_order: bool) -> Las
     if is_curve and has_discriminant:
         last[0, -1] = 0.2  # The discriminant's prior share. Two classes leave little to estimate.
         add_group("local", 1)
-    terms = [Term("learned", last[0].ravel(), last[1:].reshape(len(last) - 1, -1))]
+    # The mean is a direction too, so that enough rows can overrule it and keep the base map.
+    add_group("prior_mean", 1)
+    terms = [Term("learned", last[0].ravel(), np.roll(last.reshape(len(last), -1), -1, axis=0))]
 
     def add_term(block: str, size: int, mean: float = 0.0, *, by_class: bool = False) -> None:
         terms.append(Term(block, np.full(size, mean), np.eye(size), by_class))

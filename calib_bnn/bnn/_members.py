@@ -12,7 +12,7 @@ from calib_bnn._core.orientation import platt_line
 from calib_bnn._core.temperature import fit_temperature
 from calib_bnn._inputs.arrays import Floats
 from calib_bnn.bnn._laplace import Laplace
-from calib_bnn.bnn._last_layer import fit_last_layers, last_layer_posterior, refit_last_layer
+from calib_bnn.bnn._last_layer import fit_last_layers, last_layer_posterior, refit_last_layers
 from calib_bnn.bnn._mixture import Unchanged
 from calib_bnn.bnn._parameters import UNTRAINED, Settings
 from calib_bnn.bnn._posterior import NetworkPosterior
@@ -22,8 +22,19 @@ from calib_bnn.bnn._training import Job, default_settings, train_networks
 from calib_bnn.bnn._training_rows import DealtRows, Design, TrainingRows, prepare_rows
 
 _HELD_OUT_DRAWS = 16
+
+
+class _Recipe(NamedTuple):
+    """How the folds' networks differ from one with the default settings."""
+
+    settings: dict[str, Any]
+    steps: int = 1  # as a multiple
+
+
+_TIGHT = _Recipe({})
+_LINEAR = _Recipe({"hidden_layer_sizes": (), "beta": 1.0})
 # The factorised posterior overstates the KL term of a network that is in full use.
-_LOOSE_BETA, _LOOSE_STEPS = 0.15, 3
+_LOOSE = _Recipe({"beta": 0.15}, steps=3)
 
 
 class Candidate(NamedTuple):
@@ -58,16 +69,30 @@ class CrossFit(NamedTuple):
         yield self._identity(len(splits) - 1)
         yield self._temperature(splits)
         rows = [prepare_rows(split.dealt, self.design) for split in splits]
-        fits: Sequence[Laplace | None] = [None] * len(rows)
-        if self.design.prior:
-            fits = tight = fit_last_layers(rows, self.design)
-            yield self._last_layer(splits, rows, tight, self.design)
-            design = self.design._replace(prior=self.design.prior.loosened())
-            yield self._last_layer(splits, rows, fit_last_layers(rows, design, tight), design)
-            fitted = last_layer_posterior(tight[0], self.design, self.seed)
-            if not leaves_a_pattern(rows[0], fitted, by_class=not self.design.keeps_order):
-                return
-        yield from self._networks(splits, rows, fits)
+        if not (prior := self.design.prior):
+            for recipe in (_TIGHT, _LOOSE):
+                yield self._networks(splits, rows, [None] * len(rows), recipe, self.design)
+            return
+        designs = self.design, self.design._replace(prior=prior.loosened())
+        tight = fit_last_layers(rows, self.design)
+        both = tight, fit_last_layers(rows, designs[1], tight)
+        finals = [fits[0] for fits in both]
+        if self.whole:
+            starts = np.array([final.mean for final in finals])
+            finals = refit_last_layers(self.whole, rows[0], designs, starts)
+        for fits, final in zip(both, finals, strict=True):
+            yield self._last_layer(splits, rows, fits[1:], final)
+
+        fitted = last_layer_posterior(tight[0], self.design, self.seed)
+        has_pattern = leaves_a_pattern(rows[0], fitted, by_class=not self.design.keeps_order)
+        is_by_class = self.design.n_columns > 2 and not self.design.keeps_order
+        # With very many classes, their own terms are not in the last layer.
+        if is_by_class and (has_pattern or not prior.shape.has_class_terms):
+            # The discriminant costs no KL, so it would crowd out a better matrix.
+            design = self.design._replace(prior=prior.without_discriminant())
+            yield self._networks(splits, rows, tight, _LINEAR, design)
+        if has_pattern:
+            yield self._networks(splits, rows, tight, _LOOSE, self.design)
 
     def _splits(self) -> Iterator[_Split]:
         yield _Split(chain(), self.dealt)
@@ -108,34 +133,36 @@ class CrossFit(NamedTuple):
         splits: Sequence[_Split],
         rows: Sequence[TrainingRows],
         fits: Sequence[Laplace],
-        design: Design,
+        final: Laplace,
     ) -> Candidate:
-        held_out = [last_layer_posterior(fit, design, self.seed) for fit in fits[1:]]
-        fit = refit_last_layer(self.whole, rows[0], design, fits[0]) if self.whole else fits[0]
-        final = rows[0].source(last_layer_posterior(fit, design, self.seed), design)
-        curve = np.array(fit.log_evidences) / (self.whole or self.dealt.data).total_weight
-        return Candidate("last_layer", self._judge_networks(splits, rows, held_out), [final], curve)
+        posterior, *held_out = (
+            last_layer_posterior(fit, self.design, self.seed) for fit in (final, *fits)
+        )
+        source = rows[0].source(posterior, self.design)
+        curve = np.array(final.log_evidences) / (self.whole or self.dealt.data).total_weight
+        return Candidate("last_layer", self._judge_networks(splits, rows, held_out), [source], curve)
 
     def _networks(
-        self, splits: Sequence[_Split], rows: Sequence[TrainingRows], fits: Sequence[Laplace | None]
-    ) -> Iterator[Candidate]:
-        max_iter = default_settings(rows[0], self.design).max_iter
-        tight, loose = [], []
+        self,
+        splits: Sequence[_Split],
+        rows: Sequence[TrainingRows],
+        fits: Sequence[Laplace | None],
+        recipe: _Recipe,
+        design: Design,
+    ) -> Candidate:
+        max_iter, jobs = recipe.steps * default_settings(rows[0], design).max_iter, []
         for fold, (own, fit) in enumerate(zip(rows[1:], fits[1:], strict=True)):
-            settings = default_settings(own, self.design)._replace(max_iter=max_iter)
-            tight.append(Job(own, fit, settings, (self.seed + 1 + fold) % 2**32))
+            settings = default_settings(own, design)._replace(max_iter=max_iter, **recipe.settings)
             # A last layer that starts fitted would keep work that it does worse.
-            fit = fit and fit._replace(mean=0 * fit.mean)
-            settings = settings._replace(beta=_LOOSE_BETA, max_iter=_LOOSE_STEPS * max_iter)
-            loose.append(tight[-1]._replace(last_layer=fit, settings=settings))
-        for jobs in (tight, loose):
-            networks, curves = zip(*train_networks(jobs, self.design, self.params), strict=True)
-            sources = [
-                chain(split.line, own.source(network, self.design))
-                for split, own, network in zip(splits[1:], rows[1:], networks, strict=True)
-            ]
-            of_label = self._judge_networks(splits, rows, networks)
-            yield Candidate("network", of_label, sources, np.mean(curves, 0), jobs[0].settings)
+            start = fit and fit._replace(mean=0 * fit.mean)
+            jobs.append(Job(own, start, settings, (self.seed + 1 + fold) % 2**32))
+        networks, curves = zip(*train_networks(jobs, design, self.params), strict=True)
+        sources = [
+            chain(split.line, own.source(network, design))
+            for split, own, network in zip(splits[1:], rows[1:], networks, strict=True)
+        ]
+        of_label = self._judge_networks(splits, rows, networks)
+        return Candidate("network", of_label, sources, np.mean(curves, 0), jobs[0].settings)
 
     def _linked(self, logits: Map) -> Map:
         """From a posterior of logits to one of probabilities, on the rows that were dealt."""

@@ -1,6 +1,6 @@
 """A weighted mixture of posteriors, as one posterior."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -32,6 +32,10 @@ class Mixture(Posterior, name="mixture", version=1):
         chosen = np.searchsorted(np.cumsum(self.weights)[:-1], points)
         joined = self.joined(np.bincount(chosen, minlength=len(self.components)))
         return chain(joined, _Reorder(np.argsort(np.argsort(chosen, kind="stable"))))
+
+    def with_draws_by_weight(self) -> Self:
+        """For further random effects, which a component with little doubt must average too."""
+        return self.replace(draw_shares=np.maximum(self.draw_shares, self.weights))
 
     def joined(self, counts: Ints) -> Map:
         """So many draws of each component in turn."""

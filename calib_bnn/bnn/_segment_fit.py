@@ -179,14 +179,25 @@ def _find_tilts(
     return tilts, list(np.tensordot(mixes, leads, 1))
 
 
+def segmenting_terms(covariates: Floats, is_category: list[bool]) -> list[Levels]:
+    """The covariates whose values may name segments."""
+    terms = (Levels(column, np.unique(x[np.isfinite(x)])) for column, x in enumerate(covariates.T))
+    return [term for term in terms if is_category[term.column] or _are_codes(term.values)]
+
+
+def _are_codes(values: Floats) -> bool:
+    return bool(len(values) <= _MOST_CODES and np.all(values == np.rint(values)))
+
+
 def _terms(
     covariates: Floats, is_category: list[bool], shares: Floats
 ) -> Iterator[tuple[Levels | Smooth, Any]]:
     """Each term that varies among the rows, with its design matrix."""
     for column, x in enumerate(covariates.T):
         values = np.unique(x[np.isfinite(x)])
-        are_codes = 2 < len(values) <= _MOST_CODES and np.all(values == np.rint(values))
-        levels = Levels(column, values if is_category[column] or are_codes else values[:0])
+        # Between two numbers, the line does as well.
+        has_levels = is_category[column] or (len(values) > 2 and _are_codes(values))
+        levels = Levels(column, values if has_levels else values[:0])
         if np.ptp(index := levels.index(np, covariates)):
             entries = np.ones(len(x)), (np.arange(len(x)), index)
             yield levels, csr_array(entries, shape=(len(x), len(levels.values) + 2))
