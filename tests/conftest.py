@@ -4,6 +4,7 @@ import os
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
+import pytest
 from hypothesis import HealthCheck, settings
 
 settings.register_profile(
@@ -15,3 +16,9 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture
+def no_networks(monkeypatch):
+    """For many fits to sets without a pattern, where a false alarm would only cost time."""
+    monkeypatch.setattr("calib_bnn.bnn._members.leaves_a_pattern", lambda *_, **__: False)

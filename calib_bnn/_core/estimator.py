@@ -24,7 +24,14 @@ from calib_bnn._core.serving import remembered
 from calib_bnn._core.state import Versioned, with_parameters
 from calib_bnn._core.threads import for_blocks, using_cores
 from calib_bnn._inputs import agreement
-from calib_bnn._inputs.arrays import CACHE_ELEMENTS, Floats, Ints, as_numbers, is_dask_array, row_blocks
+from calib_bnn._inputs.arrays import (
+    CACHE_ELEMENTS,
+    Floats,
+    Ints,
+    as_numbers,
+    is_dask_array,
+    row_blocks,
+)
 from calib_bnn._inputs.labels import (
     check_header_order,
     classes_in_headers,

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, log_expit
 
+from calib_bnn._core.maps import ScoreLine
 from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._core.temperature import usable_scale
 from calib_bnn._inputs.advice import advise
@@ -127,9 +128,10 @@ def _regress(features: Floats, margins: _Margins) -> tuple[Floats, Floats, float
     return coef, covariance, loss
 
 
-def platt_line(data: CalibrationSet) -> Line | None:
+def platt_line(data: CalibrationSet) -> ScoreLine | None:
     """The logistic regression of two classes on their margin, unless that is constant."""
-    return _centring_line(_sample_margins(data), always=True)
+    slope, offsets = _centring_line(_sample_margins(data), always=True) or (1.0, None)
+    return None if offsets is None else ScoreLine(slope, offsets)
 
 
 def _centring_line(margins: _Margins, *, always: bool = False) -> Line | None:

@@ -92,7 +92,7 @@ class _Resident(Map):
 
 
 class JittedInBulk(Deferred):
-    """A map that JAX runs on large batches, if JAX is there. NumPy runs the same one on the rest."""
+    """A map that JAX runs on large batches, if JAX is there. NumPy runs it on the rest."""
 
     fitted: Map
     width: int

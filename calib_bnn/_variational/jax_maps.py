@@ -38,7 +38,9 @@ def precision(is_wide: bool) -> ExitStack:
     return stack
 
 
-def on_devices(prepared: Map, devices: Sequence[Any], least_rows: int) -> Callable[[Floats], Floats]:
+def on_devices(
+    prepared: Map, devices: Sequence[Any], least_rows: int
+) -> Callable[[Floats], Floats]:
     """Move the map's numbers to the devices once. The result shares its rows among them."""
     is_wide = devices[0].platform != "tpu"
     with precision(is_wide):

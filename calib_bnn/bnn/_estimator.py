@@ -61,9 +61,9 @@ class BNNCalibrator(TakesCovariates):
     kl_warmup : float or "auto", default="auto"
         Share of the steps over which ``beta`` rises from 0.
     mc_samples : int or "auto", default=32
-        Weight draws that a prediction averages, for each member. It can be changed after ``fit``. ``"auto"`` takes
-        the least number beyond which the log loss on ``X_val`` stops improving or, without
-        validation rows, the least whose Monte Carlo error adds under 0.1% to the log loss.
+        Weight draws that a prediction averages for each member. It can be changed after ``fit``.
+        ``"auto"`` takes the least number beyond which the log loss on ``X_val`` stops improving or,
+        without validation rows, the least whose Monte Carlo error adds under 0.1% to the log loss.
     mc_samples_train : int or "auto", default="auto"
         Draws in each training step.
     sampling : {"auto", "weights", "local"}, default="auto"
@@ -93,7 +93,7 @@ class BNNCalibrator(TakesCovariates):
         ``"gpu"``, ``"gpu:1"`` or ``"cpu:0"`` trains and predicts there with JAX, and ``"gpu:all"``
         shares the rows among all such devices.
     verbose : bool, default=False
-        Show a progress bar on standard error.
+        Show each member as it is judged, and training's progress bar, on standard error.
     smoothing : bool, default=True
         Mix the output with the uniform distribution by ``1 / (n + 1)``; under the learned prior,
         by 1e-4 at most.

@@ -80,7 +80,9 @@ class Objective(NamedTuple):
         flat = layer.expand(weights).astype(dtype)
         # A logit depends on one class's weight only, so a single tangent serves all the classes.
         tangents = [
-            (term.directions.sum(0, keepdims=True) if term.by_class else term.directions).astype(dtype)
+            (term.directions.sum(0, keepdims=True) if term.by_class else term.directions).astype(
+                dtype
+            )
             for term in prior.terms
         ]
         terms = tuple((term.block, term.by_class) for term in prior.terms)

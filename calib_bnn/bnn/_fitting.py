@@ -1,9 +1,10 @@
-"""From calibration rows to a posterior: the members' mixture, or the one network that was asked for."""
+"""From calibration rows to a posterior: the members' mixture, or the one network asked for."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from tqdm.auto import tqdm
 
 from calib_bnn._core import CalibrationSet
 from calib_bnn._core.maps import MeanOfDraws, ScoreLine
@@ -58,7 +59,8 @@ def fit_posterior(
     cross_fit = CrossFit(*deal_rows(data, groups, params, seed), to_given, params, seed)
     if not cross_fit.dealt.folds.any():  # One row or one group leaves nothing to judge on.
         return _report([cross_fit.temperature_alone()], np.ones(1), {})
-    candidates, weights = list(cross_fit.candidates()), cross_fit.dealt.data.weights
+    bar = tqdm(cross_fit.candidates(), "Judging", disable=not params["verbose"], unit="member")
+    candidates, weights = list(bar), cross_fit.dealt.data.weights
     of_label = np.array([candidate.of_label for candidate in candidates])
     of_label = (of_label * (1 - uniform_share) + uniform_share / data.n_classes).clip(LEAST_SCORED)
     members = np.array([candidate.member for candidate in candidates])
@@ -102,7 +104,9 @@ def _weigh(members: Any, of_label: Floats, weights: Floats) -> Floats:
 def _report(candidates: Sequence[Candidate], shares: Floats, losses: dict[str, float]) -> Fit:
     kept = [(share, one) for share, one in zip(shares.tolist(), candidates, strict=True) if share]
     parts = [
-        (source, one.member, share / len(one.sources)) for share, one in kept for source in one.sources
+        (source, one.member, share / len(one.sources))
+        for share, one in kept
+        for source in one.sources
     ]
     sources, members, weights = zip(*parts, strict=True)
     draw_shares = [_MEMBERS[member].draw_share / members.count(member) for member in members]

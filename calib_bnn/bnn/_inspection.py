@@ -41,7 +41,9 @@ def _blocks(component: Map) -> Blocks:
     if posterior is None:
         return {}
     if isinstance(posterior, ScalePosterior):
-        return {"inverse_temperature": (np.array([posterior.mode]), np.array([posterior.deviation]))}
+        return {
+            "inverse_temperature": (np.array([posterior.mode]), np.array([posterior.deviation]))
+        }
     network, layer = posterior.network, posterior.last_layer
     means = posterior.named(posterior.weights.mean[None])
     deviations = unflatten(np, network.blocks(), posterior.weights.deviation)

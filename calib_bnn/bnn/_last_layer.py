@@ -42,9 +42,9 @@ def refit_last_layers(
 
     def chunks() -> Iterator[Chunk]:
         for rows in row_blocks(len(data.labels), subsample.table.shape[1], CHUNK_FEATURES):
-            logits, *outcomes = data.take(rows)
+            logits, labels, weights = data.take(rows)
             table = subsample.features.apply(np, logits.astype(np.float64)).astype(np.float32)
-            yield from objective.in_chunks([Rows(table, *outcomes)] * len(designs))
+            yield from objective.in_chunks([Rows(table, labels, weights)] * len(designs))
 
     priors = [design.prior.groups for design in designs if design.prior]
     return fit_laplace(lambda weights: objective.expand(chunks(), weights), priors, starts)

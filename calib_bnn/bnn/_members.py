@@ -100,8 +100,7 @@ class CrossFit(NamedTuple):
             others = self.dealt.take(self.dealt.folds != fold)
             # The line was fitted to all the labels, so each split fits its own in its place.
             is_moved = self.to_given and self.design.n_columns == 2 and not self.design.keeps_order
-            if is_moved and (found := platt_line(others.data)):
-                line = ScoreLine(*found)
+            if is_moved and (line := platt_line(others.data)):
                 data = others.data._replace(logits=line.apply(np, others.data.logits))
                 yield _Split(line, others._replace(data=data))
             else:
@@ -140,7 +139,9 @@ class CrossFit(NamedTuple):
         )
         source = rows[0].source(posterior, self.design)
         curve = np.array(final.log_evidences) / (self.whole or self.dealt.data).total_weight
-        return Candidate("last_layer", self._judge_networks(splits, rows, held_out), [source], curve)
+        return Candidate(
+            "last_layer", self._judge_networks(splits, rows, held_out), [source], curve
+        )
 
     def _networks(
         self,

@@ -62,7 +62,9 @@ def build_network(widths: tuple[int, ...], design: Design) -> Network:
     monotone = N_ROW_FEATURES, SEGMENT_STARTS, _GREATEST_LOG_SLOPE
     if design.keeps_order:
         has_counts = design.shortlist is not None
-        network = StructuredNetwork(n_classes, widths, None, False, *monotone, has_counts=has_counts)
+        network = StructuredNetwork(
+            n_classes, widths, None, False, *monotone, has_counts=has_counts
+        )
     else:
         parts = _SLOPE_WIDTHS, widths, n_classes <= MATRIX_CLASSES
         network = StructuredNetwork(n_classes, *parts, *monotone, has_level=True)
@@ -97,7 +99,9 @@ def train_networks(
             last_layer, start = along_axes(laplace, design)
             constants += [part.astype(np.float32) for part in vars(last_layer).values()]
         table = rows.table, rows.data.labels.astype(np.int32)
-        runs.append(Run(table, rows.data.weights, schedule, seed, constants, rows.importance, start))
+        runs.append(
+            Run(table, rows.data.weights, schedule, seed, constants, rows.importance, start)
+        )
         last_layers.append(last_layer)
     trained = train(model, runs, device=design.device, verbose=bool(params["verbose"]))
     return [

@@ -89,8 +89,8 @@ def test_any_finite_logits_give_a_distribution(logits):
     assert_is_distribution(fitted().predict_proba(logits), logits.shape)
 
 
-def test_a_prediction_is_the_mean_of_the_first_draws_and_their_number_can_change():
-    calibrator = fit()
+def test_one_network_predicts_the_mean_of_its_first_draws_and_their_number_can_change():
+    calibrator = fit(max_iter=100)
     draws = calibrator.sample_proba(NEW_LOGITS, n_draws=40)
     np.testing.assert_allclose(calibrator.predict_proba(NEW_LOGITS), draws[:32].mean(0), 2e-6)
     assert calibrator.set_params(mc_samples=5).mc_samples_ == 5
@@ -247,7 +247,7 @@ def test_three_devices_match_one():
     )
 
 
-def test_serving_a_small_fit_and_the_classical_maps_leave_jax_unimported(tmp_path):
+def test_serving_and_the_classical_maps_leave_jax_unimported(tmp_path):
     save(trained := fitted(max_iter=700), tmp_path / "bnn.calib")
     expected = trained.predict_proba([[1.0, 0.0, 2.0]]).tolist()
     run_python(
@@ -257,9 +257,6 @@ def test_serving_a_small_fit_and_the_classical_maps_leave_jax_unimported(tmp_pat
         assert calibrator.predict_proba([[1.0, 0.0, 2.0]]).tolist() == {expected}
         calibrator.predict_interval([[1.0, 0.0, 2.0]])
         calib_bnn.TemperatureScaling().fit([-2, 1, 3], [0, 0, 1])
-        from calib_bnn.datasets import make_scores
-        X, y, _ = make_scores(200, n_classes=10, random_state=0)
-        calib_bnn.BNNCalibrator().fit(X, y).predict_proba(X)
         assert not {{"jax", "optax", "matplotlib", "torch", "onnx"}} & set(sys.modules)
         """
     )

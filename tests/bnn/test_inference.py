@@ -13,21 +13,24 @@ from calib_bnn import BNNCalibrator
 from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._variational.elbo import Model, Variational, expected_loss, kl_to_prior
 from calib_bnn._variational.schedule import Schedule, plan_chunks
-from calib_bnn._variational.training import train
+from calib_bnn._variational.training import Run, train
 from calib_bnn._variational.weights import WeightBlock, WeightDraw, unflatten
 from calib_bnn.bnn._architectures import PlainNetwork
 from calib_bnn.bnn._features import fit_base_map
-from calib_bnn.bnn._fitting import build_network
 from calib_bnn.bnn._likelihood import ClassificationLoss, batch_mmce
-from calib_bnn.bnn._training_rows import prepare_rows
+from calib_bnn.bnn._training import build_network
+from calib_bnn.bnn._training_rows import deal_rows, prepare_rows
 from calib_bnn.metrics import maximum_mean_calibration_error
 from tests.common import overconfident
 
 MEANS, DEVIATIONS = np.array([0.3, -1.2, 0.0]), np.array([0.5, 0.1, 2.0])
 
 
-def generic(architecture):
-    return BNNCalibrator(architecture=architecture, prior="generic").get_params()
+def generic_rows(n_rows, architecture):
+    params = BNNCalibrator(architecture=architecture, prior="generic").get_params()
+    data = CalibrationSet(*overconfident(n_rows)[:2], np.ones(n_rows))
+    design, dealt, _ = deal_rows(data, None, params, seed=0)
+    return prepare_rows(dealt, design), design
 
 
 def integrated_kl(prior_deviation):
@@ -57,9 +60,8 @@ def test_kl_matches_numerical_integration():
     ],
 )
 def test_gradients_match_finite_differences(architecture, sampling, loss, mmce_weight):
-    logits, labels, _ = overconfident(20)
-    rows = prepare_rows(CalibrationSet(logits, labels, np.ones(20)), generic(architecture))
-    network = build_network(3, (4,), architecture, False)
+    rows, design = generic_rows(20, architecture)
+    network = build_network((4,), design)
     model = Model(network.blocks(), ClassificationLoss(network, loss, mmce_weight > 0), sampling)
     rng = np.random.default_rng(0)
     size = sum(block.size for block in model.blocks)
@@ -102,13 +104,11 @@ def test_the_posterior_of_a_tiny_model_matches_quadrature(sampling):
     density = softmax(log_expit(np.outer(grid, signs * inputs)) @ weights - grid**2 / 2)
     mean = density @ grid
 
+    table = inputs[:, None].astype(np.float32), signs.astype(np.float32)
+    schedule = Schedule(3000, 128, 0.03, 1 / weights.sum())
     [(posterior, curve)] = train(
         Model((WeightBlock("slope", (1, 1), 1.0),), LogisticLoss(), sampling),
-        (inputs[:, None].astype(np.float32), signs.astype(np.float32)),
-        weights,
-        Schedule(3000, 128, 0.03, (1 / weights.sum(),)),
-        seed=0,
-        importance=1 + np.abs(inputs),
+        [Run(table, weights, schedule, seed=0, importance=1 + np.abs(inputs))],
     )
     assert posterior.mean[0] == pytest.approx(mean, abs=0.02)
     assert posterior.deviation[0] == pytest.approx(np.sqrt(density @ (grid - mean) ** 2), rel=0.06)
@@ -134,7 +134,7 @@ def test_local_and_weight_sampling_estimate_the_same_loss():
 
 def test_batches_give_each_row_its_weight_whatever_its_importance():
     weights, importance = np.array([1.0, 2, 3, 4]), np.array([5.0, 0.2, 1, 1])
-    chunks = plan_chunks(Schedule(250, 64, 1, (1,)), weights, importance, np.random.default_rng(0))
+    chunks = plan_chunks(Schedule(250, 64, 1, 1.0), weights, importance, np.random.default_rng(0))
     [(_, chunk)] = chunks
     shares = np.bincount(chunk.rows.ravel(), chunk.shares.ravel()) / 250
     np.testing.assert_allclose(shares, weights / 10, rtol=0.05)
@@ -158,11 +158,10 @@ def test_the_base_map_recovers_a_known_distortion():
 
 
 def test_the_structured_network_is_the_base_map_at_zero():
-    logits, labels, _ = overconfident(50)
-    rows = prepare_rows(CalibrationSet(logits, labels, np.ones(50)), generic("structured"))
-    network = build_network(3, (8,), "structured", False)
+    rows, design = generic_rows(50, "structured")
+    network = build_network((8,), design)
     zeros = np.zeros((1, sum(block.size for block in network.blocks())))
     output = network.logits(np, WeightDraw(unflatten(np, network.blocks(), zeros)), rows.table)
-    scale, bias = rows.features.summary.scale, rows.features.summary.bias
+    scale, bias = rows.features.scale, rows.features.bias
     expected = softmax(rows.data.logits * scale + bias, axis=1)
     np.testing.assert_allclose(softmax(output[0], axis=1), expected, atol=1e-5)

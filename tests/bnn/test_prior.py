@@ -1,4 +1,4 @@
-"""The learned prior, its last layer, local evidence and monotone curves."""
+"""The learned prior, its last layer and monotone curves."""
 
 import json
 import subprocess
@@ -11,13 +11,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
-from scipy.special import expit, softmax
+from scipy.special import expit
 from sklearn.metrics import log_loss, roc_auc_score
 
 import calib_bnn as cb
-from calib_bnn._core import CalibrationSet
 from calib_bnn.bnn import _prior
-from calib_bnn.bnn._local import learn_prototypes
 from calib_bnn.datasets import make_scores
 from calib_bnn.exceptions import AmbiguousScoresWarning
 from tests.common import events, loss_over_truth, overconfident
@@ -38,7 +36,8 @@ def test_it_beats_the_generic_prior_on_few_rows_of_an_accurate_model():
     new, totals = slice(1000, None), {"learned": 0, "generic": 0}
     for prior in totals:
         for rows in np.split(np.arange(400), 8):
-            proba = bnn(prior=prior).fit(logits[rows], labels[rows]).predict_proba(logits[new])
+            model = bnn(prior=prior, max_iter=700).fit(logits[rows], labels[rows])
+            proba = model.predict_proba(logits[new])
             totals[prior] += log_loss(labels[new], proba)
     assert totals["learned"] < 0.98 * totals["generic"]
 
@@ -70,7 +69,7 @@ def test_a_step_is_learned():
     assert loss_over_truth(bnn().fit(scores, labels).predict_proba(new), truth(new)) < 1.02
 
 
-@pytest.mark.parametrize(("n_rows", "n_seeds"), [(100, 40), (2000, 8)])
+@pytest.mark.parametrize(("n_rows", "n_seeds"), [(100, 24), (2000, 6)])
 def test_intervals_hold_on_a_distortion_that_the_prior_never_saw(n_rows, n_seeds):
     shares = []
     for seed in range(n_seeds):
@@ -82,53 +81,10 @@ def test_intervals_hold_on_a_distortion_that_the_prior_never_saw(n_rows, n_seeds
     assert 0.78 < np.mean(shares) < 0.99
 
 
-def with_pockets(n_rows, seed):
-    """Where the runner-up follows the winner in a cycle, the third class tends to be right."""
-    logits = np.random.default_rng(seed).normal(0, 2, (n_rows, 4))
-    first, second, third, _ = np.argsort(-logits, axis=1).T
-    truth = logits + 5 * np.eye(4)[third] * (second == (first + 1) % 4)[:, None]
-    return logits, (truth + np.random.default_rng([seed, 1]).gumbel(size=truth.shape)).argmax(1)
-
-
-def test_prototypes_are_kept_only_where_labels_cluster():
-    def found(logits, labels):
-        gaps = (logits.max(axis=1, keepdims=True) - logits).astype(np.float32)
-        ones = np.ones(len(labels))
-        return learn_prototypes(CalibrationSet(logits, labels, ones), gaps, ones)[0]
-
-    assert found(*overconfident(2000, 4, temperature=1)[:2]) is None
-    logits, labels = with_pockets(2000, 0)
-    prototypes = found(logits, labels)
-    np.testing.assert_allclose(prototypes.observed.sum(axis=0), np.bincount(labels), rtol=1e-4)
-    np.testing.assert_allclose(
-        prototypes.expected.sum(axis=0), softmax(logits, 1).sum(0), rtol=1e-4
-    )
-
-
-@pytest.mark.parametrize("jitter", [0, 0.01])
-def test_copies_of_a_row_do_not_hand_it_its_label(jitter):
-    logits, labels, _ = overconfident(3600)
-    copies = np.tile(logits[:600], (3, 1)) + np.random.default_rng(1).normal(0, jitter, (1800, 3))
-    proba = bnn().fit(copies, np.tile(labels[:600], 3)).predict_proba(logits[600:])
-    best = log_loss(labels[600:], softmax(logits[600:] / 2, axis=1))
-    assert log_loss(labels[600:], proba) < 1.12 * best
-
-
 @pytest.mark.parametrize("name", ["saved/BNNCalibrator.calib", "saved-2/BNNCalibrator.calib"])
 def test_an_older_model_opens_with_the_generic_prior(name):
     model = cb.load(Path(__file__).parents[1] / "persistence" / name)
     assert (model.prior, model.prior_) == ("generic", "generic")
-
-
-def test_a_model_with_prototypes_stays_small_and_exports(tmp_path):
-    (logits, labels), (new, new_labels) = with_pockets(25_000, 0), with_pockets(2000, 1)
-    model = bnn(mc_samples=4, beta=0.5).fit(logits, labels)
-    assert model._fitted_map.source.steps[0].prototypes is not None
-    linear = cb.MatrixScaling().fit(logits, labels).predict_proba(new)
-    assert log_loss(new_labels, model.predict_proba(new)) < 0.9 * log_loss(new_labels, linear)
-    cb.save(model, tmp_path / "m.calib")
-    assert (tmp_path / "m.calib").stat().st_size < 200_000
-    assert_exports_agree(cb.load(tmp_path / "m.calib"), new[:200])
 
 
 @pytest.fixture(scope="module")

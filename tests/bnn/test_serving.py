@@ -1,4 +1,4 @@
-"""NumPy's own forms of a network give what its one definition gives."""
+"""The table of a curve, JAX and threads all give what a network's one definition gives."""
 
 import os
 import pickle
@@ -14,11 +14,12 @@ from hypothesis import strategies as st
 from scipy.special import expit
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from calib_bnn import TemperatureScaling
+from calib_bnn import TemperatureScaling, save
 from calib_bnn._core import serving
 from calib_bnn._core.estimator import whole_map
 from calib_bnn._core.record import holds
 from calib_bnn._core.threads import map_blocks, using_cores
+from calib_bnn._variational import jax_maps
 from calib_bnn.bnn._table import _Table
 from tests.bnn.test_prior import bnn
 from tests.common import events, overconfident
@@ -47,16 +48,34 @@ def fitted(n_classes, **params):
 def test_a_curve_s_table_is_within_a_millionth_everywhere(form, params):
     model = bnn(**params).fit(FORMS[form](SCORES), EVENTS)
     X = FORMS[form](np.r_[events(20_000, seed=1)[0], np.sinh(np.linspace(-12, 12, 5001))])
-    reads_level = form == "two logits" and "max_iter" in params
+    reads_level = form == "two logits" and "monotone" not in params
     assert holds(model._serve(model._current_map()), _Table) != reads_level
     np.testing.assert_allclose(model._predict_rows(X), by_definition(model, X), atol=1e-6)
 
 
 @pytest.mark.parametrize("params", [{}, {"max_iter": 100}], ids=str)
 @pytest.mark.parametrize("n_classes", [3, 60])
-def test_tiles_give_the_network_s_result(n_classes, params):
-    model, X = fitted(n_classes, **params), overconfident(1001, n_classes, seed=1)[0]
+def test_jax_predicts_large_batches_as_numpy_does(n_classes, params, monkeypatch):
+    model, X = fitted(n_classes, **params), overconfident(40_000 // n_classes, n_classes, seed=1)[0]
+    calls, run = [], jax_maps.run_compiled
+    monkeypatch.setattr(jax_maps, "run_compiled", lambda *parts: calls.append(1) or run(*parts))
+    model.predict_proba(X[:100])
+    assert not calls
     np.testing.assert_allclose(model.predict_proba(X), by_definition(model, X), atol=1e-6)
+    assert calls
+
+
+def test_a_loaded_model_predicts_large_batches_with_jax_absent(tmp_path):
+    save(model := fitted(3), tmp_path / "m.calib")
+    np.save(tmp_path / "X.npy", X := overconfident(20_000, seed=1)[0])
+    script = """if True:
+        import sys
+        sys.modules["jax"] = sys.modules["optax"] = None
+        import calib_bnn, numpy as np
+        np.save("proba.npy", calib_bnn.load("m.calib").predict_proba(np.load("X.npy")))
+    """
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+    np.testing.assert_allclose(np.load(tmp_path / "proba.npy"), model.predict_proba(X), atol=1e-6)
 
 
 def test_a_row_of_two_zeros_is_not_taken_for_two_halves():

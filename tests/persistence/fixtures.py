@@ -24,7 +24,7 @@ from calib_bnn.persistence._catalogue import calibrator_classes
 from calib_bnn.regression import CalibratedRegressor, GPBetaCalibrator
 
 # "saved" is format 1. "saved-2" was written as format 2 grew, and "saved-2-release" at its release.
-SAVED = Path(__file__).with_name("saved-2-release")
+SAVED = Path(__file__).with_name("saved-3")
 CLASSES = {cls.__name__: cls for cls in calibrator_classes()}
 N_NEW = 5
 
@@ -37,11 +37,6 @@ def logits(classes=("ant", "bee", "cat"), n_rows=65):
 
 def wide(n_classes):
     return partial(logits, list(range(n_classes)))
-
-
-def mislabelled():
-    X, y = logits(n_rows=200)
-    return X, np.where(X[:, 0] - X[:, 1] > 4, "cat", y)
 
 
 def margins():
@@ -102,6 +97,12 @@ def leaking():
 def rare_in_places():
     X, y = rare_events()
     return np.column_stack([X, np.arange(400) % 3]), y
+
+
+def in_two_units():
+    X, y = rare_events()
+    version = np.arange(400) % 2
+    return np.column_stack([X * 10**version, version]), y
 
 
 def named_out_of_order():
@@ -188,10 +189,10 @@ VARIANTS = {
     "BNNCalibrator-last-layer-masked": (UNTRAINED, masked_often),
     "BNNCalibrator-last-layer-monotone": (UNTRAINED | {"monotone": True}, rare_events),
     "BNNCalibrator-last-layer-preserving": (UNTRAINED | {"preserve_accuracy": True}, logits),
-    "BNNCalibrator-last-layer-prototypes": (UNTRAINED, mislabelled),
     "BNNCalibrator-leaking": (UNTRAINED, leaking),
     "BNNCalibrator-rare": (UNTRAINED, rare_events),
     "BNNCalibrator-rare-covariates": (UNTRAINED | {"covariates": [1]}, rare_in_places),
+    "BNNCalibrator-rescaled": (UNTRAINED | {"covariates": [1]}, in_two_units),
     "BNNCalibrator-sampled": (UNTRAINED | SAMPLING, downsampled),
     "BNNCalibrator-scorecard": (UNTRAINED, scorecard),
     "BNNCalibratorCV-preserving": (
@@ -222,7 +223,6 @@ VARIANTS = {
     "BNNCalibrator-last-layer-curve": (UNTRAINED, one_probability),
     "BNNCalibrator-last-layer-symmetric": (UNTRAINED | {"symmetric": True}, choices),
     "BNNCalibrator-monotone": ({"monotone": True}, margins),
-    "BNNCalibrator-prototypes": ({}, mislabelled),
     "BNNCalibrator-covariates": ({"covariates": [3, 4]}, described),
     "BNNCalibrator-symmetric": ({"symmetric": True}, choices),
     "BNNCalibrator-top-k": ({"input_type": "top_k"}, top_two),

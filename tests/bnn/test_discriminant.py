@@ -8,13 +8,15 @@ from sklearn.metrics import log_loss
 
 import calib_bnn as cb
 from calib_bnn._core import CalibrationSet
-from calib_bnn.bnn._clouds import learn_clouds
+from calib_bnn._core.record import holds
+from calib_bnn.bnn._discriminant import Discriminant, learn_discriminant
 from tests.export.common import assert_exports_agree
 
 
 def clouds_of(logits, labels):
     gaps = logits.max(axis=1, keepdims=True) - logits
-    return gaps, *learn_clouds(CalibrationSet(logits, labels, np.ones(len(labels))), gaps)
+    data, folds = CalibrationSet(logits, labels, np.ones(len(labels))), np.arange(len(labels)) % 5
+    return gaps, *learn_discriminant(data, gaps, folds)
 
 
 def test_on_many_rows_they_are_student_densities_with_each_class_s_moments():
@@ -45,21 +47,21 @@ def unequally_wide(n_rows, n_classes, rng):
     return np.eye(n_classes)[labels] + widths * rng.normal(size=(n_rows, n_classes)), labels
 
 
-def test_they_help_on_rows_too_few_for_prototypes():
+def test_they_help_on_few_rows():
     rng = np.random.default_rng(0)
     rows, (new, labels) = unequally_wide(120, 4, rng), unequally_wide(3000, 4, rng)
-    learned, generic = (
-        log_loss(labels, cb.BNNCalibrator(prior=name, random_state=0).fit(*rows).predict_proba(new))
-        for name in ("learned", "generic")
+    ours, linear = (
+        log_loss(labels, model.fit(*rows).predict_proba(new))
+        for model in (cb.BNNCalibrator(random_state=0), cb.StructuredScaling())
     )
-    assert learned < 0.98 * generic
+    assert ours < 0.98 * linear
 
 
 @pytest.mark.parametrize("n_classes", [2, 4])
 def test_they_are_saved_and_exported(n_classes, tmp_path):
     logits, labels = unequally_wide(120, n_classes, np.random.default_rng(0))
     model = cb.BNNCalibrator(mc_samples=4, random_state=0).fit(logits, labels)
-    assert model._fitted_map.source.steps[0].clouds is not None
+    assert holds(model._fitted_map, Discriminant)
     cb.save(model, tmp_path / "m.calib")
     loaded = cb.load(tmp_path / "m.calib")
     np.testing.assert_array_equal(loaded.predict_proba(logits), model.predict_proba(logits))
