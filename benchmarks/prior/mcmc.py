@@ -11,8 +11,8 @@ from scipy.special import expit
 
 from calib_bnn import BNNCalibrator
 from calib_bnn._variational.weights import WeightDraw
-from calib_bnn.bnn import _fitting
-from calib_bnn.bnn._training_rows import prepare_rows
+from calib_bnn.bnn._last_layer import fit_last_layers, last_layer_posterior
+from calib_bnn.bnn._training_rows import deal_rows, prepare_rows
 from calib_bnn.datasets import make_scores
 
 N_DRAWS = 20_000
@@ -38,31 +38,23 @@ def sample(design: np.ndarray, offset: np.ndarray, labels: np.ndarray) -> np.nda
 def main() -> None:
     scores, y, _ = make_scores(200, random_state=0)
     model = BNNCalibrator(random_state=0)
-    params = model.get_params()
-    rows = prepare_rows(model._start_fit(scores, y, None), params)
-    fitted, _, _ = _fitting.fit_network(rows, params, {}, seed=0)
-    size = rows.learned.shape.n_weights
-    mean, deviation = fitted.weights.mean[-size:], fitted.weights.deviation[-size:]
+    plan, dealt, _ = deal_rows(model._start_fit(scores, y, None), None, model.get_params(), seed=0)
+    rows = prepare_rows(dealt, plan)
+    for name, prior in ("tight", plan.prior), ("loose", plan.prior.loosened()):
+        [laplace] = fit_last_layers([rows], plan._replace(prior=prior))
+        fitted = last_layer_posterior(laplace, plan, seed=0)
+        # The log-odds are linear in the last layer, so its zero and unit vectors give the design.
+        draw = WeightDraw(fitted.named(np.eye(prior.size + 1, prior.size, k=-1)))
+        log_odds = np.diff(fitted.network.logits(np, draw, rows.table))[..., 0]
+        offset, design = log_odds[0], (log_odds[1:] - log_odds[0]).T
+        exact = offset + sample(design, offset, rows.data.labels) @ design.T
 
-    # The log-odds are linear in the last layer, so its zero and its unit vectors give the design.
-    flat = np.tile(fitted.weights.mean, (size + 1, 1))
-    flat[:, -size:] = np.eye(size + 1, size, k=-1)
-    log_odds = np.diff(fitted.network.logits(np, WeightDraw(fitted.named(flat)), rows.table))[
-        ..., 0
-    ]
-    offset, design = log_odds[0], (log_odds[1:] - log_odds[0]).T
-    exact = offset + sample(design, offset, rows.data.labels) @ design.T
-
-    noise = np.random.default_rng(0).standard_normal((N_DRAWS, size))
-    for name, widths in (
-        ("fitted", deviation / rows.learned.axes.widening),
-        ("with slack", deviation),
-    ):
-        ours = offset + (mean + noise * widths) @ design.T
+        noise = np.random.default_rng(0).standard_normal((N_DRAWS, prior.size))
+        ours = offset + (fitted.weights.mean + noise * fitted.weights.deviation) @ design.T
         gap = np.abs(expit(ours).mean(axis=0) - expit(exact).mean(axis=0))
         low, high = np.quantile(ours.std(axis=0) / exact.std(axis=0), [0, 1])
         print(
-            f"{name}: means differ by {gap.max():.4f} at most, "
+            f"{name} prior: means differ by {gap.max():.4f} at most, "
             f"and deviations are {low:.2f} to {high:.2f} of NUTS's"
         )
 

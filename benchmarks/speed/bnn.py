@@ -16,13 +16,13 @@ from benchmarks.speed.harness import Comparison, peak_megabytes
 from benchmarks.speed.tasks import Task, held_out_log_loss, make_task, ours, peer
 
 fit_bnn = ours("BNNCalibrator", random_state=0)
-# Where the residuals show a pattern, the default trains the whole network, as this does.
+# Where the residuals show a pattern, the default also trains networks like this one, on each fold.
 TRAINED = {"max_iter": 700, "random_state": 0}
 FITS = {
     "BNNCalibrator": fit_bnn,
     "SMS": peer("probmetrics-sms"),
     "StructuredScaling": ours("StructuredScaling"),
-    "BNNCalibrator, all trained": ours("BNNCalibrator", **TRAINED),
+    "BNNCalibrator, one network": ours("BNNCalibrator", **TRAINED),
 }
 NEW_PROCESS = """if True:
     import calib_bnn
@@ -121,7 +121,7 @@ def predictions(n_rows: int, n_classes: int) -> Comparison:
         {
             "float64 softmax": lambda data: softmax(data["logits"], axis=1),
             "BNNCalibrator": lambda data: data["default"].predict_proba(data["scores"]),
-            "BNNCalibrator, all trained": lambda data: data["trained"].predict_proba(
+            "BNNCalibrator, one network": lambda data: data["trained"].predict_proba(
                 data["scores"]
             ),
         },

@@ -76,8 +76,8 @@ def test_truncated_file(path):
 def test_newer_file(path):
     repack(path)
     assert load(path).temperature_ == CALIBRATOR.temperature_
-    repack(path, format_version=3, sha256=None)
-    with pytest.raises(StorageError, match=r"format version 3, which is newer.*Upgrade"):
+    repack(path, format_version=4, sha256=None)
+    with pytest.raises(StorageError, match=r"format version 4, which is newer.*Upgrade"):
         load(path)
 
 
