@@ -139,8 +139,8 @@ class LearnedShape(Record, name="learned_shape", version=1):
     has_class_terms: bool
     n_local: int
     n_weights: int
-    # Of a curve that all classes share, from a class's own log-odds to a step in its logit.
-    knots: tuple[float, ...] = ()
+    # Of a curve that all classes share, from the rank of a class's log-odds to a step in its logit.
+    n_pieces: int = 0
 
 
 class LearnedNetwork(StructuredNetwork, name="learned_network", version=1):
@@ -158,8 +158,8 @@ class LearnedNetwork(StructuredNetwork, name="learned_network", version=1):
             ]
         if self.last.n_local:
             blocks.append(WeightBlock("local", (1, self.last.n_local)))
-        if self.last.knots:
-            blocks.append(WeightBlock("shared_curve", (1, len(self.last.knots) - 1)))
+        if self.last.n_pieces:
+            blocks.append(WeightBlock("shared_curve", (1, self.last.n_pieces)))
         if self.has_level and (self.last.is_curve or self.last.has_class_terms):
             blocks.append(WeightBlock("class_level", (1, self.n_classes)))
         return tuple(blocks)
@@ -185,8 +185,9 @@ class LearnedNetwork(StructuredNetwork, name="learned_network", version=1):
         for index in range(self.last.n_local):
             local = features[:, stop + index * k : stop + (index + 1) * k]
             logits += draw.vector("local")[..., index : index + 1] * local
-        if self.last.knots:
-            basis = _log_odds_basis(xp, features[:, :k], self.last.knots)
+        if n_pieces := self.last.n_pieces:
+            ranks = features[:, -1 - k : -1]  # They stand just before the level.
+            basis = segment_lengths(xp, n_pieces * ranks, tuple(map(float, range(n_pieces))))
             logits += _sum_segments(xp, draw.vector("shared_curve"), basis)
         return logits
 
@@ -214,15 +215,6 @@ def segment_lengths(xp: Namespace, gaps: Array, starts: tuple[float, ...]) -> Ar
     segments = [(low, high - low) for low, high in pairwise((*starts, math.inf))]
     table = xp.asarray(segments, dtype=gaps.dtype, device=getattr(gaps, "device", None))
     return xp.minimum(xp.maximum(gaps[:, None, :] - table[:, :1], 0), table[:, 1:])
-
-
-def _log_odds_basis(xp: Namespace, gaps: Array, knots: tuple[float, ...]) -> Array:
-    """Functions of each class's log-odds that rise by 1 between two knots: (rows, functions, K)."""
-    odds = xp.exp(-gaps)
-    log_odds = -gaps - xp.log(xp.maximum(xp.sum(odds, axis=1, keepdims=True) - odds, 1e-6))
-    pieces = [(low, 1 / (high - low)) for low, high in pairwise(knots)]
-    table = xp.asarray(pieces, dtype=gaps.dtype, device=getattr(gaps, "device", None))
-    return xp.clip((log_odds[:, None, :] - table[:, :1]) * table[:, 1:], 0.0, 1.0)
 
 
 def _sum_segments(xp: Namespace, slopes: Array, lengths: Array) -> Array:

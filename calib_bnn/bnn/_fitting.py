@@ -19,18 +19,8 @@ from calib_bnn.bnn._parameters import Settings, names_one_network
 from calib_bnn.bnn._training import Job, default_settings, train_networks
 from calib_bnn.bnn._training_rows import deal_rows, prepare_rows
 
-
-class _Member(NamedTuple):
-    prior_count: float  # the held-out rows that each of its candidates is credited with beforehand
-    draw_share: float  # of a prediction's M draws, which its mean takes
-
-
-_MEMBERS = {
-    "identity": _Member(0.01, 0.0),
-    "temperature": _Member(0.01, 0.25),
-    "last_layer": _Member(1.0, 1.0),
-    "network": _Member(1.0, 1.0),
-}
+# Each member's share of a prediction's M draws.
+_MEMBERS = {"identity": 0.0, "temperature": 0.25, "last_layer": 1.0, "network": 1.0}
 # Networks of less weight would only slow each prediction down.
 _LEAST_NETWORK_WEIGHT = 0.01
 
@@ -64,7 +54,7 @@ def fit_posterior(
     of_label = np.array([candidate.of_label for candidate in candidates])
     of_label = (of_label * (1 - uniform_share) + uniform_share / data.n_classes).clip(LEAST_SCORED)
     members = np.array([candidate.member for candidate in candidates])
-    shares, losses = _weigh(members, of_label, weights), {}
+    shares, losses = _weigh(candidates, of_label, weights), {}
     for member in dict.fromkeys(members.tolist()):
         mixed = np.average(of_label[members == member], axis=0, weights=shares[members == member])
         losses[member] = -float(np.average(np.log(mixed), weights=weights))
@@ -92,12 +82,11 @@ def fit_each_beta(
     ]
 
 
-def _weigh(members: Any, of_label: Floats, weights: Floats) -> Floats:
-    counts = np.array([_MEMBERS[member].prior_count for member in members])
-    # The scores as they are get as much credit as the last layer, times their likelihood ratio.
+def _weigh(candidates: Sequence[Candidate], of_label: Floats, weights: Floats) -> Floats:
+    counts = np.array([candidate.prior_count for candidate in candidates])
+    # The scores as they are come first. They get a row, times their likelihood ratio.
     log_likelihoods = np.log(of_label) @ weights
-    ratios = np.exp(log_likelihoods - log_likelihoods.max())
-    counts += (members == "identity") * ratios * 2
+    counts[0] += np.exp(log_likelihoods[0] - log_likelihoods.max())
     return stacking_weights(of_label, weights, counts)
 
 
@@ -109,9 +98,9 @@ def _report(candidates: Sequence[Candidate], shares: Floats, losses: dict[str, f
         for source in one.sources
     ]
     sources, members, weights = zip(*parts, strict=True)
-    draw_shares = [_MEMBERS[member].draw_share / members.count(member) for member in members]
-    mixture = Mixture(sources, members, np.array(weights), np.array(draw_shares))
     totals = {name: sum((s for s, one in kept if one.member == name), 0.0) for name in _MEMBERS}
+    draw_shares = [_MEMBERS[member] * weight / totals[member] for _, member, weight in parts]
+    mixture = Mixture(sources, members, np.array(weights), np.array(draw_shares))
     # The curve and the settings are those of the largest member, under its weightier prior.
     _, shown = max(kept, key=lambda pair: (pair[1].member == members[-1], pair[0]))
     return Fit(MeanOfMixture(mixture, 2), shown.elbo_curve, shown.settings, totals, losses)

@@ -1,6 +1,7 @@
 """What the learned prior adds to the structured network: further inputs, and a last layer."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,28 +13,27 @@ from calib_bnn._inputs.arrays import Array, Floats, Ints, Namespace, row_blocks
 from calib_bnn._variational.weights import WeightBlock, unflatten
 from calib_bnn.bnn import _prior
 from calib_bnn.bnn._architectures import LastLayer, LearnedShape
-from calib_bnn.bnn._basis import LinearBasis, learn_basis
+from calib_bnn.bnn._basis import ClassRanks, LinearBasis, learn_basis, learn_class_ranks
 from calib_bnn.bnn._discriminant import Discriminant, learn_discriminant
 from calib_bnn.bnn._features import MATRIX_CLASSES, CountedInputs, NetworkInputs
 from calib_bnn.bnn._laplace import Group
 
 _DISCRIMINANT_CLASSES = 32
-# The size of the piecewise-linear basis: in log-odds for two classes, and otherwise in log slope.
-_CURVE_BASIS, _SLOPE_BASIS = 32, 12
-_KNOTS = (-9.0, -6.0, -4.0, -2.5, -1.5, -0.75, 0.0, 0.75, 1.5, 2.5, 4.0, 6.0)
-# Each group's prior variance, summed over its weights.
+# The pieces of the last layer's free curve, which is one of three: in the log-odds of two classes,
+# in the log slope where their order is kept, and otherwise in each class's logit.
+_PIECES = {"curve": 32, "slopes": 12, "shared_curve": 24}
+# Each group's prior variance, summed over its weights: the rule of thumb from which empirical
+# Bayes starts under the tight prior, and the fixed value under the loose one.
 _VARIANCES = {
-    "curve": 0.3,
-    "slopes": 0.02,
-    "prior_mean": 0.03,
-    "local": 0.015,
-    "shared_curve": 0.2,
-    "class_scale": 0.03,
-    "class_bias": 0.3,
-    "class_level": 0.03,
+    "curve": (0.3, 30.0),
+    "slopes": (0.02, 1.0),
+    "shared_curve": (0.05, 5.0),
+    "class_scale": (0.03, 0.3),
+    "class_bias": (0.3, 3.0),
+    "class_level": (0.03, 0.3),
 }
-# The loose prior has this many times the variances.
-_LOOSENING = 50.0
+# Empirical Bayes would let these single weights run away on rows without an error.
+_FIXED_VARIANCES = {"prior_mean": 0.01, "local": 0.015}
 
 
 class CurveInputs(Map, name="curve_inputs", version=1):
@@ -59,23 +59,28 @@ class CurveInputs(Map, name="curve_inputs", version=1):
 
 
 class SlopeInputs(Map, name="slope_inputs", version=1):
-    """The network's inputs, the units that add to the log slopes, and the discriminant's logits."""
+    """The network's inputs, the units that add to the log slopes, and columns for each class."""
 
     inputs: NetworkInputs
     summary: _prior.GapSummary
     layers: _prior.HiddenLayers
-    ramps: LinearBasis
+    ramps: LinearBasis | None
     prototypes: Map | None = None  # only in files of format 2
     clouds: Discriminant | None = None
+    ranks: ClassRanks | None = None
 
     def apply(self, xp: Namespace, logits: Array) -> Array:
         table = self.inputs.apply(xp, logits)
         gaps, local = table[:, : self.summary.n_classes], (self.prototypes, self.clouds)
         further = [part.apply(xp, gaps) for part in local if part is not None]
+        if self.ranks is not None:
+            further.append(self.ranks.apply(xp, logits))
         return xp.concat([table, self.units(xp, logits, table), *further], axis=1)
 
     def units(self, xp: Namespace, logits: Array, table: Array) -> Array:
         rows = self.summary.apply(xp, table)
+        if self.ramps is None:
+            return self.layers.apply(xp, rows)
         basis = self.ramps.apply(xp, self.summary.top_log_odds(rows))
         return xp.concat([self.layers.apply(xp, rows), basis], axis=1)
 
@@ -130,24 +135,25 @@ class LastLayerPrior(NamedTuple):
 def last_layer_prior(n_classes: int, n_rows: float, *, keeps_order: bool) -> LastLayerPrior:
     """It depends on no label, so all folds share it."""
     is_curve = n_classes == 2 and not keeps_order
-    name, n_basis = ("curve", _CURVE_BASIS) if is_curve else ("slopes", _SLOPE_BASIS)
+    name, has_shared_curve = "curve" if is_curve else "slopes", not (is_curve or keeps_order)
     last = _prior.shipped_prior(name).last.astype(np.float64)
     groups = [Group(len(last) - 1, 1.0, is_fixed=True)]
     loose_groups = groups.copy()
 
     def add_group(name: str, size: int) -> None:
-        groups.append(Group(size, _VARIANCES[name] / size, name in ("local", "shared_curve")))
-        loosening = 1 if name == "local" else _LOOSENING
-        loose_groups.append(Group(size, loosening * groups[-1].variance, is_fixed=True))
+        tight, loose = _VARIANCES.get(name) or (_FIXED_VARIANCES[name],) * 2
+        groups.append(Group(size, tight / size, is_fixed=name in _FIXED_VARIANCES))
+        loose_groups.append(Group(size, loose / size, is_fixed=True))
 
     # Beyond the rows that the prior was trained on, the basis can form a discriminant's curve.
     is_small = n_rows <= _prior.MOST_ROWS if is_curve else n_classes <= _DISCRIMINANT_CLASSES
     has_discriminant = is_small and not keeps_order
     # The mean, the learned directions, and one for each further unit, which moves all outputs.
-    n_further = n_basis + (is_curve and has_discriminant)
-    last = np.pad(last, [(0, n_further), (0, n_further), (0, 0)])
-    last[-n_further:, -n_further:] = np.eye(n_further)[..., None]
-    add_group(name, n_basis)
+    if not has_shared_curve:
+        n_further = _PIECES[name] + (is_curve and has_discriminant)
+        last = np.pad(last, [(0, n_further), (0, n_further), (0, 0)])
+        last[-n_further:, -n_further:] = np.eye(n_further)[..., None]
+        add_group(name, _PIECES[name])
     if is_curve and has_discriminant:
         last[0, -1] = 0.2  # The discriminant's prior share. Two classes leave little to estimate.
         add_group("local", 1)
@@ -159,18 +165,17 @@ def last_layer_prior(n_classes: int, n_rows: float, *, keeps_order: bool) -> Las
         terms.append(Term(block, np.full(size, mean), np.eye(size), by_class))
         add_group(block, size)
 
-    knots = () if is_curve or keeps_order else _KNOTS
-    has_class_terms = bool(knots) and n_classes <= MATRIX_CLASSES
+    has_class_terms = has_shared_curve and n_classes <= MATRIX_CLASSES
     if n_local := int(has_discriminant and not is_curve):
         add_term("local", 1, mean=0.1)
-    if knots:
-        add_term("shared_curve", len(knots) - 1)
+    if n_pieces := _PIECES["shared_curve"] * has_shared_curve:
+        add_term("shared_curve", n_pieces)
     for block in ("class_scale", "class_bias") * has_class_terms:
         add_term(block, n_classes, by_class=True)
     if is_curve or has_class_terms:
         add_term("class_level", n_classes, by_class=True)
     size = sum(group.size for group in groups)
-    shape = LearnedShape(last.shape[1], is_curve, has_class_terms, n_local, size, knots)
+    shape = LearnedShape(last.shape[1], is_curve, has_class_terms, n_local, size, n_pieces)
     return LastLayerPrior(shape, tuple(terms), tuple(groups), tuple(loose_groups), has_discriminant)
 
 
@@ -192,24 +197,28 @@ def add_prior_inputs(
             inputs,
             _prior.summarise_margins(data, base.scale, base.bias),
             _prior.hidden_layers(_prior.shipped_prior("curve"), summary),
-            learn_basis(margins, table[:, 0] - table[:, 1], data.weights, _CURVE_BASIS),
+            learn_basis(margins, table[:, 0] - table[:, 1], data.weights, _PIECES["curve"]),
         )
     else:
         reading = _prior.GapSummary(k, isinstance(inputs, CountedInputs))
-        confidence = reading.top_log_odds(reading.apply(np, table))
-        features = SlopeInputs(
-            inputs,
-            reading,
-            _prior.hidden_layers(_prior.shipped_prior("slopes"), summary),
-            learn_basis(confidence, confidence, data.weights, _SLOPE_BASIS),
-        )
-    units = [
-        features.units(np, data.logits[rows].astype(np.float64), table[rows]).astype(np.float32)
-        for rows in row_blocks(len(table), max(k, shape.n_units))
-    ]
-    columns = [table, np.vstack(units)]
+        layers, ramps = _prior.hidden_layers(_prior.shipped_prior("slopes"), summary), None
+        if not shape.n_pieces:
+            confidence = reading.top_log_odds(reading.apply(np, table))
+            ramps = learn_basis(confidence, confidence, data.weights, _PIECES["slopes"])
+        features = SlopeInputs(inputs, reading, layers, ramps)
+
+    def tabulate(columns_of: Callable[[Floats, Floats], Floats]) -> Floats:
+        blocks = row_blocks(len(table), max(k, shape.n_units))
+        parts = (columns_of(data.logits[rows].astype(np.float64), table[rows]) for rows in blocks)
+        return np.vstack([part.astype(np.float32) for part in parts])
+
+    columns = [table, tabulate(partial(features.units, np))]
     if prior.has_discriminant:
         discriminant, steps = learn_discriminant(data, table[:, :k], folds)
         features = features.replace(clouds=discriminant)
         columns.append(np.diff(steps) if shape.is_curve else steps)
+    if shape.n_pieces:
+        ranks = learn_class_ranks(data, table[:, :k], shape.n_pieces)
+        features = features.replace(ranks=ranks)
+        columns.append(tabulate(lambda logits, _: ranks.apply(np, logits)))
     return features, np.hstack(columns)

@@ -22,6 +22,8 @@ from calib_bnn.bnn._training import Job, default_settings, train_networks
 from calib_bnn.bnn._training_rows import DealtRows, Design, TrainingRows, prepare_rows
 
 _HELD_OUT_DRAWS = 16
+# For a member that may be hopeless: next to nothing, but enough to keep its weight above 0.
+_TOKEN_COUNT = 0.01
 
 
 class _Recipe(NamedTuple):
@@ -43,6 +45,7 @@ class Candidate(NamedTuple):
     member: str
     of_label: Floats  # the probability of each row's label, from the fit without its fold
     sources: Sequence[Map]  # what a prediction draws from, in equal parts
+    prior_count: float  # the held-out rows that it is credited with beforehand
     elbo_curve: Floats = np.zeros(0)
     settings: Settings = UNTRAINED
 
@@ -80,8 +83,10 @@ class CrossFit(NamedTuple):
         if self.whole:
             starts = np.array([final.mean for final in finals])
             finals = refit_last_layers(self.whole, rows[0], designs, starts)
-        for fits, final in zip(both, finals, strict=True):
-            yield self._last_layer(splits, rows, fits[1:], final)
+        # Without errors to hold them, the loose prior's draws stray, and held-out rows hardly tell.
+        counts = 1.0, _TOKEN_COUNT + rows[0].trust
+        for fits, final, count in zip(both, finals, counts, strict=True):
+            yield self._last_layer(splits, rows, fits[1:], final, count)
 
         fitted = last_layer_posterior(tight[0], self.design, self.seed)
         has_pattern = leaves_a_pattern(rows[0], fitted, by_class=not self.design.keeps_order)
@@ -109,11 +114,11 @@ class CrossFit(NamedTuple):
     def _identity(self, n_folds: int) -> Candidate:
         logits = chain(self.to_given or chain(), Unchanged())
         of_label = self._judge([self._linked(logits)] * n_folds, n_draws=1)
-        return Candidate("identity", of_label, [chain(logits, Softmax())])
+        return Candidate("identity", of_label, [chain(logits, Softmax())], _TOKEN_COUNT)
 
     def temperature_alone(self) -> Candidate:
         final = chain(self._fit_temperature(self.whole or self.dealt.data), Softmax())
-        return Candidate("temperature", np.zeros(0), [final])
+        return Candidate("temperature", np.zeros(0), [final], _TOKEN_COUNT)
 
     def _temperature(self, splits: Sequence[_Split]) -> Candidate:
         scales = (chain(line, self._fit_temperature(dealt.data)) for line, dealt in splits[1:])
@@ -133,15 +138,15 @@ class CrossFit(NamedTuple):
         rows: Sequence[TrainingRows],
         fits: Sequence[Laplace],
         final: Laplace,
+        prior_count: float,
     ) -> Candidate:
         posterior, *held_out = (
             last_layer_posterior(fit, self.design, self.seed) for fit in (final, *fits)
         )
         source = rows[0].source(posterior, self.design)
         curve = np.array(final.log_evidences) / (self.whole or self.dealt.data).total_weight
-        return Candidate(
-            "last_layer", self._judge_networks(splits, rows, held_out), [source], curve
-        )
+        of_label = self._judge_networks(splits, rows, held_out)
+        return Candidate("last_layer", of_label, [source], prior_count, curve)
 
     def _networks(
         self,
@@ -163,7 +168,7 @@ class CrossFit(NamedTuple):
             for split, own, network in zip(splits[1:], rows[1:], networks, strict=True)
         ]
         of_label = self._judge_networks(splits, rows, networks)
-        return Candidate("network", of_label, sources, np.mean(curves, 0), jobs[0].settings)
+        return Candidate("network", of_label, sources, 1.0, np.mean(curves, 0), jobs[0].settings)
 
     def _linked(self, logits: Map) -> Map:
         """From a posterior of logits to one of probabilities, on the rows that were dealt."""

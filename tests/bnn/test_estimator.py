@@ -13,7 +13,7 @@ from scipy.special import softmax
 from sklearn.metrics import log_loss
 
 from calib_bnn import BNNCalibrator, TemperatureScaling, save
-from calib_bnn._core.maps import Map, Posterior
+from calib_bnn._core.maps import Map, MeanOfDraws, Posterior
 from calib_bnn._core.rows import CalibrationSet
 from calib_bnn.bnn import _posterior
 from calib_bnn.bnn._draw_count import draws_by_validation
@@ -130,7 +130,7 @@ def test_the_draws_stop_where_their_mean_is_as_good_as_the_truth(draws, expected
     # Half the labels are 1, so a mean of 0.5 + e costs 2 e² more than ln 2. In the last case
     # e = 0.8 / M, which costs 0.18% at M = 32 and 0.05% at M = 64.
     validation = CalibrationSet(np.zeros((2, 2)), np.array([0, 1]), np.ones(2))
-    assert draws_by_validation(KnownDraws(np.array(draws)), validation) == expected
+    assert draws_by_validation(MeanOfDraws(KnownDraws(np.array(draws)), 2), validation) == expected
 
 
 def test_the_validation_rows_choose_the_draws():

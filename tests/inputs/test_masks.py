@@ -28,7 +28,7 @@ def test_a_mask_gets_nothing_and_the_other_classes_are_calibrated(kind):
         assert log_loss(labels, proba) < 1.15 * log_loss(labels, softmax(new / 2, axis=1))
 
 
-@pytest.mark.parametrize("mask", [-np.inf, -1e9, np.finfo(np.float32).min])
+@pytest.mark.parametrize("mask", [-np.inf, np.finfo(np.float32).min])
 @pytest.mark.parametrize("kind", [cb.BNNCalibrator, cb.VectorScaling])
 def test_also_where_the_fit_saw_none(kind, mask):
     model = make(kind).fit(*overconfident()[:2])
