@@ -84,9 +84,9 @@ def fit_each_beta(
 
 def _weigh(candidates: Sequence[Candidate], of_label: Floats, weights: Floats) -> Floats:
     counts = np.array([candidate.prior_count for candidate in candidates])
-    # The scores as they are come first. They get a row, times their likelihood ratio.
+    # The scores as they are come first. They get two rows, times their likelihood ratio.
     log_likelihoods = np.log(of_label) @ weights
-    counts[0] += np.exp(log_likelihoods[0] - log_likelihoods.max())
+    counts[0] += 2 * np.exp(log_likelihoods[0] - log_likelihoods.max())
     return stacking_weights(of_label, weights, counts)
 
 

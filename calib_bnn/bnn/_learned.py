@@ -31,9 +31,11 @@ _VARIANCES = {
     "class_scale": (0.03, 0.3),
     "class_bias": (0.3, 3.0),
     "class_level": (0.03, 0.3),
+    "local": (0.015, 0.15),
+    "prior_mean": (0.01, 0.01),
 }
 # Empirical Bayes would let these single weights run away on rows without an error.
-_FIXED_VARIANCES = {"prior_mean": 0.01, "local": 0.015}
+_FIXED = ("local", "prior_mean")
 
 
 class CurveInputs(Map, name="curve_inputs", version=1):
@@ -141,8 +143,8 @@ def last_layer_prior(n_classes: int, n_rows: float, *, keeps_order: bool) -> Las
     loose_groups = groups.copy()
 
     def add_group(name: str, size: int) -> None:
-        tight, loose = _VARIANCES.get(name) or (_FIXED_VARIANCES[name],) * 2
-        groups.append(Group(size, tight / size, is_fixed=name in _FIXED_VARIANCES))
+        tight, loose = _VARIANCES[name]
+        groups.append(Group(size, tight / size, is_fixed=name in _FIXED))
         loose_groups.append(Group(size, loose / size, is_fixed=True))
 
     # Beyond the rows that the prior was trained on, the basis can form a discriminant's curve.

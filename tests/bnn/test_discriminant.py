@@ -47,18 +47,21 @@ def unequally_wide(n_rows, n_classes, rng):
     return np.eye(n_classes)[labels] + widths * rng.normal(size=(n_rows, n_classes)), labels
 
 
-def test_they_help_on_few_rows():
+def test_they_help_on_few_rows(no_networks):
     rng = np.random.default_rng(0)
-    rows, (new, labels) = unequally_wide(120, 4, rng), unequally_wide(3000, 4, rng)
+    sets, (new, labels) = (
+        [unequally_wide(120, 4, rng) for _ in range(4)],
+        unequally_wide(3000, 4, rng),
+    )
     ours, linear = (
-        log_loss(labels, model.fit(*rows).predict_proba(new))
+        sum(log_loss(labels, model.fit(*rows).predict_proba(new)) for rows in sets)
         for model in (cb.BNNCalibrator(random_state=0), cb.StructuredScaling())
     )
     assert ours < 0.98 * linear
 
 
 @pytest.mark.parametrize("n_classes", [2, 4])
-def test_they_are_saved_and_exported(n_classes, tmp_path):
+def test_they_are_saved_and_exported(n_classes, tmp_path, no_networks):
     logits, labels = unequally_wide(120, n_classes, np.random.default_rng(0))
     model = cb.BNNCalibrator(mc_samples=4, random_state=0).fit(logits, labels)
     assert holds(model._fitted_map, Discriminant)

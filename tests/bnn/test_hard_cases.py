@@ -23,7 +23,7 @@ def coverage(model, X, truth):
 def test_scores_that_are_right_lose_little(n_classes, n_rows, no_networks):
     new, _, truth = overconfident(2000, n_classes, seed=99, temperature=1)
     losses = []
-    for seed in range(8):
+    for seed in range(16):  # One set of 100 rows in twenty shows a false pattern.
         model = bnn(classes=range(n_classes))
         model.fit(*overconfident(n_rows, n_classes, seed, temperature=1)[:2])
         losses.append(np.sum(truth * np.log(model.predict_proba(new))))

@@ -109,8 +109,6 @@ def test_torch_export_traces_the_module_for_any_number_of_rows():
 @pytest.mark.parametrize("kind", [cb.BNNCalibrator, cb.BetaCalibrator, cb.GPCalibrator])
 def test_gradients_match_finite_differences(kind):
     calibrator, rows = fitted(kind), ROWS.astype(np.float64)
-    if kind is cb.BNNCalibrator:  # Differences need float64, which it has on a device.
-        calibrator = make(kind, device="cpu:0").fit(LOGITS, LABELS)
     moved = [
         [calibrator.predict_proba(rows + s * h)[:, 0] for s in (1, -1)] for h in np.eye(3) / 1e4
     ]

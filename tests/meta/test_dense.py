@@ -60,7 +60,8 @@ def test_the_default_is_the_bnn_with_the_same_seed_and_its_posterior():
     X, y, (rows, labels) = images(ignored=255)
     fitted = cb.DenseCalibrator(class_axis=1, ignore_label=255, random_state=0)
     fitted.set_params(calibrator__max_iter=150).fit(X, y.astype(np.uint8))
-    flat, kept = make(cb.BNNCalibrator, max_iter=150).fit(rows, labels), y != 255
+    kept = y != 255
+    flat = make(cb.BNNCalibrator, max_iter=150).fit(rows, labels, groups=np.nonzero(kept)[0])
     for method in ("predict_proba", "sample_proba", "predict_interval"):
         found = np.moveaxis(np.array(getattr(fitted, method)(X)), -3, -1)[..., kept, :]
         assert_allclose(found, getattr(flat, method)(rows))
