@@ -22,3 +22,10 @@ settings.load_profile("seeded")
 def no_networks(monkeypatch):
     """For many fits to sets without a pattern, where a false alarm would only cost time."""
     monkeypatch.setattr("calib_bnn.bnn._members.leaves_a_pattern", lambda *_, **__: False)
+
+
+@pytest.fixture(autouse=True)
+def networks_only_where_they_are_tested(request):
+    """Ten networks for each false alarm would double the time of the tests of other things."""
+    if request.path.parent.name != "bnn" and not request.node.get_closest_marker("networks"):
+        request.getfixturevalue("no_networks")

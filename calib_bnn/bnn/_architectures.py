@@ -181,7 +181,8 @@ class LearnedNetwork(StructuredNetwork, name="learned_network", version=1):
         if self.last.is_curve:
             logits = self._logits(xp, draw, features, 0.0, has_class_terms=False)
             return logits + xp.concat([-0.5 * learned, 0.5 * learned], axis=-1)
-        logits = self._logits(xp, draw, features, learned, has_class_terms=True)
+        has_class_terms = self.last.has_class_terms or not isinstance(self, LastLayerNetwork)
+        logits = self._logits(xp, draw, features, learned, has_class_terms)
         for index in range(self.last.n_local):
             local = features[:, stop + index * k : stop + (index + 1) * k]
             logits += draw.vector("local")[..., index : index + 1] * local

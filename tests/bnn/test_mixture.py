@@ -125,6 +125,13 @@ def test_the_networks_are_saved_and_exported_without_a_calibration_row(tmp_path)
     assert_exports_agree(loaded.set_params(mc_samples=4), logits[:20])
 
 
+def test_beyond_the_classes_that_have_a_matrix():
+    logits, labels, truth = overconfident(1500, 129)
+    model = bnn(classes=range(129), mc_samples=8).fit(logits[:1000], labels[:1000])
+    assert list(model.held_out_log_loss_) == MEMBERS
+    assert np.abs(model.predict_proba(logits[1000:]) - truth[1000:]).sum(axis=1).mean() < 0.15
+
+
 def test_a_model_s_size_does_not_grow_with_its_rows(no_networks):
     sizes = [len(pickle.dumps(bnn().fit(*overconfident(n)[:2]))) for n in (200, 4000)]
     assert sizes[1] < sizes[0] + 100
