@@ -1,6 +1,6 @@
 """The BNN's learning curve, with each set's fold left out of the prior's training.
 
-Every figure is a geometric mean of test log loss, over that of the first method named.
+Every figure is the first method's test log loss over another's: the geometric mean, and the median.
 """
 
 import argparse
@@ -21,13 +21,12 @@ from calib_bnn.bnn import _prior
 from calib_bnn.exceptions import WeakEvidenceWarning
 
 METHODS = {
-    "BNNCalibrator:prior='generic'": "BNN, generic prior",
-    "BNNCalibrator": "BNN, learned prior",
+    "BNNCalibrator": "BNN",
     "TemperatureScaling": "Temperature scaling",
     "StructuredScaling": "Structured matrix scaling",
 }
 # The draws of the calibration rows, or for all rows the seeds.
-REPEATS = {"50": 8, "200": 4, "1000": 2, "all": 2}
+REPEATS = {"50": 4, "200": 4, "1000": 1, "all": 1}
 _TEST_SCORES = 100_000
 
 
@@ -57,12 +56,13 @@ def log_loss(method: str, scores: ScoreSet, size: str, repeats: int) -> float:
 
 
 def describe(ratios: dict[str, float], families: dict[str, str]) -> str:
-    means = [
-        f"{family} {gmean([ratios[name] for name in ratios if families[name] == family]):.3f}"
-        for family in sorted(set(families.values()))
-    ]
+    def middles(family: str | None = None) -> str:
+        found = [ratio for name, ratio in ratios.items() if family in (None, families[name])]
+        return f"{gmean(found):.3f} / {np.median(found):.3f}"
+
+    each = ", ".join(f"{family} {middles(family)}" for family in sorted(set(families.values())))
     worst = max(ratios, key=ratios.__getitem__)
-    return f"{gmean(list(ratios.values())):.3f} ({', '.join(means)}; {worst} {ratios[worst]:.3f})"
+    return f"{middles()} ({each}; {worst} {ratios[worst]:.3f})"
 
 
 def draw(losses: dict, path: Path) -> None:
@@ -107,14 +107,13 @@ def main() -> None:
 
     for size, by_method in losses.items():
         print(f"\n{size} rows")
-        for method, found in by_method.items():
-            references = {options.methods[0]: by_method[options.methods[0]]}
-            if size == "all":
-                references |= {p: {n: peers[n, p]["nll"] for n in found} for _, p in peers}
-            for reference, theirs in references.items():
-                if reference != method:
-                    ratios = {name: loss / theirs[name] for name, loss in found.items()}
-                    print(f"  {method} / {reference}: {describe(ratios, families)}")
+        (method, found), *others = by_method.items()
+        references = dict(others)
+        if size == "all":
+            references |= {p: {n: peers[n, p]["nll"] for n in found} for _, p in peers}
+        for reference, theirs in references.items():
+            ratios = {name: loss / theirs[name] for name, loss in found.items()}
+            print(f"  {method} / {reference}: {describe(ratios, families)}")
     if options.json:
         options.json.write_text(json.dumps(losses))
     if options.picture:
