@@ -26,7 +26,7 @@ _PIECES = {"curve": 32, "slopes": 12, "shared_curve": 24}
 # Bayes starts under the tight prior, and the fixed value under the loose one.
 _VARIANCES = {
     "curve": (0.3, 30.0),
-    "slopes": (0.02, 1.0),
+    "slopes": (0.02, 0.2),
     "shared_curve": (0.05, 5.0),
     "class_scale": (0.03, 0.3),
     "class_bias": (0.3, 3.0),

@@ -8,9 +8,6 @@ from calib_bnn._core.maps import Map, MeanOfDraws, Posterior, Scale, chain
 from calib_bnn._core.record import parts_of, transform
 from calib_bnn._inputs.arrays import Array, Floats, Ints, Namespace
 
-# Its multiples cover the unit interval evenly, however many of them are taken.
-_GOLDEN_RATIO = (5**0.5 - 1) / 2
-
 
 class Unchanged(Posterior, name="unchanged", version=1):
     """Every draw leaves the logits as they are."""
@@ -26,9 +23,11 @@ class Mixture(Posterior, name="mixture", version=1):
     members: tuple[str, ...]  # the one that each component belongs to
     weights: Floats
     draw_shares: Floats  # of a prediction's M draws, which each component's mean takes
+    # The multiples of the golden ratio cover the unit interval evenly, however many are taken.
+    stride: float = (5**0.5 - 1) / 2
 
     def draws(self, n_draws: int) -> Map:
-        points = (0.5 + _GOLDEN_RATIO * np.arange(n_draws)) % 1
+        points = (0.5 + self.stride * np.arange(n_draws)) % 1
         chosen = np.searchsorted(np.cumsum(self.weights)[:-1], points)
         joined = self.joined(np.bincount(chosen, minlength=len(self.components)))
         return chain(joined, _Reorder(np.argsort(np.argsort(chosen, kind="stable"))))

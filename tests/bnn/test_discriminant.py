@@ -47,17 +47,13 @@ def unequally_wide(n_rows, n_classes, rng):
     return np.eye(n_classes)[labels] + widths * rng.normal(size=(n_rows, n_classes)), labels
 
 
-def test_they_help_on_few_rows(no_networks):
+def test_they_help_on_few_rows(no_networks, monkeypatch):
     rng = np.random.default_rng(0)
-    sets, (new, labels) = (
-        [unequally_wide(120, 4, rng) for _ in range(4)],
-        unequally_wide(3000, 4, rng),
-    )
-    ours, linear = (
-        sum(log_loss(labels, model.fit(*rows).predict_proba(new)) for rows in sets)
-        for model in (cb.BNNCalibrator(random_state=0), cb.StructuredScaling())
-    )
-    assert ours < 0.98 * linear
+    rows, (new, labels) = unequally_wide(120, 4, rng), unequally_wide(3000, 4, rng)
+    default = cb.BNNCalibrator(random_state=0).fit(*rows).predict_proba(new)
+    monkeypatch.setattr("calib_bnn.bnn._learned._DISCRIMINANT_CLASSES", 0)
+    without = cb.BNNCalibrator(random_state=0).fit(*rows).predict_proba(new)
+    assert log_loss(labels, default) < 0.95 * log_loss(labels, without)
 
 
 @pytest.mark.parametrize("n_classes", [2, 4])

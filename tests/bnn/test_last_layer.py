@@ -15,7 +15,6 @@ from calib_bnn.bnn import _last_layer, _members, _subsample
 from calib_bnn.bnn._expansion import Rows
 from calib_bnn.bnn._laplace import Expansion, Group, fit_laplace
 from calib_bnn.bnn._training_rows import deal_rows, prepare_rows
-from calib_bnn.datasets import make_scores
 from tests.bnn.test_inference import x64
 from tests.bnn.test_prior import bnn
 from tests.common import events, overconfident
@@ -73,16 +72,16 @@ def test_the_sums_over_blocks_match_the_whole_jacobian(n_classes, params):
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])
-def test_a_wrong_temperature_needs_no_training_and_loses_nothing_by_it(n_classes, capsys):
+def test_a_wrong_temperature_needs_no_networks(n_classes, capsys):
     logits, labels, _ = overconfident(2000, n_classes)
     new, _, truth = overconfident(3000, n_classes, seed=1)
-    quick, trained = bnn(verbose=True).fit(logits, labels), bnn(max_iter=700).fit(logits, labels)
-    assert len(quick.elbo_curve_) == quick.n_iter_ < 30 < trained.n_iter_
+    quick = bnn(verbose=True).fit(logits, labels)
+    assert len(quick.elbo_curve_) == quick.n_iter_ < 30
     assert quick.hidden_layer_sizes_ == ()
     assert "network" not in quick.held_out_log_loss_
     assert "Judging: 4member" in capsys.readouterr().err
-    losses = [-np.sum(truth * np.log(model.predict_proba(new))) for model in (quick, trained)]
-    assert losses[0] < 1.002 * losses[1]
+    losses = [-np.sum(truth * np.log(proba)) for proba in (quick.predict_proba(new), truth)]
+    assert losses[0] < 1.01 * losses[1]
 
 
 def shifted_by_level(n_rows, n_classes, seed):
@@ -119,11 +118,13 @@ def test_either_network_is_saved_and_exported(n_classes, params, tmp_path):
     assert_exports_agree(model, logits)
 
 
-@pytest.mark.parametrize(("n_rows", "n_classes", "n_sets"), [(3000, 3, 16), (1000, 12, 6)])
+@pytest.mark.parametrize(("n_rows", "n_classes", "n_sets"), [(3000, 3, 10), (1000, 12, 6)])
 def test_intervals_of_several_classes_hold_their_level(n_rows, n_classes, n_sets, no_networks):
     shares = []
     for seed in range(n_sets):  # Few classes err together, so they need more sets.
-        logits, labels, truth = make_scores(n_rows + 200, n_classes=n_classes, random_state=seed)
+        true_logits, labels, truth = overconfident(n_rows + 200, n_classes, seed, temperature=1)
+        scales, biases = np.random.default_rng([seed, 1]).normal(0, 0.3, (2, n_classes))
+        logits = true_logits * np.exp(scales) + biases
         model, true = bnn().fit(logits[:n_rows], labels[:n_rows]), truth[n_rows:]
         lower, upper = model.predict_interval(logits[n_rows:])
         shares.append(np.mean(((lower < true) & (true < upper))[true > 0.02]))

@@ -109,7 +109,7 @@ def test_masks_that_appear_only_after_the_fit():
 
 
 def test_a_blend_of_the_default_candidates():
-    X, y = scores_of("tenths", 2, 300)
+    X, y = scores_of("logits", 2, 300)
     calibrator = cb.AutoCalibrator(cv=2, random_state=0).fit(X, y)
     assert len(calibrator.calibrators_) > 1
     assert_exports_agree(calibrator, X, exports=[through_onnx, through_torch])
