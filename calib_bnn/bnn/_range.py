@@ -1,5 +1,7 @@
 """Beyond the gaps that a fit has seen, its corrections stop growing."""
 
+import math
+
 import numpy as np
 
 from calib_bnn._core.maps import Around, chain
@@ -13,11 +15,13 @@ class WithinRange(Around, name="within_range", version=1):
     scale: float
     bias: Floats
     widest_gap: float
+    mask_gap: float = math.inf  # beyond which the network knows an option for one not on offer
 
     def apply(self, xp: Namespace, logits: Array) -> Array:
         scaled = logits * self.scale + self.bias
         floor = xp.max(scaled, axis=1, keepdims=True) - self.widest_gap
-        within = xp.where(scaled < floor, (floor - self.bias) / self.scale, logits)
+        is_offered = logits > xp.max(logits, axis=1, keepdims=True) - self.mask_gap
+        within = xp.where((scaled < floor) & is_offered, (floor - self.bias) / self.scale, logits)
         proba = self.inner.apply(xp, within)
         proba = proba * xp.astype(xp.exp(xp.minimum(scaled - floor, 0.0)), proba.dtype)
         return proba / xp.sum(proba, axis=-1, keepdims=True)

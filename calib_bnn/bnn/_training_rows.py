@@ -158,4 +158,6 @@ def prepare_rows(dealt: DealtRows, design: Design) -> TrainingRows:
     errors = -np.expm1(-losses)
     importance = errors + np.average(errors, weights=data.weights) / 2 + 1e-3
     seen = fitted_range(inputs.summary, table[:, : data.n_classes])
+    if design.shortlist is not None:
+        seen = seen.replace(mask_gap=design.shortlist.mask_gap)
     return TrainingRows(data, features, table, importance, trust, seen)
