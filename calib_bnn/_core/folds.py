@@ -74,16 +74,14 @@ def deal_folds(
 ) -> Folds:
     """Deal the rows round the folds, class by class. No row is tested on a copy of itself.
 
-    Each of the ``groups`` stays whole. Without them, rows of equal scores stay together, so weights
-    and repeats give the same folds. A grade is the exception: its observations are independent,
-    and are dealt one by one.
+    Each of the ``groups`` stays whole. Of the rows that are in none, or alone in theirs, those of
+    equal scores stay together, so weights and repeats give the same folds. A grade is the
+    exception: its observations are independent, and are dealt one by one.
     """
     if groups is None:
         data, units, copies = _units_of_equal_scores(data, weight_type)
     else:
-        first, totals = data.distinct(groups)
-        data, copies = data.take(first)._replace(weights=totals), np.ones(len(first))
-        units = np.unique(groups[first], return_inverse=True)[1]
+        data, units, copies = _units_of_groups(data, weight_type, groups)
     # A unit is dealt with the rarest of its classes.
     strata = np.full(units.max() + 1, data.n_classes)
     np.minimum.at(strata, units, data.class_weights().argsort(kind="stable").argsort()[data.labels])
@@ -97,6 +95,23 @@ def deal_folds(
     held_out = [(ends + i) // n_folds - (ends - copies + i) // n_folds for i in range(n_folds)]
     each = data.weights / copies
     return Folds(data, [FoldWeights(each * (copies - count), each * count) for count in held_out])
+
+
+def _units_of_groups(
+    data: CalibrationSet, weight_type: str, groups: Ints
+) -> tuple[CalibrationSet, Ints, Floats]:
+    is_alone = np.bincount(groups)[groups] == 1
+    if is_alone.all():
+        return _units_of_equal_scores(data, weight_type)
+    related, groups = data.take(~is_alone), groups[~is_alone]
+    first, totals = related.distinct(groups)
+    related, copies = related.take(first)._replace(weights=totals), np.ones(len(first))
+    units = np.unique(groups[first], return_inverse=True)[1]
+    if not is_alone.any():
+        return related, units, copies
+    rest, rest_units, rest_copies = _units_of_equal_scores(data.take(is_alone), weight_type)
+    both = CalibrationSet(*map(np.concatenate, zip(related, rest, strict=True)))
+    return both, np.r_[units, units.max() + 1 + rest_units], np.r_[copies, rest_copies]
 
 
 def _units_of_equal_scores(

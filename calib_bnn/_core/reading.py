@@ -23,8 +23,6 @@ from calib_bnn._inputs.scores import (
 # Without a zero among the calibration rows, nothing says that small values are unreliable.
 _LEAST_WITHOUT_ZEROS = 1e-12
 _FLOAT32_ROUNDING = 1e-7
-# A mask that rules its class out lies this many times beyond the widest gap.
-_FAR = 1e6
 LEAST_NORMAL = float(np.finfo(np.float64).tiny)
 
 
@@ -161,8 +159,6 @@ def with_mask_rule(reader: ScoreReader, scores: NDArray[Any], labels: Ints) -> S
     columns = labels if reader.column_order is None else reader.column_order[labels]
     if np.any(scores[np.arange(len(labels)), columns] < np.float64(reader.mask_below)):
         return reader
-    if reader.fitted_range[0] < reader.mask_below:  # The fit, too, should give them nothing.
-        reader = reader.replace(floor_gap=min(_FAR * reader.floor_gap, HUGE))
     return reader.replace(rules_out=True)
 
 

@@ -103,13 +103,16 @@ class CrossFit(NamedTuple):
         yield _Split(chain(), self.dealt)
         for fold in range(self.dealt.folds.max() + 1):
             others = self.dealt.take(self.dealt.folds != fold)
-            # The line was fitted to all the labels, so each split fits its own in its place.
-            is_moved = self.to_given and self.design.n_columns == 2 and not self.design.keeps_order
-            if is_moved and (line := platt_line(others.data)):
-                data = others.data._replace(logits=line.apply(np, others.data.logits))
-                yield _Split(line, others._replace(data=data))
-            else:
-                yield _Split(chain(), others)
+            line, data = self._with_own_line(others.data)
+            yield _Split(line, others._replace(data=data))
+
+    def _with_own_line(self, data: CalibrationSet) -> tuple[Map, CalibrationSet]:
+        """A line that moved the scores has seen all the labels, so each fit finds its own."""
+        is_moved = self.to_given and self.design.n_columns == 2 and not self.design.keeps_order
+        line = platt_line(data) if is_moved else None
+        if line is None or (self.design.is_monotone and line.slope <= 0):
+            return chain(), data
+        return line, data._replace(logits=line.apply(np, data.logits))
 
     def _identity(self, n_folds: int) -> Candidate:
         logits = chain(self.to_given or chain(), Unchanged())
@@ -117,7 +120,8 @@ class CrossFit(NamedTuple):
         return Candidate("identity", of_label, [chain(logits, Softmax())], _TOKEN_COUNT)
 
     def temperature_alone(self) -> Candidate:
-        final = chain(self._fit_temperature(self.whole or self.dealt.data), Softmax())
+        line, data = self._with_own_line(self.whole or self.dealt.data)
+        final = chain(line, self._fit_temperature(data), Softmax())
         return Candidate("temperature", np.zeros(0), [final], _TOKEN_COUNT)
 
     def _temperature(self, splits: Sequence[_Split]) -> Candidate:

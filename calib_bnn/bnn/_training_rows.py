@@ -157,7 +157,7 @@ def prepare_rows(dealt: DealtRows, design: Design) -> TrainingRows:
     # Rows that the base map gets wrong carry nearly all the gradient, so they are drawn more often.
     errors = -np.expm1(-losses)
     importance = errors + np.average(errors, weights=data.weights) / 2 + 1e-3
-    seen = fitted_range(inputs.summary, table[:, : data.n_classes])
+    seen = fitted_range(inputs.summary, table[:, : data.n_classes], data.labels)
     if design.shortlist is not None:
         seen = seen.replace(mask_gap=design.shortlist.mask_gap)
     return TrainingRows(data, features, table, importance, trust, seen)

@@ -38,6 +38,24 @@ def test_a_hopeless_class_stays_hopeless(params):
     assert model.predict_proba(logits)[:, 2].max() < 1e-4
 
 
+@pytest.mark.parametrize("stray", [-1e4, -np.inf])
+def test_also_after_one_stray_logit_in_the_fit(stray, no_networks):
+    logits, labels, _ = overconfident(1000, 4)
+    labels[::3] = 3  # So this class wins often from far behind.
+    logits[0, 0] = stray
+    model = bnn().fit(logits, labels)
+    logits[:, 3] = -1000
+    assert model.predict_proba(logits[1:])[:, 3].max() < 1e-4
+
+
+@pytest.mark.filterwarnings("ignore::calib_bnn.exceptions.AmbiguousScoresWarning")
+def test_a_fit_s_own_line_does_not_turn_a_monotone_curve_round(no_networks):
+    log_odds, labels = events(400)
+    model = bnn(monotone=True, weight_type="sampling")
+    model.fit(-log_odds, labels, sample_weight=np.where(labels, 1, 10))
+    assert np.diff(model.sample_proba(np.linspace(-3, 3, 7))[..., 1]).min() >= 0
+
+
 def test_the_class_terms_see_a_row_s_level(no_networks):
     rng = np.random.default_rng(0)
     logits = rng.normal(0, 3, (21_000, 3))

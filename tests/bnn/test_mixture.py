@@ -163,6 +163,9 @@ def test_groups_and_copies_share_a_fold():
     data = (model := bnn())._start_fit(np.tile(logits, (3, 1)), np.tile(labels, 3), None)
     dealt = deal_rows(data, None, model.get_params(), seed=0)[1]
     assert len(dealt.folds) == 100
+    # Identifiers of their own do not part copies. The first two rows stay beside theirs.
+    for groups, n_rows in (np.arange(300), 100), (np.arange(300).clip(1), 102):
+        assert len(deal_rows(data, groups, model.get_params(), seed=0)[1].folds) == n_rows
 
     logits[:, 0] = groups = np.arange(100) // 10
     dealt = deal_rows(model._start_fit(logits, labels, None), groups, model.get_params(), 0)[1]
