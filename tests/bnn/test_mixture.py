@@ -159,15 +159,15 @@ def test_no_held_out_label_reaches_the_fit_that_it_judges(n_classes, shift, no_n
 
 
 def test_groups_and_copies_share_a_fold():
-    logits, labels, _ = overconfident(100)
+    logits, labels, _ = overconfident(200)
     data = (model := bnn())._start_fit(np.tile(logits, (3, 1)), np.tile(labels, 3), None)
     dealt = deal_rows(data, None, model.get_params(), seed=0)[1]
-    assert len(dealt.folds) == 100
+    assert len(dealt.folds) == 200
     # Identifiers of their own do not part copies. The first two rows stay beside theirs.
-    for groups, n_rows in (np.arange(300), 100), (np.arange(300).clip(1), 102):
+    for groups, n_rows in (np.arange(600), 200), (np.arange(600).clip(1), 202):
         assert len(deal_rows(data, groups, model.get_params(), seed=0)[1].folds) == n_rows
 
-    logits[:, 0] = groups = np.arange(100) // 10
+    logits[:, 0] = groups = np.arange(200) // 20
     dealt = deal_rows(model._start_fit(logits, labels, None), groups, model.get_params(), 0)[1]
     assert len(set(zip(dealt.data.logits[:, 0], dealt.folds, strict=True))) == 10
     assert len(set(dealt.folds)) == 5
