@@ -15,6 +15,7 @@ from calib_bnn._inputs.arrays import Array, Floats, Namespace
 
 # The most activations that one call should hold: on an accelerator, and in a CPU's cache.
 _DEVICE_ELEMENTS, _CPU_ELEMENTS = 1 << 24, 1 << 18
+_LEAST_PADDED_ROWS = 64
 # For a block of fewer scores, NumPy is done long before JAX has compiled.
 _BULK_SCORES = 1 << 15
 _DEVICE = re.compile(r"auto|(cpu|gpu|cuda|tpu)(?::(\d+|all))?")
@@ -79,7 +80,9 @@ class OnDevice(Deferred):
         elements = _DEVICE_ELEMENTS if is_accelerator(self.devices[0]) else _CPU_ELEMENTS
         block_rows = 1 << (elements // (n_draws * self.width)).bit_length()
         # On a CPU every call gets the one shape.
-        least_rows = 1 if is_accelerator(self.devices[0]) else block_rows
+        least_rows = (
+            min(_LEAST_PADDED_ROWS, block_rows) if is_accelerator(self.devices[0]) else block_rows
+        )
         return _Resident(on_devices(prepared, self.devices, least_rows), block_rows)
 
 

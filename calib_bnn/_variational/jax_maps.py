@@ -17,8 +17,6 @@ from calib_bnn._inputs.arrays import Array, Floats
 from calib_bnn._variational.devices import sharding
 from calib_bnn._variational.programs import run_compiled
 
-_LEAST_PADDED_ROWS = 64
-
 
 def _round(x: Array) -> Array:
     """Maps round only to make ties exact, which should not stop a gradient."""
@@ -49,7 +47,7 @@ def on_devices(
 
     def apply(rows: Floats) -> Floats:
         # Padding to a power of two on each device keeps the compiled shapes few.
-        n_rows = max(len(rows), least_rows, _LEAST_PADDED_ROWS)
+        n_rows = max(len(rows), least_rows)
         rows_each = 1 << ((n_rows - 1) // len(devices)).bit_length()
         padded = np.pad(rows, [(0, rows_each * len(devices) - len(rows)), (0, 0)])
         with precision(is_wide):
