@@ -51,7 +51,9 @@ def network_on_device(fitted: Map, device: str, n_classes: int) -> Map:
     """The map as it runs under a ``device`` parameter."""
     networks = [posterior.network for posterior in parts_of(fitted, NetworkPosterior)]
     widths = [block.shape[1] for one in networks for block in one.blocks() if block.name != "last"]
-    return on_device(fitted, device, max([n_classes, *widths]), jit_bulk=True)
+    # A symmetric network sorts each row, and on a CPU it is three times slower in JAX.
+    sorts = any(getattr(network, "has_counts", False) for network in networks)
+    return on_device(fitted, device, max([n_classes, *widths]), jit_bulk=not sorts)
 
 
 class _Groups(Sequence[Any]):

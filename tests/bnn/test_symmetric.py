@@ -36,7 +36,7 @@ def test_a_row_of_a_vocabulary_is_not_padded_to_many(monkeypatch):
         "calib_bnn._variational.jax_maps.run_compiled",
         lambda *parts: shapes.append(parts[-1].shape) or run(*parts),
     )
-    model.predict_proba(logits[:2])
+    model.set_params(device="cpu:0").predict_proba(logits[:2])
     assert shapes == [(1, 40_000)] * 2
 
 
