@@ -110,7 +110,7 @@ def _units_of_groups(
     if not is_alone.any():
         return related, units, copies
     rest, rest_units, rest_copies = _units_of_equal_scores(data.take(is_alone), weight_type)
-    both = CalibrationSet(*map(np.concatenate, zip(related, rest, strict=True)))
+    both = CalibrationSet._make(map(np.concatenate, zip(related, rest, strict=True)))
     return both, np.r_[units, units.max() + 1 + rest_units], np.r_[copies, rest_copies]
 
 
