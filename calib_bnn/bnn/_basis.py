@@ -1,18 +1,17 @@
 """Piecewise-linear bases along a model's confidence, from which the last layer can form steps."""
 
-import math
-
 import numpy as np
 from scipy.special import expit
 
 from calib_bnn._core import CalibrationSet
 from calib_bnn._core.curves import Lines, quantile_warp
 from calib_bnn._core.maps import Map
-from calib_bnn._core.numerics import is_top
+from calib_bnn._core.reductions import EventLogOdds
 from calib_bnn._inputs.arrays import Array, Floats, Namespace
 
 # Plenty for a few quantiles. The first rows are a fair sample.
 _RANKED_SCORES = 1 << 18
+_AGAINST_THE_REST = EventLogOdds("ovr", 1.0)
 
 
 class LinearBasis(Map, name="ramps", version=1):
@@ -30,9 +29,10 @@ class ClassRanks(Map, name="class_ranks", version=1):
     """From logits to the rank of each class's log-odds, among those of all classes in the fit."""
 
     ranks: Lines
+    log_odds: Map = _AGAINST_THE_REST
 
     def apply(self, xp: Namespace, logits: Array) -> Array:
-        ranks = self.ranks.apply(xp, xp.reshape(_class_log_odds(xp, logits), (-1,)))
+        ranks = self.ranks.apply(xp, xp.reshape(self.log_odds.apply(xp, logits), (-1,)))
         return xp.reshape(ranks, (-1, logits.shape[1]))
 
 
@@ -47,18 +47,8 @@ def learn_class_ranks(data: CalibrationSet, gaps: Floats, count: int) -> ClassRa
     """It ranks the scores as they were given, for a model's own steps lie along those."""
     rows = slice(1 + _RANKED_SCORES // data.n_classes)
     given, mapped = (
-        _class_log_odds(np, logits.astype(np.float64)).ravel()
+        _AGAINST_THE_REST.apply(np, logits.astype(np.float64)).ravel()
         for logits in (data.logits[rows], -gaps[rows])
     )
     weights = np.repeat(data.weights[rows], data.n_classes)
     return ClassRanks(learn_basis(given, mapped, weights, count).ranks)
-
-
-def _class_log_odds(xp: Namespace, logits: Array) -> Array:
-    """Of each class against the rest. The top's stay exact where its probability rounds to 1."""
-    shifted, at_top = logits - xp.max(logits, axis=1, keepdims=True), is_top(xp, logits)
-    rivals = xp.where(at_top, -math.inf, shifted)
-    second = xp.max(rivals, axis=1, keepdims=True)
-    rest = second + xp.log(xp.sum(xp.exp(rivals - second), axis=1, keepdims=True))
-    others = xp.maximum(1 + xp.exp(rest) - xp.exp(shifted), 1.0)
-    return xp.where(at_top, -rest, shifted - xp.log(others))
