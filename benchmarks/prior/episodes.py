@@ -11,9 +11,10 @@ import numpy as np
 from scipy.special import softmax
 
 from calib_bnn import BNNCalibrator
+from calib_bnn._core.base_map import fit_base_map
 from calib_bnn._inputs.advice import already_judged
 from calib_bnn.bnn import _prior
-from calib_bnn.bnn._features import fit_base_map, learn_features
+from calib_bnn.bnn._features import learn_features
 
 # Rows to fit on are padded to one of these sizes.
 SIZES = (80, _prior.MOST_ROWS)

@@ -38,7 +38,7 @@ def sample(design: np.ndarray, offset: np.ndarray, labels: np.ndarray) -> np.nda
 def main() -> None:
     scores, y, _ = make_scores(200, random_state=0)
     model = BNNCalibrator(random_state=0)
-    plan, dealt, _ = deal_rows(model._start_fit(scores, y, None), None, model.get_params(), seed=0)
+    plan, dealt, _ = deal_rows(model._start_fit(scores, y, None), model.get_params(), seed=0)
     rows = prepare_rows(dealt, plan)
     for name, prior in ("tight", plan.prior), ("loose", plan.prior.loosened()):
         [laplace] = fit_last_layers([rows], plan._replace(prior=prior))

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from calib_bnn._core.evidence import tempered
 from calib_bnn._core.lazy import predict_lazily
 from calib_bnn._core.maps import Map, MeanOfDraws, Opaque, Reweigh, Smoothing, chain
 from calib_bnn._core.numerics import by_column
@@ -41,6 +42,7 @@ from calib_bnn._inputs.labels import (
     read_labels,
 )
 from calib_bnn._inputs.memory import check_memory
+from calib_bnn._inputs.observations import Observations, Rows, find_observations
 from calib_bnn._inputs.params import check_choice, check_flag
 from calib_bnn._inputs.scores import (
     INPUT_TYPES,
@@ -68,7 +70,10 @@ class Calibrator(ClassifierMixin, Versioned, ABC):
     smoothing: bool = True
     input_type: str = "auto"
     classes: ArrayLike | None = None
-    weight_type: str = "counts"
+    weight_type: str = "auto"
+
+    # Under metadata routing, groups that are meant for a splitter count in here too.
+    __metadata_request__fit = {"groups": True}  # noqa: RUF012
 
     # What a fit holds at least, for each score.
     _bytes_per_score = 4
@@ -86,14 +91,22 @@ class Calibrator(ClassifierMixin, Versioned, ABC):
         return Traits()
 
     @with_shared_docs
-    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        groups: ArrayLike | None = None,
+    ) -> Self:
         """Learn the calibration map from rows that the scoring model was not trained on.
 
         Parameters
         ----------
         {rows}
+        {groups}
         """
-        data = self._start_fit(X, y, sample_weight)
+        data = self._start_fit(X, y, sample_weight, groups)
         return self._finish_fit(self._fit(data), data)
 
     @property
@@ -170,9 +183,26 @@ class Calibrator(ClassifierMixin, Versioned, ABC):
         return getattr(self, "_class_factors", np.ones(len(self.classes_)))
 
     def _start_fit(
-        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None,
+        groups: ArrayLike | None = None,
     ) -> CalibrationSet:
-        """Forget any earlier fit, apply the input rules and set the attributes that all share."""
+        return self._read_rows(X, y, sample_weight, groups)[0]
+
+    def _read_rows(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None,
+        groups: ArrayLike | None,
+        beside: Sequence[Floats] = (),
+    ) -> tuple[CalibrationSet, Observations]:
+        """Forget any earlier fit, apply the input rules and set the attributes that all share.
+
+        Rows that differ in a table ``beside`` the scores are no copies of each other.
+        """
         self._forget_fit()
         check_flag("smoothing", self.smoothing)
         check_choice("input_type", self.input_type, INPUT_TYPES)
@@ -194,23 +224,26 @@ class Calibrator(ClassifierMixin, Versioned, ABC):
         codes = encode_labels(labels, self.classes_)
 
         check_values(scores)
-        kept = slice(None) if weights.all() else weights > 0
-        scores, codes, weights = scores[kept], codes[kept], weights[kept]
+        given = Rows(scores, codes if scores.shape[1] == 1 else order[codes], beside)
+        seen = find_observations(given, weights, self.weight_type, groups)
+        scores, codes, self.weight_type_ = scores[seen.rows], codes[seen.rows], seen.weight_type
         self._reader = self._learn_reader(scores)
         if (scores.shape[1] > 1 or self.input_type == "top_k") and np.any(np.diff(order) < 0):
             self._reader = self._reader.replace(column_order=order)
         self._reader = with_mask_rule(self._reader, scores, codes)
         self.input_type_ = self._reader.input_type if self.input_type == "auto" else self.input_type
-        data = CalibrationSet(self._reader.logits(scores), codes, weights)
-        if self.weight_type == "sampling":
-            data = data._replace(weights=as_evidence_of_rates(weights, codes, data.n_classes))
+        weights = seen.weights
+        if seen.is_sampled:
+            weights = as_evidence_of_rates(weights, codes, n_classes)
+        logits = self._reader.logits(scores)
+        data = CalibrationSet(logits, codes, weights, seen.groups, seen.is_sampled)
         if names is None:
-            agreement.warn_if_columns_are_mismatched(*data, self.classes_)
+            agreement.warn_if_columns_are_mismatched(logits, codes, weights, self.classes_)
         data = self._suit_to_method(data, scores)
         self.total_weight_ = data.total_weight
         logits = data.logits.view()
         logits.flags.writeable = False
-        return data._replace(logits=logits)
+        return data._replace(logits=logits), seen
 
     def _least_bytes(self, n_classes: int) -> int:
         return self._bytes_per_score
@@ -226,7 +259,7 @@ class Calibrator(ClassifierMixin, Versioned, ABC):
         """The rules that depend on what the method can do, and on what it assumes."""
         traits, name = self._traits(), type(self).__name__
         line = orient(data, traits, name, (self._reader.input_type, scores.shape[1]))
-        if self.weight_type == "sampling" and traits.has_bias:
+        if data.is_sampled and traits.has_bias:
             # The map is fitted to the rows as they were drawn, and the factors undo the drawing.
             counts, factors = split_by_class(data.weights, data.labels, data.n_classes)
             if factors.min() < 1:
@@ -237,10 +270,10 @@ class Calibrator(ClassifierMixin, Versioned, ABC):
             agreement.warn_if_one_class(data.labels, data.weights, self.classes_)
         if traits.is_classwise:
             agreement.warn_if_few_rows_for_each_class(name, data.total_weight, data.n_classes)
-        if line.slope == 1 and line.offsets is None:
-            return data
-        self._reader = self._reader.replace(**line._asdict())
-        return data._replace(logits=self._reader.logits(scores))
+        if line.slope != 1 or line.offsets is not None:
+            self._reader = self._reader.replace(**line._asdict())
+            data = data._replace(logits=self._reader.logits(scores))
+        return tempered(data)
 
     def _finish_fit(self, fitted: Map, data: CalibrationSet) -> Self:
         if self.smoothing and self._traits().has_bias:

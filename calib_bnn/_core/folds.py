@@ -9,13 +9,14 @@ from sklearn.base import clone
 from sklearn.model_selection import check_cv
 from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.parallel import Parallel, delayed
+from sklearn.utils.validation import has_fit_parameter
 from tqdm.auto import tqdm
 
 from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._inputs.advice import advise, already_judged
 from calib_bnn._inputs.arrays import Floats, Ints, Seed, preview, row_keys
 from calib_bnn._inputs.labels import read_labels
-from calib_bnn._inputs.weights import look_sampled, read_weights, weights_already_judged
+from calib_bnn._inputs.weights import look_sampled, weights_already_judged
 from calib_bnn.exceptions import AmbiguousScoresWarning, WeakEvidenceWarning
 
 # Equal scores that hold more than this share of the weight are a grade, not a repeated row.
@@ -35,6 +36,10 @@ class FoldWeights(NamedTuple):
 class Folds(NamedTuple):
     data: CalibrationSet
     weights: list[FoldWeights]
+
+    def holds_out(self) -> bool:
+        """False for one row or one group, whose only fold trains and tests on it all."""
+        return self.weights[0].train is not self.weights[0].test
 
     def tested(self) -> list[tuple[Any, Floats]]:
         """The labels and the weights of each fold's test rows."""
@@ -65,31 +70,19 @@ def run_all(function: Any, calls: list[Any], n_jobs: int | None, verbose: bool, 
         return Parallel(n_jobs=n_jobs)(delayed(function)(*arguments) for arguments in bar)
 
 
-def deal_folds(
-    data: CalibrationSet,
-    n_folds: int,
-    seed: int,
-    weight_type: str = "counts",
-    groups: Ints | None = None,
-) -> Folds:
+def deal_folds(data: CalibrationSet, n_folds: int, seed: int) -> Folds:
     """Deal the rows round the folds, class by class. No row is tested on a copy of itself.
 
-    Each of the ``groups`` stays whole. Of the rows that are in none, or alone in theirs, those of
-    equal scores stay together, so weights and repeats give the same folds. A grade is the
-    exception: its observations are independent, and are dealt one by one.
+    Each group stays whole. Without groups, rows of equal scores stay together, so weights and
+    repeats give the same folds. A grade is the exception: its observations are dealt one by one.
     """
-    if groups is None:
-        data, units, copies = _units_of_equal_scores(data, weight_type)
-    else:
-        data, units, copies = _units_of_groups(data, weight_type, groups)
-    # A unit is dealt with the rarest of its classes.
-    strata = np.full(units.max() + 1, data.n_classes)
-    np.minimum.at(strata, units, data.class_weights().argsort(kind="stable").argsort()[data.labels])
-    shuffled = np.random.RandomState(seed).permutation(len(strata))
-    order = np.lexsort([shuffled[units], strata[units]])
+    # Two sampled rows, merged, would pass for one observation.
+    data = data.take(np.lexsort([data.weights, data.keys()])) if data.is_sampled else data.merged()
+    units, copies = _find_units(data)
+    order = _in_dealing_order(units, data.labels, data.weights, seed)
     data, units, copies = data.take(order), units[order], copies[order]
     ends = np.cumsum(copies * (np.diff(units, prepend=-1) != 0))
-    if ends[-1] < 2:  # One row cannot be split.
+    if ends[-1] < 2:  # One row, or one group, cannot be split.
         return Folds(data, [FoldWeights(data.weights, data.weights)])
     n_folds = int(min(n_folds, ends[-1]))
     held_out = [(ends + i) // n_folds - (ends - copies + i) // n_folds for i in range(n_folds)]
@@ -97,36 +90,33 @@ def deal_folds(
     return Folds(data, [FoldWeights(each * (copies - count), each * count) for count in held_out])
 
 
-def _units_of_groups(
-    data: CalibrationSet, weight_type: str, groups: Ints
-) -> tuple[CalibrationSet, Ints, Floats]:
-    is_alone = np.bincount(groups)[groups] == 1
-    if is_alone.all():
-        return _units_of_equal_scores(data, weight_type)
-    related, groups = data.take(~is_alone), groups[~is_alone]
-    first, totals = related.distinct(groups)
-    related, copies = related.take(first)._replace(weights=totals), np.ones(len(first))
-    units = np.unique(groups[first], return_inverse=True)[1]
-    if not is_alone.any():
-        return related, units, copies
-    rest, rest_units, rest_copies = _units_of_equal_scores(data.take(is_alone), weight_type)
-    both = CalibrationSet._make(map(np.concatenate, zip(related, rest, strict=True)))
-    return both, np.r_[units, units.max() + 1 + rest_units], np.r_[copies, rest_copies]
+def split_groups(groups: Ints, labels: Ints, n_folds: int) -> list[tuple[Ints, Ints]]:
+    """Training and test rows, with the groups dealt as ``deal_folds`` deals them."""
+    order = _in_dealing_order(groups, labels, np.ones(len(labels)), seed=0)
+    folds = np.empty(len(order), np.intp)
+    folds[order] = np.cumsum(np.diff(groups[order], prepend=-1) != 0) % n_folds
+    return [(np.flatnonzero(folds != i), np.flatnonzero(folds == i)) for i in range(n_folds)]
 
 
-def _units_of_equal_scores(
-    data: CalibrationSet, weight_type: str
-) -> tuple[CalibrationSet, Ints, Floats]:
-    """The merged rows, each one's unit, and the independent observations in each."""
-    given, data = data, data.merged()
-    sizes = data.weights
-    if weight_type == "sampling":  # Each weight belongs to one observation, however large it is.
-        sizes = given._replace(weights=np.ones(len(given.labels))).distinct()[1]
+def _find_units(data: CalibrationSet) -> tuple[Ints, Floats]:
+    """The unit in which each row is dealt, and how many of its observations are dealt apart."""
+    if data.groups is not None:
+        return np.unique(data.groups, return_inverse=True)[1], np.ones(len(data.labels))
+    sizes = np.ones(len(data.labels)) if data.is_sampled else data.weights
     units = np.unique(row_keys(data.logits), return_inverse=True)[1]
     is_grade = np.bincount(units, sizes)[units] > _GRADE_SHARE * sizes.sum()
     is_grade &= not look_sampled(sizes, data.logits)
     units = np.where(is_grade, len(units) + np.arange(len(units)), units)
-    return data, units, np.where(is_grade, np.maximum(np.rint(sizes), 1), 1)
+    return units, np.where(is_grade, np.maximum(np.rint(sizes), 1), 1)
+
+
+def _in_dealing_order(units: Ints, labels: Ints, weights: Floats, seed: int) -> Ints:
+    """The rows, unit by unit. A unit is dealt with the rarest of its classes."""
+    rarities = np.bincount(labels, weights).argsort(kind="stable").argsort()
+    strata = np.full(units.max() + 1, len(rarities))
+    np.minimum.at(strata, units, rarities[labels])
+    shuffled = np.random.RandomState(seed).permutation(len(strata))
+    return np.lexsort([shuffled[units], strata[units]])
 
 
 def find_stranded(labels: NDArray[Any], splits: Sequence[tuple[Ints, Ints]]) -> list[Ints]:
@@ -151,18 +141,29 @@ def splits_by_group(cv: Any) -> bool:
     return bool(get_routing_for_object(cv).consumes("split", ["groups"]))
 
 
+def split_arguments(splitter: Any, groups: Any) -> dict[str, Any]:
+    """Some of scikit-learn's would warn that groups are ignored, but the calibrator counts them."""
+    is_theirs = type(splitter).__module__.startswith("sklearn.")
+    return (
+        {}
+        if groups is None or (is_theirs and not splits_by_group(splitter))
+        else {"groups": groups}
+    )
+
+
 def split_weights(
-    cv: Any, data: CalibrationSet, X: Any, y: Any, sample_weight: Any, groups: Any
+    cv: Any, data: CalibrationSet, used: Ints | slice, X: Any, y: Any, groups: Any
 ) -> list[FoldWeights]:
-    """A user's splits, over ``data``: the rows that have some weight."""
+    """A user's splits, over ``data``: those of the rows that are ``used``."""
     labels = read_labels(y)
-    kept, positions = read_weights(sample_weight, len(labels)) > 0, np.arange(len(labels))
+    positions = np.arange(len(labels))
 
     def weigh(rows: Ints) -> Floats:
-        return np.bincount(rows, minlength=len(labels))[kept] * data.weights
+        return np.bincount(rows, minlength=len(labels))[used] * data.weights
 
     splitter = check_cv(cv, labels, classifier=True)
-    splits = [(positions[a], positions[b]) for a, b in splitter.split(X, labels, groups)]
+    given = splitter.split(X, labels, **split_arguments(splitter, groups))
+    splits = [(positions[a], positions[b]) for a, b in given]
     folds = [FoldWeights(weigh(train), weigh(test)) for train, test in splits]
     if not folds or not all(fold.train.any() and fold.test.any() for fold in folds):
         raise ValueError(
@@ -185,9 +186,26 @@ def adopt(template: Any, seed: Seed = None, **settings: Any) -> Any:
     return clone(template).set_params(**{k: v for k, v in settings.items() if k in given})
 
 
+def for_rows(calibrator: Any, data: CalibrationSet) -> Any:
+    """A clone that takes the weights as they have been read, and does not read them anew."""
+    calibrator = clone(calibrator)
+    if "weight_type" in calibrator.get_params(deep=False):
+        calibrator.set_params(weight_type="sampling" if data.is_sampled else "counts")
+    return calibrator
+
+
+def group_arguments(calibrator: Any, groups: Any) -> dict[str, Any]:
+    """For its ``fit``. One from another library may take no groups, or only for its splitter."""
+    has_use = has_fit_parameter(calibrator, "groups") or splits_by_group(
+        getattr(calibrator, "cv", None)
+    )
+    return {"groups": groups} if groups is not None and has_use else {}
+
+
 def fit_clone(calibrator: Any, data: CalibrationSet) -> Any:
+    params = {"sample_weight": data.weights} | group_arguments(calibrator, data.groups)
     with weights_already_judged(), already_judged(AmbiguousScoresWarning):
-        return clone(calibrator).fit(data.logits, data.labels, sample_weight=data.weights)
+        return for_rows(calibrator, data).fit(data.logits, data.labels, **params)
 
 
 def fit_and_predict(calibrator: Any, train: CalibrationSet, test: CalibrationSet) -> Floats:

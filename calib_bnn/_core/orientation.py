@@ -57,7 +57,7 @@ def orient(data: CalibrationSet, traits: Traits, method: str, reading: tuple[str
     if traits == Traits():
         return Line()
     if data.n_classes > 2:
-        warn_if_scores_fall(*data)
+        warn_if_scores_fall(*data[:3])
         return Line()
     input_type, width = reading
     margins = _sample_margins(data)
@@ -94,7 +94,7 @@ def _sample_margins(data: CalibrationSet) -> _Margins:
         parts.append(
             rows[np.linspace(0, len(rows) - 1, min(len(rows), _ROWS_OF_A_CLASS), dtype=int)]
         )
-    logits, labels, weights = data.take(np.concatenate(parts))
+    logits, labels, weights, *_ = data.take(np.concatenate(parts))
     values = logits[:, 1].astype(np.float64) - logits[:, 0]
     balanced = weights / np.bincount(labels, weights)[labels]
     ends = np.quantile(values, [_TAIL, 1 - _TAIL], weights=balanced, method="inverted_cdf")

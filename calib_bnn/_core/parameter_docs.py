@@ -71,9 +71,14 @@ _ENTRIES = {
         {weight_type}
         """,
     "weight_type": """
-        weight_type : {"counts", "sampling"}, default="counts"
-            Whether a weight counts equal observations, or a row is one observation that stands for
-            others, so that the weights' scale does not matter.
+        weight_type : {"auto", "counts", "sampling"}, default="auto"
+            Whether a weight counts independent observations, or a row is one observation whatever
+            its weight. ``weight_type_`` is what ``"auto"`` found; see :doc:`/weights`.
+        """,
+    "groups": """
+        groups : array-like of shape (n,), optional
+            Equal for related rows, such as the visits of one patient. They share a fold, and count
+            only for as much as they tell; see :doc:`/weights`.
         """,
     "device": """
         device : str, default="auto"
@@ -89,7 +94,7 @@ _ENTRIES = {
         y : array-like of shape (n,)
             The true labels, of any type.
         sample_weight : array-like of shape (n,), optional
-            By default counts: 2 repeats a row and 0 removes it. See ``weight_type``.
+            2 repeats a row and 0 removes it. See ``weight_type``.
         """,
 }
 

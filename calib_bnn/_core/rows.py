@@ -13,7 +13,9 @@ class CalibrationSet(NamedTuple):
 
     logits: Floats  # (n, K), finite and read-only; float32 where the user's scores were
     labels: Ints  # (n,), column indices
-    weights: Floats  # (n,), positive counts
+    weights: Floats  # (n,), positive: how many independent observations each row is worth
+    groups: Ints | None = None  # (n,), equal for rows that must stay on one side of a split
+    is_sampled: bool = False  # whether each row is one observation, however much it weighs
 
     @property
     def n_classes(self) -> int:
@@ -27,7 +29,9 @@ class CalibrationSet(NamedTuple):
         return np.bincount(self.labels, self.weights, self.n_classes).astype(np.float64)
 
     def take(self, rows: Ints | slice | NDArray[np.bool_]) -> "CalibrationSet":
-        return CalibrationSet(self.logits[rows], self.labels[rows], self.weights[rows])
+        parts = self.logits[rows], self.labels[rows], self.weights[rows]
+        groups = None if self.groups is None else self.groups[rows]
+        return CalibrationSet(*parts, groups, self.is_sampled)
 
     def reweighed(self, weights: Floats) -> "CalibrationSet":
         return self._replace(weights=weights).take(weights > 0)
@@ -40,11 +44,14 @@ class CalibrationSet(NamedTuple):
         first, totals = self.distinct()
         return self.take(first)._replace(weights=totals)
 
-    def distinct(self, groups: Ints | None = None) -> tuple[Ints, Floats]:
-        """Where the merged rows are, and their weights. Rows of two groups are never merged."""
+    def keys(self) -> NDArray[np.uint64]:
+        """A hash of each row's scores, label and group."""
         keys = row_keys(self.logits) + self.labels.astype(np.uint64)
-        if groups is not None:
-            keys += row_keys(groups[:, None])
+        return keys if self.groups is None else keys + row_keys(self.groups[:, None])
+
+    def distinct(self) -> tuple[Ints, Floats]:
+        """Where the merged rows are, and their weights. Rows of two groups are never merged."""
+        keys = self.keys()
         order = np.argsort(keys, kind="stable")
         keys = keys[order]
         is_first = np.r_[True, keys[1:] != keys[:-1]]

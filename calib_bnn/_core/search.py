@@ -1,6 +1,5 @@
 """The base of calibrators that choose among other calibrators by cross-validation."""
 
-import copy
 from abc import abstractmethod
 from numbers import Integral
 from typing import Any, Self
@@ -9,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from calib_bnn._core.estimator import Calibrator
-from calib_bnn._core.folds import Folds, adopt, deal_folds, split_weights, splits_by_group
+from calib_bnn._core.folds import Folds, adopt, deal_folds, split_weights
 from calib_bnn._core.maps import Map
 from calib_bnn._core.orientation import Traits, orient
 from calib_bnn._core.parameter_docs import with_shared_docs
@@ -52,29 +51,18 @@ class SearchCalibrator(Calibrator):
         Parameters
         ----------
         {rows}
-        groups : array-like of shape (n,), optional
-            For a ``cv`` that splits by group.
+        {groups}
         """
-        data = self._start_fit(X, y, sample_weight)
-        if isinstance(self.cv, Integral) and groups is not None:
-            raise ValueError("An integer cv would ignore groups. Pass cv=GroupKFold().")
+        data, seen = self._read_rows(X, y, sample_weight, groups)
         if isinstance(self.cv, Integral):
             return self._finish_fit(self._fit(data), data)
-        folds = Folds(data, split_weights(self.cv, data, X, y, sample_weight, groups))
+        folds = Folds(data, split_weights(self.cv, data, seen.rows, X, y, groups))
         return self._finish_fit(self._search(folds, draw_seed(self.random_state)), data)
-
-    def get_metadata_routing(self) -> Any:
-        """``groups`` need no request where ``cv`` splits by group."""
-        request = super().get_metadata_routing()
-        if request.fit.requests.get("groups") is None and splits_by_group(self.cv):
-            request = copy.deepcopy(request)
-            request.fit.add_request(param="groups", alias=True)
-        return request
 
     def _fit(self, data: CalibrationSet) -> Map:
         seed = draw_seed(self.random_state)
         n_folds = check_count("cv", self.cv, minimum=2)
-        return self._search(deal_folds(data, n_folds, seed, self.weight_type), seed)
+        return self._search(deal_folds(data, n_folds, seed), seed)
 
     def _finish_fit(self, fitted: Map, data: CalibrationSet) -> Self:
         # The warnings come from here, where the form of the user's columns is known.
@@ -84,12 +72,11 @@ class SearchCalibrator(Calibrator):
         return self
 
     def _adopt(self, template: Any, seed: int) -> Any:
-        """A clone that reads this calibrator's logits and weights, with its smoothing and seed."""
+        """A clone that reads this calibrator's logits, with its smoothing and seed."""
         if listed(getattr(template, "covariates", None)):
             raise ValueError(
                 f"{type(self).__name__} reads scores alone, but holds a calibrator with "
                 "covariates. Fit that calibrator itself, or search over it with GridSearchCV."
             )
-        shared = {"smoothing": self.smoothing, "weight_type": self.weight_type}
         classes = np.arange(len(self.classes_))
-        return adopt(template, seed, input_type="logits", classes=classes, **shared)
+        return adopt(template, seed, input_type="logits", classes=classes, smoothing=self.smoothing)

@@ -44,14 +44,14 @@ def read_labels(y: Any, n_rows: int | None = None, name: str = "y") -> NDArray[A
     return labels
 
 
-def read_groups(groups: Any, n_rows: int) -> Ints:
+def read_groups(groups: Any, n_rows: int, unit: str = "row") -> Ints:
     """A code for each row, from identifiers of any one type."""
     given = unwrap(groups, "groups")
     values = np.asarray(given, dtype=object if isinstance(given, list | tuple) else None)
     if values.shape not in ((n_rows,), (n_rows, 1)):
         raise ValueError(
-            f"groups has shape {values.shape}, but there are {n_rows} rows. Pass one identifier "
-            "for each row, such as its patient."
+            f"groups has shape {values.shape}, but ({n_rows},) was expected. Pass one identifier "
+            f"for each {unit}, such as its patient."
         )
     values = values.ravel()
     if values.dtype.kind == "O":

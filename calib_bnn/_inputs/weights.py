@@ -11,7 +11,7 @@ from calib_bnn._inputs.arrays import Floats, Ints, as_numbers, check_length, fir
 from calib_bnn._inputs.params import check_choice
 from calib_bnn.exceptions import AmbiguousWeightsWarning, SmallWeightsWarning
 
-WEIGHT_TYPES = ("counts", "sampling")
+WEIGHT_TYPES = ("auto", "counts", "sampling")
 
 # Below this mean weight, the priors would count for ten times what the user expects.
 _SMALL_MEAN_WEIGHT = 0.1
@@ -43,10 +43,13 @@ def read_weights(
         )
     if not weights.any():
         raise ValueError("Every sample_weight is zero. Give at least one row a positive weight.")
-    if weight_type == "sampling":
-        weights /= weights.max()
-        weights /= weights[weights > 0].mean()
-    return weights
+    return with_mean_of_one(weights) if weight_type == "sampling" else weights
+
+
+def with_mean_of_one(weights: Floats) -> Floats:
+    """Over the rows that have some."""
+    weights = weights / weights.max()
+    return weights / weights[weights > 0].mean()
 
 
 def are_counts(weights: Floats) -> bool:

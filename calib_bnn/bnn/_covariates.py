@@ -110,21 +110,21 @@ class TakesCovariates(PosteriorCalibrator):
     _layout: Any = None
 
     def _start_fit_beside(
-        self, wanted: list[Any], X: Any, y: Any, sample_weight: Any
+        self, wanted: list[Any], X: Any, y: Any, sample_weight: Any, groups: Any
     ) -> tuple[CalibrationSet, Floats]:
         self._forget_fit()
         table = columns.as_table(X)
         is_used = read_weights(sample_weight, table.shape[0]) > 0
         layout = learn_layout(table, wanted, is_used)
-        covariates = layout.encode(table)[is_used]
-        data = self._start_fit(layout.scores(table), y, sample_weight)
+        covariates = layout.encode(table)
+        data, seen = self._read_rows(layout.scores(table), y, sample_weight, groups, [covariates])
         self._layout, self.n_features_in_ = layout, layout.width
         if (headers := headers_of(table)) and all(isinstance(name, str) for name in headers):
             self.feature_names_in_ = np.array(headers, dtype=object)
         self.categories_ = {
             one.name: list(one.categories) for one in layout.covariates if one.kind == "category"
         }
-        return data, covariates
+        return data, covariates[seen.rows]
 
     def _finish_fit_beside(
         self,

@@ -23,7 +23,7 @@ def log_loss_by_draws(fitted: Map, data: CalibrationSet, counts: Sequence[int]) 
     for index, count in enumerate(counts):
         mean = _with_draws(fitted, count)
         for rows in row_blocks(*data.logits.shape):
-            logits, labels, weights = data.take(rows)
+            logits, labels, weights, *_ = data.take(rows)
             of_label = mean.apply(np, logits.astype(np.float64))[np.arange(len(labels)), labels]
             losses[index] -= np.log(np.maximum(of_label, LEAST_SCORED)) @ weights
     return losses / data.total_weight

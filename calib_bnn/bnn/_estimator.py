@@ -13,11 +13,10 @@ from calib_bnn._core.maps import KeepTop, Map, MeanOfDraws, ScoreLine, Smoothing
 from calib_bnn._core.parameter_docs import with_shared_docs
 from calib_bnn._core.reading import ScoreReader
 from calib_bnn._core.record import holds, parts_of, transform
-from calib_bnn._inputs.arrays import Floats, Ints
+from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.covariates import listed
-from calib_bnn._inputs.labels import encode_labels, read_groups, read_labels
+from calib_bnn._inputs.labels import encode_labels, read_labels
 from calib_bnn._inputs.params import check_count, draw_seed, is_auto
-from calib_bnn._inputs.weights import read_weights
 from calib_bnn._variational.devices import JittedInBulk, OnDevice
 from calib_bnn.bnn._covariates import TakesCovariates
 from calib_bnn.bnn._draw_count import draws_by_error, draws_by_validation
@@ -161,9 +160,6 @@ learning_rate_
     device: str = "auto"
     verbose: bool = False
 
-    # Under metadata routing, groups that are meant for a splitter serve the folds in here too.
-    __metadata_request__fit = {"groups": True}  # noqa: RUF012
-
     @with_shared_docs
     def fit(
         self,
@@ -181,18 +177,13 @@ learning_rate_
         {rows}
         X_val, y_val : array-like, optional
             Further scores and labels, on which ``mc_samples="auto"`` chooses.
-        groups : array-like of shape (n,), optional
-            Related rows, such as the visits of one patient, have equal values. They share a fold.
+        {groups}
         """
         if not (wanted := listed(self.covariates)):
-            data, covariates = self._start_fit(X, y, sample_weight), None
+            data, covariates = self._start_fit(X, y, sample_weight, groups), None
         else:
-            data, covariates = self._start_fit_beside(wanted, X, y, sample_weight)
-        fit_curve = partial(
-            self._fit,
-            validation=self._read_validation(X_val, y_val),
-            groups=_read_groups(groups, y, sample_weight),
-        )
+            data, covariates = self._start_fit_beside(wanted, X, y, sample_weight, groups)
+        fit_curve = partial(self._fit, validation=self._read_validation(X_val, y_val))
         if covariates is None:
             return self._finish_fit(fit_curve(data), data)
         return self._finish_fit_beside(fit_curve, data, covariates, rises=self.monotone)
@@ -243,18 +234,13 @@ learning_rate_
         labels = encode_labels(read_labels(y_val, len(logits), "y_val"), self.classes_, "y_val")
         return CalibrationSet(logits, labels, np.ones(len(labels)))
 
-    def _fit(
-        self,
-        data: CalibrationSet,
-        validation: CalibrationSet | None = None,
-        groups: Ints | None = None,
-    ) -> MeanOfDraws:
+    def _fit(self, data: CalibrationSet, validation: CalibrationSet | None = None) -> MeanOfDraws:
         params = self.get_params()
         given = check_parameters(params)
         self._note_design()
         uniform_share = self.smoothing / (self.smoothing_rows_ + 1)
         seed = draw_seed(self.random_state)
-        fit = fit_posterior(data, groups, self._to_given(), params, given, uniform_share, seed)
+        fit = fit_posterior(data, self._to_given(), params, given, uniform_share, seed)
         for name, value in fit.settings._asdict().items():
             setattr(self, f"{name}_", value)
         self.elbo_curve_, self.n_iter_ = fit.elbo_curve.copy(), max(len(fit.elbo_curve), 1)
@@ -307,12 +293,3 @@ learning_rate_
         tells_zeros = self.n_features_in_ == 2 and not reads_margin
         table = tabulate(super()._serve(mean), path, tells_zeros=tells_zeros)
         return transform(current, MeanOfDraws, lambda _: table).prepared()
-
-
-def _read_groups(groups: Any, y: Any, sample_weight: Any) -> Ints | None:
-    """A code for each row that has some weight."""
-    if groups is None:
-        return None
-    n_rows = len(read_labels(y))
-    codes = read_groups(groups, n_rows)
-    return codes[read_weights(sample_weight, n_rows) > 0]

@@ -10,7 +10,7 @@ from calib_bnn._core import CalibrationSet
 from calib_bnn._core.maps import MeanOfDraws, ScoreLine
 from calib_bnn._core.stacking import stacking_weights
 from calib_bnn._core.threads import using_cores
-from calib_bnn._inputs.arrays import Floats, Ints
+from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.scores import LEAST_SCORED
 from calib_bnn.bnn._last_layer import fit_last_layers
 from calib_bnn.bnn._members import Candidate, CrossFit
@@ -36,7 +36,6 @@ class Fit(NamedTuple):
 @using_cores()
 def fit_posterior(
     data: CalibrationSet,
-    groups: Ints | None,
     to_given: ScoreLine | None,
     params: dict[str, Any],
     given: dict[str, Any],
@@ -45,8 +44,8 @@ def fit_posterior(
 ) -> Fit:
     """``params`` are those of a ``BNNCalibrator``, and ``given`` the settings among them."""
     if given or names_one_network(params):
-        return fit_each_beta(data, groups, params, [given], seed)[0]
-    cross_fit = CrossFit(*deal_rows(data, groups, params, seed), to_given, params, seed)
+        return fit_each_beta(data, params, [given], seed)[0]
+    cross_fit = CrossFit(*deal_rows(data, params, seed), to_given, params, seed)
     if not cross_fit.dealt.folds.any():  # One row or one group leaves nothing to judge on.
         return _report([cross_fit.temperature_alone()], np.ones(1), {})
     bar = tqdm(cross_fit.candidates(), "Judging", disable=not params["verbose"], unit="member")
@@ -64,13 +63,12 @@ def fit_posterior(
 
 def fit_each_beta(
     data: CalibrationSet,
-    groups: Ints | None,
     params: dict[str, Any],
     givens: Sequence[dict[str, Any]],
     seed: int,
 ) -> list[Fit]:
     """One network on all the rows for each of ``givens``: settings that differ in β alone."""
-    design, dealt, _ = deal_rows(data, groups, params, seed)
+    design, dealt, _ = deal_rows(data, params, seed)
     rows = prepare_rows(dealt, design)
     start = fit_last_layers([rows], design)[0] if design.prior else None
     defaults = default_settings(rows, design)

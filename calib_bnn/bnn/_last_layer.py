@@ -23,7 +23,9 @@ def fit_last_layers(
     from calib_bnn.bnn._expansion import Rows
 
     objective = _objective(design, max(fold.data.weights.max() for fold in folds))
-    chunks = list(objective.in_chunks([Rows(f.table, *f.data[1:]) for f in folds]))
+    chunks = list(
+        objective.in_chunks([Rows(f.table, f.data.labels, f.data.weights) for f in folds])
+    )
     means = [start.mean for start in starts] or np.zeros((len(folds), objective.prior.size))
     priors = [objective.prior.groups] * len(folds)
     return fit_laplace(lambda weights: objective.expand(chunks, weights), priors, np.array(means))
@@ -42,7 +44,7 @@ def refit_last_layers(
 
     def chunks() -> Iterator[Chunk]:
         for rows in row_blocks(len(data.labels), subsample.table.shape[1], CHUNK_FEATURES):
-            logits, labels, weights = data.take(rows)
+            logits, labels, weights, *_ = data.take(rows)
             table = subsample.features.apply(np, logits.astype(np.float64)).astype(np.float32)
             yield from objective.in_chunks([Rows(table, labels, weights)] * len(designs))
 

@@ -196,7 +196,7 @@ class CrossFit(NamedTuple):
         """``sources`` were fitted without each fold in turn."""
         of_label = np.empty(len(self.dealt.folds))
         for fold, source in enumerate(sources):
-            logits, labels, _ = self.dealt.data.take(is_held := self.dealt.folds == fold)
+            logits, labels, *_ = self.dealt.data.take(is_held := self.dealt.folds == fold)
             proba = MeanOfDraws(source, n_draws).apply(np, logits.astype(np.float64))
             if self.design.shortlist is not None:  # The classes of a bin share its probability.
                 proba /= logits[:, self.design.n_columns :].clip(1)

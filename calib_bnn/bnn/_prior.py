@@ -135,7 +135,7 @@ def summarise_set(
     size = min(data.total_weight, MOST_ROWS)
     # Merged rows stand in the order of their hashes, so the first are a fair sample.
     rows = slice(max(MOST_ROWS, _SUMMARY_SCORES // data.n_classes))
-    logits, labels, weights = data.take(rows)
+    logits, labels, weights, *_ = data.take(rows)
     logits, gaps, shares = logits.astype(np.float64), gaps[rows], weights / weights.sum()
     at_label = np.arange(len(labels)), labels
     counts = None if counts is None else counts[rows]

@@ -82,7 +82,7 @@ def leaves_a_pattern(fitted: TrainingRows, last_layer: NetworkPosterior, *, by_c
 
 
 def _residuals(fitted: TrainingRows, last_layer: NetworkPosterior, rows: slice) -> _Residuals:
-    _, labels, weights = fitted.data.take(rows)
+    _, labels, weights, *_ = fitted.data.take(rows)
     draw = WeightDraw(last_layer.named(last_layer.weights.mean[None]))
     [logits] = last_layer.network.logits(np, draw, fitted.table[rows])
     proba = softmax(np, logits.astype(np.float32), overwrite=True, least=_LEAST_EXPONENT).T.copy()

@@ -8,11 +8,10 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import clone
 
 from calib_bnn._core import CalibrationSet, PosteriorCalibrator, Traits, with_parameters
 from calib_bnn._core.estimator import whole_map
-from calib_bnn._core.folds import Folds, fit_clone
+from calib_bnn._core.folds import Folds, fit_clone, for_rows
 from calib_bnn._core.maps import Map, chain
 from calib_bnn._core.reading import ScoreReader
 from calib_bnn._core.search import SearchCalibrator
@@ -93,7 +92,9 @@ class BNNCalibratorCV(SearchCalibrator, PosteriorCalibrator):
         scores = -losses.transpose(1, 2, 0, 3).reshape(len(folds.weights), -1)
         names = ("beta", "hidden_layer_sizes", "mc_samples")
         grid = [dict(zip(names, values, strict=True)) for values in product(betas, widths, counts)]
-        best = int(scores.mean(axis=0).argmax())
+        # With nothing held out, the strongest prior on the first network is the safest.
+        simplest = dict(zip(names, (max(betas), widths[0], max(counts)), strict=True))
+        best = int(scores.mean(axis=0).argmax()) if folds.holds_out() else grid.index(simplest)
         self.cv_results_ = {
             "params": grid,
             "mean_test_score": scores.mean(axis=0),
@@ -142,9 +143,10 @@ def _score_grid(
     """The held-out log loss of each β (rows) and each number of draws (columns)."""
     params = template.get_params() | {"hidden_layer_sizes": widths}
     given = check_parameters(params)
-    model = clone(template)
-    data, seed = model._start_fit(*train), draw_seed(template.random_state)
+    model = for_rows(template, train)
+    data = model._start_fit(train.logits, train.labels, train.weights, train.groups)
+    seed = draw_seed(template.random_state)
     model._note_design()
-    fits = fit_each_beta(data, None, params, [given | {"beta": beta} for beta in betas], seed)
+    fits = fit_each_beta(data, params, [given | {"beta": beta} for beta in betas], seed)
     maps = (chain(model._reader, model._smoothed(fit.mean)) for fit in fits)
     return [log_loss_by_draws(fitted, test, counts) for fitted in maps]

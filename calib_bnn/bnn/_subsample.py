@@ -11,14 +11,14 @@ _MOST_ROWS, _MOST_ROWS_A_CLASS = 1 << 17, 1 << 12
 _SCALE_ROWS, _HEAVY_PART = 1 << 13, 8
 
 
-def subsample(data: CalibrationSet, groups: Ints | None) -> tuple[CalibrationSet, Ints | None]:
+def subsample(data: CalibrationSet) -> CalibrationSet:
     """The same rows or, where they are too many, a weighted sample that estimates their loss."""
     most = max(_MOST_ROWS, _MOST_ROWS_A_CLASS * data.n_classes)
     if len(data.labels) <= 2 * most:
-        return data, groups
-    places, weights = data.distinct(groups)
+        return data
+    places, weights = data.distinct()
     if len(places) <= 2 * most:
-        return data, groups
+        return data
     # The heaviest rows are kept outright, or a few ties could take all the sample's chances.
     cap = np.partition(weights, -most // _HEAVY_PART)[-most // _HEAVY_PART]
     heavy = np.flatnonzero(weights > cap)
@@ -33,8 +33,7 @@ def subsample(data: CalibrationSet, groups: Ints | None) -> tuple[CalibrationSet
     # The rows stand in the order of their hashes, so even steps through them are a fair draw.
     ends = np.cumsum(chances, out=noise)
     kept = np.searchsorted(ends, np.arange(0.5, ends[-1]))
-    sample = data.take(places[kept])._replace(weights=worth * weights[kept] / chances[kept])
-    return sample, None if groups is None else groups[places[kept]]
+    return data.take(places[kept])._replace(weights=worth * weights[kept] / chances[kept])
 
 
 def _chances(errors: Floats, labels: Ints, weights: Floats, size: int) -> Floats:

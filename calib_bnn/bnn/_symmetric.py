@@ -11,7 +11,7 @@ from calib_bnn._core.maps import Around, Map
 from calib_bnn._core.numerics import softmax
 from calib_bnn._core.reading import ScoreReader
 from calib_bnn._inputs.advice import advise
-from calib_bnn._inputs.arrays import Array, Flags, Ints, Namespace, first_row, row_blocks
+from calib_bnn._inputs.arrays import Array, Ints, Namespace, first_row, row_blocks
 from calib_bnn._inputs.scores import HUGE
 from calib_bnn.bnn._features import RowSummary, log_counts
 from calib_bnn.exceptions import AmbiguousScoresWarning
@@ -47,8 +47,8 @@ class Shortlist(Map, name="shortlist", version=1):
         return xp.concat([values, xp.astype(stops - starts, logits.dtype)], axis=1)
 
 
-def shorten(data: CalibrationSet, *, is_chosen: bool) -> tuple[Shortlist, CalibrationSet, Flags]:
-    """The rows as short lists, whose labels are bins, and which were kept: those with a choice.
+def shorten(data: CalibrationSet, *, is_chosen: bool) -> tuple[Shortlist, CalibrationSet]:
+    """The rows that have a choice as short lists, whose labels are bins.
 
     ``is_chosen`` says whether the user asked for symmetry, and so knows what a mask means.
     """
@@ -64,7 +64,7 @@ def shorten(data: CalibrationSet, *, is_chosen: bool) -> tuple[Shortlist, Calibr
         # The middle of a tie, whose first rank may lie in a bin of higher scores.
         ranks[rows] = ((logits > own).sum(axis=1) + (logits >= own).sum(axis=1) - 1) // 2
     labels = np.searchsorted(shortlist.edges, ranks, side="right") - 1
-    short = CalibrationSet(np.vstack(lists), labels, data.weights)
+    short = data._replace(logits=np.vstack(lists), labels=labels)
     n_offered = short.logits[:, len(shortlist.edges) - 1 :].sum(axis=1)
     if (is_masked := ranks >= n_offered).any():
         message = (
@@ -80,7 +80,7 @@ def shorten(data: CalibrationSet, *, is_chosen: bool) -> tuple[Shortlist, Calibr
             "No row offers its label and another option, so there is nothing to learn from. Give "
             "each option on offer a finite score."
         )
-    return shortlist, short.take(has_choice), has_choice
+    return shortlist, short.take(has_choice)
 
 
 class WholeRow(Map, name="whole_row", version=1):

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from calib_bnn._core import CalibrationSet
+from calib_bnn._core.base_map import fit_base_map
 from calib_bnn._core.folds import deal_folds
 from calib_bnn._core.maps import Map, chain
 from calib_bnn._core.record import parts_of
@@ -18,7 +19,6 @@ from calib_bnn.bnn._features import (
     MATRIX_CLASSES,
     RowSummary,
     counted,
-    fit_base_map,
     learn_features,
 )
 from calib_bnn.bnn._learned import LastLayerPrior, add_prior_inputs, last_layer_prior
@@ -82,7 +82,7 @@ class TrainingRows(NamedTuple):
 
 
 def deal_rows(
-    data: CalibrationSet, groups: Ints | None, params: dict[str, Any], seed: int
+    data: CalibrationSet, params: dict[str, Any], seed: int
 ) -> tuple[Design, DealtRows, CalibrationSet | None]:
     """Also gives all the rows, if those that were dealt are only a subsample.
 
@@ -95,11 +95,10 @@ def deal_rows(
         data = centred(data)
     whole = data
     if is_symmetric(params, data.n_classes):
-        shortlist, whole, kept = shorten(data, is_chosen=not is_auto(params["symmetric"]))
+        shortlist, whole = shorten(data, is_chosen=not is_auto(params["symmetric"]))
         data, n_columns = whole, len(shortlist.edges) - 1
-        groups = None if groups is None else groups[kept]
     elif params["architecture"] == "structured":
-        data, groups = subsample(data, groups)
+        data = subsample(data)
     keeps_order = bool(params["preserve_accuracy"]) or shortlist is not None
     if params["architecture"] == "structured" and params["prior"] == "learned":
         prior = last_layer_prior(n_columns, data.total_weight, keeps_order=keeps_order)
@@ -113,13 +112,12 @@ def deal_rows(
         "float32" if is_single else "float64",
         params["device"],
     )
-    dealt = _in_folds(data, groups, params["weight_type"], seed)
-    return design, dealt, None if data is whole else whole
+    return design, _in_folds(data, seed), None if data is whole else whole
 
 
-def _in_folds(data: CalibrationSet, groups: Ints | None, weight_type: str, seed: int) -> DealtRows:
+def _in_folds(data: CalibrationSet, seed: int) -> DealtRows:
     """A grade, whose observations are dealt one by one, gives a row to each fold."""
-    data, splits = deal_folds(data, _FOLDS, seed, weight_type, groups)
+    data, splits = deal_folds(data, _FOLDS, seed)
     held_out = np.array([split.test for split in splits]).T
     rows, folds = np.nonzero(held_out)
     order = np.argsort(row_keys(data.logits)[rows], kind="stable")

@@ -23,7 +23,9 @@ def run(options: Namespace, console: Console) -> tuple[dict[str, Any], str]:
     calibrator = suit_to_data(method, data, options)
     name = describe_method(calibrator)
     console.note(f"Fitting {name}...")
-    calibrator.fit(data.X, data.labels, data.weights)
+    calibrator.fit(data.X, data.labels, data.weights, groups=data.groups)
+    n_observations = round(calibrator.total_weight_)
+    console.note(f"Counted {n_observations:,} independent observations.")
     if data.labels.ndim == 1:
         names = data.names if data.has_names and not data.covariates else None
         calibrator._expect_columns(names, mirrored=data.is_mirrored)
@@ -36,6 +38,7 @@ def run(options: Namespace, console: Console) -> tuple[dict[str, Any], str]:
         "output": options.output,
         "method": name,
         "n_rows": len(data.labels),
+        "n_observations": n_observations,
         "input_type": data.input_type,
         "score_columns": data.names,
         "classes": data.classes,

@@ -45,7 +45,7 @@ def make_calibrator(options: Namespace, *, verbose: bool = False) -> Calibrator:
     if options.covariates and not hasattr(calibrator, "covariates"):
         raise InputError(f"--method {method} reads scores alone. With --covariates, use bnn.")
     known = calibrator.get_params().keys() - _OWN_OPTIONS
-    weight_type = options.weight_type or "counts"
+    weight_type = options.weight_type or "auto"
     offered = {"random_state": options.seed, "verbose": verbose, "weight_type": weight_type}
     settings = {name: value for name, value in offered.items() if name in known}
     settings |= dict(options.settings)
@@ -84,7 +84,7 @@ def suit_to_data(calibrator: Calibrator, data: "LabelledScores", options: Namesp
     return MultilabelCalibrator(
         calibrator if options.method else None,
         input_type=data.input_type,
-        weight_type=options.weight_type or "counts",
+        weight_type=options.weight_type or "auto",
         random_state=options.seed,
     )
 

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from calib_bnn._inputs.arrays import Floats
+from calib_bnn._inputs.arrays import Floats, Ints
 from calib_bnn._inputs.columns import labelled
 from calib_bnn._inputs.columns.attributes import read_attributes
 from calib_bnn._inputs.columns.fitted import match_label_columns
+from calib_bnn._inputs.columns.groups import groups_column, read_group_codes
 from calib_bnn._inputs.columns.label_matrix import read_label_columns
 from calib_bnn._inputs.tables.cells import NumberReader
 from calib_bnn._inputs.tables.refusals import InputError
@@ -26,13 +27,17 @@ class NewRows(NamedTuple):
     labels: NDArray[Any]
     weights: Floats | None
     by: NDArray[Any] | None
+    groups: Ints | None
 
 
 def read_new_rows(calibrator: Any, options: Namespace, console: Console) -> NewRows:
     expected = [*label_names(options), *expected_names(calibrator, options)]
     with open_input(options, expected, console) as table:
         label, weight, by = labelled.named_columns(table, options)
-        columns = ModelColumns(calibrator, table, options, console.note, label + weight, by)
+        grouping = groups_column(table, options.groups, label)
+        columns = ModelColumns(
+            calibrator, table, options, console.note, label + weight, by + grouping
+        )
         labels = _read_labels(calibrator, table, label, options)
         with closing(with_progress("Reading", table, console)) as batches:
             parts = [columns.read(b) for b in labelled.limited(table, batches, len(columns.scores))]
@@ -42,8 +47,11 @@ def read_new_rows(calibrator: Any, options: Namespace, console: Console) -> NewR
         mark = NumberReader(table, columns.scores + weight, options.decimal).mark
         weights = labelled.read_weights(table, weight[0], mark) if weight else None
         segments = read_attributes(table, by, mark, "Segments", console.note, options.categorical)
+        groups = read_group_codes(table, grouping)
     console.note(f"Read {len(scores):,} rows.")
-    return NewRows(columns.joined(scores, covariates), labels, weights, segments[0] if by else None)
+    return NewRows(
+        columns.joined(scores, covariates), labels, weights, segments[0] if by else None, groups
+    )
 
 
 def _read_labels(calibrator: Any, table: Table, label: list[int], options: Namespace) -> Any:

@@ -149,12 +149,17 @@ def _add_labelled_options(command: argparse.ArgumentParser) -> None:
         metavar="A,B,...",
         help="columns of --covariates or --by that hold codes, though they look like numbers",
     )
-    table.add_argument("--weight", metavar="COLUMN", help="how many times each row counts")
+    table.add_argument("--weight", metavar="COLUMN", help="how much each row weighs")
     table.add_argument(
         "--weight-type",
         choices=WEIGHT_TYPES,
-        help="sampling: each row is one observation that stands for others (default: counts, or "
-        "that of --model)",
+        help="counts: of independent observations; sampling: each row is one observation that "
+        "stands for others (default: auto, or that of --model)",
+    )
+    table.add_argument(
+        "--groups",
+        metavar="COLUMN",
+        help="equal for related rows, such as the visits of one patient",
     )
     table.add_argument(
         "--input-type",

@@ -56,6 +56,7 @@ def _of_scores(options: Namespace, console: Console) -> CalibrationReport:
         by=data.by,
         pos_label=_event(options, data.classes, data.scores.shape[1]),
         sample_weight=data.weights,
+        groups=data.groups,
         random_state=options.seed,
         verbose=console.shows_bars,
     )
@@ -90,6 +91,7 @@ def _of_saved_model(options: Namespace, console: Console) -> CalibrationReport:
         refit=False,
         pos_label=event,
         sample_weight=rows.weights,
+        groups=rows.groups,
         weight_type=options.weight_type,
         random_state=options.seed,
     )

@@ -1,13 +1,14 @@
 """Decision curves."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from calib_bnn._inputs.arrays import Floats, as_numbers
+from calib_bnn.metrics._grouped import inflation
 from calib_bnn.metrics._predictions import Events, read_observations
-from calib_bnn.metrics._rates import normal_quantile, variance_weights, weighty, wilson
+from calib_bnn.metrics._rates import normal_quantile, weighty, wilson
 
 
 class NetBenefit(NamedTuple):
@@ -29,7 +30,8 @@ def net_benefit(
     level: float = 0.95,
     labels: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
-    weight_type: str = "counts",
+    weight_type: str = "auto",
+    groups: ArrayLike | None = None,
 ) -> NetBenefit:
     """The gain from acting on two-class probabilities, beside treating all and treating none.
 
@@ -38,7 +40,7 @@ def net_benefit(
 
     Parameters
     ----------
-    y_true, y_proba, level, labels, sample_weight, weight_type
+    y_true, y_proba, level, labels, sample_weight, weight_type, groups
         As in :func:`~calib_bnn.metrics.bootstrap_interval`.
     thresholds : float or array-like, optional
         Risks from 0 up to, but not including, 1. By default 0.01 to 0.99 in steps of 0.01, and
@@ -51,19 +53,25 @@ def net_benefit(
     >>> print(curve.net_benefit, curve.treat_all)
     [0.1875] [0.0625]
     """
-    predictions = read_observations(y_true, y_proba, labels, sample_weight, weight_type)
+    predictions = read_observations(y_true, y_proba, labels, sample_weight, weight_type, groups)
     events = predictions.class_events(predictions.proba.positive_column())
     return trace_net_benefit(events, thresholds, level)
 
 
 def trace_net_benefit(events: Events, thresholds: ArrayLike | None, level: float) -> NetBenefit:
-    z = normal_quantile(level)
-    forecasts, outcomes, weights = weighty(events)
+    z: Any = normal_quantile(level)
+    forecasts, outcomes, weights, groups = events = weighty(events)
     total, rate = weights.sum(), np.average(outcomes, weights=weights)
     cuts = _read_thresholds(thresholds, float(rate))
     odds, order = cuts / (1 - cuts), np.argsort(forecasts)
     first_treated = np.searchsorted(forecasts[order], cuts)
-    squares = variance_weights(weights) / total**2
+    if groups is not None:
+        gains = (
+            (forecasts >= cut) * np.where(outcomes, 1, -cost)
+            for cut, cost in zip(cuts, odds, strict=True)
+        )
+        z = np.array([inflation(each, events).widen(z) for each in gains])
+    squares = events.squares() / total**2
 
     def treated(values: Floats) -> Floats:
         return np.append(values[order][::-1].cumsum()[::-1], 0.0)[first_treated]

@@ -23,6 +23,7 @@ from calib_bnn._variational.devices import check_device
 from calib_bnn.bnn import BNNCalibrator, BNNCalibratorCV
 from calib_bnn.meta._candidates import default_candidates, keep_the_order, name_candidates
 from calib_bnn.metrics import get_scorer, get_scorer_names
+from calib_bnn.scaling import TemperatureScaling
 
 # A smaller share of the blend is not worth a fit and a prediction.
 _LEAST_SHARE = 0.02
@@ -156,8 +157,9 @@ class AutoCalibrator(SearchCalibrator):
             scores = [scorer_score(scorer, self.classes_, held_out, p) for p in predictions]
         means, errors = np.transpose(scores)
 
-        shares = np.eye(len(means))[means.argmax()]
-        if self.blend:
+        best = int(means.argmax()) if folds.holds_out() else _simplest(candidates)
+        shares = np.eye(len(means))[best]
+        if self.blend and folds.holds_out():
             shares_of_best, shares = (
                 shares,
                 blend_shares(of_label, weights, self._head_start(candidates)),
@@ -174,7 +176,7 @@ class AutoCalibrator(SearchCalibrator):
             "standard_error": errors,
             "weight": shares,
         }
-        self.best_name_ = names[means.argmax()]
+        self.best_name_ = names[best]
         kept = [name for name, share in zip(names, shares, strict=True) if share > 0]
         calls = [(placed[name], folds.data) for name in kept]
         fitted = run_all(fit_clone, calls, self.n_jobs, self.verbose, "Refitting")
@@ -211,7 +213,7 @@ class AutoCalibrator(SearchCalibrator):
 
     def _finish_fit(self, fitted: Map, data: CalibrationSet) -> Self:
         # A member that has no bias would bring its wrong rate into the blend.
-        if self.smoothing and self._chosen_traits().has_bias and self.weight_type == "counts":
+        if self.smoothing and self._chosen_traits().has_bias and not data.is_sampled:
             self._keep_rare_rates(fitted, data)
         return super()._finish_fit(fitted, data)
 
@@ -230,6 +232,11 @@ class AutoCalibrator(SearchCalibrator):
         elif hasattr(member, "device"):
             member.device = self.device
         return member
+
+
+def _simplest(candidates: dict[str, Any]) -> int:
+    """Where no row could be held out, the scores only show which candidate overfits most."""
+    return int(np.argmax([isinstance(one, TemperatureScaling) for one in candidates.values()]))
 
 
 def _find_scorer(scoring: Any) -> Any:

@@ -20,7 +20,7 @@ from calib_bnn._inputs.arrays import Floats, Ints, Seed
 from calib_bnn._inputs.covariates import NamedColumns, as_table, column_of, find_columns, listed
 from calib_bnn._inputs.labels import headers_of, read_labels, refuse_sentinel
 from calib_bnn._inputs.multilabel import note_label_names, share_of_right_rows
-from calib_bnn._inputs.params import check_count, check_flag
+from calib_bnn._inputs.params import check_count, check_flag, is_auto
 from calib_bnn._inputs.weights import read_weights, warn_if_weights_balance_classes
 from calib_bnn.bnn import BNNCalibrator
 from calib_bnn.exceptions import AmbiguousScoresWarning, WeakEvidenceWarning
@@ -32,7 +32,7 @@ from calib_bnn.meta._held_out import (
     class_scores,
 )
 from calib_bnn.meta._multilabel import MultilabelCalibrator
-from calib_bnn.meta._wrapper import CalibratorWrapper, fit_calibrator, is_sampled
+from calib_bnn.meta._wrapper import CalibratorWrapper, fit_calibrator
 
 _LEAST_MEMBER_ROWS = 5
 # The labels may be a few of a larger scheme's, and 255 still marks the rows that have none.
@@ -46,7 +46,7 @@ def _offers(method: str) -> Callable[["CalibratedClassifier"], bool]:
     return lambda wrapper: (
         (
             wrapper.calibrator is None
-            or hasattr(wrapper.calibrator, "sample_proba" if wrapper.ensemble else method)
+            or hasattr(wrapper.calibrator, "sample_proba" if wrapper._keeps_folds() else method)
         )
         and not (wrapper._is_multilabel and method == "predict_uncertainty")
     )
@@ -81,16 +81,18 @@ class CalibratedClassifier(ClassifierMixin, CalibratorWrapper, HeldOutScorer):
         Columns of ``X``, by name or position, that a :class:`BNNCalibrator` gets beside the scores;
         see :doc:`/covariates`. The classifier still gets all of ``X``.
     cv : int, splitter or iterable of splits, default=5
-        An integer means stratified folds. The splits need not be a partition.
-    ensemble : bool, default=False
+        An integer means stratified folds that keep groups and copies whole. The splits need not be
+        a partition.
+    ensemble : bool or "auto", default=False
         If False, one calibrator learns from all the folds' scores, and the classifier is refitted
         on all rows. If True, each fold keeps its own pair, and their probabilities are averaged.
+        ``"auto"`` is True unless the classifier is frozen, as in scikit-learn.
     response_method : {"auto", "decision_function", "predict_proba"}, default="auto"
         ``"auto"`` tries them in that order.
     n_jobs : int, optional
         Folds to fit at once, through joblib.
-    weight_type : {"counts", "sampling"}, default="counts"
-        ``"sampling"`` is handed on to the calibrator; see :doc:`/inputs`.
+    weight_type : {"auto", "counts", "sampling"}, default="auto"
+        Handed on to the calibrator, unless it is ``"auto"``; see :doc:`/weights`.
     random_state : int, RandomState or None, default=None
         Seeds the calibrator, unless it has a seed of its own.
 
@@ -119,10 +121,10 @@ class CalibratedClassifier(ClassifierMixin, CalibratorWrapper, HeldOutScorer):
     _: KW_ONLY
     covariates: Sequence[str | int] | None = None
     cv: Any = 5
-    ensemble: bool = False
+    ensemble: bool | str = False
     response_method: str = "auto"
     n_jobs: int | None = None
-    weight_type: str = "counts"
+    weight_type: str = "auto"
     random_state: Seed = None
 
     def fit(
@@ -135,10 +137,12 @@ class CalibratedClassifier(ClassifierMixin, CalibratorWrapper, HeldOutScorer):
     ) -> Self:
         """Fit the classifier and the calibrator.
 
-        ``sample_weight`` goes to both, ``groups`` to the splitter and to a calibrator that
-        cross-validates, and the rest to the classifier.
+        ``sample_weight`` goes to both, ``groups`` to the folds and the calibrator, and the rest to
+        the classifier.
         """
-        keeps_folds = check_flag("ensemble", self.ensemble)
+        if not is_auto(self.ensemble):
+            check_flag("ensemble", self.ensemble)
+        keeps_folds = self._keeps_folds()
         template = self._template("predict_proba")
         job = self._start_fit(X, y, sample_weight, groups, fit_params)
         self._find_classes(job)
@@ -247,6 +251,11 @@ class CalibratedClassifier(ClassifierMixin, CalibratorWrapper, HeldOutScorer):
         tags.classifier_tags.multi_label = self._is_multilabel
         return tags
 
+    def _keeps_folds(self) -> bool:
+        if is_auto(self.ensemble):
+            return not isinstance(self.estimator, FrozenEstimator)
+        return bool(self.ensemble)
+
     def _for_labels(self, template: Any, labels: NDArray[Any]) -> MultilabelCalibrator:
         if isinstance(template, MultilabelCalibrator):
             return template
@@ -273,7 +282,7 @@ class CalibratedClassifier(ClassifierMixin, CalibratorWrapper, HeldOutScorer):
                 self.classes_, max(len(self.classes_), _MOST_SUBSET_LABEL), "calibrator__classes"
             )
         weights = job.calibrator_params.get("sample_weight")
-        if weights is not None and not is_sampled(template):
+        if weights is not None and self._weight_type() != "sampling":
             warn_if_weights_balance_classes(read_weights(weights, len(job.y)), job.y)
 
     def _check_covariates(self, template: Any, X: Any) -> Any:

@@ -23,16 +23,17 @@ from calib_bnn.meta._held_out import (
 class ClassifierScores(TransformerMixin, HeldOutScorer):
     """A classifier as a pipeline step, which feeds the next step out-of-fold scores.
 
-    ``fit_transform`` scores each row with a classifier that was not trained on it. ``transform``
-    uses the classifier refitted on all rows, so ``fit(X, y).transform(X)`` differs from
-    ``fit_transform(X, y)``, as with scikit-learn's ``TargetEncoder``.
+    ``fit_transform`` scores each row with a classifier that was not trained on it, on the scale of
+    the one refitted on all rows. ``transform`` uses that one, so ``fit(X, y).transform(X)``
+    differs from ``fit_transform(X, y)``, as with scikit-learn's ``TargetEncoder``.
 
     Parameters
     ----------
     estimator : classifier
         It needs ``decision_function`` or ``predict_proba``. A ``FrozenEstimator`` skips the folds.
     cv : int, splitter or iterable of splits, default=5
-        Must test every row exactly once. An integer means stratified folds.
+        Must test every row exactly once. An integer means stratified folds that keep groups and
+        copies whole.
     response_method : {"auto", "decision_function", "predict_proba"}, default="auto"
         ``"auto"`` tries them in that order.
     n_jobs : int, optional

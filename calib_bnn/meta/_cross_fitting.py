@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from numbers import Integral
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -13,18 +14,22 @@ from sklearn.model_selection import check_cv
 from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, get_tags, indexable
 from sklearn.utils.metadata_routing import (
-    UNUSED,
     MetadataRouter,
     MethodMapping,
     process_routing,
 )
 from sklearn.utils.validation import has_fit_parameter
 
+from calib_bnn._core.folds import split_arguments, split_groups
 from calib_bnn._core.state import Versioned
-from calib_bnn._inputs.arrays import Ints
+from calib_bnn._inputs.arrays import Floats, Ints
+from calib_bnn._inputs.labels import read_groups
 from calib_bnn._inputs.weights import (
+    are_counts,
     read_weights,
+    with_mean_of_one,
 )
+from calib_bnn.meta._copied_features import find_copies
 
 Split = tuple[Ints, Ints]
 
@@ -112,6 +117,8 @@ class Job(NamedTuple):
     fit_params: dict[str, Any]
     split_params: dict[str, Any]
     calibrator_params: dict[str, Any]
+    weights: Floats
+    groups: Ints | None
 
 
 def params_of_rows(params: dict[str, Any], rows: Ints, n_rows: int) -> dict[str, Any]:
@@ -127,11 +134,22 @@ def fit_on_rows(estimator: Any, job: Job, train: Ints) -> Any:
     return clone(estimator).fit(take_rows(estimator, job.X, train, train), job.y[train], **params)
 
 
+def _split_groups(groups: Ints, labels: NDArray[Any], n_folds: int) -> list[Split]:
+    if (n_groups := groups.max() + 1) < n_folds:
+        raise ValueError(
+            f"cv asks for {n_folds} folds, but the rows are in only {n_groups} "
+            f"group{'s' * int(n_groups > 1)}, and a group is never split. "
+            + (f"Set cv={n_groups}, or add" if n_groups > 1 else "Add")
+            + " rows of other groups. A model that is already fitted goes in a FrozenEstimator."
+        )
+    return split_groups(groups, np.unique(labels, return_inverse=True)[1], n_folds)
+
+
 class CrossFitter(MetaEstimatorMixin, Versioned):
     """Fits ``estimator`` on the splits of ``cv`` and on all rows, unless it is frozen."""
 
-    # These reach the splitter by its own request.
-    __metadata_request__fit = {"groups": UNUSED}  # noqa: RUF012
+    # An integer cv needs them, and can make no request of its own.
+    __metadata_request__fit = {"groups": True}  # noqa: RUF012
 
     _read_y: ClassVar[Callable[[Any, int], NDArray[Any]]]
     estimator: Any
@@ -146,7 +164,7 @@ class CrossFitter(MetaEstimatorMixin, Versioned):
         return router
 
     def _weight_type(self) -> str:
-        return "counts"
+        return "auto"
 
     def _routes(self) -> dict[str, tuple[Any, str]]:
         if isinstance(self.estimator, FrozenEstimator):
@@ -170,12 +188,12 @@ class CrossFitter(MetaEstimatorMixin, Versioned):
         self._forget_fit()
         (X,) = indexable(X)
         targets = type(self)._read_y(y, count_rows(X))
-        weights = (
-            None
-            if sample_weight is None
-            else read_weights(sample_weight, len(targets), self._weight_type())
-        )
-        return Job(X, targets, *route(self, weights, groups, params))
+        weights = read_weights(sample_weight, len(targets), self._weight_type())
+        if self._weight_type() == "auto" and not are_counts(weights):
+            weights = with_mean_of_one(weights)  # Their scale would change a penalty's strength.
+        codes = None if groups is None else read_groups(groups, len(targets))
+        routed = route(self, None if sample_weight is None else weights, groups, params)
+        return Job(X, targets, *routed, weights, codes)
 
     def _splits(self, job: Job) -> list[Split] | None:
         """None for a frozen estimator, which needs no folds."""
@@ -186,11 +204,20 @@ class CrossFitter(MetaEstimatorMixin, Versioned):
                 f"cv is {self.cv!r}; pass a number of folds or a splitter. To calibrate a model "
                 "that is already fitted, pass it as sklearn.frozen.FrozenEstimator(model)."
             )
-        splitter = check_cv(
-            self.cv, job.y, classifier=hasattr(self, "classes_") and job.y.ndim == 1
-        )
+        has_classes = hasattr(self, "classes_") and job.y.ndim == 1
+        splitter = check_cv(self.cv, job.y, classifier=has_classes)
+        if isinstance(self.cv, Integral | None):
+            groups = job.groups
+            if groups is None or groups.max() == len(groups) - 1:  # Each row is its own group.
+                groups = find_copies(job.X, job.y)
+            if groups is not None:
+                return _split_groups(
+                    groups, job.y if has_classes else 0 * groups, splitter.n_splits
+                )
+        params = dict(job.split_params)
+        params |= split_arguments(splitter, params.pop("groups", None))
         rows = np.arange(len(job.y))
-        splits = list(splitter.split(job.X, job.y, **job.split_params))
+        splits = list(splitter.split(job.X, job.y, **params))
         if not splits:
             raise ValueError("cv gave no splits. If it is a spent generator, pass a list instead.")
         return [(rows[train], rows[test]) for train, test in splits]

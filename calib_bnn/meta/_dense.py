@@ -11,19 +11,20 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from calib_bnn._core import Calibrator
 from calib_bnn._core.draws import Uncertainty
-from calib_bnn._core.folds import adopt
+from calib_bnn._core.folds import adopt, group_arguments, splits_by_group
 from calib_bnn._core.state import Versioned, with_default_calibrator, with_parameters
 from calib_bnn._inputs.advice import advise
-from calib_bnn._inputs.arrays import Floats, Seed, unwrap
+from calib_bnn._inputs.arrays import Floats, Seed
 from calib_bnn._inputs.dense import DenseScores, values_in
-from calib_bnn._inputs.labels import find_sentinel, read_labels
+from calib_bnn._inputs.labels import find_sentinel, read_groups, read_labels
 from calib_bnn._inputs.params import check_count, draw_seed
 from calib_bnn._inputs.weights import read_weights
 from calib_bnn.bnn import BNNCalibrator
 from calib_bnn.exceptions import WeakEvidenceWarning
 from calib_bnn.meta._thinning import Labelled, join, take_census, thin
-from calib_bnn.meta._wrapper import keep_together, offers, own_clone, takes_groups
+from calib_bnn.meta._wrapper import offers, own_clone
 
 # A gigabyte of float32. Rows as long as a vocabulary reach it long before max_rows.
 _MOST_SCORES = 1 << 28
@@ -96,8 +97,8 @@ class DenseCalibrator(Versioned):
         sample_weight : array, or list of arrays, optional
             Shaped as the labels, or one weight for each image or sentence.
         groups : array-like, optional
-            One for each image or sentence, such as its patient. A ``calibrator`` that
-            cross-validates keeps a group in one fold. By default each is a group of its own.
+            One for each image or sentence, such as its patient; see :doc:`/weights`. By default
+            each is a group of its own.
         """
         self._forget_fit()
         if isinstance(self.class_axis, bool) or not isinstance(self.class_axis, Integral):
@@ -108,7 +109,13 @@ class DenseCalibrator(Versioned):
         most = 0 if self.max_rows is None else check_count("max_rows", self.max_rows)
         most = min(most, _MOST_SCORES // scores.width)
         groups = _read_groups(groups, scores)
-        if groups is not None and hasattr(calibrator, "cv") and not takes_groups(calibrator):
+        cv = getattr(calibrator, "cv", None)
+        is_dealt = isinstance(calibrator, Calibrator) and isinstance(cv, Integral)
+        if (
+            groups is not None
+            and hasattr(calibrator, "cv")
+            and not (is_dealt or splits_by_group(cv))
+        ):
             advise(
                 f"The calibrator's cv, {calibrator.cv!r}, can put one image or sentence on both "
                 "sides of a split. Give it an integer, or a splitter of groups.",
@@ -125,7 +132,7 @@ class DenseCalibrator(Versioned):
             calibrator = adopt(calibrator, weight_type="sampling")
         else:
             rows = join(blocks())
-        params = keep_together(
+        params = group_arguments(
             calibrator, None if groups is None else groups[scores.items_of(rows.positions)]
         )
         if is_sampled or sample_weight is not None:
@@ -164,10 +171,7 @@ class DenseCalibrator(Versioned):
     def predict_interval(
         self, X: Any, level: float | None = None, n_draws: int | None = None
     ) -> tuple[Any, Any]:
-        """An interval for each probability: ``(lower, upper)``. The defaults are the calibrator's.
-
-        It takes the positions of the fit for independent, so it is too narrow where they are not.
-        """
+        """An interval for each probability: ``(lower, upper)``. Defaults are the calibrator's."""
         given = {k: v for k, v in {"level": level, "n_draws": n_draws}.items() if v is not None}
         ends = self._ask(X, lambda x: self._kept(self.calibrator_.predict_interval(x, **given)))
         return ends[0], ends[1]
@@ -261,10 +265,4 @@ def _read_groups(groups: Any, scores: DenseScores) -> NDArray[Any] | None:
     if groups is None:
         is_table = scores.rank == 2 and not scores.is_list
         return None if is_table else np.arange(scores.n_items)
-    groups = np.asarray(unwrap(groups, "groups"))
-    if groups.shape != (scores.n_items,):
-        raise ValueError(
-            f"groups has shape {groups.shape}; expected ({scores.n_items},), with one for each "
-            "image or sentence."
-        )
-    return groups
+    return read_groups(groups, scores.n_items, "image or sentence")

@@ -1,5 +1,6 @@
 """Scores for rows that the classifier was not trained on. The wrapper and the step share this."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from calib_bnn._inputs.multilabel import is_label_matrix, read_label_matrix, rea
 from calib_bnn._inputs.params import check_choice
 from calib_bnn.exceptions import WeakEvidenceWarning
 from calib_bnn.meta._cross_fitting import CrossFitter, Job, Split, fit_on_rows, take_rows
+from calib_bnn.meta._fold_scales import compared_rows, to_final_scale
 
 INPUT_TYPE_OF = {"decision_function": "logits", "predict_proba": "probabilities"}
 
@@ -120,6 +122,7 @@ class ScoredFold(NamedTuple):
     train: Ints | None  # None where the classifier did not come from a split
     test: Ints
     scores: Floats
+    compared: Floats | None = None  # its scores of its training rows among the ``compared_rows``
 
 
 class HeldOutScorer(CrossFitter):
@@ -160,7 +163,8 @@ class HeldOutScorer(CrossFitter):
     ) -> tuple[Ints, Floats]:
         """A fold cannot score a class that it never saw, so ``final`` scores those few rows."""
         splits = [(fold.train, fold.test) for fold in folds if fold.train is not None]
-        rows, scores = pool(folds, method)
+        _check_methods(folds, method)
+        rows, scores = pool(self._on_final_scale(job, folds, final) if splits else folds)
         if splits and not self._is_multilabel:
             pairs = zip(splits, find_stranded(job.y, splits), strict=True)
             is_lost = np.concatenate([np.isin(test, lost) for (_, test), lost in pairs])
@@ -171,6 +175,22 @@ class HeldOutScorer(CrossFitter):
                 X = take_rows(self.estimator, job.X, rows[is_lost], np.arange(len(job.y)))
                 scores[is_lost] = class_scores(final, method, X, self.classes_)
         return rows, scores
+
+    def _on_final_scale(self, job: Job, folds: list[ScoredFold], final: Any) -> list[ScoredFold]:
+        rows, method = compared_rows(len(job.y)), folds[0].response_method
+        X = take_rows(self.estimator, job.X, rows, np.arange(len(job.y)))
+        target, weights = class_scores(final, method, X, self._scored_classes()), job.weights[rows]
+        rescale = partial(to_final_scale, method=method, are_classes=not self._is_multilabel)
+
+        def rescaled(fold: Any) -> ScoredFold:
+            if fold.compared is None:
+                return fold
+            own = np.isin(rows, fold.train)
+            return fold._replace(
+                scores=rescale(fold.scores, fold.compared, target[own], weights[own])
+            )
+
+        return list(map(rescaled, folds))
 
     def _fit_folds(self, job: Job, splits: list[Split] | None, *, keep: bool) -> list[ScoredFold]:
         """Score each split's test rows. ``keep`` says whether to return its classifier."""
@@ -192,17 +212,26 @@ def _fit_fold(
     train, test = split
     classifier = fit_on_rows(estimator, job, train)
     method = choose_response_method(classifier, requested)
-    scores = class_scores(classifier, method, take_rows(estimator, job.X, test, train), classes)
-    return ScoredFold(classifier if keep else None, method, train, test, scores)
+
+    def score(rows: Ints) -> Floats:
+        return class_scores(classifier, method, take_rows(estimator, job.X, rows, train), classes)
+
+    if keep:
+        return ScoredFold(classifier, method, train, test, score(test))
+    own = np.intersect1d(compared_rows(len(job.y)), train)
+    return ScoredFold(None, method, train, test, score(test), score(own) if len(own) else None)
 
 
-def pool(folds: list[ScoredFold], response_method: str) -> tuple[Ints, Floats]:
-    """The tested rows in their original order, with their scores."""
+def _check_methods(folds: list[ScoredFold], response_method: str) -> None:
     if other := {fold.response_method for fold in folds} - {response_method}:
         raise ValueError(
             f"The classifier gives {response_method} on all rows but {other.pop()} on a fold. "
             "Set response_method to one that it always has."
         )
+
+
+def pool(folds: list[ScoredFold]) -> tuple[Ints, Floats]:
+    """The tested rows in their original order, with their scores."""
     rows = np.concatenate([fold.test for fold in folds])
     order = np.argsort(rows, kind="stable")
     return rows[order], np.concatenate([fold.scores for fold in folds])[order]

@@ -13,7 +13,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from calib_bnn._core.draws import INTERVAL_DRAWS, central_interval
-from calib_bnn._core.folds import adopt
+from calib_bnn._core.folds import adopt, group_arguments
 from calib_bnn._core.maps import DRAW_ELEMENTS, Map, Smoothing, chain
 from calib_bnn._core.parameter_docs import with_shared_docs
 from calib_bnn._core.reading import ScoreReader, learn_reader
@@ -30,7 +30,6 @@ from calib_bnn._inputs.arrays import (
     preview,
     row_blocks,
 )
-from calib_bnn._inputs.labels import read_labels
 from calib_bnn._inputs.memory import check_memory
 from calib_bnn._inputs.multilabel import (
     check_label_order,
@@ -39,17 +38,18 @@ from calib_bnn._inputs.multilabel import (
     read_score_matrix,
     share_of_right_rows,
 )
+from calib_bnn._inputs.observations import Observations, find_observations, label_rows
 from calib_bnn._inputs.params import check_choice, check_count, draw_seed
 from calib_bnn._inputs.scores import LARGE_BATCH, SCORE_TYPES, check_values, warn_if_kind_differs
 from calib_bnn._inputs.weights import (
-    as_evidence_of_rates,
     judge_counts,
     read_weights,
     weights_already_judged,
 )
 from calib_bnn.exceptions import AmbiguousScoresWarning, WeakEvidenceWarning
+from calib_bnn.meta._label_evidence import count_evidence, mean_evidence
 from calib_bnn.meta._pooled import fit_pooled
-from calib_bnn.meta._wrapper import is_sampled, keep_together, offers, own_clone
+from calib_bnn.meta._wrapper import offers, own_clone, weight_type_of
 
 
 class LabelReader(ScoreReader, name="label_reader", version=1):
@@ -103,11 +103,11 @@ class MultilabelCalibrator(ClassifierMixin, Versioned):
     array([[0.8, 0.2]])
     """
 
-    _passes_groups = True
+    __metadata_request__fit = {"groups": True}  # noqa: RUF012
 
     calibrator: Any = field(default=None, kw_only=False)
     input_type: str = "auto"
-    weight_type: str = "counts"
+    weight_type: str = "auto"
     random_state: Seed = None
 
     def fit(
@@ -126,9 +126,9 @@ class MultilabelCalibrator(ClassifierMixin, Versioned):
         y : array-like or sparse matrix of shape (n, L)
             1 where a label applies, 0 where it does not, and NaN where that is not known.
         sample_weight : array-like of shape (n,), optional
-            By default counts: 2 repeats a row and 0 removes it. See ``weight_type``.
+            2 repeats a row and 0 removes it. See ``weight_type``.
         groups : array-like of shape (n,), optional
-            Rows that a ``calibrator`` which cross-validates must keep in one fold.
+            Equal for related rows; see :doc:`/weights`.
         """
         self._forget_fit()
         input_type = self.input_type
@@ -140,28 +140,27 @@ class MultilabelCalibrator(ClassifierMixin, Versioned):
         labels = read_label_matrix(y, scores.shape)
         note_label_names(self, y)
         check_label_order(X, getattr(self, "label_names_", range(scores.shape[1])), "X")
-        weight_type = "sampling" if is_sampled(self.calibrator) else self.weight_type
+        weight_type = weight_type_of(self)
         weights = read_weights(sample_weight, len(scores), weight_type)
         if weight_type == "counts":
             judge_counts(weights, scores)
-        cells = weights[:, None] * ~np.isnan(labels)
-        if not cells.any():
+        weights = weights * ~np.isnan(labels).all(axis=1)
+        if not weights.any():
             raise ValueError("Every label in y is NaN or has no weight. Pass some that are known.")
 
         check_values(scores)
-        kept = cells.any(axis=1)
-        reader = LabelReader(**vars(learn_reader(scores[kept].reshape(-1, 1), input_type)))
-        margins = reader.logits(scores)[kept]
-        self.classes_ = np.arange(scores.shape[1])
+        seen = find_observations(label_rows(scores, labels), weights, weight_type, groups)
+        reader = LabelReader(**vars(learn_reader(scores[seen.rows].reshape(-1, 1), input_type)))
+        margins, labels = reader.logits(scores)[seen.rows], labels[seen.rows]
+        self.classes_, self.weight_type_ = np.arange(scores.shape[1]), seen.weight_type
         self.input_type_ = reader.input_type if input_type == "auto" else input_type
-        self.total_weight_ = float(weights[kept].sum())
         self.calibrators_: list[Any] = []
-        outcomes, cells = labels[kept] == 1, cells[kept]
+        cells = count_evidence(margins, labels, seen)
+        self.total_weight_ = mean_evidence(cells, labels, seen)
         if self.calibrator is None:
-            self._fitted_map = self._fit_pooled(margins, outcomes, cells)
+            self._fitted_map = self._fit_pooled(margins, labels == 1, cells)
         else:
-            groups = None if groups is None else read_labels(groups, len(scores), "groups")[kept]
-            self._fit_each(scores[kept], outcomes, cells, sample_weight is not None, groups)
+            self._fit_each(scores[seen.rows], labels, seen)
         self._reader = reader
         return self
 
@@ -218,10 +217,6 @@ class MultilabelCalibrator(ClassifierMixin, Versioned):
             100.0 * margins.size,
             "Fit on a random sample of the rows.",
         )
-        if self.weight_type == "sampling":
-            for label in np.flatnonzero(cells.any(axis=0)):
-                codes = outcomes[:, label].astype(np.intp)
-                cells[:, label] = as_evidence_of_rates(cells[:, label], codes, 2)
         _warn_if_constant(outcomes.reshape(-1, 1), cells.reshape(-1, 1), "In all labels together,")
         rows = probe_rows(*margins.shape)
         if rise(margins[rows].ravel(), outcomes[rows].ravel(), cells[rows].ravel()) < -PLAIN:
@@ -233,20 +228,20 @@ class MultilabelCalibrator(ClassifierMixin, Versioned):
         pooled = fit_pooled(margins, outcomes, cells, draw_seed(self.random_state))
         return chain(pooled, Smoothing(cells.sum(), 2))
 
-    def _fit_each(
-        self, scores: NDArray[Any], outcomes: Flags, cells: Floats, is_weighted: bool, groups: Any
-    ) -> None:
+    def _fit_each(self, scores: NDArray[Any], labels: Floats, seen: Observations) -> None:
+        outcomes, cells = labels == 1, seen.weights[:, None] * ~np.isnan(labels)
         if len(empty := np.flatnonzero(~cells.any(axis=0))):
             raise ValueError(
                 f"The labels {preview(empty)} are known in no row, so a calibrator of their own "
                 "has nothing to learn from. With calibrator=None they borrow the others' curve."
             )
         template = own_clone(self, self.calibrator, "predict_proba")
+        template = adopt(template, weight_type="sampling" if seen.is_sampled else "counts")
         is_constant = _warn_if_constant(outcomes, cells, "For the labels {},")
         for label, known in enumerate(cells.T > 0):
             member = adopt(template, input_type=self.input_type_, classes=[0, 1])
-            params = keep_together(member, None if groups is None else groups[known])
-            params |= {"sample_weight": cells[known, label]} if is_weighted else {}
+            params = group_arguments(member, None if seen.groups is None else seen.groups[known])
+            params |= {"sample_weight": cells[known, label]} if np.any(seen.weights != 1) else {}
             judged = already_judged(WeakEvidenceWarning) if is_constant[label] else nullcontext()
             with weights_already_judged(), judged:
                 member.fit(scores[known, label, None], outcomes[known, label] * 1, **params)

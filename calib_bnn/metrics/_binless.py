@@ -45,7 +45,7 @@ def smooth_calibration_error(
 
 
 def _smooth_error(events: Events, bandwidth: float | str) -> float:
-    forecasts, outcomes, weights = events
+    forecasts, outcomes, weights, _ = events
     spectrum = cosine_spectrum(forecasts, (outcomes - forecasts) * weights / weights.sum())
 
     def error(width: float) -> float:

@@ -12,7 +12,13 @@ from calib_bnn._inputs.params import check_choice, check_count, check_flag
 from calib_bnn._inputs.weights import WEIGHT_TYPES
 from calib_bnn.metrics._chunks import ChunkedPredictions, needs_chunks, streamed_equal_mass_edges
 from calib_bnn.metrics._multilabel import by_label
-from calib_bnn.metrics._predictions import KINDS, Events, Predictions, read_predictions
+from calib_bnn.metrics._predictions import (
+    KINDS,
+    Events,
+    Predictions,
+    read_observations,
+    read_predictions,
+)
 
 
 @by_label
@@ -28,7 +34,7 @@ def expected_calibration_error(
     average: str | None = "auto",
     labels: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
-    weight_type: str = "counts",
+    weight_type: str = "auto",
 ) -> float:
     """The gap between predicted probability and observed frequency, averaged over bins (ECE).
 
@@ -60,9 +66,10 @@ def expected_calibration_error(
         The class of each column. By default the sorted labels of ``y_true``; if some are absent,
         integers within 0..K-1 mean the column index.
     sample_weight : array-like of shape (n,), optional
-        Counts: 2 repeats a row and 0 removes it.
-    weight_type : {"counts", "sampling"}, default="counts"
-        With ``"sampling"`` each row is one observation. Here only ``debias`` depends on that.
+        2 repeats a row and 0 removes it.
+    weight_type : {"auto", "counts", "sampling"}, default="auto"
+        See :doc:`/weights`. Here only ``debias`` depends on it. In Dask arrays and memory maps,
+        ``"auto"`` looks for no copies.
 
     Returns
     -------
@@ -90,7 +97,8 @@ def expected_calibration_error(
             partial(_problem_totals, kind, n_bins, strategy, debias, edges), operator.add
         )
     else:
-        predictions = read_predictions(y_true, y_proba, labels, sample_weight)
+        read = partial(read_observations, weight_type=weight_type) if debias else read_predictions
+        predictions = read(y_true, y_proba, labels, sample_weight)
         totals = _problem_totals(kind, n_bins, strategy, debias, None, predictions)
 
     # Every problem has the same total weight, so a mean over all bins is a mean over problems.
@@ -104,7 +112,7 @@ def expected_calibration_error(
     if debias:
         # Weights that are no counts of observations give an effective number.
         squared_weights, fractions = spread
-        is_sampled = weight_type == "sampling" or fractions.any()
+        is_sampled = (weight_type == "sampling" and needs_chunks(y_proba)) or fractions.any()
         counts = masses**2 / squared_weights if is_sampled else masses
         squares = _debiased_squares(gaps, outcomes / masses, counts)
     return float(np.sqrt(max(np.average(squares, weights=masses), 0.0)))
@@ -118,7 +126,7 @@ def event_edges(events: Events, n_bins: int, strategy: str) -> Floats:
 
 def bin_totals(events: Events, edges: Floats, *extra: Floats) -> Floats:
     """Each bin's weight, and its weighted sums of forecasts, of outcomes and of each ``extra``."""
-    forecasts, outcomes, weights = events
+    forecasts, outcomes, weights, _ = events
     bins = assign_bins(forecasts, edges)
     terms = weights, *(weights * values for values in (forecasts, outcomes, *extra))
     return np.array([np.bincount(bins, term, minlength=len(edges) - 1) for term in terms])

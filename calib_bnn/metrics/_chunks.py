@@ -149,7 +149,7 @@ def streamed_equal_mass_edges(chunks: ChunkedPredictions, kind: str, n_bins: int
 
 def _fill_cells(kind: str, starts: list[Floats] | None, predictions: Predictions) -> list[Floats]:
     tables = []
-    for index, (forecasts, _, weights) in enumerate(predictions.events(kind)):
+    for index, (forecasts, _, weights, _) in enumerate(predictions.events(kind)):
         lower_ends = np.arange(_PARTS + 1) / _PARTS if starts is None else starts[index]
         forecasts, weights = forecasts[weights > 0], weights[weights > 0]
         members = np.searchsorted(lower_ends, forecasts, side="right") - 1

@@ -5,8 +5,9 @@ from scipy.special import expit, ndtri
 
 from calib_bnn._core.binning import assign_bins, equal_mass_edges
 from calib_bnn._inputs.arrays import Floats
+from calib_bnn.metrics._grouped import inflation
 from calib_bnn.metrics._predictions import Events
-from calib_bnn.metrics._rates import normal_quantile, variance_weights
+from calib_bnn.metrics._rates import normal_quantile
 from calib_bnn.metrics._recalibration import SmoothCurve, smooth_curve
 
 _N_POINTS, _N_DRAWS, _N_SIZES = 64, 400, 8
@@ -65,14 +66,14 @@ def _row_error(events: Events, logits: Floats, curve: SmoothCurve) -> float:
 
     It matters under sampling weights, where one heavy row both bends the curve and has a wide gap.
     """
-    forecasts, outcomes, weights = events
+    forecasts, outcomes, weights, _ = events
     basis, fitted = curve.basis(logits), expit(curve.log_odds(logits))
     gaps, slopes = np.abs(fitted - forecasts), weights * fitted * (1 - fitted)
     inverse = np.linalg.pinv((basis.T * slopes) @ basis, hermitian=True)
     through_curve = basis @ inverse @ ((np.sign(fitted - forecasts) * slopes) @ basis)
     own = gaps - np.average(gaps, weights=weights)
-    variance = variance_weights(weights) @ (own * (own + 2 * through_curve * (outcomes - fitted)))
-    return float(np.sqrt(np.maximum(variance, 0.0)) / weights.sum())
+    variance = events.squares() @ (own * (own + 2 * through_curve * (outcomes - fitted)))
+    return float(np.sqrt(np.maximum(variance, 0.0) * inflation(own, events).effect) / weights.sum())
 
 
 def _condense(events: Events, logits: Floats) -> tuple[Floats, Floats, Floats]:

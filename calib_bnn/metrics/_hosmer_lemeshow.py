@@ -11,6 +11,7 @@ from calib_bnn._inputs.params import check_count
 from calib_bnn._inputs.weights import are_counts
 from calib_bnn.exceptions import WeakEvidenceWarning
 from calib_bnn.metrics._binned import event_edges
+from calib_bnn.metrics._grouped import binned_effects
 from calib_bnn.metrics._predictions import read_observations
 from calib_bnn.metrics._rates import weighty
 from calib_bnn.metrics._residuals import Residuals
@@ -28,7 +29,8 @@ def hosmer_lemeshow_test(
     ddof: int = 0,
     labels: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
-    weight_type: str = "counts",
+    weight_type: str = "auto",
+    groups: ArrayLike | None = None,
 ) -> CalibrationTestResult:
     """The chi-squared test of observed against expected events in bins of equal mass.
 
@@ -37,7 +39,7 @@ def hosmer_lemeshow_test(
 
     Parameters
     ----------
-    y_true, y_proba, labels, sample_weight, weight_type
+    y_true, y_proba, labels, sample_weight, weight_type, groups
         As in :func:`bootstrap_interval`.
     n_bins : int, default=10
         The number of bins. Tied probabilities share a bin, so there may be fewer. Up to this many
@@ -53,7 +55,7 @@ def hosmer_lemeshow_test(
     6.25
     """
     n_bins, ddof = check_count("n_bins", n_bins), check_count("ddof", ddof, minimum=0)
-    predictions = read_observations(y_true, y_proba, labels, sample_weight, weight_type)
+    predictions = read_observations(y_true, y_proba, labels, sample_weight, weight_type, groups)
     events = weighty(predictions.class_events(predictions.proba.positive_column()))
     bins: Ints
     grades, bins = np.unique(events.forecasts, return_inverse=True)
@@ -85,4 +87,14 @@ def hosmer_lemeshow_test(
         )
     with np.errstate(over="ignore"):
         statistic = float(np.sum((observed - expected)[vary] ** 2 / variances[vary]))
-    return CalibrationTestResult(statistic, float(chdtrc(vary.sum() - ddof, statistic)))
+    mean, variance = float(vary.sum() - ddof), 2.0 * (vary.sum() - ddof)
+    if not is_counted:  # A bin that rests on a few heavy rows has long tails.
+        variance += max(
+            np.sum(np.bincount(bins, residuals.fourth_cumulants)[vary] / variances[vary] ** 2), 0
+        )
+    effects = binned_effects(events, bins)
+    if events.groups is not None:
+        variance *= np.mean(effects**2) / max(effects.mean(), 1e-300) ** 2
+    # Satterthwaite's chi-squared, which has that mean and variance.
+    statistic, scale = statistic / max(float(effects.mean()), 1.0), variance / mean / 2
+    return CalibrationTestResult(statistic, float(chdtrc(mean / scale, statistic / scale)))

@@ -10,9 +10,11 @@ from numpy.typing import ArrayLike
 from calib_bnn._core.draws import central_interval
 from calib_bnn._inputs.advice import advise
 from calib_bnn._inputs.arrays import Floats, Seed
+from calib_bnn._inputs.observations import Rows, label_rows
 from calib_bnn._inputs.params import check_choice, check_number
-from calib_bnn._inputs.weights import are_counts, warn_if_weights_look_sampled
+from calib_bnn._inputs.weights import are_counts
 from calib_bnn.exceptions import WeakEvidenceWarning
+from calib_bnn.metrics._grouped import Inflation, degrees_of_freedom
 from calib_bnn.metrics._multilabel import (
     MEANS,
     MultilabelPredictions,
@@ -20,7 +22,8 @@ from calib_bnn.metrics._multilabel import (
     read_multilabel,
 )
 from calib_bnn.metrics._names import Metric
-from calib_bnn.metrics._predictions import Predictions, check_counts, read_predictions
+from calib_bnn.metrics._predictions import observe, read_predictions
+from calib_bnn.metrics._rates import normal_quantile
 from calib_bnn.metrics._resampling import as_statistic, bootstrap_weights
 
 
@@ -54,7 +57,8 @@ def bootstrap_interval(
     average: str = "auto",
     labels: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
-    weight_type: str = "counts",
+    weight_type: str = "auto",
+    groups: ArrayLike | None = None,
     random_state: Seed = None,
 ) -> BootstrapResult:
     """A confidence interval for a metric, from resampling the rows.
@@ -78,10 +82,12 @@ def bootstrap_interval(
         For a label matrix the metric is the mean over the labels, and whole rows are resampled.
         "auto" refuses what could as well be one-hot classes.
     sample_weight : array-like of shape (n,), optional
-        Whole numbers are counts of independent observations. With fractional weights, each row
-        is one observation that carries its weight.
-    weight_type : {"counts", "sampling"}, default="counts"
-        With ``"sampling"`` each row is one observation, whatever the weights' scale.
+        2 repeats a row and 0 removes it.
+    weight_type : {"auto", "counts", "sampling"}, default="auto"
+        Whether a whole weight counts independent observations, or a row is one observation
+        whatever its weight; see :doc:`/weights`.
+    groups : array-like of shape (n,), optional
+        Equal for related rows, such as the visits of one patient. They are resampled together.
     random_state : int, RandomState or None
         Seeds the resampling.
 
@@ -93,9 +99,9 @@ def bootstrap_interval(
     0.2 (0.1 to 0.3)
     """
     check_number("level", level, 0, 1, strict=True)
-    models = _read(y_true, labels, sample_weight, weight_type, average, y_proba=y_proba)
+    models = _read(y_true, labels, sample_weight, weight_type, groups, average, y_proba=y_proba)
     (estimate,), (draws,) = _bootstrap(models, metric, n_resamples, random_state)
-    low, high = central_interval(recentre(draws, estimate), level)
+    low, high = central_interval(recentre(draws, estimate, models[0], level), level)
     if min(estimate, draws.min()) >= 0:
         low = max(low, 0.0)
     return BootstrapResult(estimate, float(low), float(high), float(draws.std(ddof=1)))
@@ -112,7 +118,8 @@ def compare_predictions(
     average: str = "auto",
     labels: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
-    weight_type: str = "counts",
+    weight_type: str = "auto",
+    groups: ArrayLike | None = None,
     random_state: Seed = None,
 ) -> ComparisonResult:
     """A paired bootstrap of ``metric(first) - metric(second)``.
@@ -124,8 +131,10 @@ def compare_predictions(
     ----------
     first_proba, second_proba : array-like of shape (n, K), or (n,) for two classes
         Two sets of probabilities for the same rows, such as after and before calibration.
-    y_true, metric, level, n_resamples, average, labels, sample_weight, weight_type, random_state
+    y_true, metric, level, n_resamples, average, labels, random_state
         As in :func:`bootstrap_interval`.
+    sample_weight, weight_type, groups
+        See :doc:`/weights`.
 
     Examples
     --------
@@ -137,10 +146,10 @@ def compare_predictions(
     """
     check_number("level", level, 0, 1, strict=True)
     probas = {"first_proba": first_proba, "second_proba": second_proba}
-    models = _read(y_true, labels, sample_weight, weight_type, average, **probas)
+    models = _read(y_true, labels, sample_weight, weight_type, groups, average, **probas)
     estimates, draws = _bootstrap(models, metric, n_resamples, random_state)
     difference = estimates[0] - estimates[1]
-    differences = recentre(draws[0] - draws[1], difference)
+    differences = recentre(draws[0] - draws[1], difference, models[0], level)
     low, high = central_interval(differences, level)
     n_beyond = min(np.count_nonzero(differences <= 0), np.count_nonzero(differences >= 0))
     pvalue = min(2 * (int(n_beyond) + 1) / (len(differences) + 1), 1.0)
@@ -152,29 +161,29 @@ def _read(
     labels: ArrayLike | None,
     weights: ArrayLike | None,
     weight_type: str,
+    groups: ArrayLike | None,
     average: str,
     **probas: ArrayLike,
-) -> list[Predictions] | list[MultilabelPredictions]:
+) -> list[Any]:
     check_choice("average", average, MEANS)
+    models: list[Any]
     if is_multilabel(y_true, average):
-        matrices = [
-            read_multilabel(y_true, proba, labels, weights, weight_type, average, name)
-            for name, proba in probas.items()
+        models = [
+            read_multilabel(y_true, p, labels, weights, average, name) for name, p in probas.items()
         ]
-        if weight_type == "counts" and are_counts(matrices[0].weights):
-            warn_if_weights_look_sampled(matrices[0].weights, matrices[0].proba)
-        return matrices
-    models = [
-        read_predictions(y_true, proba, labels, weights, name, weight_type)
-        for name, proba in probas.items()
-    ]
-    check_counts(models[0], weight_type)
-    if len(models[0].classes) != len(models[-1].classes):
-        raise ValueError(
-            f"first_proba is for {len(models[0].classes)} classes and second_proba for "
-            f"{len(models[-1].classes)}. Pass predictions of the same classes."
-        )
-    return models
+        given, others = label_rows(models[0].proba, models[0].truth), [m.proba for m in models[1:]]
+    else:
+        models = [read_predictions(y_true, p, labels, weights, name) for name, p in probas.items()]
+        if len(models[0].classes) != len(models[-1].classes):
+            raise ValueError(
+                f"first_proba is for {len(models[0].classes)} classes and second_proba for "
+                f"{len(models[-1].classes)}. Pass predictions of the same classes."
+            )
+        given = Rows(models[0].proba.values, models[0].codes)
+        others = [model.proba.values for model in models[1:]]
+    given = given._replace(inputs=[*given.inputs, *others])
+    seen = observe(given, models[0].weights, weight_type, groups)
+    return [model.observed(seen) for model in models]
 
 
 def _bootstrap(
@@ -189,7 +198,7 @@ def _bootstrap(
         statistic = partial(MultilabelPredictions.mean, statistic=statistic)
     draws = [
         [statistic(model._replace(weights=resampled)) for model in models]
-        for resampled in bootstrap_weights(weights, n_resamples, random_state)
+        for resampled in bootstrap_weights(weights, models[0].groups, n_resamples, random_state)
     ]
     _warn_if_no_event(models)
     return [float(statistic(model)) for model in models], np.array(draws).T
@@ -215,5 +224,13 @@ def _warn_if_no_event(models: list[Any]) -> None:
     )
 
 
-def recentre(draws: Floats, estimate: float) -> Floats:
-    return draws - np.median(draws) + estimate
+def recentre(draws: Floats, estimate: float, rows: Any, level: float) -> Floats:
+    """The draws around the estimate. ``rows`` has the ``weights`` and ``groups`` that were drawn.
+
+    A few groups or heavy rows understate their own spread, which Student's t makes up for.
+    """
+    stretch = 1.0
+    if rows.groups is not None or not are_counts(rows.weights):
+        degrees, z = degrees_of_freedom(rows.weights, rows.groups), normal_quantile(level)
+        stretch = Inflation(1 + 1 / degrees, degrees).widen(z) / z
+    return (draws - np.median(draws)) * stretch + estimate

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property, wraps
+from inspect import signature
 from typing import Any, NamedTuple, ParamSpec, TypeVar, cast
 
 import numpy as np
@@ -10,10 +11,11 @@ from numpy.typing import ArrayLike, NDArray
 from calib_bnn._inputs.arrays import Floats, Ints, preview
 from calib_bnn._inputs.labels import headers_of
 from calib_bnn._inputs.multilabel import is_label_matrix, read_label_matrix
+from calib_bnn._inputs.observations import Observations, label_rows
 from calib_bnn._inputs.params import check_choice
 from calib_bnn._inputs.scores import sum_tolerance
 from calib_bnn._inputs.weights import read_weights
-from calib_bnn.metrics._predictions import Predictions, Probabilities, read_probabilities
+from calib_bnn.metrics._predictions import Predictions, Probabilities, observe, read_probabilities
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -35,6 +37,12 @@ class MultilabelPredictions(NamedTuple):
     truth: Floats  # 0, 1, or NaN where a label is not known
     proba: NDArray[Any]
     weights: Floats
+    groups: Ints | None = None
+
+    def observed(self, seen: Observations) -> "MultilabelPredictions":
+        return MultilabelPredictions(
+            self.truth[seen.rows], self.proba[seen.rows], seen.weights, seen.groups
+        )
 
     def each(self, statistic: Callable[[Predictions], _Result]) -> dict[int, _Result]:
         """By column, for the labels that are known in some row that has weight."""
@@ -61,7 +69,6 @@ def read_multilabel(
     y_proba: ArrayLike,
     labels: ArrayLike | None,
     sample_weight: ArrayLike | None,
-    weight_type: str,
     average: str | None,
     name: str = "y_proba",
 ) -> MultilabelPredictions:
@@ -89,7 +96,7 @@ def read_multilabel(
             f"y_true has the columns {preview(named)}, but {name} has {preview(predicted)}. Put "
             "them in the same order."
         )
-    weights = read_weights(sample_weight, len(proba), weight_type)
+    weights = read_weights(sample_weight, len(proba))
     weights = weights * ~np.isnan(truth).all(axis=1)  # Such a row is no observation.
     if not weights.any():
         raise ValueError("y_true is NaN in every row that has weight. Pass some known labels.")
@@ -104,14 +111,18 @@ def _could_be_classes(truth: Floats, proba: NDArray[Any]) -> bool:
 def by_label(metric: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result | Any]:
     """Let a metric take a label matrix. Its argument ``average`` is dealt with here."""
     call: Callable[..., Any] = metric
+    parameters = signature(metric).parameters
 
     def extended(y_true: Any, y_proba: Any, *, average: str | None = "auto", **options: Any) -> Any:
         check_choice("average", average, (*MEANS, None))
         if not is_multilabel(y_true, average):
             return call(y_true, y_proba, **options)
         labels, weights = options.pop("labels", None), options.pop("sample_weight", None)
-        weight_type = options.get("weight_type", "counts")
-        matrix = read_multilabel(y_true, y_proba, labels, weights, weight_type, average)
+        matrix = read_multilabel(y_true, y_proba, labels, weights, average)
+        if "weight_type" in parameters and options.get("debias", "debias" not in parameters):
+            given = label_rows(matrix.proba, matrix.truth)
+            weight_type = options.get("weight_type", "auto")
+            matrix = matrix.observed(observe(given, matrix.weights, weight_type, None))
         found = matrix.each(lambda x: call(x.codes, x.proba, sample_weight=x.weights, **options))
         first = next(iter(found.values()))
         table = np.full((matrix.truth.shape[1], np.size(first)), np.nan)

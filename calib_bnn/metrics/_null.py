@@ -13,46 +13,42 @@ _RARE_ERRORS, _FEW_ERRORS = 0.1, 100
 def weights_by_label(predictions: Predictions) -> Floats | None:
     """The weight that each row would have had with each label. None where it would be the same.
 
-    That is the typical weight of the commonest class at scores like the row's, times the typical
-    ratio of the label's weights to it. It is exact where rows were sampled by label, and also holds
-    where they were sampled by score, even at scores that no row of the label has.
+    That is its own, times the typical ratio of the labels' weights at scores like the row's. It is
+    exact where rows were sampled by label, and also holds where they were sampled by score or by
+    anything else, even at scores that no row of the label has.
     """
-    codes, proba, weights, _ = predictions
+    codes, proba, weights, *_ = predictions
     if are_counts(weights):
         return None
     kept = weights > 0
+    logs = np.log(np.where(kept, weights, 1.0))
 
     def typical(column: int, values: Floats) -> Floats:
         scores, members = proba.column(column), np.flatnonzero(kept & (codes == column))
         members = members[np.argsort(scores[members], kind="stable")]
-        return _local_means(scores[members], values[members], weights[members], scores)
+        return _local_means(scores[members], values[members], scores)
 
     sizes = np.bincount(codes[kept], minlength=proba.n_classes)
-    reference = typical(int(sizes.argmax()), weights)
-    by_label = np.outer(reference * kept, np.ones(proba.n_classes))
+    excess, ratios = logs - typical(int(sizes.argmax()), logs), np.zeros((len(codes), len(sizes)))
     for column in np.flatnonzero((sizes > 0) & (np.arange(len(sizes)) != sizes.argmax())):
-        by_label[:, column] *= typical(int(column), weights / reference)
-    by_label[np.arange(len(codes)), codes] = weights
-    return by_label
+        ratios[:, column] = typical(int(column), excess)
+    return weights[:, None] * np.exp(ratios - ratios[np.arange(len(codes)), codes, None])
 
 
-def _local_means(places: Floats, values: Floats, weights: Floats, scores: Floats) -> Floats:
-    """The weighted mean near each score, over the reach that best predicts a row from the rest."""
-    n_rows = len(places)
-    sums, totals = (np.append(0, terms.cumsum()) for terms in (values * weights, weights))
-    plain = np.append(0, values.cumsum())
+def _local_means(places: Floats, values: Floats, scores: Floats) -> Floats:
+    """The mean near each score, over the reach that best predicts a row from the rest."""
+    n_rows, sums = len(places), np.append(0, values.cumsum())
 
     def error(reach: int) -> float:
         rows = np.arange(n_rows)
         low, high = (rows - reach).clip(min=0), (rows + reach + 1).clip(max=n_rows)
-        others = (plain[high] - plain[low] - values) / np.maximum(high - low - 1, 1)
+        others = (sums[high] - sums[low] - values) / np.maximum(high - low - 1, 1)
         return float(np.sum((others - values) ** 2))
 
     reach = min([n_rows, *(4**power for power in range(n_rows.bit_length() // 2))], key=error)
     low = (np.searchsorted(places, scores, side="left") - reach).clip(min=0)
     high = (np.searchsorted(places, scores, side="right") + reach).clip(max=n_rows)
-    means = (sums[high] - sums[low]) / np.maximum(totals[high] - totals[low], weights.min())
-    return means.clip(values.min(), values.max())
+    return ((sums[high] - sums[low]) / (high - low)).clip(values.min(), values.max())
 
 
 def chances_in_sample(proba: Floats, by_label: Floats | None) -> Floats:

@@ -11,9 +11,15 @@ from calib_bnn._inputs.agreement import warn_if_labels_are_shifted
 from calib_bnn._inputs.arrays import Floats, Ints, as_numbers, first_row, row_blocks
 from calib_bnn._inputs.labels import classes_in_headers, encode_labels, name_columns, read_labels
 from calib_bnn._inputs.multilabel import is_label_matrix
+from calib_bnn._inputs.observations import Observations, Rows, find_observations
 from calib_bnn._inputs.params import check_choice
 from calib_bnn._inputs.scores import OVERSHOOT, UNDERSHOOT, sum_tolerance
-from calib_bnn._inputs.weights import are_counts, read_weights, warn_if_weights_look_sampled
+from calib_bnn._inputs.weights import (
+    WEIGHT_TYPES,
+    are_counts,
+    read_weights,
+    warn_if_weights_look_sampled,
+)
 
 KINDS = ("top_label", "classwise", "positive")
 _FEW_COLUMNS, _MANY_ROWS = 16, 500
@@ -116,6 +122,19 @@ class Events(NamedTuple):
     forecasts: Floats
     outcomes: NDArray[Any]
     weights: Floats
+    groups: Ints | None = None
+
+    def take(self, rows: Any) -> "Events":
+        groups = None if self.groups is None else self.groups[rows]
+        return Events(self.forecasts[rows], self.outcomes[rows], self.weights[rows], groups)
+
+    def squares(self) -> Floats:
+        """A count of 3 adds the variance of three rows; any other weight scales one row."""
+        return self.weights if are_counts(self.weights) else self.weights**2
+
+    def size(self) -> float:
+        """The effective number of rows, were they independent."""
+        return float(self.weights.sum() ** 2 / self.squares().sum())
 
 
 class Predictions(NamedTuple):
@@ -125,9 +144,10 @@ class Predictions(NamedTuple):
     proba: Probabilities
     weights: Floats
     classes: NDArray[Any]  # in column order
+    groups: Ints | None = None
 
     def class_events(self, column: int) -> Events:
-        return Events(self.proba.column(column), self.codes == column, self.weights)
+        return Events(self.proba.column(column), self.codes == column, self.weights, self.groups)
 
     def events(self, kind: str) -> Iterator[Events]:
         """The yes-or-no problems whose calibration ``kind`` asks about."""
@@ -135,7 +155,9 @@ class Predictions(NamedTuple):
         if kind == "classwise":
             yield from map(self.class_events, range(self.proba.n_classes))
         elif kind == "top_label":
-            yield Events(self.proba.confidence, self.codes == self.proba.predicted, self.weights)
+            yield Events(
+                self.proba.confidence, self.codes == self.proba.predicted, self.weights, self.groups
+            )
         else:
             yield self.class_events(self.proba.positive_column())
 
@@ -143,9 +165,13 @@ class Predictions(NamedTuple):
         """Of shape (n, K): each row's weight, in the column of its label."""
         return self.weights[:, None] * (self.codes[:, None] == np.arange(self.proba.n_classes))
 
-    def take(self, rows: Ints) -> "Predictions":
+    def take(self, rows: Ints | slice) -> "Predictions":
         proba = type(self.proba)(self.proba.values[rows])
-        return Predictions(self.codes[rows], proba, self.weights[rows], self.classes)
+        groups = None if self.groups is None else self.groups[rows]
+        return Predictions(self.codes[rows], proba, self.weights[rows], self.classes, groups)
+
+    def observed(self, seen: Observations) -> "Predictions":
+        return self.take(seen.rows)._replace(weights=seen.weights, groups=seen.groups)
 
 
 def read_predictions(
@@ -154,7 +180,6 @@ def read_predictions(
     labels: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
     name: str = "y_proba",
-    weight_type: str = "counts",
 ) -> Predictions:
     """Apply the input rules. Beside checked probabilities, ``y_true`` holds column indices."""
     if isinstance(y_proba, Probabilities):
@@ -172,7 +197,7 @@ def read_predictions(
         labels = classes_in_headers(y_proba, truth)
     classes = name_columns(truth, proba.n_classes, labels, "labels")
     codes = encode_labels(truth, classes, "y_true")
-    weights = read_weights(sample_weight, len(proba), weight_type)
+    weights = read_weights(sample_weight, len(proba))
     if labels is None:
         warn_if_labels_are_shifted(proba.values, codes, weights, classes, "labels")
     return Predictions(codes, proba, weights, classes)
@@ -180,21 +205,34 @@ def read_predictions(
 
 def read_observations(
     y_true: ArrayLike,
-    y_proba: ArrayLike,
+    y_proba: ArrayLike | Probabilities,
     labels: ArrayLike | None,
     sample_weight: ArrayLike | None,
     weight_type: str,
-    name: str = "y_proba",
+    groups: ArrayLike | None = None,
 ) -> Predictions:
     """For a figure that depends on how many independent observations the rows are."""
-    predictions = read_predictions(y_true, y_proba, labels, sample_weight, name, weight_type)
-    check_counts(predictions, weight_type)
-    return predictions
+    predictions = read_predictions(y_true, y_proba, labels, sample_weight)
+    if isinstance(y_proba, Probabilities):
+        return predictions
+    given = Rows(predictions.proba.values, predictions.codes)
+    return predictions.observed(observe(given, predictions.weights, weight_type, groups))
 
 
-def check_counts(predictions: Predictions, weight_type: str) -> None:
-    if weight_type == "counts" and are_counts(predictions.weights):
-        warn_if_weights_look_sampled(predictions.weights, predictions.proba.values)
+def observe(
+    given: Rows, weights: Floats, weight_type: str, groups: ArrayLike | None
+) -> Observations:
+    """Here a fraction is never a count, and one group is too few."""
+    check_choice("weight_type", weight_type, WEIGHT_TYPES)
+    if weight_type == "counts" and are_counts(weights):
+        warn_if_weights_look_sampled(weights, given.scores)
+    seen = find_observations(given, weights, weight_type, groups)
+    if seen.groups is not None and seen.groups.max() == 0:
+        raise ValueError(
+            "All the rows are in one group, which says nothing about how groups differ. Add rows "
+            "of other groups; or, to judge this group alone, leave out groups."
+        )
+    return seen
 
 
 def read_probabilities(

@@ -5,7 +5,7 @@ from scipy.special import ndtri
 
 from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.params import check_number
-from calib_bnn._inputs.weights import are_counts
+from calib_bnn.metrics._grouped import inflation
 from calib_bnn.metrics._predictions import Events
 
 
@@ -16,16 +16,7 @@ def normal_quantile(level: float) -> float:
 
 def weighty(events: Events) -> Events:
     """Without the rows of weight 0."""
-    return Events(*(part[events.weights > 0] for part in events))
-
-
-def variance_weights(weights: Floats) -> Floats:
-    """A count of 3 adds the variance of three rows; any other weight scales one row."""
-    return weights if are_counts(weights) else weights**2
-
-
-def effective_size(weights: Floats) -> float:
-    return float(weights.sum() ** 2 / variance_weights(weights).sum())
+    return events.take(events.weights > 0)
 
 
 def wilson(rate: Floats | float, size: Floats | float, z: float) -> tuple[Floats, Floats]:
@@ -41,7 +32,7 @@ def observed_rate(events: Events, is_counted: bool, z: float) -> tuple[float, fl
 
     What the forecasts explain is no noise, so the interval is narrower than a binomial one.
     """
-    forecasts, outcomes, weights = events
+    forecasts, outcomes, weights, _ = events
     total, squares = weights.sum(), weights if is_counted else weights**2
     expected = float(np.average(forecasts, weights=weights))
     observed = float(np.average(outcomes, weights=weights))
@@ -51,5 +42,5 @@ def observed_rate(events: Events, is_counted: bool, z: float) -> tuple[float, fl
         variance = max(variance, weights @ (rescaled * (1 - rescaled)))
     spread = observed * (1 - observed)
     size = total**2 * (spread / variance if spread > 0 and variance > 0 else 1 / squares.sum())
-    low, high = wilson(observed, size, z)
+    low, high = wilson(observed, size, inflation(outcomes - rescaled, events).widen(z))
     return expected, observed, float(low), float(high)

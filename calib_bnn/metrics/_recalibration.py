@@ -10,8 +10,8 @@ from scipy.special import expit, log_expit, logit
 
 from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.weights import are_counts, as_evidence
+from calib_bnn.metrics._grouped import binned_effects, group_effects
 from calib_bnn.metrics._predictions import Events
-from calib_bnn.metrics._rates import variance_weights
 
 # Half a vote among 100 trees.
 _LARGEST_STAND_IN = 0.005
@@ -24,6 +24,7 @@ class Regression(NamedTuple):
     coefficients: Floats
     covariance: Floats  # if the model is right
     sandwich: Floats  # even if it is wrong, but noisy on few events
+    influences: Floats  # of each row on each coefficient, for each unit of its weight
 
     def variance(self, index: int) -> float:
         return float(max(self.covariance[index, index], self.sandwich[index, index]))
@@ -56,7 +57,7 @@ def regress(
     design: Floats, offset: Floats, events: Events, start: Floats, ridge: Floats | float = 0.0
 ) -> Regression:
     """By Newton's method, as scikit-learn's solvers take no offset."""
-    _, outcomes, weights = events
+    _, outcomes, weights, _ = events
     signs, penalty = 2.0 * outcomes - 1, ridge * np.eye(len(start))
 
     def loss(point: Floats) -> float:
@@ -79,18 +80,20 @@ def regress(
             step /= 2
         point, value = point + step, tried
 
-    spread = (design.T * (variance_weights(weights) * misses**2)) @ design
+    spread = (design.T * (events.squares() * misses**2)) @ design
     sandwich = inverse @ (spread + penalty) @ inverse
-    return Regression(point, inverse if are_counts(weights) else sandwich, sandwich)
+    influences = (signs * misses)[:, None] * design @ inverse
+    return Regression(point, inverse if are_counts(weights) else sandwich, sandwich, influences)
 
 
 def smooth_curve(events: Events, logits: Floats) -> SmoothCurve:
     """A natural cubic spline in the log-odds, with more knots where there are more events."""
-    _, outcomes, weights = events
+    _, outcomes, weights, groups = events
     rate = float(np.average(outcomes, weights=weights))
     if not are_counts(weights):
         weights = as_evidence(weights, (outcomes - rate) ** 2 + 1e-12)
-    n_knots = 3 + np.searchsorted(_MORE_KNOTS, weights.sum() * min(rate, 1 - rate), side="right")
+    n_events = weights.sum() * min(rate, 1 - rate) / max(binned_effects(events).mean(), 1)
+    n_knots = 3 + np.searchsorted(_MORE_KNOTS, n_events, side="right")
     # Rare events are mostly at the few high forecasts, so those get their share of the knots.
     information = weights * (expit(logits) * expit(-logits) + 1e-300)
     shares = weights / weights.sum() + information / information.sum()
@@ -101,7 +104,11 @@ def smooth_curve(events: Events, logits: Floats) -> SmoothCurve:
     # A faint pull towards the diagonal keeps the curve finite where there are no events.
     ridge = 1 / (3 + np.abs(knots)) ** 2
     fit = regress(basis(logits), logits, events._replace(weights=weights), start, ridge)
-    return SmoothCurve(basis, fit.coefficients, fit.covariance)
+    if groups is None:
+        return SmoothCurve(basis, fit.coefficients, fit.covariance)
+    # The groups may move the whole curve together, so its band is that of the worst direction.
+    effect = max(group_effects(fit.influences, events).max(), 1.0)
+    return SmoothCurve(basis, fit.coefficients, fit.covariance * effect)
 
 
 def _natural_basis(knots: Floats, logits: Floats) -> Floats:

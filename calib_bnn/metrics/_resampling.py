@@ -3,14 +3,16 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 from inspect import signature
+from itertools import repeat
 from typing import Any, TypeAlias
 
 import numpy as np
 from sklearn.metrics import log_loss
 
-from calib_bnn._inputs.arrays import Floats, Seed
+from calib_bnn._inputs.arrays import Floats, Ints, Seed
 from calib_bnn._inputs.params import check_count, draw_seed
 from calib_bnn._inputs.weights import are_counts
+from calib_bnn.metrics._grouped import binned_effects
 from calib_bnn.metrics._names import METRICS, Metric, metric_name
 from calib_bnn.metrics._null import chances_in_sample, weights_by_label
 from calib_bnn.metrics._predictions import Predictions
@@ -18,6 +20,7 @@ from calib_bnn.metrics._predictions import Predictions
 Statistic: TypeAlias = Callable[[Predictions], float]
 
 _MOST_REPEATED_ROWS = 10_000_000
+_MOST_CLASSES = 10
 
 
 def _start_resampling(n_resamples: int, random_state: Seed) -> np.random.Generator:
@@ -25,45 +28,87 @@ def _start_resampling(n_resamples: int, random_state: Seed) -> np.random.Generat
     return np.random.default_rng(draw_seed(random_state))
 
 
-def bootstrap_weights(weights: Floats, n_resamples: int, random_state: Seed) -> Iterator[Floats]:
+def bootstrap_weights(
+    weights: Floats, groups: Ints | None, n_resamples: int, random_state: Seed
+) -> Iterator[Floats]:
     """The weights of the rows in each resample of the observations, drawn with replacement."""
     generator = _start_resampling(n_resamples, random_state)
-    has_groups, present = is_grouped(weights), np.flatnonzero(weights)
+    is_counted, units = is_table(weights) and groups is None, _units(weights, groups)
+    present = np.unique(units[weights > 0])
     for _ in range(n_resamples):
-        if has_groups:
+        if is_counted:
             counts = np.zeros(len(weights))
             total = weights.sum()
             counts[present] = generator.multinomial(int(total), weights[present] / total)
             yield counts
         else:
             drawn = present[generator.integers(len(present), size=len(present))]
-            yield weights * np.bincount(drawn, minlength=len(weights))
+            yield weights * np.bincount(drawn, minlength=units.max() + 1)[units]
 
 
 def consistent_samples(
-    predictions: Predictions, n_resamples: int, random_state: Seed, *, has_labels: bool = True
+    predictions: Predictions,
+    n_resamples: int,
+    random_state: Seed,
+    *,
+    kind: str = "top_label",
+    has_labels: bool = True,
 ) -> Iterator[Predictions]:
-    """The same probabilities with labels drawn from them, which makes them calibrated."""
+    """The same probabilities with labels drawn from them, which makes them calibrated.
+
+    Of rows in groups, a sample keeps only as many as they are worth to a curve of this ``kind``.
+    Without labels nothing says how many that is, and each group shares its luck.
+    """
     generator = _start_resampling(n_resamples, random_state)
-    proba = predictions.proba.rows()
-    if is_grouped(predictions.weights):
-        for _ in range(n_resamples):
-            counts = generator.multinomial(predictions.weights.astype(np.int64), proba)
+    shares_luck = predictions.groups is not None and not has_labels
+    if is_table(predictions.weights) and not shares_luck:
+        proba = predictions.proba.rows()
+        for weights in _thinned(predictions, kind, n_resamples, generator):
+            counts = generator.multinomial(weights.astype(np.int64), proba)
             rows, codes = np.nonzero(counts)
-            weights = counts[rows, codes].astype(np.float64)
-            yield predictions.take(rows)._replace(codes=codes, weights=weights)
+            yield predictions.take(rows)._replace(codes=codes, weights=1.0 * counts[rows, codes])
         return
     by_label = weights_by_label(predictions) if has_labels else None
-    proba = chances_in_sample(proba, by_label)
+    proba = chances_in_sample(predictions.proba.rows(), by_label)
     # With row i's cumulative probabilities laid over [i, i + 1], one search draws every label.
     rows, last = np.arange(len(proba)), proba.shape[1] - 1
     ladder = np.minimum(np.cumsum(proba, axis=1, out=proba), 1.0, out=proba)
     ladder += rows[:, None]
-    for _ in range(n_resamples):
-        found = np.searchsorted(ladder.ravel(), rows + generator.random(len(rows)), side="right")
+    units = predictions.groups if shares_luck else slice(None)
+    independent = predictions._replace(groups=None) if shares_luck else predictions
+    for weights in _thinned(independent, kind, n_resamples, generator):
+        found = np.searchsorted(
+            ladder.ravel(), rows + generator.random(len(rows))[units], side="right"
+        )
         codes = np.minimum(found - rows * (last + 1), last)
-        carried = predictions.weights if by_label is None else by_label[rows, codes]
+        carried = weights if by_label is None else by_label[rows, codes] * (weights > 0)
         yield predictions._replace(codes=codes, weights=carried)
+
+
+def _thinned(
+    predictions: Predictions, kind: str, n_resamples: int, generator: np.random.Generator
+) -> Iterator[Floats]:
+    """Weights that keep one observation in d, with d the design effect in a random direction.
+
+    A sum of squared gaps then has the distribution that the groups give it, whatever its shape.
+    """
+    weights = predictions.weights
+    if predictions.groups is None:
+        yield from repeat(weights, n_resamples)
+        return
+    if kind == "classwise":
+        common = np.argsort(-np.bincount(predictions.codes, weights))[:_MOST_CLASSES]
+        problems = iter([predictions.class_events(column) for column in common.tolist()])
+    else:
+        problems = predictions.events(kind)
+    effects = np.concatenate([binned_effects(events) for events in problems])
+    counts, each = (weights, 1.0) if are_counts(weights) else (1.0 * (weights > 0), weights)
+    for _ in range(n_resamples):
+        effect = np.average(effects, weights=generator.chisquare(1, len(effects)))
+        chance = float(np.clip(1 / max(effect, 1.0), 1 / counts.sum(), 1.0))
+        while not (kept := generator.binomial(counts.astype(np.int64), chance)).any():
+            pass
+        yield kept * each
 
 
 def consistent_counts(
@@ -71,10 +116,10 @@ def consistent_counts(
 ) -> Iterator[Floats]:
     """Labels drawn as in ``consistent_samples``, as the weight of each class in each row."""
     proba = predictions.proba.rows()
-    if is_grouped(predictions.weights):
+    if is_table(predictions.weights):
         generator = _start_resampling(n_resamples, random_state)
-        for _ in range(n_resamples):
-            yield generator.multinomial(predictions.weights.astype(np.int64), proba).astype(float)
+        for weights in _thinned(predictions, "top_label", n_resamples, generator):
+            yield generator.multinomial(weights.astype(np.int64), proba).astype(float)
     else:
         yield from map(
             Predictions.class_weights, consistent_samples(predictions, n_resamples, random_state)
@@ -92,9 +137,34 @@ def signed_weights(weights: Floats, n_resamples: int, random_state: Seed) -> Flo
     return columns.T
 
 
-def is_grouped(weights: Floats) -> bool:
+def signed_groups(
+    predictions: Predictions, n_resamples: int, random_state: Seed
+) -> Iterator[Floats]:
+    """The weight of each class in each row, with a random sign for each group."""
+    generator, table = _start_resampling(n_resamples, random_state), predictions.class_weights()
+    units = _units(predictions.weights, predictions.groups)
+    for _ in range(n_resamples):
+        yield table * generator.choice([-1.0, 1.0], units.max() + 1)[units, None]
+
+
+def _units(weights: Floats, groups: Ints | None) -> Ints:
+    return np.arange(len(weights)) if groups is None else groups
+
+
+def is_table(weights: Floats) -> bool:
     """Whether some row stands for several observations."""
     return weights.max() > 1 and are_counts(weights)
+
+
+def kind_of(metric: str | Metric, n_classes: int) -> str:
+    """The events whose calibration a metric judges. Most judge the top label, as the ECE does."""
+    function = metric if callable(metric) else METRICS[metric_name(metric)]
+    if kind := getattr(function, "keywords", {}).get("kind"):
+        return kind
+    takes_kind = _unwrap(function) in map(_unwrap, METRICS.values()) and "kind" in _parameters(
+        function
+    )
+    return "top_label" if takes_kind or n_classes > 2 else "positive"
 
 
 def as_statistic(metric: str | Metric, weights: Floats) -> Statistic:

@@ -24,7 +24,7 @@ class Residuals(NamedTuple):
 
     @classmethod
     def of(cls, events: Events, is_counted: bool) -> Self:
-        forecasts, outcomes, weights = events
+        forecasts, outcomes, weights, _ = events
         if is_counted:
             return cls(outcomes, weights, forecasts, np.ones(len(weights)))
         proba = Probabilities(forecasts[:, None])
@@ -38,6 +38,10 @@ class Residuals(NamedTuple):
     @property
     def variances(self) -> Floats:
         return self.counts * self.chances * (1 - self.chances) * self.jumps**2
+
+    @property
+    def fourth_cumulants(self) -> Floats:
+        return self.variances * (1 - 6 * self.chances * (1 - self.chances)) * self.jumps**2
 
     def pvalue(self, factors: Floats | float = 1.0) -> float:
         """Two-sided, for the sum of the residuals times ``factors``.

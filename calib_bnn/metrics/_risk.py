@@ -12,12 +12,11 @@ from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.weights import are_counts
 from calib_bnn.exceptions import WeakEvidenceWarning
 from calib_bnn.metrics._curve_gaps import curve_gaps
+from calib_bnn.metrics._grouped import inflation
 from calib_bnn.metrics._predictions import Events, read_observations
 from calib_bnn.metrics._rates import (
-    effective_size,
     normal_quantile,
     observed_rate,
-    variance_weights,
     weighty,
     wilson,
 )
@@ -54,7 +53,8 @@ def risk_summary(
     level: float = 0.95,
     labels: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
-    weight_type: str = "counts",
+    weight_type: str = "auto",
+    groups: ArrayLike | None = None,
 ) -> RiskSummary:
     """Observed against expected events, the intercept, the slope, the AUC, and ICI, E50 and E90.
 
@@ -65,7 +65,7 @@ def risk_summary(
 
     Parameters
     ----------
-    y_true, y_proba, level, labels, sample_weight, weight_type
+    y_true, y_proba, level, labels, sample_weight, weight_type, groups
         As in :func:`bootstrap_interval`.
 
     Examples
@@ -77,7 +77,7 @@ def risk_summary(
     1.50 (1.43 to 1.58)
     """
     z = normal_quantile(level)
-    predictions = read_observations(y_true, y_proba, labels, sample_weight, weight_type)
+    predictions = read_observations(y_true, y_proba, labels, sample_weight, weight_type, groups)
     events = weighty(predictions.class_events(predictions.proba.positive_column()))
     expected, *observed = observed_rate(events, are_counts(events.weights), z)
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
@@ -105,7 +105,9 @@ def _intercept(events: Events, logits: Floats, z: float) -> Estimate:
     rate = np.average(events.outcomes, weights=events.weights)
     start = -np.quantile(logits, [1 - rate], weights=events.weights, method="inverted_cdf")
     fit = regress(np.ones((len(logits), 1)), logits, events, start)
-    return _around(fit.coefficients[0], fit.variance(0), z)
+    return _around(
+        fit.coefficients[0], fit.variance(0), inflation(fit.influences[:, 0], events).widen(z)
+    )
 
 
 def _slope(events: Events, logits: Floats, z: float) -> Estimate:
@@ -121,15 +123,16 @@ def _slope(events: Events, logits: Floats, z: float) -> Estimate:
     design = np.column_stack([np.ones(len(logits)), (logits - logits.mean()) / scale])
     start = np.array([logit(np.average(events.outcomes, weights=events.weights)), 0.0])
     fit = regress(design, np.zeros(len(logits)), events, start)
+    z = inflation(fit.influences[:, 1], events).widen(z)
     return _around(fit.coefficients[1] / scale, fit.variance(1) / scale**2, z)
 
 
 def _auc(events: Events, z: float) -> Estimate:
     """DeLong's variance, on the log-odds scale so that the interval leans away from 1."""
-    forecasts, outcomes, weights = events
-    factors = variance_weights(weights) / weights
+    forecasts, outcomes, weights, _ = events
+    factors = events.squares() / weights
     terms = outcomes, ~outcomes, factors * outcomes, factors * ~outcomes
-    _, _, yes, no, yes_squares, no_squares = pool_ties(forecasts, weights, *terms)
+    distinct, _, yes, no, yes_squares, no_squares = pool_ties(forecasts, weights, *terms)
     beaten = (no.cumsum() - no / 2) / no.sum()
     beaten_by = 1 - (yes.cumsum() - yes / 2) / yes.sum()
     auc = float(np.clip(np.average(beaten, weights=yes), 0, 1))
@@ -138,7 +141,14 @@ def _auc(events: Events, z: float) -> Estimate:
         if (spare := masses.sum() ** 2 - squares.sum()) > 0:
             variance += squares @ (places - auc) ** 2 / spare
     if min(auc, 1 - auc) < 1e-12:
-        size = min(effective_size(weights[outcomes]), effective_size(weights[~outcomes]))
+        size = min(events.take(outcomes).size(), events.take(~outcomes).size())
+        z = inflation(1.0 * outcomes, events).widen(z)
         return Estimate(auc, *map(float, wilson(auc, size, z)))
+    if events.groups is not None:
+        ties = np.searchsorted(distinct, forecasts)
+        pulls = np.where(
+            outcomes, (beaten[ties] - auc) / yes.sum(), (beaten_by[ties] - auc) / no.sum()
+        )
+        z = inflation(pulls, events).widen(z)
     _, low, high = _around(logit(auc), variance / (auc * (1 - auc)) ** 2, z)
     return Estimate(auc, float(expit(low)), float(expit(high)))

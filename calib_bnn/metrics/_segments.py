@@ -7,11 +7,14 @@ from numpy.typing import ArrayLike
 from scipy.special import betaln, xlog1py, xlogy
 
 from calib_bnn._core.binning import assign_bins
+from calib_bnn._inputs.arrays import Floats
+from calib_bnn._inputs.observations import Rows
 from calib_bnn._inputs.params import check_count
 from calib_bnn._inputs.segments import read_segments
 from calib_bnn._inputs.weights import are_counts
 from calib_bnn.metrics._binned import bin_totals, event_edges
-from calib_bnn.metrics._predictions import Events, read_observations
+from calib_bnn.metrics._grouped import binned_effects, inflation
+from calib_bnn.metrics._predictions import Events, observe, read_predictions
 from calib_bnn.metrics._rates import normal_quantile, observed_rate
 from calib_bnn.metrics._recalibration import finite_logits
 from calib_bnn.metrics._residuals import Residuals
@@ -25,7 +28,7 @@ class Segment(NamedTuple):
     """One row of :func:`segment_table`."""
 
     segment: str  #: The category, range or month, or "(missing)".
-    rows: int  #: The number of observations: the rows, or the sum of their counts.
+    rows: int  #: The number of observations: the rows less copies, or the sum of their counts.
     observed: float  #: The rate of events. With more than two classes, the accuracy.
     expected: float  #: The mean predicted probability. With more classes, the mean confidence.
     low: float  #: The lower end of the interval of ``observed``, for this segment taken alone.
@@ -45,7 +48,8 @@ def segment_table(
     level: float = 0.95,
     labels: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
-    weight_type: str = "counts",
+    weight_type: str = "auto",
+    groups: ArrayLike | None = None,
 ) -> list[Segment]:
     """Observed against expected in each segment, with a flag on those that are off.
 
@@ -54,7 +58,7 @@ def segment_table(
 
     Parameters
     ----------
-    y_true, y_proba, labels, sample_weight, weight_type
+    y_true, y_proba, labels, sample_weight, weight_type, groups
         As in :func:`bootstrap_interval`.
     by : array-like of shape (n,)
         Categories, numbers or dates. Dates, also as text such as "2025-03-31", go by month.
@@ -80,9 +84,12 @@ def segment_table(
     south 0.20 0.10 True
     """
     z, n_quantiles = normal_quantile(level), check_count("n_quantiles", n_quantiles)
-    predictions = read_observations(y_true, y_proba, labels, sample_weight, weight_type)
-    (events,) = predictions.events("positive" if len(predictions.classes) == 2 else "top_label")
-    names, codes = read_segments(by, events.weights, n_quantiles)
+    predictions = read_predictions(y_true, y_proba, labels, sample_weight)
+    names, codes = read_segments(by, predictions.weights, n_quantiles)
+    given = Rows(predictions.proba.values, predictions.codes, [codes[:, None]])
+    seen = observe(given, predictions.weights, weight_type, groups)
+    kind, codes = "positive" if len(predictions.classes) == 2 else "top_label", codes[seen.rows]
+    (events,) = predictions.observed(seen).events(kind)
     is_counted = are_counts(events.weights)
     counts = events.weights if is_counted else events.weights > 0
     if len(names) > max(_MANY_SEGMENTS, counts.sum() / 2):
@@ -95,7 +102,7 @@ def segment_table(
     order = np.argsort(codes, kind="stable")
     members = np.split(order, np.searchsorted(codes[order], np.arange(len(names))))[1:]
     for name, rows in zip(names, members, strict=True):
-        part = Events(*(column[rows] for column in events))
+        part = events.take(rows)
         residuals = Residuals.of(part, is_counted)
         expected, observed, low, high = observed_rate(part, is_counted, z)
         pvalue = min(len(names) * _pvalue(part, residuals), 1.0)
@@ -106,17 +113,23 @@ def segment_table(
 
 def _pvalue(events: Events, residuals: Residuals) -> float:
     """Of a shift and of a tilt in the log-odds, corrected for making both tests."""
+
+    def test(factors: Floats | float) -> float:
+        terms = (events.outcomes - events.forecasts) * factors
+        return inflation(terms, events).weaken(residuals.pvalue(factors))
+
     logits = finite_logits(events.forecasts)
     if np.ptp(logits) < 1e-9:
-        return residuals.pvalue()
+        return test(1.0)
     centred = logits - np.average(logits, weights=residuals.variances + 1e-300)
-    return 2 * min(residuals.pvalue(), residuals.pvalue(centred))
+    return 2 * min(test(1.0), test(centred))
 
 
 def _error_and_floor(events: Events, residuals: Residuals) -> tuple[float, float]:
     edges = event_edges(events, _ERROR_BINS, "quantile")
     masses, expected, observed = bin_totals(events, edges)
-    variances = np.bincount(assign_bins(events.forecasts, edges), residuals.variances)
+    bins = assign_bins(events.forecasts, edges)
+    variances = np.bincount(bins, residuals.variances) * max(binned_effects(events, bins).mean(), 1)
     error = np.abs(observed - expected).sum() / masses.sum()
 
     # De Moivre's mean absolute deviation, of the binomial that has each bin's mean and variance.

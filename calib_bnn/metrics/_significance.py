@@ -10,13 +10,15 @@ from scipy.special import gammainc, ndtr
 
 from calib_bnn._core.draws import central_interval
 from calib_bnn._inputs.arrays import Floats, Seed
+from calib_bnn._inputs.observations import Rows
 from calib_bnn._inputs.params import check_choice, check_number
-from calib_bnn._inputs.weights import read_weights
+from calib_bnn._inputs.weights import are_counts, read_weights
+from calib_bnn.metrics._grouped import inflation
 from calib_bnn.metrics._names import Metric
 from calib_bnn.metrics._null import chances_in_sample, expects_few_errors, weights_by_label
 from calib_bnn.metrics._predictions import (
     Predictions,
-    check_counts,
+    observe,
     read_observations,
     read_probabilities,
 )
@@ -25,6 +27,8 @@ from calib_bnn.metrics._resampling import (
     as_statistic,
     consistent_counts,
     consistent_samples,
+    kind_of,
+    signed_groups,
     signed_weights,
 )
 from calib_bnn.metrics._skce import block_estimate, relabelled_sums, unbiased_estimates
@@ -64,17 +68,19 @@ def noise_floor(
     n_resamples: int = 999,
     labels: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
-    weight_type: str = "counts",
+    weight_type: str = "auto",
+    groups: ArrayLike | None = None,
     random_state: Seed = None,
 ) -> NoiseFloor:
     """The metric that a perfect model would show, from labels drawn from the predictions.
 
     It needs no true labels. With them, :func:`consistency_test` gives a p-value as well, and
-    a floor that allows for weights that depend on the label.
+    a floor that allows for weights that depend on the label, and for how alike a group's rows are.
+    Here they share all their luck, so with ``groups`` the floor is as high as it can be.
 
     Parameters
     ----------
-    y_proba, metric, level, n_resamples, labels, sample_weight, weight_type, random_state
+    y_proba, metric, level, n_resamples, labels, sample_weight, weight_type, groups, random_state
         As in :func:`bootstrap_interval`.
 
     Examples
@@ -85,9 +91,9 @@ def noise_floor(
     """
     proba = read_probabilities(y_proba)
     classes = proba.classes(labels)
-    weights = read_weights(sample_weight, len(proba), weight_type)
-    predictions = Predictions(proba.predicted, proba, weights, classes)
-    check_counts(predictions, weight_type)
+    weights = read_weights(sample_weight, len(proba))
+    seen = observe(Rows(proba.values, None), weights, weight_type, groups)
+    predictions = Predictions(proba.predicted, proba, weights, classes).observed(seen)
     samples = consistent_samples(predictions, n_resamples, random_state, has_labels=False)
     return _draw_floor(as_statistic(metric, predictions.weights), samples, level)[0]
 
@@ -101,17 +107,18 @@ def consistency_test(
     n_resamples: int = 999,
     labels: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
-    weight_type: str = "counts",
+    weight_type: str = "auto",
+    groups: ArrayLike | None = None,
     random_state: Seed = None,
 ) -> ConsistencyTestResult:
     """Test calibration by comparing a metric with its :func:`noise_floor`.
 
-    The p-value is exact for any number of rows. Large values of the metric count against the
-    model, so it should be a calibration error.
+    The p-value is exact for any number of independent rows. Large values of the metric count
+    against the model, so it should be a calibration error.
 
     Parameters
     ----------
-    y_true, y_proba, metric, n_resamples, labels, sample_weight, weight_type, random_state
+    y_true, y_proba, metric, n_resamples, labels, sample_weight, weight_type, groups, random_state
         As in :func:`bootstrap_interval`.
     level : float, default=0.95
         The share of the draws within the noise floor's interval.
@@ -122,10 +129,11 @@ def consistency_test(
     >>> consistency_test([1] * 70 + [0] * 30, [0.95] * 100, random_state=0).pvalue
     0.001
     """
-    predictions = read_observations(y_true, y_proba, labels, sample_weight, weight_type)
+    predictions = read_observations(y_true, y_proba, labels, sample_weight, weight_type, groups)
     statistic = as_statistic(metric, predictions.weights)
     observed = float(statistic(predictions))
-    samples = consistent_samples(predictions, n_resamples, random_state)
+    kind = kind_of(metric, len(predictions.classes))
+    samples = consistent_samples(predictions, n_resamples, random_state, kind=kind)
     floor, draws = _draw_floor(statistic, samples, level)
     return ConsistencyTestResult(observed, _upper_tail(draws, observed), floor)
 
@@ -140,14 +148,16 @@ def skce_test(
     n_resamples: int = 999,
     labels: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
-    weight_type: str = "counts",
+    weight_type: str = "auto",
+    groups: ArrayLike | None = None,
     random_state: Seed = None,
 ) -> CalibrationTestResult:
     """Test whether whole probability vectors are calibrated (Widmann et al. 2019).
 
     The statistic is the :func:`squared_kernel_calibration_error`. Where the predictions expect
-    under 100 errors and under 10%, as with rare events, both approximations below would reject too
-    often. The p-value then comes from labels drawn from the predictions, and is exact.
+    under 100 errors and under 10%, as with rare events, or rows have sampling weights, both
+    approximations below would reject too often. The p-value then comes from labels drawn from the
+    predictions. With ``groups``, each group's residuals flip their signs together.
 
     Parameters
     ----------
@@ -156,7 +166,7 @@ def skce_test(
         uses a normal approximation, in O(n) time; smaller blocks have less power.
     bandwidth, block_size
         As in :func:`squared_kernel_calibration_error`.
-    y_true, y_proba, n_resamples, labels, sample_weight, weight_type, random_state
+    y_true, y_proba, n_resamples, labels, sample_weight, weight_type, groups, random_state
         As in :func:`bootstrap_interval`.
 
     Examples
@@ -167,8 +177,11 @@ def skce_test(
     """
     check_choice("estimator", estimator, ("unbiased", "block"))
     bandwidth = check_number("bandwidth", bandwidth, strict=True)
-    predictions = read_observations(y_true, y_proba, labels, sample_weight, weight_type)
-    is_exact = expects_few_errors(predictions)
+    predictions = read_observations(y_true, y_proba, labels, sample_weight, weight_type, groups)
+    size = block_size if estimator == "block" else None
+    if predictions.groups is not None:
+        return _grouped_skce_test(predictions, bandwidth, size, n_resamples, random_state)
+    is_exact = expects_few_errors(predictions) or not are_counts(predictions.weights)
     if estimator == "block":
         estimate, error = block_estimate(predictions, bandwidth, block_size)
         pvalue = float(ndtr(-estimate / error)) if error else 1.0
@@ -181,9 +194,26 @@ def skce_test(
     if is_exact:
         drawn = consistent_counts(predictions, n_resamples, random_state)
         tables = chain([predictions.class_weights()], drawn)
-        size = block_size if estimator == "block" else None
         values = relabelled_sums(predictions, bandwidth, tables, size)
         pvalue = _upper_tail(values[1:], values[0])
+    return CalibrationTestResult(float(estimate), pvalue)
+
+
+def _grouped_skce_test(
+    predictions: Predictions, bandwidth: float, size: int | None, n_resamples: int, seed: Seed
+) -> CalibrationTestResult:
+    if size is None:
+        estimate = unbiased_estimates(predictions, bandwidth, predictions.weights[:, None])[0]
+    else:
+        estimate = block_estimate(predictions, bandwidth, size)[0]
+    tables = chain([predictions.class_weights()], signed_groups(predictions, n_resamples, seed))
+    values = relabelled_sums(predictions, bandwidth, tables, size, pairs_with_itself=True)
+    pvalue = _upper_tail(values[1:], values[0])
+    if expects_few_errors(predictions):
+        total = predictions.weights.sum()
+        drawn = (t * total / t.sum() for t in consistent_counts(predictions, n_resamples, seed))
+        sums = relabelled_sums(predictions, bandwidth, drawn, size, pairs_with_itself=True)
+        pvalue = max(pvalue, _upper_tail(sums, values[0]))
     return CalibrationTestResult(float(estimate), pvalue)
 
 
@@ -193,7 +223,8 @@ def spiegelhalter_test(
     *,
     labels: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
-    weight_type: str = "counts",
+    weight_type: str = "auto",
+    groups: ArrayLike | None = None,
 ) -> CalibrationTestResult:
     """Spiegelhalter's two-sided z-test: is the Brier score what the predictions expect it to be?
 
@@ -209,14 +240,14 @@ def spiegelhalter_test(
     >>> round(spiegelhalter_test([1] * 70 + [0] * 30, [0.8] * 100).statistic, 2)
     2.5
     """
-    predictions = read_observations(y_true, y_proba, labels, sample_weight, weight_type)
+    predictions = read_observations(y_true, y_proba, labels, sample_weight, weight_type, groups)
     by_label, weights = weights_by_label(predictions), predictions.weights
-    excess = variance = third_moment = 0.0
+    own, variance, third_moment = np.empty(len(weights)), 0.0, 0.0
     for rows, proba in predictions.proba.blocks():
         # Half of what the Brier score would exceed its expectation by, under each label.
         surprises = (proba**2).sum(axis=1, keepdims=True) - proba
         surprises[np.abs(surprises) < 1e-15] = 0.0
-        excess += float(weights[rows] @ surprises[np.arange(len(proba)), predictions.codes[rows]])
+        own[rows] = surprises[np.arange(len(proba)), predictions.codes[rows]]
         chances: Floats
         if by_label is None:
             chances = proba * weights[rows, None]
@@ -227,13 +258,15 @@ def spiegelhalter_test(
             )
         variance += float((chances * surprises**2).sum())
         third_moment += float((chances * surprises**3).sum())
+    excess = float(weights @ own)
     # Predictions that are all certain or uniform allow one Brier score only.
     z = excess / variance**0.5 if variance else np.inf if excess else 0.0
     pvalue = float(2 * ndtr(-abs(z)))
     skew = third_moment / variance / variance**0.5 if variance else 0.0
-    if z > 0 and skew > _SKEWED and expects_few_errors(predictions):
+    if z > 0 and skew > _SKEWED and (by_label is not None or expects_few_errors(predictions)):
         pvalue = min(max(pvalue, 2 * _skewed_tail(z, skew)), 1.0)
-    return CalibrationTestResult(z, pvalue)
+    grouping = inflation(own, predictions.class_events(0))
+    return CalibrationTestResult(z / grouping.effect**0.5, grouping.weaken(pvalue))
 
 
 def _skewed_tail(z: float, skew: float) -> float:

@@ -10,7 +10,7 @@ from calib_bnn._inputs.arrays import Floats, Ints, row_blocks
 from calib_bnn._inputs.params import check_choice, check_count, check_number
 from calib_bnn._inputs.weights import are_counts
 from calib_bnn.metrics._multilabel import by_label
-from calib_bnn.metrics._predictions import Predictions, read_predictions
+from calib_bnn.metrics._predictions import Predictions, read_observations
 from calib_bnn.metrics._proper import ROW_LOSSES
 
 _TILE_ROWS = 256
@@ -32,7 +32,7 @@ def squared_kernel_calibration_error(
     average: str | None = "auto",
     labels: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
-    weight_type: str = "counts",
+    weight_type: str = "auto",
 ) -> float:
     """SKCE (Widmann et al. 2019), which is 0 only if all K probabilities are right together.
 
@@ -62,7 +62,7 @@ def squared_kernel_calibration_error(
     """
     check_choice("estimator", estimator, ("unbiased", "biased", "block", "linear"))
     bandwidth = check_number("bandwidth", bandwidth, strict=True)
-    predictions = read_predictions(y_true, y_proba, labels, sample_weight, weight_type=weight_type)
+    predictions = read_observations(y_true, y_proba, labels, sample_weight, weight_type)
     if estimator in ("block", "linear"):
         return block_estimate(predictions, bandwidth, 2 if estimator == "linear" else block_size)[0]
     weights = predictions.weights
@@ -81,7 +81,11 @@ def unbiased_estimates(predictions: Predictions, bandwidth: float, vectors: Floa
 
 
 def relabelled_sums(
-    predictions: Predictions, bandwidth: float, tables: Iterable[Floats], block_size: int | None
+    predictions: Predictions,
+    bandwidth: float,
+    tables: Iterable[Floats],
+    block_size: int | None,
+    pairs_with_itself: bool = False,
 ) -> Floats:
     """The sum over pairs of different observations, under each (n, K) table of class weights.
 
@@ -105,7 +109,7 @@ def relabelled_sums(
         for rows, columns in pairs:
             spread = _kernel(predictions, rows, columns, bandwidth) @ flat[columns]
             totals += (1 if rows is columns else 2) * np.einsum("ij,ij->j", spread, flat[rows])
-        own = [np.vdot(table**power, briers) for table in stack]
+        own = [0.0 if pairs_with_itself else np.vdot(table**power, briers) for table in stack]
         sums.append(copies * totals.reshape(len(stack), -1).sum(axis=1) - own)
     return np.concatenate(sums)
 

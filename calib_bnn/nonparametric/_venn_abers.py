@@ -119,7 +119,7 @@ class VennAbersCalibrator(CurveCalibrator):
     def _ends(self, logits: Floats) -> Floats:
         intervals: Any = self._fitted_map.replace(curves=[_Ends(curve) for curve in self.maps_])
         # The intervals are valid as they are, so only the factors of a sample apply.
-        factors = self._factors() if self.weight_type == "sampling" else np.ones(logits.shape[1])
+        factors = self._factors() if self.weight_type_ == "sampling" else np.ones(logits.shape[1])
         if self.reduction_ != "ovr":
             return Reweigh(factors).apply(np, intervals.apply(np, logits))
         own = intervals.events(np, logits) * factors

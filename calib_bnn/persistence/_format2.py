@@ -1,4 +1,4 @@
-"""Format 2: the attributes that its BNNs lack, and the maps that no fit makes any more."""
+"""Format 2: the attributes that its calibrators lack, and the maps that no fit makes any more."""
 
 from calib_bnn._core.maps import Map
 from calib_bnn._core.numerics import in_row_blocks
@@ -47,6 +47,8 @@ class Prototypes(Map, name="prototypes", version=1):
 
 
 def _migrate(cls: type, state: State) -> State:
+    if "total_weight_" in state:
+        state = state | {"weight_type_": state.get("weight_type", "counts")}
     is_bnn = any(base.__name__ == "BNNCalibrator" and is_ours(base) for base in cls.__mro__)
     if not is_bnn or "_fitted_map" not in state:
         return state

@@ -15,7 +15,7 @@ from calib_bnn.metrics._binless import blur, cosine_spectrum
 from calib_bnn.metrics._binned import bin_totals, event_edges
 from calib_bnn.metrics._predictions import Events, Predictions, Probabilities
 from calib_bnn.metrics._proper import isotonic_fit
-from calib_bnn.metrics._rates import effective_size, normal_quantile, weighty
+from calib_bnn.metrics._rates import normal_quantile, weighty
 from calib_bnn.metrics._recalibration import finite_logits, smooth_curve
 from calib_bnn.metrics._resampling import consistent_samples
 
@@ -70,8 +70,10 @@ def reliability_curve(
     band = None
     if level is not None:
         proba = Probabilities(events.forecasts[:, None])
-        problem = Predictions(events.outcomes.astype(np.intp), proba, events.weights, np.arange(2))
-        samples = consistent_samples(problem, _BAND_DRAWS, random_state)
+        problem = Predictions(
+            events.outcomes.astype(np.intp), proba, events.weights, np.arange(2), events.groups
+        )
+        samples = consistent_samples(problem, _BAND_DRAWS, random_state, kind="positive")
         draws = [trace(sample.class_events(1)) for sample in samples]
         known = [(x[~np.isnan(y)], y[~np.isnan(y)]) for x, y in draws]
         band = central_interval(np.array([np.interp(predicted, *draw) for draw in known]), level)
@@ -112,7 +114,7 @@ def spline_curve(
 
 
 def _logit_range(events: Events) -> tuple[float, float]:
-    forecasts, _, weights = weighty(events)
+    forecasts, _, weights, _ = weighty(events)
     logits = logit(forecasts)
     if not (inside := np.abs(logits) <= _reach(events)).any():
         return 0.0, 0.0
@@ -124,7 +126,7 @@ def _logit_range(events: Events) -> tuple[float, float]:
 
 def _reach(events: Events) -> float:
     """The log-odds beyond which these rows could never tell a forecast from 0 or 1."""
-    return float(np.log(np.clip(10 * effective_size(events.weights), 1e5, 1e8)))
+    return float(np.log(np.clip(10 * events.size(), 1e5, 1e8)))
 
 
 def _binned(n_bins: int, strategy: str, merge: bool, events: Events) -> tuple[Floats, Floats]:
@@ -139,7 +141,7 @@ def _binned(n_bins: int, strategy: str, merge: bool, events: Events) -> tuple[Fl
 
 def _smooth(bandwidth: float, events: Events) -> tuple[Floats, Floats]:
     """Kernel means of both coordinates, so that a calibrated model lies on the diagonal."""
-    forecasts, outcomes, weights = events
+    forecasts, outcomes, weights, _ = events
     density, predicted, observed = (
         blur(cosine_spectrum(forecasts, weights * term), bandwidth)[::_SMOOTH_STRIDE]
         for term in (1.0, forecasts, outcomes)

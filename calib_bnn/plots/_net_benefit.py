@@ -66,7 +66,8 @@ class NetBenefitDisplay(FromClassifierMixin):
         level: float | None = 0.95,
         labels: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
-        weight_type: str = "counts",
+        weight_type: str = "auto",
+        groups: ArrayLike | None = None,
         name: str | None = None,
         ax: Axes = None,
         **line_style: Any,
@@ -75,7 +76,7 @@ class NetBenefitDisplay(FromClassifierMixin):
 
         Parameters
         ----------
-        y_true, y_proba, level, labels, sample_weight, weight_type, name, ax, **line_style
+        y_true, y_proba, level, labels, sample_weight, weight_type, groups, name, ax, **line_style
             As in :meth:`ReliabilityDisplay.from_predictions`.
         thresholds : array-like, optional
             As in :func:`~calib_bnn.decisions.net_benefit`. Those given are all in view.
@@ -84,7 +85,9 @@ class NetBenefitDisplay(FromClassifierMixin):
         """
         curves = {}
         for model, proba in named_models(y_proba, name):
-            predictions = read_observations(y_true, proba, labels, sample_weight, weight_type)
+            predictions = read_observations(
+                y_true, proba, labels, sample_weight, weight_type, groups
+            )
             column = decision_column(predictions.classes, class_label, "decision curve")
             events = predictions.class_events(column)
             curves[model] = trace_net_benefit(events, thresholds, 0.95 if level is None else level)

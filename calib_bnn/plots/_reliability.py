@@ -14,7 +14,7 @@ from calib_bnn.metrics._predictions import (
     KINDS,
     Events,
     Predictions,
-    check_counts,
+    read_observations,
     read_predictions,
 )
 from calib_bnn.plots._curves import (
@@ -96,7 +96,8 @@ class ReliabilityDisplay(FromClassifierMixin):
         histogram: bool = True,
         labels: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
-        weight_type: str = "counts",
+        weight_type: str = "auto",
+        groups: ArrayLike | None = None,
         random_state: Seed = 0,
         name: str | None = None,
         ax: Axes = None,
@@ -106,8 +107,10 @@ class ReliabilityDisplay(FromClassifierMixin):
 
         Parameters
         ----------
-        y_true, labels, sample_weight, weight_type, n_bins
+        y_true, labels, sample_weight, n_bins
             As in :func:`~calib_bnn.metrics.expected_calibration_error`.
+        weight_type, groups
+            They set the width of the bands; see :doc:`/weights`.
         y_proba : array-like, or dict of them by name
             The probabilities of one model or of several.
         method : {"binned", "smooth", "isotonic"}, default="binned"
@@ -150,11 +153,12 @@ class ReliabilityDisplay(FromClassifierMixin):
 
         curves: list[Any] = []
         for model, proba in named_models(y_proba, name):
-            predictions = read_predictions(
-                y_true, proba, labels, sample_weight, weight_type=weight_type
-            )
-            if level is not None:
-                check_counts(predictions, weight_type)
+            if level is None:
+                predictions = read_predictions(y_true, proba, labels, sample_weight)
+            else:
+                predictions = read_observations(
+                    y_true, proba, labels, sample_weight, weight_type, groups
+                )
             problems, axis_labels = _select(predictions, kind, class_label)
             for part, events in problems:
                 entry = ": ".join(filter(None, (model, part))) or None

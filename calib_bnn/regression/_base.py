@@ -13,13 +13,13 @@ from calib_bnn._core.state import Versioned, with_parameters
 from calib_bnn._inputs.arrays import Floats, as_numbers
 from calib_bnn._inputs.params import check_flag, check_number
 from calib_bnn._inputs.weights import (
-    as_evidence,
     read_weights,
     warn_if_weights_are_small,
     warn_if_weights_look_sampled,
 )
 from calib_bnn.regression import _moments
 from calib_bnn.regression._distribution import PredictiveDistribution, Shape
+from calib_bnn.regression._evidence import count_evidence
 from calib_bnn.regression._moments import ResidualSet
 
 
@@ -75,7 +75,9 @@ class RegressionCalibrator(DistributionRegressor):
     # Whether the sum of the weights sets how much the fit dares.
     _counts_evidence = True
 
-    weight_type: str = "counts"
+    weight_type: str = "auto"
+
+    __metadata_request__fit = {"groups": True}  # noqa: RUF012
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -85,7 +87,14 @@ class RegressionCalibrator(DistributionRegressor):
     def _fit(self, data: ResidualSet) -> Any:
         """Set the public attributes, and return a record with ``shape(means, deviations)``."""
 
-    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+    @with_shared_docs
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Self:
         """Learn the correction from rows that the regressor was not trained on.
 
         Parameters
@@ -95,17 +104,19 @@ class RegressionCalibrator(DistributionRegressor):
         y : array-like of shape (n,)
             The true targets.
         sample_weight : array-like of shape (n,), optional
-            By default counts: 2 repeats a row and 0 removes it. See ``weight_type``.
+            2 repeats a row and 0 removes it. See ``weight_type``.
+        {groups}
         """
         self._forget_fit()
         means, deviations = self._read_moments(X, reset=True)
         targets = _moments.read_targets(y, len(means))
         weights = read_weights(sample_weight, len(means), self.weight_type)
-        if self.weight_type == "sampling":
-            weights = as_evidence(weights)
-        elif self._counts_evidence:
+        if self.weight_type == "counts" and self._counts_evidence:
             warn_if_weights_are_small(weights)
             warn_if_weights_look_sampled(weights, np.column_stack([means, deviations, targets]))
+        with np.errstate(over="ignore"):
+            rows = np.column_stack([means, deviations]), (targets - means) / deviations
+        weights, self.weight_type_ = count_evidence(*rows, weights, self.weight_type, groups)
         data = _moments.residual_set(means, deviations, targets, weights)
         self._fitted_map = self._fit(data)
         self.total_weight_ = data.total_weight

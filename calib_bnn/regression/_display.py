@@ -11,10 +11,11 @@ from scipy.special import betaincinv
 from calib_bnn._core.binning import equal_width_edges
 from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.params import check_choice
-from calib_bnn._inputs.weights import as_evidence, read_weights, warn_if_weights_are_small
+from calib_bnn._inputs.weights import read_weights, warn_if_weights_are_small
 from calib_bnn.plots._style import Axes, draw_band, draw_guide, draw_series, finish, get_axes
 from calib_bnn.plots._subjects import named_models
 from calib_bnn.regression._base import interval_levels
+from calib_bnn.regression._evidence import count_evidence
 from calib_bnn.regression._metrics import read_forecasts
 from calib_bnn.regression._scorers import forecast
 
@@ -96,7 +97,8 @@ class QuantileReliabilityDisplay:
         kind: str = "quantile",
         level: float | None = 0.95,
         sample_weight: ArrayLike | None = None,
-        weight_type: str = "counts",
+        weight_type: str = "auto",
+        groups: ArrayLike | None = None,
         name: str | None = None,
         ax: Axes = None,
         **line_style: Any,
@@ -112,8 +114,8 @@ class QuantileReliabilityDisplay:
             Quantiles show bias and skew. Intervals show overconfidence, below the diagonal.
         level : float or None, default=0.95
             The level of the consistency band. None leaves it out.
-        weight_type : {"counts", "sampling"}, default="counts"
-            With ``"sampling"`` the band is that of the rows' effective number.
+        weight_type, groups
+            They set the width of the band; see :doc:`/weights`.
         name : str, optional
             The model's entry in the legend.
         ax : matplotlib Axes, optional
@@ -132,11 +134,15 @@ class QuantileReliabilityDisplay:
             )
             curves.append(QuantileCurve(model, _LEVELS.copy(), observed))
         weights = read_weights(sample_weight, len(forecasts.weights), weight_type)
-        if weight_type == "sampling":
-            weights = as_evidence(weights)
-        elif level is not None:
+        if weight_type == "counts" and level is not None:
             warn_if_weights_are_small(weights)
-        n_rows = float(weights.sum())
+        # Two values of a row's CDF tell its forecast from the others.
+        probes = np.quantile(forecasts.targets, [0.25, 0.75])
+        given = np.column_stack(
+            [forecasts.distribution.cdf(np.full(len(weights), x)) for x in probes]
+        )
+        rows = given, forecasts.ranks - 0.5
+        n_rows = float(count_evidence(*rows, weights, weight_type, groups)[0].sum())
         return cls(curves, n_rows, kind=kind, level=level).plot(ax, **line_style)
 
     def plot(self, ax: Axes = None, **line_style: Any) -> Self:

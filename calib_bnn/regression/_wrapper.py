@@ -32,11 +32,12 @@ class CalibratedRegressor(DistributionRegressor, CalibratorWrapper):
     calibrator : regression calibrator, optional
         ``QuantileCalibrator()`` by default.
     cv : int, splitter or iterable of splits, default=5
-        The inner folds. A number does not shuffle the rows. The splits need not be a partition.
+        The inner folds. A number keeps groups and copies whole, and otherwise does not shuffle the
+        rows. The splits need not be a partition.
     n_jobs : int, optional
         Folds to fit at once.
-    weight_type : {"counts", "sampling"}, default="counts"
-        ``"sampling"`` is handed on to the calibrator; see :doc:`/inputs`.
+    weight_type : {"auto", "counts", "sampling"}, default="auto"
+        Handed on to the calibrator, unless it is ``"auto"``; see :doc:`/weights`.
     random_state : int, RandomState or None, default=None
         Seeds the calibrator, unless it has a seed of its own.
 
@@ -67,7 +68,7 @@ class CalibratedRegressor(DistributionRegressor, CalibratorWrapper):
     _: KW_ONLY
     cv: Any = 5
     n_jobs: int | None = None
-    weight_type: str = "counts"
+    weight_type: str = "auto"
     random_state: Seed = None
 
     def fit(
@@ -80,7 +81,8 @@ class CalibratedRegressor(DistributionRegressor, CalibratorWrapper):
     ) -> Self:
         """Fit the regressor and the calibrator.
 
-        ``sample_weight`` goes to both, ``groups`` to the splitter, and the rest to the regressor.
+        ``sample_weight`` goes to both, ``groups`` to the folds and the calibrator, and the rest to
+        the regressor.
         """
         template = self._template("predict_distribution")
         job = self._start_fit(X, y, sample_weight, groups, fit_params)

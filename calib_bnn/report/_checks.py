@@ -125,13 +125,9 @@ class _Checks:
             return self._table(labels == column, proba)[0]
         return self._table(labels[:, column] == 1, proba, known=~np.isnan(labels[:, column]))[0]
 
-    def _table(self, y: Any, proba: Floats, by: Any = None, known: Any = True) -> list[Segment]:
-        """Without ``by``, all the rows are one segment."""
-        return segment_table(
-            y,
-            proba,
-            np.zeros(len(y)) if by is None else by,
-            level=LEVEL,
-            sample_weight=self._rows.weights * known,
-            weight_type=self._rows.weight_type,
-        )
+    def _table(
+        self, y: Any, proba: Floats, by: Any = None, known: Any = slice(None)
+    ) -> list[Segment]:
+        """Without ``by``, all the rows that are ``known`` are one segment."""
+        by = np.zeros(len(y))[known] if by is None else by
+        return segment_table(y[known], proba[known], by, level=LEVEL, **self._rows.weighing(known))

@@ -31,9 +31,7 @@ def reliability(rows: HeldOut, side: str, column: int | None = None) -> str:
         subject |= {"scale": "logit", "method": "smooth", "n_bins": 10}
 
     def draw(ax: Any) -> None:
-        ReliabilityDisplay.from_predictions(
-            weight_type=rows.weight_type, ax=ax, color=_COLORS[side], **subject
-        )
+        ReliabilityDisplay.from_predictions(ax=ax, color=_COLORS[side], **subject)
         if subject.get("kind") != "top_label":
             ax.set_xlabel("Predicted probability")
 
@@ -47,8 +45,7 @@ def decision_curve(rows: HeldOut) -> str:
                 rows.labels,
                 getattr(rows, side),
                 level=None,
-                sample_weight=rows.weights,
-                weight_type=rows.weight_type,
+                **rows.weighing(),
                 name=side.capitalize(),
                 ax=ax,
                 color=_COLORS[side],
@@ -71,13 +68,13 @@ def _image(draw: Callable[[Any], None], size: tuple[float, float]) -> str:
 
 
 def _subject(rows: HeldOut, side: str, column: int | None) -> dict[str, Any]:
-    truth, proba, weights = rows.labels, getattr(rows, side), rows.weights
+    truth, proba, weighing = rows.labels, getattr(rows, side), rows.weighing()
     options: dict[str, Any] = {"kind": "top_label"} if column is None else {"class_label": column}
     if truth.ndim == 2:
         cells = ~np.isnan(truth)
         if column is not None:
             cells &= np.arange(cells.shape[1]) == column
-        truth, proba, weights = truth[cells], proba[cells], weights[np.nonzero(cells)[0]]
+        truth, proba, weighing = truth[cells], proba[cells], rows.weighing(np.nonzero(cells)[0])
         # A band would take the labels of one row for independent.
         options = {"level": None} if column is None else {}
-    return {"y_true": truth, "y_proba": proba, "sample_weight": weights, **options}
+    return {"y_true": truth, "y_proba": proba, **weighing, **options}

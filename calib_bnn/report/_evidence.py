@@ -34,8 +34,7 @@ class Evidence:
         self._sampling: dict[str, Any] = {
             "level": LEVEL,
             "n_resamples": count_resamples(rows),
-            "sample_weight": rows.weights,
-            "weight_type": rows.weight_type,
+            **rows.weighing(),
             "random_state": seed,
         }
         self._is_binary = len(rows.classes) == 2

@@ -10,9 +10,10 @@ from sklearn.base import clone
 from calib_bnn._core import CalibrationSet
 from calib_bnn._core.folds import adopt, deal_folds, fit_and_predict
 from calib_bnn._core.reading import LEAST_NORMAL
-from calib_bnn._inputs.arrays import Floats, Ints, row_keys
+from calib_bnn._inputs.arrays import Floats, Ints
 from calib_bnn._inputs.covariates import listed
-from calib_bnn._inputs.labels import encode_labels, read_labels
+from calib_bnn._inputs.labels import encode_labels, read_groups, read_labels
+from calib_bnn._inputs.observations import Observations, Rows, find_observations
 from calib_bnn._inputs.weights import read_weights
 from calib_bnn.meta import MultilabelCalibrator
 from calib_bnn.meta._candidates import default_candidates
@@ -37,14 +38,26 @@ class HeldOut(NamedTuple):
     after: Floats
     classes: NDArray[Any]  # or the names of the labels
     weight_type: str
+    groups: Ints | None = None
+
+    def weighing(self, known: Any = slice(None)) -> dict[str, Any]:
+        """The arguments of a metric for these rows, or for those whose label is ``known``."""
+        groups = None if self.groups is None else self.groups[known]
+        if groups is not None and groups.min() == groups.max():  # A label known in one group.
+            groups = None
+        return {
+            "sample_weight": self.weights[known],
+            "weight_type": self.weight_type,
+            "groups": groups,
+        }
 
     def turned(self) -> "HeldOut":
         """With two classes in the other order, which makes the first the event."""
         sides: dict[str, Any] = {side: getattr(self, side)[:, ::-1] for side in SIDES}
         return self._replace(labels=1 - self.labels, classes=self.classes[::-1], **sides)
 
-    def take(self, rows: NDArray[Any]) -> "HeldOut":
-        parts = "labels", "weights", *SIDES
+    def take(self, rows: NDArray[Any] | slice) -> "HeldOut":
+        parts = "labels", "weights", *SIDES, *["groups"] * (self.groups is not None)
         return self._replace(**{name: getattr(self, name)[rows] for name in parts})
 
 
@@ -52,72 +65,88 @@ class HeldOutTrial:
     """Reads the scores as ``calibrator`` would, and runs every method on the same folds."""
 
     def __init__(
-        self, X: ArrayLike, y: ArrayLike, weights: ArrayLike | None, calibrator: Any, seed: int
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        weights: ArrayLike | None,
+        groups: ArrayLike | None,
+        calibrator: Any,
+        seed: int,
     ) -> None:
         self._calibrator, self._seed = calibrator, seed
-        self.weight_type = calibrator.weight_type
-        self._given = rows = self._read(X, y, weights)
-        self.weights = rows.weights
-        self._folds = deal_folds(rows.reweighed(rows.weights), N_FOLDS, seed, self.weight_type)
-        is_sampled = self.weight_type == "sampling"
-        self.n_rows = int(np.count_nonzero(rows.weights)) if is_sampled else rows.total_weight
+        rows, compared = self._read(X, y, weights, groups)
+        self._given, self.weights = rows, rows.weights
+        self._groups = None if groups is None else read_groups(groups, len(rows.labels))
+        seen = find_observations(compared, rows.weights, calibrator.weight_type, self._groups)
+        self.weight_type, self.n_rows = seen.weight_type, count_rows(rows.weights, seen)
+        observed = CalibrationSet(
+            rows.logits[seen.rows],
+            rows.labels[seen.rows],
+            seen.weights,
+            seen.groups,
+            seen.is_sampled,
+        )
+        self._folds = deal_folds(observed, N_FOLDS, seed)
         if len(self._folds.weights) < N_FOLDS:
             raise ValueError(
-                f"A report needs at least {N_FOLDS} rows, so that some can be held out; got "
-                f"{len(self._folds.weights)}. A few hundred make a verdict worth having."
+                f"A report needs at least {N_FOLDS} {'rows' if seen.groups is None else 'groups'}, "
+                f"so that some can be held out; got {len(self._folds.weights)}. A few hundred make "
+                "a verdict worth having."
             )
 
     def held_out(self, verbose: bool) -> HeldOut:
         codes, weights = map(np.concatenate, zip(*self._folds.tested(), strict=True))
+        data, tested = self._folds.data, [fold.test > 0 for fold in self._folds.weights]
         return HeldOut(
             self._labels(codes),
             weights,
             with_exact_zeros(self._predict(IdentityCalibrator(), verbose=False)),
             self._predict(self._calibrator, verbose),
             self.classes,
-            self.weight_type,
+            "sampling" if data.is_sampled else "counts",
+            None if data.groups is None else np.concatenate([data.groups[rows] for rows in tested]),
         )
 
     def in_given_order(self, rows: HeldOut) -> HeldOut:
         """The rows as the user gave them. One that is in several folds gets their mean."""
-
-        def keys(data: CalibrationSet) -> NDArray[np.uint64]:
-            return row_keys(data.logits) + data.labels.astype(np.uint64)
-
-        dealt = keys(self._folds.data)
+        dealt = self._folds.data._replace(groups=None).keys()
         tested = np.concatenate([dealt[fold.test > 0] for fold in self._folds.weights])
         distinct, first, groups = np.unique(tested, return_index=True, return_inverse=True)
         means = np.zeros((len(distinct), rows.after.shape[1]))
         shares = rows.weights / np.bincount(groups, rows.weights)[groups]
         np.add.at(means, groups, shares[:, None] * rows.after)
         # A row without weight was in no fold, and any place will do for it.
-        places = np.searchsorted(distinct, keys(self._given)).clip(max=len(distinct) - 1)
-        found = rows.take(first[places])
+        places = np.searchsorted(distinct, self._given.keys()).clip(max=len(distinct) - 1)
+        found = rows.take(first[places])._replace(
+            weight_type=self._calibrator.weight_type, groups=self._groups
+        )
         return found._replace(weights=self.weights, after=means[places].clip(max=1))
 
     def rivals(self, verbose: bool) -> Iterator[tuple[str, Floats]]:
         """The predictions of the other methods."""
         return ((describe_method(rival), self._predict(rival, verbose)) for rival in self._rivals())
 
-    def _read(self, X: ArrayLike, y: ArrayLike, weights: ArrayLike | None) -> CalibrationSet:
-        """Also sets ``classes`` and ``input_type``."""
+    def _read(
+        self, X: ArrayLike, y: ArrayLike, weights: ArrayLike | None, groups: ArrayLike | None
+    ) -> tuple[CalibrationSet, Rows]:
+        """Also sets ``classes``, ``input_type`` and ``n_observations``."""
         # The whole set is judged once, as the calibrator would judge it, and the folds are not.
         baseline = clone(self._calibrator)
         if has_covariates(baseline):
-            baseline._start_fit_beside(listed(baseline.covariates), X, y, weights)
+            baseline._start_fit_beside(listed(baseline.covariates), X, y, weights, groups)
         else:
-            baseline._start_fit(X, y, weights)
+            baseline._start_fit(X, y, weights, groups)
         self.classes, self.input_type = baseline.classes_, baseline.input_type_
+        self.n_observations = baseline.total_weight_
         self._kinds = [covariate.kind for covariate in covariates_of(baseline)]
         scores, covariates = split_columns(baseline, X)
         order = baseline._reader.column_order
         # The scores stay as given, since some maps treat probabilities and logits differently.
         scores = scores if order is None else scores[:, order]
-        return CalibrationSet(
-            np.hstack([scores, covariates]) if self._kinds else scores,
-            encode_labels(read_labels(np.ravel(y) if np.ndim(y) > 1 else y), self.classes),
-            read_weights(weights, len(scores), self.weight_type),
-        )
+        codes = encode_labels(read_labels(np.ravel(y) if np.ndim(y) > 1 else y), self.classes)
+        table = np.hstack([scores, covariates]) if self._kinds else scores
+        rows = CalibrationSet(table, codes, read_weights(weights, len(scores)))
+        return rows, Rows(scores, codes, [covariates] * bool(self._kinds))
 
     def _labels(self, codes: Ints) -> NDArray[Any]:
         """The labels, from the codes by which the folds were dealt."""
@@ -126,7 +155,7 @@ class HeldOutTrial:
     def _rivals(self) -> Iterator[Any]:
         """Those on ``AutoCalibrator``'s list."""
         keeps_order = getattr(self._calibrator, "preserve_accuracy", False)
-        for rival in default_candidates(self.n_rows, len(self.classes), keeps_order):
+        for rival in default_candidates(self.n_observations, len(self.classes), keeps_order):
             if type(rival) not in (IdentityCalibrator, type(self._calibrator)):
                 if keeps_order and hasattr(rival, "preserve_accuracy"):
                     rival.set_params(preserve_accuracy=True)
@@ -137,13 +166,18 @@ class HeldOutTrial:
         return fit_and_predict(calibrator, train, test)
 
     def _predict(self, template: Any, verbose: bool) -> Floats:
-        reading = {"input_type": self.input_type, "weight_type": self.weight_type}
-        calibrator = adopt(template, self._seed, classes=np.arange(len(self.classes)), **reading)
+        reading = {"input_type": self.input_type, "classes": np.arange(len(self.classes))}
+        calibrator = adopt(template, self._seed, **reading)
         if has_covariates(calibrator):
             calibrator.set_params(covariates=list(range(-len(self._kinds), 0)))
         title = describe_method(template)
         [parts] = self._folds.run(self._on_fold, [calibrator], 1, verbose, title)
         return np.concatenate(parts)
+
+
+def count_rows(weights: Floats, seen: Observations) -> float:
+    """As the user would count them: a count stands for its rows, and a copy is one."""
+    return float(weights.sum() if seen.weight_type == "counts" else np.count_nonzero(weights))
 
 
 def with_exact_zeros(proba: Floats) -> Floats:

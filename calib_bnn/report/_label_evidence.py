@@ -48,8 +48,10 @@ class LabelEvidence:
         found: dict[str, Any] = {}
         for name in self._scores["before"]:
             means = {side: _mean(scores[name]) for side, scores in self._scores.items()}
-            found[name] = {side: _interval(values, least=0.0) for side, values in means.items()}
-            found[name]["change"] = _interval(means["after"] - means["before"])
+            found[name] = {
+                side: _interval(values, self._rows, least=0.0) for side, values in means.items()
+            }
+            found[name]["change"] = _interval(means["after"] - means["before"], self._rows)
         for side, tests in self._tests.items():
             found["ece"][side] |= {
                 "noise_floor": {"mean": float(np.mean([test.noise_floor.mean for test in tests]))},
@@ -64,7 +66,7 @@ class LabelEvidence:
             done = (self._scores[side] for side, known in self._sides.items() if known is proba)
             scores = next(done, None) or self._score(proba)
             losses, ece = _mean(scores["log_loss"]), float(scores["ece"][0].mean())
-            change = _interval(losses - before)
+            change = _interval(losses - before, self._rows)
             table.append({"name": name, "log_loss": float(losses[0]), "change": change, "ece": ece})
         return sorted(table, key=lambda row: row["log_loss"])
 
@@ -111,7 +113,9 @@ class LabelEvidence:
             return np.array(sums) / np.where(totals > 0, totals, np.nan)
 
         weights = self._rows.weights
-        resamples = bootstrap_weights(weights, count_resamples(self._rows), self._seed)
+        resamples = bootstrap_weights(
+            weights, self._rows.groups, count_resamples(self._rows), self._seed
+        )
         scores = np.stack([score(weights), *map(score, resamples)], axis=1)
         return dict(zip([*ROW_LOSSES, "ece"], scores, strict=True))
 
@@ -141,8 +145,7 @@ class LabelEvidence:
             proba[known, self._columns[place]],
             metric="positive_ece",
             n_resamples=n_draws,
-            sample_weight=self._rows.weights[known],
-            weight_type=self._rows.weight_type,
+            **self._rows.weighing(known),
             random_state=np.random.RandomState([self._seed, place]),
         )
 
@@ -152,6 +155,6 @@ def _mean(scores: Floats) -> Floats:
     return np.nanmean(scores, axis=1)
 
 
-def _interval(values: Floats, least: float = -math.inf) -> dict[str, float]:
-    low, high = central_interval(recentre(values[1:], values[0]), LEVEL)
+def _interval(values: Floats, rows: HeldOut, least: float = -math.inf) -> dict[str, float]:
+    low, high = central_interval(recentre(values[1:], values[0], rows, LEVEL), LEVEL)
     return {"estimate": float(values[0]), "low": max(float(low), least), "high": float(high)}

@@ -11,6 +11,7 @@ from calib_bnn._core.folds import adopt, fit_and_predict
 from calib_bnn._inputs.arrays import Floats, Ints
 from calib_bnn._inputs.labels import headers_of
 from calib_bnn._inputs.multilabel import read_label_matrix, read_score_matrix
+from calib_bnn._inputs.observations import Rows, label_rows
 from calib_bnn._inputs.weights import read_weights
 from calib_bnn.meta import MultilabelCalibrator
 from calib_bnn.nonparametric import IsotonicCalibrator
@@ -33,9 +34,12 @@ def as_multilabel(calibrator: Calibrator | None, y: ArrayLike) -> MultilabelCali
 class LabelTrial(HeldOutTrial):
     """The folds are dealt as if each combination of labels were a class."""
 
-    def _read(self, X: ArrayLike, y: ArrayLike, weights: ArrayLike | None) -> CalibrationSet:
+    def _read(
+        self, X: ArrayLike, y: ArrayLike, weights: ArrayLike | None, groups: ArrayLike | None
+    ) -> tuple[CalibrationSet, Rows]:
         # The whole set is judged once, as the calibrator would judge it, and the folds are not.
-        self.input_type = adopt(self._calibrator, self._seed).fit(X, y, weights).input_type_
+        whole = adopt(self._calibrator, self._seed).fit(X, y, weights, groups)
+        self.input_type, self.n_observations = whole.input_type_, whole.total_weight_
         scores = read_score_matrix(X)
         labels = read_label_matrix(y, scores.shape)
         names = headers_of(y) or headers_of(X) or range(labels.shape[1])
@@ -45,8 +49,8 @@ class LabelTrial(HeldOutTrial):
         )
         self._combinations = labels[first]
         is_labelled = ~np.isnan(labels).all(axis=1)
-        counts = read_weights(weights, len(scores), self.weight_type) * is_labelled
-        return CalibrationSet(scores, codes.ravel(), counts)
+        counts = read_weights(weights, len(scores)) * is_labelled
+        return CalibrationSet(scores, codes.ravel(), counts), label_rows(scores, labels)
 
     def _labels(self, codes: Ints) -> Floats:
         return self._combinations[codes]
@@ -58,7 +62,7 @@ class LabelTrial(HeldOutTrial):
         # A label that no training row knows has no calibrator of its own, and stays as it is.
         proba, seen = self._as_given(test.logits), ~np.isnan(labels).all(axis=0)
         if isinstance(calibrator, MultilabelCalibrator):
-            train = CalibrationSet(train.logits[:, seen], labels[:, seen], train.weights)
+            train = train._replace(logits=train.logits[:, seen], labels=labels[:, seen])
             test = test._replace(logits=test.logits[:, seen])
             proba[:, seen] = fit_and_predict(calibrator, train, test)
         return proba

@@ -23,7 +23,7 @@ def refit_verdict(figures: dict[str, Any], n_events: float) -> dict[str, str]:
             reasons.append(
                 "Refit on rows from all of them, with their column among the covariates."
             )
-    elif few := too_few(figures["n_rows"], n_events):
+    elif few := too_few(figures["n_observations"], n_events):
         outcome = "unclear"
         headline = f"There are too few {few} to tell whether this calibrator needs refitting."
         reasons.append("Even a large error can go unseen here: add labelled rows.")
@@ -36,7 +36,7 @@ def refit_verdict(figures: dict[str, Any], n_events: float) -> dict[str, str]:
                 f"{figures['n_fitted_rows']:,.0f} rows leaves by chance. A fit on more rows "
                 "would lessen it."
             )
-        if figures["n_rows"] < FEW_ROWS:
+        if figures["n_observations"] < FEW_ROWS:
             reasons.append("With so few rows, even a large error can go unseen.")
         elif _is_vague(figures):
             reasons.append("With so few events, an error of half the rate or more can go unseen.")

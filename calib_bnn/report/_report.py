@@ -17,11 +17,17 @@ from calib_bnn._inputs.segments import read_segments
 from calib_bnn._inputs.weights import WEIGHT_TYPES
 from calib_bnn.bnn import BNNCalibrator
 from calib_bnn.meta import MultilabelCalibrator
-from calib_bnn.meta._wrapper import is_sampled
+from calib_bnn.meta._wrapper import weight_type_of
 from calib_bnn.persistence._atomic import FilePath, atomic_write
 from calib_bnn.report._checks import FitNoise, check
 from calib_bnn.report._covariates import covariates_of
-from calib_bnn.report._evidence import UNCALIBRATED, Evidence, plain_count, plain_label
+from calib_bnn.report._evidence import (
+    UNCALIBRATED,
+    Evidence,
+    count_observations,
+    plain_count,
+    plain_label,
+)
 from calib_bnn.report._held_out import HeldOut, HeldOutTrial, describe_method
 from calib_bnn.report._label_evidence import LabelEvidence
 from calib_bnn.report._label_trial import LabelTrial, as_multilabel
@@ -82,6 +88,7 @@ def calibration_report(
     pos_label: Any = None,
     sample_weight: ArrayLike | None = None,
     weight_type: str | None = None,
+    groups: ArrayLike | None = None,
     compare: bool = True,
     random_state: Seed = 0,
     verbose: bool = False,
@@ -110,9 +117,11 @@ def calibration_report(
     pos_label : label, optional
         For two classes, the event. By default it is the second in sorted order.
     sample_weight : array-like of shape (n,), optional
-        By default counts: 2 repeats a row and 0 removes it.
-    weight_type : {"counts", "sampling"}, optional
+        2 repeats a row and 0 removes it.
+    weight_type : {"auto", "counts", "sampling"}, optional
         ``"sampling"`` makes each row one observation. The default is the calibrator's.
+    groups : array-like of shape (n,), optional
+        Equal for related rows, such as the visits of one patient; see :doc:`/weights`.
     compare : bool, default=True
         Also run the methods that :class:`~calib_bnn.AutoCalibrator` would try, on the same folds.
     random_state : int, RandomState or None, default=0
@@ -150,16 +159,17 @@ def calibration_report(
             "Make a report for each label of interest."
         )
     if weight_type is None:
-        is_sample = is_sampled(calibrator) or (is_multilabel and is_sampled(calibrator.calibrator))
-        weight_type = "sampling" if is_sample else "counts"
+        weight_type = weight_type_of(calibrator) if is_multilabel else calibrator.weight_type
     check_choice("weight_type", weight_type, WEIGHT_TYPES)
 
     trial: HeldOutTrial | ShippedTrial
     if refit:
         template = clone(calibrator).set_params(weight_type=weight_type)
-        trial = (LabelTrial if is_multilabel else HeldOutTrial)(X, y, sample_weight, template, seed)
+        trial = (LabelTrial if is_multilabel else HeldOutTrial)(
+            X, y, sample_weight, groups, template, seed
+        )
     else:
-        trial = ShippedTrial(X, y, sample_weight, calibrator, weight_type)
+        trial = ShippedTrial(X, y, sample_weight, groups, calibrator, weight_type)
     if by is not None:  # A fault in it should not wait for the fits.
         read_segments(by, trial.weights, 1)
     rows, method = trial.held_out(verbose), describe_method(calibrator)
@@ -174,9 +184,10 @@ def calibration_report(
             "method": method,
             "refit": refit,
             "n_rows": plain_count(trial.n_rows),
+            "n_observations": round(trial.n_observations),
             "classes": [plain_label(label) for label in classes],
             "input_type": trial.input_type,
-            "weight_type": rows.weight_type,
+            "weight_type": trial.weight_type,
         } | evidence.figures(chain(predictions, rivals))
         if "events" in figures:
             figures |= risk_figures(rows)
@@ -184,7 +195,7 @@ def calibration_report(
                 worst["column"] ^= is_turned
         if not refit:
             figures["n_fitted_rows"] = plain_count(calibrator.total_weight_)
-        noise = FitNoise() if refit else _fit_noise(calibrator, trial.n_rows)
+        noise = FitNoise() if refit else _fit_noise(calibrator, trial.n_observations)
         given = rows
         if by is not None:
             given = (
@@ -193,7 +204,13 @@ def calibration_report(
                 else trial.in_given_order(rows)
             )
         figures |= check(figures, given, by, noise)
-    words = (verdict if refit else refit_verdict)(figures, evidence.count_events())
+    # Events in groups are worth as little as the other rows.
+    worth = (
+        1
+        if rows.groups is None
+        else trial.n_observations / count_observations(rows, rows.weights > 0)
+    )
+    words = (verdict if refit else refit_verdict)(figures, worth * evidence.count_events())
     return CalibrationReport({"verdict": words} | figures, rows)
 
 
@@ -210,7 +227,7 @@ def _is_first_class(pos_label: Any, rows: HeldOut) -> bool:
     return is_event[0]
 
 
-def _fit_noise(calibrator: Any, n_rows: float) -> FitNoise:
+def _fit_noise(calibrator: Any, n_observations: float) -> FitNoise:
     if isinstance(calibrator, IdentityCalibrator):
         return FitNoise()
-    return FitNoise(n_rows / calibrator.total_weight_, bool(covariates_of(calibrator)))
+    return FitNoise(n_observations / calibrator.total_weight_, bool(covariates_of(calibrator)))

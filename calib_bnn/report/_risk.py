@@ -17,11 +17,7 @@ _N_THRESHOLDS = 4
 
 
 def risk_figures(rows: HeldOut) -> dict[str, Any]:
-    options: dict[str, Any] = {
-        "level": LEVEL,
-        "sample_weight": rows.weights,
-        "weight_type": rows.weight_type,
-    }
+    options: dict[str, Any] = {"level": LEVEL} | rows.weighing()
     rate = np.average(rows.labels, weights=rows.weights)
     # Below about half the rate of events, every model treats nearly all.
     first = min(np.searchsorted(_THRESHOLDS, rate / 2), len(_THRESHOLDS) - _N_THRESHOLDS)

@@ -49,7 +49,7 @@ def verdict(figures: dict[str, Any], n_events: float) -> dict[str, str]:
     harms = change["low"] > 0 and n_events > 0
     reasons = [_before(figures, is_off), _after(figures)]
     failed = [name for name, result in figures["checks"].items() if result == "failed"]
-    if (few := too_few(n_rows, n_events)) and not (is_off or harms or failed):
+    if (few := too_few(figures["n_observations"], n_events)) and not (is_off or harms or failed):
         return {
             "outcome": "unclear",
             "headline": f"There are too few {few} to tell whether these scores need calibrating.",
@@ -70,7 +70,7 @@ def verdict(figures: dict[str, Any], n_events: float) -> dict[str, str]:
     elif is_off or has_rival or failed:
         outcome = "unclear"
         headline = f"These scores are miscalibrated, but {method} brings no clear gain."
-    elif n_rows < FEW_ROWS:
+    elif figures["n_observations"] < FEW_ROWS:
         outcome = "not_needed"
         headline = f"Nothing in these {n_rows:.0f} rows shows that the scores are miscalibrated."
         reasons.append("With so few, even a large error can go unseen.")

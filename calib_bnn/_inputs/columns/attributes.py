@@ -43,7 +43,7 @@ class Attribute(NamedTuple):
         cells = batch.columns[self.column]
         if self.kind == "number":
             return self._numbers(cells, batch.rows)
-        texts, codes = _distinct(cells)
+        texts, codes = distinct_texts(cells)
         if self.kind == "category":
             return self._categories(texts)[codes]
         dates = np.empty(len(texts), "datetime64[s]")
@@ -104,7 +104,7 @@ def note_attributes(role: str, attributes: list[Attribute], note: Note) -> None:
 
 def _find_attribute(table: Table, column: int, batch: RowBatch, mark: str) -> Attribute:
     """Text in a Parquet file, and codes such as 007, are never numbers."""
-    texts, _ = _distinct(batch.columns[column])
+    texts, _ = distinct_texts(batch.columns[column])
     filled = [text for text in texts if text.lower() not in _EMPTY]
     if not filled:
         cause = "this and every other cell of the column is empty. Fill it in, or leave it out."
@@ -123,7 +123,7 @@ def _find_attribute(table: Table, column: int, batch: RowBatch, mark: str) -> At
     return Attribute(table, column, "category", mark)
 
 
-def _distinct(cells: pa.Array) -> tuple[list[str], Ints]:
+def distinct_texts(cells: pa.Array) -> tuple[list[str], Ints]:
     if pa.types.is_floating(cells.type):
         cells = pc.if_else(pc.is_nan(cells), None, cells)
     coded = as_text(cells).dictionary_encode()

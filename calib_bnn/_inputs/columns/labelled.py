@@ -14,6 +14,7 @@ from calib_bnn._inputs.arrays import Floats, Ints
 from calib_bnn._inputs.columns import finder, value_checks
 from calib_bnn._inputs.columns.attributes import read_attributes
 from calib_bnn._inputs.columns.finder import ColumnChoice, ColumnFinder, NoColumnError
+from calib_bnn._inputs.columns.groups import groups_column, read_group_codes
 from calib_bnn._inputs.columns.headers import sounds_like_a_score, split_names
 from calib_bnn._inputs.columns.label_column import LabelColumn, as_labels
 from calib_bnn._inputs.columns.label_matrix import pair_scores, read_label_columns
@@ -37,6 +38,7 @@ class ColumnOptions(Protocol):
     scores: list[str] | None
     classes: list[str] | None
     weight: str | None
+    groups: str | None
     covariates: list[str] | None
     by: str | None
     categorical: list[str] | None
@@ -56,6 +58,7 @@ class LabelledScores(NamedTuple):
     is_mirrored: bool  # whether the file's lone column is the score of the first class
     covariates: dict[str, NDArray[Any]] = {}  # noqa: RUF012
     by: NDArray[Any] | None = None
+    groups: Ints | None = None
 
     @property
     def X(self) -> Any:
@@ -78,9 +81,11 @@ def read_labelled(
         )
     # Segments may be ranges of the score itself, if --scores says that it is one.
     taken = label + weight + described + by * (not options.scores)
+    taken += (grouping := groups_column(table, options.groups, label))
     given = finder.columns_by_pattern(table, options.scores or (), taken)
     if len(label) > 1:
-        return _read_multilabel(table, batches, options, note, label, weight, given)
+        found = _read_multilabel(table, batches, options, note, label, weight, given, taken)
+        return found._replace(groups=read_group_codes(table, grouping))
     if options.multilabel:
         raise InputError(f"--label {options.label} gives one column. For --multilabel, {_COLUMNS}")
     width = len(given or table.others(*taken))
@@ -139,6 +144,7 @@ def read_labelled(
         is_mirrored,
         dict(zip([table.names[column] for column in described], covariates, strict=True)),
         segments[0] if segments else None,
+        read_group_codes(table, grouping),
     )
 
 
@@ -199,6 +205,7 @@ def _read_multilabel(
     label: list[int],
     weight: list[int],
     given: list[int],
+    taken: list[int],
 ) -> LabelledScores:
     if options.classes or options.input_type == "top_k":
         raise InputError(
@@ -214,9 +221,9 @@ def _read_multilabel(
             "the class; for labels, add --multilabel."
         )
     is_listed = len(split_names(options.label)) == len(options.scores or ()) == len(label)
-    columns = pair_scores(table, label, label + weight, given, is_listed=is_listed)
+    columns = pair_scores(table, label, taken, given, is_listed=is_listed)
     names = [table.names[column] for column in label]
-    finder.note_columns(table, columns, names, label + weight, note, "label")
+    finder.note_columns(table, columns, names, taken, note, "label")
     scores, weights, rows = _read_numbers(table, batches, options, columns, weight)
     reader = learn_reader(scores.reshape(-1, 1), options.input_type)
     for place, column in enumerate(columns):
@@ -257,7 +264,7 @@ def read_weights(table: Table, column: int, mark: str | None) -> Floats:
 
 def _check_weights(table: Table, column: int, weights: Floats, rows: Ints) -> None:
     if weights[row := np.argmax(weights < 0)] < 0:
-        cause = f"the weight {weights[row]:g} is negative. Weights count rows."
+        cause = f"the weight {weights[row]:g} is negative. Weights are 0 or more."
         raise table.cell_error(rows[row], column, cause)
 
 

@@ -1,0 +1,34 @@
+"""The column of ``--groups``."""
+
+import numpy as np
+
+from calib_bnn._inputs.arrays import Ints
+from calib_bnn._inputs.columns.attributes import distinct_texts
+from calib_bnn._inputs.columns.label_column import MISSING
+from calib_bnn._inputs.tables.refusals import InputError
+from calib_bnn._inputs.tables.table import Table
+
+
+def groups_column(table: Table, name: str | None, label: list[int]) -> list[int]:
+    column = [] if name is None else [table.require(name, "--groups")]
+    if set(column) & set(label):
+        raise InputError(
+            f"--groups names the label {table.quote(column)}. Name a column that says which rows "
+            "are related, such as their patient."
+        )
+    return column
+
+
+def read_group_codes(table: Table, column: list[int]) -> Ints | None:
+    """Identifiers are text, however long their digits run."""
+    if not column:
+        return None
+    whole = table.gather(column)
+    table.check_lists(whole, column)
+    texts, codes = distinct_texts(whole.columns[column[0]])
+    is_missing = np.array([not text or text.lower() in MISSING for text in texts])[codes]
+    if is_missing.any():
+        cause = "the group is missing. Give a row that is related to no other a name of its own."
+        raise table.cell_error(whole.rows[is_missing.argmax()], column[0], cause)
+    code_of: dict[str, int] = {}
+    return np.array([code_of.setdefault(text, len(code_of)) for text in texts])[codes]
