@@ -15,12 +15,11 @@ from tqdm.auto import tqdm
 from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._inputs.advice import advise, already_judged
 from calib_bnn._inputs.arrays import Floats, Ints, Seed, preview, row_keys
+from calib_bnn._inputs.copies import GRADE_SHARE
 from calib_bnn._inputs.labels import read_labels
 from calib_bnn._inputs.weights import look_sampled, weights_already_judged
 from calib_bnn.exceptions import AmbiguousScoresWarning, WeakEvidenceWarning
 
-# Equal scores that hold more than this share of the weight are a grade, not a repeated row.
-_GRADE_SHARE = 0.01
 # A few test rows of a class that training lacked come with any rare class.
 _STRANDED_SHARE = 0.05
 _ROWS_TO_SPREAD = 5
@@ -104,7 +103,7 @@ def _find_units(data: CalibrationSet) -> tuple[Ints, Floats]:
         return np.unique(data.groups, return_inverse=True)[1], np.ones(len(data.labels))
     sizes = np.ones(len(data.labels)) if data.is_sampled else data.weights
     units = np.unique(row_keys(data.logits), return_inverse=True)[1]
-    is_grade = np.bincount(units, sizes)[units] > _GRADE_SHARE * sizes.sum()
+    is_grade = np.bincount(units, sizes)[units] > GRADE_SHARE * sizes.sum()
     is_grade &= not look_sampled(sizes, data.logits)
     units = np.where(is_grade, len(units) + np.arange(len(units)), units)
     return units, np.where(is_grade, np.maximum(np.rint(sizes), 1), 1)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from calib_bnn._inputs.arrays import Flags, Floats, Ints, row_blocks, row_keys
-from calib_bnn._inputs.copies import common_factors, count_originals, top_label
+from calib_bnn._inputs.copies import are_surveyed, common_factors, count_originals, top_label
 from calib_bnn._inputs.labels import read_groups
 from calib_bnn._inputs.weights import are_counts, look_sampled, with_mean_of_one
 
@@ -71,7 +71,7 @@ def find_observations(
         if _are_shares_of_rows(ties[kept], weights[kept], max(given.scores.shape[1], 2)):
             return as_given
         weight_type = "sampling"
-    if weight_type == "auto" and given.labels is None and look_sampled(weights, given.scores):
+    if weight_type == "auto" and weights.max() > 1 and _is_plainly_a_sample(given, ties, weights):
         weight_type = "sampling"
     counts = (weights > 0) * 1.0 if weight_type == "sampling" else weights
     has_ties = counts.max() > 1 or not np.diff(np.sort(ties[kept])).all()
@@ -80,6 +80,14 @@ def find_observations(
     if weight_type == "auto":
         return as_given
     return as_given._replace(weights=with_mean_of_one(weights[kept]), weight_type="sampling")
+
+
+def _is_plainly_a_sample(given: Rows, ties: NDArray[np.uint64], weights: Floats) -> bool:
+    if given.labels is None:
+        return look_sampled(weights, given.scores)
+    kept = weights > 0
+    codes = np.unique(ties[kept], return_inverse=True)[1]
+    return are_surveyed(codes, given.labels[kept], weights[kept])
 
 
 def _without_copies(

@@ -44,7 +44,7 @@ def inflation(terms: Floats, events: Events) -> Inflation:
 def degrees_of_freedom(weights: Floats, groups: Ints | None) -> float:
     """One less than the effective number of groups, or else of rows."""
     totals = weights if groups is None else np.bincount(groups, weights)
-    if np.count_nonzero(totals) == 1:
+    if np.count_nonzero(totals) < 2:
         return math.inf  # It counts as one observation, which needs no estimate.
     return max(float(totals.sum() ** 2 / (totals @ totals)) - 1, 1.0)
 

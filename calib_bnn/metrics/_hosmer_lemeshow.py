@@ -88,13 +88,14 @@ def hosmer_lemeshow_test(
     with np.errstate(over="ignore"):
         statistic = float(np.sum((observed - expected)[vary] ** 2 / variances[vary]))
     mean, variance = float(vary.sum() - ddof), 2.0 * (vary.sum() - ddof)
-    if not is_counted:  # A bin that rests on a few heavy rows has long tails.
-        variance += max(
-            np.sum(np.bincount(bins, residuals.fourth_cumulants)[vary] / variances[vary] ** 2), 0
-        )
     effects = binned_effects(events, bins)
+    effect = max(float(effects.mean()), 1.0)
     if events.groups is not None:
         variance *= np.mean(effects**2) / max(effects.mean(), 1e-300) ** 2
+    if events.groups is not None or not is_counted:
+        # A bin that rests on a few heavy rows, or on the events of a few groups, has long tails.
+        kurtoses = np.bincount(bins, residuals.fourth_cumulants)[vary] / variances[vary] ** 2
+        variance += effect * max(kurtoses.sum(), 0)
     # Satterthwaite's chi-squared, which has that mean and variance.
-    statistic, scale = statistic / max(float(effects.mean()), 1.0), variance / mean / 2
+    statistic, scale = statistic / effect, variance / mean / 2
     return CalibrationTestResult(statistic, float(chdtrc(mean / scale, statistic / scale)))

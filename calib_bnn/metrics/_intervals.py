@@ -5,11 +5,11 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from calib_bnn._core.draws import central_interval
 from calib_bnn._inputs.advice import advise
-from calib_bnn._inputs.arrays import Floats, Seed
+from calib_bnn._inputs.arrays import Floats, Ints, Seed
 from calib_bnn._inputs.observations import Rows, label_rows
 from calib_bnn._inputs.params import check_choice, check_number
 from calib_bnn._inputs.weights import are_counts
@@ -101,7 +101,7 @@ def bootstrap_interval(
     check_number("level", level, 0, 1, strict=True)
     models = _read(y_true, labels, sample_weight, weight_type, groups, average, y_proba=y_proba)
     (estimate,), (draws,) = _bootstrap(models, metric, n_resamples, random_state)
-    low, high = central_interval(recentre(draws, estimate, models[0], level), level)
+    low, high = central_interval(recentre(draws, estimate, _degrees(models[0]), level), level)
     if min(estimate, draws.min()) >= 0:
         low = max(low, 0.0)
     return BootstrapResult(estimate, float(low), float(high), float(draws.std(ddof=1)))
@@ -149,7 +149,7 @@ def compare_predictions(
     models = _read(y_true, labels, sample_weight, weight_type, groups, average, **probas)
     estimates, draws = _bootstrap(models, metric, n_resamples, random_state)
     difference = estimates[0] - estimates[1]
-    differences = recentre(draws[0] - draws[1], difference, models[0], level)
+    differences = recentre(draws[0] - draws[1], difference, _degrees(models[0]), level)
     low, high = central_interval(differences, level)
     n_beyond = min(np.count_nonzero(differences <= 0), np.count_nonzero(differences >= 0))
     pvalue = min(2 * (int(n_beyond) + 1) / (len(differences) + 1), 1.0)
@@ -204,6 +204,11 @@ def _bootstrap(
     return [float(statistic(model)) for model in models], np.array(draws).T
 
 
+def _degrees(model: Any) -> float:
+    labels = model.truth if isinstance(model, MultilabelPredictions) else model.codes
+    return bootstrap_degrees(labels, model.weights, model.groups)
+
+
 def _warn_if_no_event(models: list[Any]) -> None:
     """Resampling cannot bring up what the rows lack."""
     kept = models[0].weights > 0
@@ -224,13 +229,15 @@ def _warn_if_no_event(models: list[Any]) -> None:
     )
 
 
-def recentre(draws: Floats, estimate: float, rows: Any, level: float) -> Floats:
-    """The draws around the estimate. ``rows`` has the ``weights`` and ``groups`` that were drawn.
+def recentre(draws: Floats, estimate: float, degrees: float, level: float) -> Floats:
+    """The draws around the estimate, stretched as Student's t is for these degrees of freedom."""
+    z = normal_quantile(level)
+    return (draws - np.median(draws)) * Inflation(1 + 1 / degrees, degrees).widen(z) / z + estimate
 
-    A few groups or heavy rows understate their own spread, which Student's t makes up for.
-    """
-    stretch = 1.0
-    if rows.groups is not None or not are_counts(rows.weights):
-        degrees, z = degrees_of_freedom(rows.weights, rows.groups), normal_quantile(level)
-        stretch = Inflation(1 + 1 / degrees, degrees).widen(z) / z
-    return (draws - np.median(draws)) * stretch + estimate
+
+def bootstrap_degrees(labels: NDArray[Any], weights: Floats, groups: Ints | None) -> float:
+    """A few groups or heavy rows understate their own spread, as do the few that have events."""
+    if groups is None and are_counts(weights):
+        return np.inf
+    is_rare = labels != np.bincount(labels, weights).argmax() if labels.ndim == 1 else True
+    return min(degrees_of_freedom(each, groups) for each in (weights, weights * is_rare))

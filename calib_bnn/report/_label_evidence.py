@@ -12,7 +12,7 @@ from calib_bnn._core.binning import assign_bins, equal_width_edges
 from calib_bnn._core.draws import central_interval
 from calib_bnn._inputs.arrays import Floats
 from calib_bnn.metrics import ConsistencyTestResult, consistency_test
-from calib_bnn.metrics._intervals import recentre
+from calib_bnn.metrics._intervals import bootstrap_degrees, recentre
 from calib_bnn.metrics._predictions import Predictions, Probabilities
 from calib_bnn.metrics._proper import ROW_LOSSES
 from calib_bnn.metrics._resampling import bootstrap_weights
@@ -156,5 +156,6 @@ def _mean(scores: Floats) -> Floats:
 
 
 def _interval(values: Floats, rows: HeldOut, least: float = -math.inf) -> dict[str, float]:
-    low, high = central_interval(recentre(values[1:], values[0], rows, LEVEL), LEVEL)
+    degrees = bootstrap_degrees(rows.labels, rows.weights, rows.groups)
+    low, high = central_interval(recentre(values[1:], values[0], degrees, LEVEL), LEVEL)
     return {"estimate": float(values[0]), "low": max(float(low), least), "high": float(high)}
