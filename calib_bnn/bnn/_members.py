@@ -84,7 +84,7 @@ class CrossFit(NamedTuple):
             starts = np.array([final.mean for final in finals])
             finals = refit_last_layers(self.whole, rows[0], designs, starts)
         # Without errors to hold them, the loose prior's draws stray, and held-out rows hardly tell.
-        counts = 1.0, _TOKEN_COUNT + 1.5 * rows[0].trust
+        counts = 3.0, _TOKEN_COUNT + 2.25 * rows[0].trust
         for fits, final, count in zip(both, finals, counts, strict=True):
             yield self._last_layer(splits, rows, fits[1:], final, count)
 
