@@ -1,8 +1,12 @@
 """Every calibrator in the package, and scores to try them on."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy.special import expit, softmax
+from sklearn.base import clone
+from sklearn.model_selection import check_cv
 
 import calib_bnn
 from calib_bnn._core.estimator import Calibrator
@@ -59,6 +63,30 @@ def overconfident(n_rows=300, n_classes=3, seed=0, temperature=2.0):
     return true_logits * temperature, labels, softmax(true_logits, axis=1)
 
 
+def held_out_margins(model, X, y, cv, groups=None, weights=None, fit_weights=None):
+    """Each fold's scores, with the mean and the spread that the final model has on its rows."""
+
+    def fit(rows):
+        params = {} if fit_weights is None else {"sample_weight": fit_weights[rows]}
+        return clone(model).fit(X[rows], y[rows], **params)
+
+    def moments(fitted, rows):
+        scores = fitted.decision_function(X[rows])
+        mean = partial(np.average, axis=0, weights=None if weights is None else weights[rows])
+        deviations = scores - mean(scores)
+        has_classes = y.ndim == 1 and scores.ndim == 2
+        return mean(scores), np.sqrt(mean(deviations.var(axis=1) if has_classes else deviations**2))
+
+    final = fit(slice(None))
+    margins = final.decision_function(X) * np.nan
+    for train, test in check_cv(cv, y, classifier=True).split(X, y, groups):
+        (centre, spread), (to_centre, to_spread) = (moments(m, train) for m in (fit(train), final))
+        margins[test] = (
+            fit(train).decision_function(X[test]) - centre
+        ) / spread * to_spread + to_centre
+    return margins, final
+
+
 def events(n_rows, level=0.0, seed=0, signal=1.5):
     """True log-odds around ``level``, and outcomes drawn from them."""
     rng = np.random.default_rng(seed)
@@ -77,3 +105,10 @@ def assert_is_distribution(proba, shape):
     assert proba.dtype == np.float64
     assert np.all(proba >= 0)
     np.testing.assert_allclose(proba.sum(axis=-1), 1, atol=1e-12)
+
+
+def near_copies(X, y, n_copies=5):
+    """Several visits of each patient, with one outcome: their rows, labels and patients."""
+    patients = np.repeat(np.arange(len(y)), n_copies)
+    noise = np.random.default_rng(0).normal(0, 0.01, np.shape(X[patients]))
+    return X[patients] + noise, y[patients], patients

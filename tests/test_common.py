@@ -9,7 +9,7 @@ from scipy.stats import entropy
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
-from sklearn.model_selection import GridSearchCV, cross_val_predict
+from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
 from calib_bnn import CalibratedClassifier, ClassifierScores
@@ -18,6 +18,7 @@ from tests.common import (
     CALIBRATORS,
     assert_is_distribution,
     for_each_calibrator,
+    held_out_margins,
     make,
     overconfident,
 )
@@ -104,10 +105,10 @@ def test_grid_search_on_raw_scores(kind):
 def test_wrapper_and_pipeline_equal_a_fit_on_out_of_fold_scores(kind, n_classes):
     X, y, _ = overconfident(n_classes=n_classes)
     model = LogisticRegression(C=0.001)
-    held_out = cross_val_predict(model, X, y, cv=3, method="decision_function")
-    expected = (
-        make(kind).fit(held_out, y).predict_proba(clone(model).fit(X, y).decision_function(X))
-    )
+    held_out = ClassifierScores(model, cv=3).fit_transform(X, y)
+    margins, final = held_out_margins(model, X, y, 3)
+    np.testing.assert_allclose(held_out.reshape(margins.shape), margins, atol=1e-12)
+    expected = make(kind).fit(held_out, y).predict_proba(final.decision_function(X))
     wrapper = CalibratedClassifier(model, make(kind), cv=3)
     pipeline = make_pipeline(ClassifierScores(model, cv=3), make(kind))
     for composed in (wrapper, pipeline):

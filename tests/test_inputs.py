@@ -171,7 +171,7 @@ def test_distinct_rows_are_the_unique_rows_in_any_order(logits, random):
     labels = np.arange(8) % 2
     data = CalibrationSet(logits, labels, np.ones(8))
     shuffled = data.take(np.array(random.sample(range(8), 8)))
-    tables = [np.column_stack(part.merged()) for part in (data, shuffled)]
+    tables = [np.column_stack(part.merged()[:3]) for part in (data, shuffled)]
     np.testing.assert_array_equal(*tables)
     unique, counts = np.unique(np.column_stack([logits, labels]), axis=0, return_counts=True)
     assert sorted(tables[0].tolist()) == np.column_stack([unique, counts]).tolist()

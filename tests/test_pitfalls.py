@@ -6,7 +6,6 @@ import pytest
 from scipy.special import softmax
 from sklearn.metrics import log_loss
 
-from calib_bnn.exceptions import SmallWeightsWarning
 from tests.common import assert_is_distribution, for_each_calibrator, make, overconfident
 
 LOGITS, LABELS, _ = overconfident()
@@ -141,6 +140,5 @@ def test_very_few_rows(kind, labels):
 
 @for_each_calibrator()
 def test_weights_that_sum_to_one(kind):
-    with pytest.warns(SmallWeightsWarning, match="Rescale"):
-        proba = calibrate(kind, sample_weight=np.full(len(LABELS), 1 / len(LABELS)))
-    assert_is_distribution(proba, NEW_LOGITS.shape)
+    proba = calibrate(kind, sample_weight=np.full(len(LABELS), 1 / len(LABELS)))
+    np.testing.assert_allclose(proba, calibrate(kind), atol=1e-9)

@@ -33,7 +33,7 @@ def count_originals(ties: Ints, confidences: Floats, is_hit: Flags, counts: Floa
     Rows of equal scores have the same code in ``ties``. Independent ones hold both hits and misses
     as often as their confidence leads one to expect, and copies never do.
     """
-    sizes, hits = np.bincount(ties, counts), np.bincount(ties, counts * is_hit)
+    sizes, hits = (1.0 * np.bincount(ties, each) for each in (counts, counts * is_hit))
     places = np.empty(len(sizes))
     places[ties] = confidences
     chances, is_tied = _fit_chances(places, hits / sizes), sizes > 1

@@ -193,7 +193,7 @@ def _bootstrap(
     weights = models[0].weights
     if (weights.sum() if are_counts(weights) else np.count_nonzero(weights)) < 2:
         raise ValueError("One row says nothing about sampling error. Pass at least two rows.")
-    statistic: Callable[[Any], float] = as_statistic(metric, weights)
+    statistic: Callable[[Any], float] = as_statistic(metric, models[0])
     if isinstance(models[0], MultilabelPredictions):
         statistic = partial(MultilabelPredictions.mean, statistic=statistic)
     draws = [

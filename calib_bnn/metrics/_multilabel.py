@@ -11,11 +11,17 @@ from numpy.typing import ArrayLike, NDArray
 from calib_bnn._inputs.arrays import Floats, Ints, preview
 from calib_bnn._inputs.labels import headers_of
 from calib_bnn._inputs.multilabel import is_label_matrix, read_label_matrix
-from calib_bnn._inputs.observations import Observations, label_rows
+from calib_bnn._inputs.observations import Observations, Rows
 from calib_bnn._inputs.params import check_choice
 from calib_bnn._inputs.scores import sum_tolerance
 from calib_bnn._inputs.weights import read_weights
-from calib_bnn.metrics._predictions import Predictions, Probabilities, observe, read_probabilities
+from calib_bnn.metrics._predictions import (
+    Predictions,
+    Probabilities,
+    given_unit,
+    observe,
+    read_probabilities,
+)
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -38,10 +44,15 @@ class MultilabelPredictions(NamedTuple):
     proba: NDArray[Any]
     weights: Floats
     groups: Ints | None = None
+    unit: float | None = None
 
     def observed(self, seen: Observations) -> "MultilabelPredictions":
         return MultilabelPredictions(
-            self.truth[seen.rows], self.proba[seen.rows], seen.weights, seen.groups
+            self.truth[seen.rows],
+            self.proba[seen.rows],
+            seen.weights,
+            seen.groups,
+            given_unit(self.weights, seen),
         )
 
     def each(self, statistic: Callable[[Predictions], _Result]) -> dict[int, _Result]:
@@ -119,11 +130,20 @@ def by_label(metric: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Res
             return call(y_true, y_proba, **options)
         labels, weights = options.pop("labels", None), options.pop("sample_weight", None)
         matrix = read_multilabel(y_true, y_proba, labels, weights, average)
-        if "weight_type" in parameters and options.get("debias", "debias" not in parameters):
-            given = label_rows(matrix.proba, matrix.truth)
-            weight_type = options.get("weight_type", "auto")
-            matrix = matrix.observed(observe(given, matrix.weights, weight_type, None))
-        found = matrix.each(lambda x: call(x.codes, x.proba, sample_weight=x.weights, **options))
+        counts_rows = "weight_type" in parameters and options.get(
+            "debias", "debias" not in parameters
+        )
+
+        def judge(label: Predictions) -> Any:
+            if counts_rows:
+                given, weight_type = (
+                    Rows(label.proba.values, label.codes),
+                    options.get("weight_type", "auto"),
+                )
+                label = label.observed(observe(given, label.weights, weight_type, None))
+            return call(label.codes, label.proba, sample_weight=label.weights, **options)
+
+        found = matrix.each(judge)
         first = next(iter(found.values()))
         table = np.full((matrix.truth.shape[1], np.size(first)), np.nan)
         for column, result in found.items():

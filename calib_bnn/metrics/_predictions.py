@@ -145,6 +145,7 @@ class Predictions(NamedTuple):
     weights: Floats
     classes: NDArray[Any]  # in column order
     groups: Ints | None = None
+    unit: float | None = None  # see ``given_unit``
 
     def class_events(self, column: int) -> Events:
         return Events(self.proba.column(column), self.codes == column, self.weights, self.groups)
@@ -168,10 +169,20 @@ class Predictions(NamedTuple):
     def take(self, rows: Ints | slice) -> "Predictions":
         proba = type(self.proba)(self.proba.values[rows])
         groups = None if self.groups is None else self.groups[rows]
-        return Predictions(self.codes[rows], proba, self.weights[rows], self.classes, groups)
+        return Predictions(
+            self.codes[rows], proba, self.weights[rows], self.classes, groups, self.unit
+        )
 
     def observed(self, seen: Observations) -> "Predictions":
-        return self.take(seen.rows)._replace(weights=seen.weights, groups=seen.groups)
+        unit = given_unit(self.weights, seen)
+        return self.take(seen.rows)._replace(weights=seen.weights, groups=seen.groups, unit=unit)
+
+
+def given_unit(weights: Floats, seen: Observations) -> float | None:
+    """How many repeated rows an observation's weight of 1 stands for. Fractions stand for none."""
+    if not are_counts(weights):
+        return 1.0 if are_counts(seen.weights) else None
+    return float(weights.sum() / seen.weights.sum()) if seen.is_sampled else 1.0
 
 
 def read_predictions(

@@ -167,8 +167,8 @@ def kind_of(metric: str | Metric, n_classes: int) -> str:
     return "top_label" if takes_kind or n_classes > 2 else "positive"
 
 
-def as_statistic(metric: str | Metric, weights: Floats) -> Statistic:
-    """A metric, given by name or as a function, that takes resamples of rows with these weights."""
+def as_statistic(metric: str | Metric, rows: Any) -> Statistic:
+    """A metric, given by name or as a function, for resamples of ``rows``: some predictions."""
     if metric is log_loss:
         metric = "log_loss"
     function = metric if callable(metric) else METRICS[metric_name(metric)]
@@ -176,7 +176,7 @@ def as_statistic(metric: str | Metric, weights: Floats) -> Statistic:
         raise ValueError(f"Pass {min(bound)} beside the metric, not bound inside it.")
     if _unwrap(function) in map(_unwrap, METRICS.values()):
         return lambda sample: function(sample.codes, sample.proba, sample_weight=sample.weights)
-    return partial(_call_foreign, function, _parameters(function), weights)
+    return partial(_call_foreign, function, _parameters(function), rows.weights, rows.unit)
 
 
 def _unwrap(function: Any) -> Any:
@@ -191,15 +191,21 @@ def _parameters(function: Metric) -> set[str]:
 
 
 def _call_foreign(
-    function: Metric, parameters: set[str], original_weights: Floats, sample: Predictions
+    function: Metric,
+    parameters: set[str],
+    original_weights: Floats,
+    unit: float | None,
+    sample: Predictions,
 ) -> float:
     """Call a user's function as scikit-learn would: ``function(y_true, y_proba)``."""
     options: dict[str, Any] = {}
-    can_repeat = are_counts(original_weights) and original_weights.sum() <= _MOST_REPEATED_ROWS
+    can_repeat = unit is not None and unit * original_weights.sum() <= _MOST_REPEATED_ROWS
     if np.isin(original_weights, (0, 1)).all() or (
         "sample_weight" not in parameters and can_repeat
     ):
-        sample = sample.take(np.repeat(np.arange(len(sample.codes)), sample.weights.astype(int)))
+        # A tie's observations may share its rows unevenly, so the running total is rounded.
+        repeats = np.diff(np.rint(np.cumsum(sample.weights * (unit or 1.0))), prepend=0)
+        sample = sample.take(np.repeat(np.arange(len(repeats)), repeats.astype(int)))
     elif "sample_weight" in parameters:
         options["sample_weight"] = sample.weights
     else:

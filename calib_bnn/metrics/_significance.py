@@ -95,7 +95,7 @@ def noise_floor(
     seen = observe(Rows(proba.values, None), weights, weight_type, groups)
     predictions = Predictions(proba.predicted, proba, weights, classes).observed(seen)
     samples = consistent_samples(predictions, n_resamples, random_state, has_labels=False)
-    return _draw_floor(as_statistic(metric, predictions.weights), samples, level)[0]
+    return _draw_floor(as_statistic(metric, predictions), samples, level)[0]
 
 
 def consistency_test(
@@ -130,7 +130,7 @@ def consistency_test(
     0.001
     """
     predictions = read_observations(y_true, y_proba, labels, sample_weight, weight_type, groups)
-    statistic = as_statistic(metric, predictions.weights)
+    statistic = as_statistic(metric, predictions)
     observed = float(statistic(predictions))
     kind = kind_of(metric, len(predictions.classes))
     samples = consistent_samples(predictions, n_resamples, random_state, kind=kind)

@@ -13,8 +13,8 @@ from calib_bnn._core.reading import LEAST_NORMAL
 from calib_bnn._inputs.arrays import Floats, Ints
 from calib_bnn._inputs.covariates import listed
 from calib_bnn._inputs.labels import encode_labels, read_groups, read_labels
-from calib_bnn._inputs.observations import Observations, Rows, find_observations
-from calib_bnn._inputs.weights import read_weights
+from calib_bnn._inputs.observations import Rows, find_observations
+from calib_bnn._inputs.weights import are_counts, read_weights
 from calib_bnn.meta import MultilabelCalibrator
 from calib_bnn.meta._candidates import default_candidates
 from calib_bnn.report._covariates import (
@@ -78,7 +78,10 @@ class HeldOutTrial:
         self._given, self.weights = rows, rows.weights
         self._groups = None if groups is None else read_groups(groups, len(rows.labels))
         seen = find_observations(compared, rows.weights, calibrator.weight_type, self._groups)
-        self.weight_type, self.n_rows = seen.weight_type, count_rows(rows.weights, seen)
+        self.weight_type, self.n_rows = (
+            seen.weight_type,
+            count_rows(rows.weights, calibrator.weight_type),
+        )
         observed = CalibrationSet(
             rows.logits[seen.rows],
             rows.labels[seen.rows],
@@ -175,9 +178,10 @@ class HeldOutTrial:
         return np.concatenate(parts)
 
 
-def count_rows(weights: Floats, seen: Observations) -> float:
-    """As the user would count them: a count stands for its rows, and a copy is one."""
-    return float(weights.sum() if seen.weight_type == "counts" else np.count_nonzero(weights))
+def count_rows(weights: Floats, weight_type: str) -> float:
+    """As the user would count them: a whole weight is that many rows, even if they are copies."""
+    are_rows = weight_type == "counts" or (weight_type == "auto" and are_counts(weights))
+    return float(weights.sum() if are_rows else np.count_nonzero(weights))
 
 
 def with_exact_zeros(proba: Floats) -> Floats:

@@ -64,7 +64,7 @@ class ShippedTrial:
         with already_judged():
             self._seen = seen = observe(compared, counts, weight_type, codes)
         self.weights, self.input_type = counts, calibrator.input_type_
-        self.weight_type, self.n_rows = seen.weight_type, count_rows(counts, seen)
+        self.weight_type, self.n_rows = seen.weight_type, count_rows(counts, weight_type)
         self.n_observations = _count_observations(logits[seen.rows], labels[seen.rows], seen)
 
     def held_out(self, verbose: bool) -> HeldOut:

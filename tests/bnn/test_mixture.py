@@ -160,15 +160,17 @@ def test_no_held_out_label_reaches_the_fit_that_it_judges(n_classes, shift, no_n
 
 def test_groups_and_copies_share_a_fold():
     logits, labels, _ = overconfident(200)
-    data = (model := bnn())._start_fit(np.tile(logits, (3, 1)), np.tile(labels, 3), None)
-    dealt = deal_rows(data, None, model.get_params(), seed=0)[1]
-    assert len(dealt.folds) == 200
+    copies = np.tile(logits, (3, 1)), np.tile(labels, 3)
+
+    def deal(*rows, groups):
+        return deal_rows(bnn()._start_fit(*rows, None, groups), bnn().get_params(), seed=0)[1]
+
     # Identifiers of their own do not part copies. The first two rows stay beside theirs.
-    for groups, n_rows in (np.arange(600), 200), (np.arange(600).clip(1), 202):
-        assert len(deal_rows(data, groups, model.get_params(), seed=0)[1].folds) == n_rows
+    for groups, n_rows in (None, 200), (np.arange(600), 200), (np.arange(600).clip(1), 202):
+        assert len(deal(*copies, groups=groups).folds) == n_rows
 
     logits[:, 0] = groups = np.arange(200) // 20
-    dealt = deal_rows(model._start_fit(logits, labels, None), groups, model.get_params(), 0)[1]
+    dealt = deal(logits, labels, groups=groups)
     assert len(set(zip(dealt.data.logits[:, 0], dealt.folds, strict=True))) == 10
     assert len(set(dealt.folds)) == 5
 

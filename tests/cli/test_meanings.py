@@ -10,7 +10,7 @@ from scipy.special import expit, log_expit
 
 import calib_bnn as cb
 from tests.cli.samples import CODES, LOGITS, N, applied, expected, frame, read_rows
-from tests.common import events, loss_over_truth
+from tests.common import events, loss_over_truth, near_copies
 
 Z, Y = events(1000, level=-1)
 HEADERS = ["logit_0", "logit_1", "logit_2"]
@@ -43,12 +43,31 @@ def test_sampling_weights(shell):
     weights = np.where(Y, 1, 25)
     pd.DataFrame({"score": Z, "w": weights, "label": Y}).to_csv("in.csv", index=False)
     options = ["--weight", "w", "--method", "platt"]
-    shell.fit("in.csv", *options)
+    shell.fit("in.csv", *options, "--weight-type", "counts")
     assert "--weight-type sampling" in shell.err
-    shell.fit("in.csv", *options, "--weight-type", "sampling")
+    assert shell.fit("in.csv", *options)["n_observations"] == 1000
     assert "warning" not in shell.err
     model = cb.PlattScaling(weight_type="sampling").fit(Z, Y, weights)
     assert_allclose(applied(shell, "in.csv"), model.predict_proba(Z))
+
+
+@pytest.mark.parametrize("name", [str, lambda patient: f"9007199254740992{patient:04}"])
+def test_groups_in_fit_and_report(shell, name):
+    scores, labels, patients = near_copies(Z[:200], Y[:200])
+    table = pd.DataFrame({"patient": map(name, patients), "score": scores, "label": labels})
+    table.to_csv("in.csv", index=False)
+    counted = shell.fit("in.csv", "--groups", "patient")["n_observations"]
+    assert counted == pytest.approx(200, rel=0.05)
+    assert f"Counted {counted} independent observations." in shell.err
+    report = "report", "in.csv", "--label", "label", "--groups", "patient", "--model", "m.calib"
+    assert shell.result(*report)["n_observations"] == counted
+
+
+def test_bad_groups_are_refused(shell):
+    table = pd.DataFrame({"patient": ["a", "b", "", "c"], "score": Z[:4], "label": [0, 1, 0, 1]})
+    table.to_csv("in.csv", index=False)
+    for column, message in ("patient", "group is missing"), ("label", "--groups names the label"):
+        assert message in shell.refusal(*shell.fit_command("in.csv", "--groups", column))
 
 
 def test_a_padding_label_is_refused_unless_it_is_named(shell):

@@ -110,7 +110,7 @@ def test_resampling_ignores_the_scale_of_sampling_weights(function):
     )
     np.testing.assert_allclose(first, second)
     with pytest.warns(AmbiguousWeightsWarning, match="weight_type='sampling'"):
-        function(labels, proba, sample_weight=weights, **FEW)
+        function(labels, proba, sample_weight=weights, weight_type="counts", **FEW)
 
 
 def test_a_sampled_interval_has_the_width_of_its_rows():

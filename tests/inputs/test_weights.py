@@ -87,14 +87,14 @@ def test_all_that_a_sampled_fit_shows_is_about_the_population(tmp_path):
 @for_each_calibrator()
 def test_large_weights_on_distinct_scores_draw_one_warning(kind):
     with pytest.warns(AmbiguousWeightsWarning, match="weight_type='sampling'") as caught:
-        make(kind).fit(*events(100), sample_weight=np.full(100, 20))
+        make(kind, weight_type="counts").fit(*events(100), sample_weight=np.full(100, 20))
     assert len(caught) == 1
 
 
 def test_small_weights_name_the_same_remedy():
     with pytest.warns(SmallWeightsWarning, match="weight_type='sampling'"):
-        cb.PlattScaling().fit(Z, Y, W / W.sum())
-    with pytest.raises(ValueError, match="weight_type must be one of 'counts', 'sampling'"):
+        cb.PlattScaling(weight_type="counts").fit(Z, Y, W / W.sum())
+    with pytest.raises(ValueError, match="weight_type must be one of 'auto', 'counts', 'sampling'"):
         cb.PlattScaling(weight_type="survey").fit(Z, Y)
 
 
@@ -122,13 +122,13 @@ def test_metrics_of_counts_in_the_billions():
 
 def dealt(scores, labels, weights, **options):
     logits = np.outer(scores, [-0.5, 0.5])
-    return deal_folds(CalibrationSet(logits, labels, weights.astype(float)), 5, 0, **options)
+    return deal_folds(CalibrationSet(logits, labels, weights.astype(float), **options), 5, 0)
 
 
-@given(st.integers(0, 1000), st.sampled_from(["counts", "sampling"]), st.integers(100, 400))
-def test_no_weighted_row_is_tested_on_itself(seed, weight_type, n_rows):
+@given(st.integers(0, 1000), st.booleans(), st.integers(100, 400))
+def test_no_weighted_row_is_tested_on_itself(seed, is_sampled, n_rows):
     scores, labels = events(n_rows, level=-1, seed=seed)
-    folds = dealt(scores, labels, np.where(labels, 1, 50), weight_type=weight_type)
+    folds = dealt(scores, labels, np.where(labels, 1, 50), is_sampled=is_sampled)
     train, test = np.transpose(folds.weights, (1, 0, 2))
     assert not np.any(train * test)
     np.testing.assert_array_equal(test.sum(axis=0), folds.data.weights)

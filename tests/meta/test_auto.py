@@ -24,11 +24,9 @@ SHORT_LIST = [IdentityCalibrator(smoothing=True), TemperatureScaling(), VectorSc
 
 
 def test_the_table_holds_cross_validated_log_losses_and_their_errors():
-    groups = np.arange(1200) % 9
-    auto = AutoCalibrator(SHORT_LIST, cv=GroupKFold(3)).fit(SHIFTED, LABELS, groups=groups)
-    proba = cross_val_predict(
-        VectorScaling(), SHIFTED, LABELS, groups=groups, cv=GroupKFold(3), method="predict_proba"
-    )
+    splits = list(GroupKFold(3).split(SHIFTED, groups=np.arange(1200) % 9))
+    auto = AutoCalibrator(SHORT_LIST, cv=splits).fit(SHIFTED, LABELS)
+    proba = cross_val_predict(VectorScaling(), SHIFTED, LABELS, cv=splits, method="predict_proba")
     table = auto.cv_results_
     assert table["name"][2] == auto.best_name_ == "VectorScaling"
     assert table["mean_score"][2] == pytest.approx(-log_loss(LABELS, proba))
@@ -108,8 +106,3 @@ def test_folds_share_out_each_class_evenly():
 def test_bad_parameters_are_named(params):
     with pytest.raises(ValueError, match=next(iter(params))):
         AutoCalibrator(**params).fit(LOGITS, LABELS)
-
-
-def test_groups_are_never_dropped():
-    with pytest.raises(ValueError, match="GroupKFold"):
-        AutoCalibrator().fit(LOGITS, LABELS, groups=LABELS)

@@ -18,7 +18,6 @@ from sklearn.model_selection import (
     KFold,
     StratifiedKFold,
     TimeSeriesSplit,
-    cross_val_predict,
     cross_validate,
 )
 from sklearn.naive_bayes import GaussianNB, MultinomialNB
@@ -36,7 +35,7 @@ from calib_bnn import (
     TemperatureScaling,
     VennAbersCalibrator,
 )
-from tests.common import assert_is_distribution
+from tests.common import assert_is_distribution, held_out_margins
 
 X, Y = make_classification(300, n_informative=6, n_classes=3, random_state=0)
 WEIGHTS = np.random.default_rng(0).integers(1, 5, len(Y)).astype(float)
@@ -44,12 +43,10 @@ GROUPS = np.arange(len(Y)) % 7
 
 
 def by_hand(model, cv=5, groups=None, weights=None, fit_weights=None):
-    params = {} if fit_weights is None else {"sample_weight": fit_weights}
-    scores = cross_val_predict(
-        model, X, Y, cv=cv, groups=groups, params=params, method="decision_function"
-    )
-    calibrator = TemperatureScaling().fit(scores, Y, weights)
-    return calibrator.predict_proba(clone(model).fit(X, Y, **params).decision_function(X))
+    given = fit_weights if weights is None else weights
+    scores, final = held_out_margins(model, X, Y, cv, groups, given, fit_weights)
+    calibrator = TemperatureScaling().fit(scores, Y, weights, groups=groups)
+    return calibrator.predict_proba(final.decision_function(X))
 
 
 def test_an_ensemble_averages_the_folds():

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import log_loss
-from sklearn.model_selection import GridSearchCV, GroupKFold, KFold
+from sklearn.model_selection import GridSearchCV, KFold
 
 import calib_bnn as cb
 from calib_bnn._inputs import dense
@@ -26,6 +26,11 @@ def images(shape=(6, 5, 8), n_classes=3, axis=1, ignored=-100, seed=0):
     y[2::5] = ignored
     scores = np.moveaxis(X.astype(np.float32).reshape(*shape, n_classes), -1, axis)
     return scores, y.reshape(shape), (X.astype(np.float32)[y != ignored], y[y != ignored])
+
+
+def image_of(y):
+    """For each labelled pixel."""
+    return np.nonzero(y != -100)[0]
 
 
 def sentences(lengths=(30, 1, 0, 55, 14)):
@@ -46,7 +51,8 @@ def wrap(calibrator=None, **params):
 def test_any_rank_axis_and_block_equals_the_flat_table(shape, axis, block):
     axis = int(np.fmod(axis, len(shape) + 1))
     X, y, table = images(shape, axis=axis)
-    flat = cb.TemperatureScaling().fit(*table)
+    # Where the classes come first, the array is one image.
+    flat = cb.TemperatureScaling().fit(*table, groups=image_of(y) if axis % X.ndim else None)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(dense, "_BLOCK_SCORES", block)
         fitted = wrap(class_axis=axis).fit(X, y)
@@ -99,7 +105,9 @@ def test_weights_by_pixel_and_by_image():
     X, y, table = images()
     by_image = np.arange(6.0)
     by_pixel = np.broadcast_to(by_image[:, None, None], y.shape)
-    expected = cb.TemperatureScaling().fit(*table, by_pixel[y != -100]).temperature_
+    expected = (
+        cb.TemperatureScaling().fit(*table, by_pixel[y != -100], groups=image_of(y)).temperature_
+    )
     for weights in (by_image, by_pixel):
         assert wrap().fit(X, y, weights).calibrator_.temperature_ == pytest.approx(expected)
 
@@ -170,7 +178,7 @@ def test_folds_keep_an_image_or_a_group_together(groups):
     X, y, table = images()
     fitted = wrap(make(cb.AutoCalibrator)).fit(X, y, groups=groups)
     owners = np.repeat(groups or range(6), 40)[y.ravel() != -100]
-    flat = make(cb.AutoCalibrator, cv=GroupKFold(2)).fit(*table, groups=owners)
+    flat = make(cb.AutoCalibrator).fit(*table, groups=owners)
     assert_allclose(*(m.cv_results_["mean_score"] for m in (fitted.calibrator_, flat)))
 
 
@@ -179,7 +187,8 @@ def test_a_search_scores_the_labelled_positions(is_ragged):
     X, y, (rows, labels) = sentences((30, 25, 55, 14)) if is_ragged else images()
     grid = {"calibrator": [cb.IdentityCalibrator(), cb.TemperatureScaling()]}
     search = GridSearchCV(wrap(), grid, scoring=get_scorer("log_loss"), cv=2).fit(X, y)
-    flat = cb.TemperatureScaling().fit(rows, labels)
+    owners = np.repeat(range(4), list(map(len, y))) if is_ragged else image_of(y)
+    flat = cb.TemperatureScaling().fit(rows, labels, groups=owners)
     assert search.best_index_ == 1
     assert search.score(X, y) == pytest.approx(-log_loss(labels, flat.predict_proba(rows)))
 
@@ -210,7 +219,7 @@ def test_exports_take_any_size_of_the_same_rank(axis, width):
         (lambda X, y: (X, np.where(y < 0, 255, y)), "ignore_label=255"),
         (lambda X, y: (X, np.where(y < 0, np.nan, y)), r"position \(0, 0, 2\)"),
         (lambda X, y: (X, y, y[0]), r"sample_weight has shape \(5, 8\)"),
-        (lambda X, y: (X, y, None, [0, 1]), r"groups has shape \(2,\); expected \(6,\)"),
+        (lambda X, y: (X, y, None, [0, 1]), r"groups has shape \(2,\), but \(6,\) was expected"),
         (lambda X, y: ([X, X[:, :2]], [y, y]), r"X\[1\] has shape \(6, 2, 5, 8\); expected"),
         (lambda X, y: (X[:2, :, 0], [[0, 1], [1]]), r"y has parts of the unequal lengths \[2, 1\]"),
         (lambda X, y: (X, np.ma.masked_less(y, 0)), "ignore_label"),

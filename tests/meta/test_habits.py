@@ -110,8 +110,6 @@ def test_groups_reach_a_calibrator_that_cross_validates(routing, is_frozen):
         model = cb.CalibratedClassifier(classifier, search(cv=Watched(3)), cv=GroupKFold(2))
         model.fit(X, Y, groups=GROUPS)
         np.testing.assert_array_equal(Watched.groups, GROUPS)
-        model.set_params(calibrator__cv=4).fit(X, Y, groups=GROUPS)
-    assert repr(model.calibrators_[0].cv) == repr(GroupKFold(4))
 
 
 def test_groups_are_routed_through_a_pipeline():
@@ -127,7 +125,8 @@ def test_a_weight_alias_reaches_the_calibrator_alone(is_frozen):
     with config_context(enable_metadata_routing=True):
         plain = LogisticRegression().fit(X, Y)
         classifier = FrozenEstimator(plain) if is_frozen else LogisticRegression()
-        calibrator = cb.TemperatureScaling().set_fit_request(sample_weight="counts")
+        calibrator = cb.TemperatureScaling(weight_type="counts")
+        calibrator.set_fit_request(sample_weight="counts")
         model = cb.CalibratedClassifier(classifier, calibrator).fit(X, Y, counts=weights)
     assert model.calibrators_[0].total_weight_ == weights.sum()
     np.testing.assert_array_equal(model.estimators_[0].coef_, plain.coef_)

@@ -11,14 +11,14 @@ from scipy.special import expit
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_val_predict
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.multioutput import MultiOutputClassifier
 
 import calib_bnn as cb
 from calib_bnn.exceptions import AmbiguousScoresWarning, WeakEvidenceWarning
 from calib_bnn.metrics import get_scorer
-from tests.common import make
+from tests.common import held_out_margins, make
 from tests.export.common import assert_exports_agree
 
 
@@ -135,7 +135,7 @@ def test_the_wrapper_calibrates_held_out_scores():
     X, y, _ = tagged(200, 4)
     y, model = y.astype(int), OneVsRestClassifier(LogisticRegression())
     wrapper = cb.CalibratedClassifier(model, cv=KFold(3), random_state=0).fit(X, y)
-    held_out = cross_val_predict(model, X, y, cv=KFold(3), method="decision_function")
+    held_out, _ = held_out_margins(model, X, y, KFold(3))
     expected = pooled().fit(held_out, y).predict_proba(model.fit(X, y).decision_function(X))
     assert_allclose(wrapper.predict_proba(X), expected, atol=1e-8)
     assert_array_equal(wrapper.predict(X), expected > 0.5)
@@ -162,8 +162,11 @@ def test_the_wrapper_refuses_one_hot_classes_and_passes_groups_on():
     with pytest.raises(ValueError, match="argmax"):
         cb.CalibratedClassifier(model).fit(X, np.c_[y[:, 0], 1 - y[:, 0]])
     wrapper = cb.CalibratedClassifier(model, make(cb.AutoCalibrator), cv=GroupKFold(2))
-    wrapper.fit(X, y, groups=np.arange(120) // 10)
-    assert isinstance(wrapper.calibrators_[0].calibrators_[1].cv, GroupKFold)
+    rows = np.repeat(np.arange(120), 4)
+    wrapper.fit(
+        X[rows] + np.random.default_rng(0).normal(0, 0.01, X[rows].shape), y[rows], groups=rows
+    )
+    assert wrapper.calibrators_[0].calibrators_[1].total_weight_ == pytest.approx(120, rel=0.05)
 
 
 def test_columns_in_another_order_are_refused_after_the_fit():

@@ -32,7 +32,7 @@ def uneven_chunks():
 
 
 def weighted_ece(y, proba, weights, **options):
-    return ece(y, proba, sample_weight=weights, **options)
+    return ece(y, proba, sample_weight=weights, weight_type="counts", **options)
 
 
 @pytest.mark.parametrize("options", OPTIONS)

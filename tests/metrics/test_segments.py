@@ -147,7 +147,8 @@ def test_counts_are_repeated_rows_in_any_order(counts, random):
     pd.testing.assert_frame_equal(
         weighted, pd.DataFrame(segment_table(y[rows], risk[rows], by[rows]))
     )
-    assert weighted.rows.sum() == len(rows)
+    counted = segment_table(y, risk, by, sample_weight=counts, weight_type="counts")
+    assert sum(segment.rows for segment in counted) == len(rows)
 
 
 def test_a_pandas_category_keeps_its_order():

@@ -73,7 +73,7 @@ def test_spiegelhalter_matches_the_classical_formula():
         partial(metrics.bootstrap_interval, n_resamples=49, random_state=0),
         lambda *rows, **options: metrics.consistency_test(*rows, random_state=0, **options)[:2],
         partial(metrics.skce_test, random_state=0),
-        partial(metrics.skce_test, estimator="block"),
+        partial(metrics.skce_test, estimator="block", random_state=0),
         metrics.spiegelhalter_test,
     ],
 )

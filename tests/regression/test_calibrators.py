@@ -121,7 +121,7 @@ def test_weights_are_counts(template):
 
 def test_weights_that_sum_to_one_get_a_warning():
     with pytest.warns(SmallWeightsWarning):
-        QuantileCalibrator().fit(X, Y, np.full(len(Y), 1 / len(Y)))
+        QuantileCalibrator(weight_type="counts").fit(X, Y, np.full(len(Y), 1 / len(Y)))
 
 
 @for_each_calibrator

@@ -65,7 +65,7 @@ def test_copies_of_a_label_do_not_narrow_the_interval():
 
 def test_a_calibrator_is_judged_on_rows_that_it_has_not_seen():
     # On its own rows, isotonic regression would beat even the true probabilities.
-    found = figures(expit(TRUE_LOGITS[:100, :2]), Y[:100, :2], IsotonicCalibrator())
+    found = figures(expit(TRUE_LOGITS[:200]), Y[:200], IsotonicCalibrator())
     assert found["method"] == "IsotonicCalibrator for each label"
     assert found["metrics"]["log_loss"]["change"]["estimate"] > 0
 

@@ -16,7 +16,7 @@ from calib_bnn import (
     VectorScaling,
 )
 from calib_bnn.report import _held_out, calibration_report
-from tests.common import events
+from tests.common import events, near_copies
 
 RNG = np.random.RandomState(1)
 TRUE_LOGITS = 1.5 * RNG.randn(1000, 4)
@@ -149,6 +149,26 @@ def test_two_classes_are_told_in_events():
         str(result).split()
     )
     assert "confiden" not in str(result) + " ".join(Page(result.to_html()).text)
+
+
+@pytest.mark.parametrize("is_named", [True, False])
+def test_related_rows_are_held_out_together_and_counted_once(is_named):
+    margins, labels = events(150)
+    scores, outcomes, patients = near_copies(margins, labels)
+    rows, groups = (scores, patients) if is_named else (margins[patients], None)
+    result = report(rows, outcomes, HistogramBinning(n_bins=50), groups=groups, by=patients % 2)
+    figures = result.to_dict()
+    assert (figures["n_rows"], figures["n_observations"]) == (750, pytest.approx(150, rel=0.05))
+    # Fifty bins would know a row's label from its copies.
+    assert figures["metrics"]["log_loss"]["change"]["estimate"] > 0
+    assert not figures["miscalibrated"]
+    for shown in (str(result), result.to_html()):
+        assert f"{figures['n_observations']} independent observations" in shown
+
+
+def test_too_few_groups_for_the_folds_are_refused():
+    with pytest.raises(ValueError, match=r"at least 5 groups.*got 3"):
+        report(TRUE_LOGITS, groups=np.arange(1000) % 3)
 
 
 @pytest.mark.parametrize("weight_type", ["counts", "sampling"])

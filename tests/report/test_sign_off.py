@@ -153,7 +153,7 @@ def test_the_noise_of_the_fit_seldom_fails_a_month():
     for seed in range(30):
         fitted = PlattScaling().fit(*loans(1500, seed)[:2])
         logits, y, region = loans(7500, 100 + seed)
-        rows = ShippedTrial(logits, y, None, fitted, "counts").held_out(False)
+        rows = ShippedTrial(logits, y, None, None, fitted, "counts").held_out(False)
         results.append(
             set(check(figures, rows, region, _fit_noise(fitted, 7500))["checks"].values())
         )

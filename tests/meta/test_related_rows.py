@@ -1,0 +1,174 @@
+"""The wrappers' folds: groups, copies of rows, and folds that score on different scales."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.sparse import csr_array
+from sklearn import config_context
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.datasets import load_diabetes
+from sklearn.dummy import DummyClassifier
+from sklearn.ensemble import ExtraTreesClassifier
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import BayesianRidge, LogisticRegression
+from sklearn.metrics import log_loss, roc_auc_score
+from sklearn.model_selection import (
+    GridSearchCV,
+    GroupKFold,
+    LeaveOneOut,
+    StratifiedKFold,
+    TimeSeriesSplit,
+    cross_val_predict,
+)
+from sklearn.pipeline import make_pipeline
+
+import calib_bnn as cb
+from calib_bnn.regression import CalibratedRegressor
+from tests.common import near_copies
+
+RNG = np.random.default_rng(0)
+FEATURES = RNG.normal(size=(2200, 4))
+OUTCOMES = (RNG.logistic(size=2200) < FEATURES[:, 0] - 1).astype(int)
+ORDER = RNG.permutation(1000)
+X, Y, PATIENTS = (part[ORDER] for part in near_copies(FEATURES[:200], OUTCOMES[:200]))
+TREES = ExtraTreesClassifier(20, random_state=0)
+DIABETES, PROGRESS = load_diabetes(return_X_y=True)
+SEEN, UNSEEN = ((DIABETES[half::2], PROGRESS[half::2] > 140) for half in (0, 1))
+
+
+def wrapped(estimator=TREES, **params):
+    return cb.CalibratedClassifier(estimator, cb.PlattScaling(), **params)
+
+
+def loss_on_new_patients(model):
+    """Over that of the base rate. A calibrator that trusts memorised rows has far more than 1."""
+    new = OUTCOMES[200:]
+    return log_loss(new, model.predict_proba(FEATURES[200:])) / log_loss(new, [new.mean()] * 2000)
+
+
+def test_an_integer_cv_keeps_patients_whole():
+    model = wrapped().fit(X, Y, groups=PATIENTS.astype(str))
+    assert loss_on_new_patients(model) < 1 < 2 < loss_on_new_patients(wrapped().fit(X, Y))
+    assert model.calibrators_[0].total_weight_ == pytest.approx(200, rel=0.1)
+
+
+def test_copies_stay_together_unasked():
+    assert loss_on_new_patients(wrapped().fit(FEATURES[PATIENTS], Y)) < 1
+
+
+class Watched(ClassifierMixin, BaseEstimator):
+    """Notes the rows that it is trained on, and takes any container."""
+
+    def fit(self, X, y, rows):
+        self.classes_, self.rows_ = np.unique(y), rows
+        return self
+
+    def decision_function(self, X):
+        return np.zeros(X.shape[0] if hasattr(X, "shape") else len(X))
+
+
+def trained_rows(X, y, **params):
+    model = cb.CalibratedClassifier(Watched(), cb.IdentityCalibrator(), ensemble=True)
+    return [each.rows_ for each in model.fit(X, y, rows=np.arange(len(y)), **params).estimators_]
+
+
+@pytest.mark.parametrize(
+    "container",
+    [
+        csr_array,
+        np.ndarray.tolist,
+        list,
+        lambda X: X.reshape(-1, 2, 2),
+        lambda X: pd.DataFrame(X).assign(site="a", seen=pd.NA),
+        lambda X: [f"note {row[0]}" for row in X],
+        lambda X: [{"age": row[0]} for row in X],
+    ],
+)
+def test_copies_are_found_in_any_container_and_the_folds_are_stratified(container):
+    events = []
+    for train in trained_rows(container(FEATURES[PATIENTS]), Y):
+        assert set(np.bincount(PATIENTS[train])) == {0, 5}
+        events.append(Y[train].sum() // 5)
+    assert np.ptp(events) <= 1
+
+
+@pytest.mark.parametrize("noise", [0.0, 1.0])
+def test_equal_rows_of_categories_are_no_copies(noise):
+    rng = np.random.default_rng(0)
+    levels = rng.integers(4, size=(1000, 3))
+    y = levels.sum(axis=1) + noise * rng.logistic(size=1000) > 4
+    for train, (expected, _) in zip(
+        trained_rows(levels, y), StratifiedKFold().split(y, y), strict=True
+    ):
+        np.testing.assert_array_equal(train, expected)
+
+
+def test_groups_pass_through_a_pipeline_and_a_search():
+    expected = wrapped().fit(X, Y, groups=PATIENTS).predict_proba(X)
+    pipeline = make_pipeline(cb.ClassifierScores(TREES), cb.PlattScaling())
+    pipeline.fit(X, Y, classifierscores__groups=PATIENTS, plattscaling__groups=PATIENTS)
+    np.testing.assert_allclose(pipeline.predict_proba(X), expected)
+    with config_context(enable_metadata_routing=True):
+        for model in (pipeline, wrapped()):
+            search = GridSearchCV(model, {}, cv=GroupKFold(2), scoring="neg_log_loss")
+            search.fit(X, Y, groups=PATIENTS)
+            np.testing.assert_allclose(search.predict_proba(X), expected)
+            assert search.best_score_ > -0.7
+
+
+def test_a_regressors_folds_and_calibrator_get_the_groups():
+    model = CalibratedRegressor(BayesianRidge()).fit(X[:, 1:], X[:, 0], groups=PATIENTS)
+    assert model.calibrator_.total_weight_ == pytest.approx(200, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("groups", "message"),
+    [
+        (PATIENTS % 3, "only 3 groups, and a group is never split. Set cv=3"),
+        (0 * PATIENTS, "only 1 group, .* Add rows"),
+        (PATIENTS[1:], r"\(1000,\) was expected"),
+        (np.where(PATIENTS == 7, np.nan, PATIENTS), "missing value"),
+    ],
+)
+def test_groups_that_cannot_be_split_are_refused(groups, message):
+    with pytest.raises(ValueError, match=message):
+        wrapped().fit(X, Y, groups=groups)
+
+
+@pytest.mark.parametrize("cv", [5, TimeSeriesSplit(5)], ids=["5", "time"])
+@pytest.mark.parametrize("method", ["decision_function", "predict_proba"])
+def test_a_strong_penalty_costs_no_more_than_in_scikit_learn(cv, method):
+    penalised = LogisticRegression(C=0.01)
+    models = (
+        wrapped(penalised, cv=cv, response_method=method),
+        CalibratedClassifierCV(penalised, cv=cv),
+    )
+    ours, theirs = (log_loss(UNSEEN[1], m.fit(*SEEN).predict_proba(UNSEEN[0])) for m in models)
+    assert ours < 1.01 * theirs
+
+
+def test_leaving_one_out_does_not_turn_the_ranking_round():
+    rows = SEEN[0][:80], SEEN[1][:80]
+    model = wrapped(LogisticRegression(C=0.01), cv=LeaveOneOut()).fit(*rows)
+    assert roc_auc_score(UNSEEN[1], model.predict_proba(UNSEEN[0])[:, 1]) > 0.72
+    constant = cb.ClassifierScores(DummyClassifier(), LeaveOneOut()).fit_transform(*rows)
+    assert len(np.unique(constant, axis=0)) == 1
+
+
+def test_vote_shares_are_left_as_they_are():
+    votes = cross_val_predict(TREES, *SEEN, method="predict_proba")
+    np.testing.assert_array_equal(cb.ClassifierScores(TREES).fit_transform(*SEEN), votes)
+
+
+def test_weights_that_sum_to_one_do_not_strengthen_the_classifiers_penalty():
+    weighted = wrapped(LogisticRegression()).fit(*SEEN, np.full(221, 1 / 221))
+    expected = wrapped(LogisticRegression()).fit(*SEEN).predict_proba(UNSEEN[0])
+    np.testing.assert_allclose(weighted.predict_proba(UNSEEN[0]), expected)
+
+
+def test_an_automatic_ensemble_is_scikit_learns():
+    for estimator in (TREES, FrozenEstimator(LogisticRegression().fit(*UNSEEN))):
+        theirs = CalibratedClassifierCV(estimator, ensemble="auto").fit(*SEEN)
+        ours = wrapped(estimator, ensemble="auto").fit(*SEEN)
+        assert len(ours.calibrators_) == len(theirs.calibrated_classifiers_)
