@@ -63,11 +63,11 @@ def overconfident(n_rows=300, n_classes=3, seed=0, temperature=2.0):
     return true_logits * temperature, labels, softmax(true_logits, axis=1)
 
 
-def held_out_margins(model, X, y, cv, groups=None, weights=None, fit_weights=None):
+def held_out_margins(model, X, y, cv, groups=None, weights=None):
     """Each fold's scores, with the mean and the spread that the final model has on its rows."""
 
     def fit(rows):
-        params = {} if fit_weights is None else {"sample_weight": fit_weights[rows]}
+        params = {} if weights is None else {"sample_weight": weights[rows]}
         return clone(model).fit(X[rows], y[rows], **params)
 
     def moments(fitted, rows):

@@ -117,8 +117,12 @@ class Job(NamedTuple):
     fit_params: dict[str, Any]
     split_params: dict[str, Any]
     calibrator_params: dict[str, Any]
-    weights: Floats
     groups: Ints | None
+
+    def trained_weights(self) -> Floats:
+        """Those that reach the estimator, or its last step."""
+        given = (value for name, value in self.fit_params.items() if name.endswith("sample_weight"))
+        return read_weights(next(given, None), len(self.y))
 
 
 def params_of_rows(params: dict[str, Any], rows: Ints, n_rows: int) -> dict[str, Any]:
@@ -193,7 +197,7 @@ class CrossFitter(MetaEstimatorMixin, Versioned):
             weights = with_mean_of_one(weights)  # Their scale would change a penalty's strength.
         codes = None if groups is None else read_groups(groups, len(targets))
         routed = route(self, None if sample_weight is None else weights, groups, params)
-        return Job(X, targets, *routed, weights, codes)
+        return Job(X, targets, *routed, codes)
 
     def _splits(self, job: Job) -> list[Split] | None:
         """None for a frozen estimator, which needs no folds."""

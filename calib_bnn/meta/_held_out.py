@@ -179,7 +179,10 @@ class HeldOutScorer(CrossFitter):
     def _on_final_scale(self, job: Job, folds: list[ScoredFold], final: Any) -> list[ScoredFold]:
         rows, method = compared_rows(len(job.y)), folds[0].response_method
         X = take_rows(self.estimator, job.X, rows, np.arange(len(job.y)))
-        target, weights = class_scores(final, method, X, self._scored_classes()), job.weights[rows]
+        target, weights = (
+            class_scores(final, method, X, self._scored_classes()),
+            job.trained_weights()[rows],
+        )
         rescale = partial(to_final_scale, method=method, are_classes=not self._is_multilabel)
 
         def rescaled(fold: Any) -> ScoredFold:

@@ -43,8 +43,7 @@ GROUPS = np.arange(len(Y)) % 7
 
 
 def by_hand(model, cv=5, groups=None, weights=None, fit_weights=None):
-    given = fit_weights if weights is None else weights
-    scores, final = held_out_margins(model, X, Y, cv, groups, given, fit_weights)
+    scores, final = held_out_margins(model, X, Y, cv, groups, fit_weights)
     calibrator = TemperatureScaling().fit(scores, Y, weights, groups=groups)
     return calibrator.predict_proba(final.decision_function(X))
 

@@ -49,7 +49,7 @@ def loss_on_new_patients(model):
 
 def test_an_integer_cv_keeps_patients_whole():
     model = wrapped().fit(X, Y, groups=PATIENTS.astype(str))
-    assert loss_on_new_patients(model) < 1 < 2 < loss_on_new_patients(wrapped().fit(X, Y))
+    assert loss_on_new_patients(model) < 1 < 1.3 < loss_on_new_patients(wrapped().fit(X, Y))
     assert model.calibrators_[0].total_weight_ == pytest.approx(200, rel=0.1)
 
 

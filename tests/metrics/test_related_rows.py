@@ -72,7 +72,7 @@ def widths(y, risk, **options):
     summary = np.array(metrics.risk_summary(y, risk, **options))
     benefit = net_benefit(y, risk, thresholds=0.3, **options)
     (segment,) = metrics.segment_table(y, risk, 0 * risk, **options)
-    drawn = options | {"n_resamples": 299, "random_state": 0}
+    drawn = options | {"n_resamples": 999, "random_state": 0}
     loss = metrics.bootstrap_interval(y, risk, metric="brier", **drawn)
     change = metrics.compare_predictions(y, risk, risk**2, **drawn)
     bands = (
