@@ -82,10 +82,10 @@ def fit_each_beta(
 
 def _weigh(candidates: Sequence[Candidate], of_label: Floats, weights: Floats) -> Floats:
     counts = np.array([candidate.prior_count for candidate in candidates])
-    # The scores as they are get five more rows, times their likelihood ratio to the best candidate.
+    # The scores as they are get two more rows, times their likelihood ratio to the best candidate.
     is_identity = np.array([candidate.member == "identity" for candidate in candidates])
     log_likelihoods = np.log(of_label) @ weights
-    counts += 5 * is_identity * np.exp(log_likelihoods - log_likelihoods.max())
+    counts += 2 * is_identity * np.exp(log_likelihoods - log_likelihoods.max())
     return stacking_weights(of_label, weights, counts)
 
 

@@ -84,7 +84,9 @@ class CrossFit(NamedTuple):
             starts = np.array([final.mean for final in finals])
             finals = refit_last_layers(self.whole, rows[0], designs, starts)
         # Without errors to hold them, the loose prior's draws stray, and held-out rows hardly tell.
-        counts = 3.0, _TOKEN_COUNT + 2.25 * rows[0].trust
+        # A free curve wins a nat or two by chance, so for two classes the weights are held firmer.
+        tight_count, loose_count = (3.0, 2.25) if prior.shape.is_curve else (1.0, 1.5)
+        counts = tight_count, _TOKEN_COUNT + loose_count * rows[0].trust
         for fits, final, count in zip(both, finals, counts, strict=True):
             yield self._last_layer(splits, rows, fits[1:], final, count)
 
