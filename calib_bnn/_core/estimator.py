@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from calib_bnn._core.evidence import tempered
+from calib_bnn._core.evidence import effective_rows, tempered
 from calib_bnn._core.lazy import predict_lazily
 from calib_bnn._core.maps import Map, MeanOfDraws, Opaque, Reweigh, Smoothing, chain
 from calib_bnn._core.numerics import by_column
@@ -239,8 +239,11 @@ class Calibrator(ClassifierMixin, Versioned, ABC):
         data = CalibrationSet(logits, codes, weights, seen.groups, seen.is_sampled)
         if names is None:
             agreement.warn_if_columns_are_mismatched(logits, codes, weights, self.classes_)
-        data = self._suit_to_method(data, scores)
+        untempered = self._suit_to_method(data, scores)
+        data = tempered(untempered)
         self.total_weight_ = data.total_weight
+        effect = untempered.total_weight / data.total_weight
+        self.n_observations_ = effective_rows(codes, seen) / effect
         logits = data.logits.view()
         logits.flags.writeable = False
         return data._replace(logits=logits), seen
@@ -273,7 +276,7 @@ class Calibrator(ClassifierMixin, Versioned, ABC):
         if line.slope != 1 or line.offsets is not None:
             self._reader = self._reader.replace(**line._asdict())
             data = data._replace(logits=self._reader.logits(scores))
-        return tempered(data)
+        return data
 
     def _finish_fit(self, fitted: Map, data: CalibrationSet) -> Self:
         if self.smoothing and self._traits().has_bias:

@@ -8,11 +8,20 @@ from calib_bnn._core.numerics import by_column, softmax
 from calib_bnn._core.orientation import platt_line
 from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._core.temperature import MASK_GAP
-from calib_bnn._inputs.arrays import row_blocks
+from calib_bnn._inputs.arrays import Ints, row_blocks
+from calib_bnn._inputs.observations import Observations
+from calib_bnn._inputs.weights import split_by_class
 
 # The residuals need only a rough map, and the commonest classes show how they go together.
 _FITTED_SCORES, _FITTED_ROWS = 1 << 19, 500
 _MOST_BIASES, _MOST_CLASSES = 20, 1000
+
+
+def effective_rows(labels: Ints, seen: Observations) -> float:
+    """Before groups: the sum of the counts, or Kish's effective size of each class of a sample."""
+    if not seen.is_sampled:
+        return float(seen.weights.sum())
+    return float(split_by_class(seen.weights, labels, labels.max() + 1)[0].sum())
 
 
 def tempered(data: CalibrationSet) -> CalibrationSet:

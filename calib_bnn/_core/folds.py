@@ -14,7 +14,7 @@ from tqdm.auto import tqdm
 
 from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._inputs.advice import advise, already_judged
-from calib_bnn._inputs.arrays import Floats, Ints, Seed, preview, row_keys
+from calib_bnn._inputs.arrays import Flags, Floats, Ints, Seed, preview, row_keys
 from calib_bnn._inputs.copies import GRADE_SHARE
 from calib_bnn._inputs.labels import read_labels
 from calib_bnn._inputs.weights import look_sampled, weights_already_judged
@@ -89,9 +89,13 @@ def deal_folds(data: CalibrationSet, n_folds: int, seed: int) -> Folds:
     return Folds(data, [FoldWeights(each * (copies - count), each * count) for count in held_out])
 
 
-def split_groups(groups: Ints, labels: Ints, n_folds: int) -> list[tuple[Ints, Ints]]:
+def split_groups(
+    groups: Ints, labels: Ints, has_weight: Flags, n_folds: int
+) -> list[tuple[Ints, Ints]]:
     """Training and test rows, with the groups dealt as ``deal_folds`` deals them."""
-    order = _in_dealing_order(groups, labels, np.ones(len(labels)), seed=0)
+    # Groups without weight are dealt last, as if they held only the commonest class of all.
+    labels, sizes = np.where(has_weight, labels + 1, 0), np.where(has_weight, 1, np.inf)
+    order = _in_dealing_order(groups, labels, sizes, seed=0)
     folds = np.empty(len(order), np.intp)
     folds[order] = np.cumsum(np.diff(groups[order], prepend=-1) != 0) % n_folds
     return [(np.flatnonzero(folds != i), np.flatnonzero(folds == i)) for i in range(n_folds)]
@@ -132,7 +136,8 @@ def describe_stranded(labels: NDArray[Any], rows: Ints, n_tested: int) -> str | 
     return (
         f"cv tests {len(rows) / n_tested:.0%} of the rows on a fit that saw no row of their class "
         f"({preview(classes)}). If the rows are sorted by class, use StratifiedKFold or "
-        "shuffle=True; if classes are rare, merge or drop them."
+        "shuffle=True; if classes are rare, or each lies in one group or in copies of one row, "
+        "merge or drop them."
     )
 
 

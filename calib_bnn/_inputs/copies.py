@@ -3,6 +3,8 @@
 It goes by the total weight of each distinct row, so a whole weight equals repeated rows.
 """
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import isotonic_regression
@@ -13,6 +15,8 @@ from calib_bnn._inputs.arrays import Flags, Floats, Ints
 # So many counts share a factor by chance once in a billion, and tables typed by hand are shorter.
 _MANY_COUNTS = 30
 _FALSE_ALARM = 0.01
+# The leaves of a boosted model, which are natural ties, scatter up to about this much.
+_PLAIN_SCATTER = 4.0
 # Equal scores that hold more than this share of the weight are a grade, not a repeated row.
 GRADE_SHARE = 0.01
 
@@ -54,7 +58,7 @@ def _are_copies(sizes: Floats, hits: Floats, chances: Floats, tied_share: float)
     n_mixed = int(np.sum((hits > 0) & (hits < sizes)))
     if n_mixed == 0 and len(sizes) >= _MANY_COUNTS and tied_share > 0.5:
         return True  # No table has so many grades without one error.
-    if not too_few(n_mixed, np.sum(1 - chances**sizes - (1 - chances) ** sizes)):
+    if pdtr(n_mixed, np.sum(1 - chances**sizes - (1 - chances) ** sizes)) > _FALSE_ALARM:
         return False
     # Each tie has one vote on the share of its pairs that disagree, or the largest would decide.
     disagreement = np.sum(hits * (sizes - hits) / (sizes * (sizes - 1)))
@@ -82,17 +86,39 @@ def are_surveyed(ties: Ints, labels: Ints, weights: Floats) -> bool:
     return bool(most >= _MANY_COUNTS and fewest < 2 / 3 * most)
 
 
-def too_few(seen: int, expected: float) -> bool:
-    """Whether chance is no likely reason for so low a count."""
-    return bool(pdtr(seen, expected) < _FALSE_ALARM)
+def overdispersion(scores: Floats, is_event: Flags, counts: Floats) -> float:
+    """How many times too far the rates of many grades scatter. It is 1 unless that is plain.
+
+    Uneven copies of graded rows show only in this. A true curve may be steep or may bend back, so
+    the scatter must show both around a monotone curve and between neighbours.
+    """
+    codes = np.unique(scores, return_inverse=True)[1]
+    sizes = np.bincount(codes, counts)
+    rates = np.bincount(codes, counts * is_event) / sizes
+    chances = _fit_monotone(rates, sizes)
+    doubts = chances * (1 - chances)
+    degrees = np.count_nonzero(doubts) - len(np.unique(chances[doubts > 0]))
+    if degrees < _MANY_COUNTS:
+        return 1.0
+    around_curve = (
+        np.sum(sizes * (rates - chances) ** 2 / np.where(doubts > 0, doubts, 1)) / degrees
+    )
+    bends = np.diff(rates, 2) ** 2 / np.convolve(1 / sizes, [1, 4, 1], "valid")
+    between_neighbours = bends.sum() / max(doubts[1:-1].sum(), 1e-300)
+    if min(around_curve, between_neighbours) < _PLAIN_SCATTER:
+        return 1.0
+    return float(max(around_curve, between_neighbours))
 
 
 def _fit_chances(places: Floats, rates: Floats) -> Floats:
     """The monotone curve through the ties' rates, whichever way it runs."""
     _, codes, sizes = np.unique(places, return_inverse=True, return_counts=True)
-    means = np.bincount(codes, rates) / sizes
-    fits = (isotonic_regression(means, weights=sizes, increasing=up).x for up in (True, False))
-    return min(fits, key=lambda fit: sizes @ (fit - means) ** 2)[codes].clip(0, 1)
+    return _fit_monotone(np.bincount(codes, rates) / sizes, sizes)[codes]
+
+
+def _fit_monotone(rates: Floats, sizes: NDArray[Any]) -> Floats:
+    fits = (isotonic_regression(rates, weights=sizes, increasing=up).x for up in (True, False))
+    return min(fits, key=lambda fit: sizes @ (fit - rates) ** 2).clip(0, 1)
 
 
 def top_label(scores: NDArray[np.number], labels: Ints) -> tuple[Floats, Flags]:

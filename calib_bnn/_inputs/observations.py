@@ -7,7 +7,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from calib_bnn._inputs.arrays import Flags, Floats, Ints, row_blocks, row_keys
-from calib_bnn._inputs.copies import are_surveyed, common_factors, count_originals, top_label
+from calib_bnn._inputs.copies import (
+    are_surveyed,
+    common_factors,
+    count_originals,
+    overdispersion,
+    top_label,
+)
 from calib_bnn._inputs.labels import read_groups
 from calib_bnn._inputs.weights import are_counts, look_sampled, with_mean_of_one
 
@@ -96,20 +102,23 @@ def _without_copies(
     """None where there are no copies. Otherwise the rows are in an order set by their values."""
     kept = np.flatnonzero(weights)
     classes = np.zeros(len(weights), np.intp) if given.labels is None else given.labels
-    others = [column[:, None] for column in (classes, groups) if column is not None]
-    keys = _joint_keys(ties, [*given.outcomes, *others])[kept]
-    order = np.argsort(keys, kind="stable")
-    members, keys = kept[order], keys[order]
-    starts = np.flatnonzero(np.r_[True, keys[1:] != keys[:-1]])
+    keys = _joint_keys(ties, [*given.outcomes, classes[:, None]])
+    members, starts = _sort_into_runs(keys, kept, groups)
     first, totals = members[starts], np.add.reduceat(counts[members], starts)
 
     in_rows = common_factors(counts[members], classes[members])[starts]
     originals: Floats = totals / np.maximum(common_factors(totals, classes[first]), in_rows)
     if given.labels is not None:
-        tie_codes = np.unique(ties[first], return_inverse=True)[1]
-        originals = count_originals(tie_codes, *given.top_label(first), originals)
+        originals = _by_the_labels(given, first, ties[first], originals)
     if np.array_equal(originals, totals):
         return None
+    if groups is not None:  # One observation goes to one group, but a tie's stay in their own.
+        copies, n_members = np.ones(len(weights)), np.diff(starts, append=len(kept))
+        copies[members] = np.repeat(totals / originals, n_members)
+        keys[members] += row_keys(groups[members, None]) * np.repeat(originals > 1, n_members)
+        members, starts = _sort_into_runs(keys, kept, groups)
+        first = members[starts]
+        originals = np.rint(np.add.reduceat(counts[members], starts) / copies[first]).clip(min=1)
 
     each = np.add.reduceat(weights[members], starts) / originals
     if np.ptp(each) <= 1e-12 * each.max():
@@ -124,6 +133,28 @@ def _without_copies(
     ]
     carried = with_mean_of_one((each * originals / repeats)[cells])
     return Observations(rows, carried, _own_groups(groups, rows), "sampling")
+
+
+def _sort_into_runs(keys: NDArray[np.uint64], rows: Ints, groups: Ints | None) -> tuple[Ints, Ints]:
+    """The rows by their keys, and where each run of equal ones starts: in a group, if any."""
+    order = (
+        np.argsort(keys[rows], kind="stable")
+        if groups is None
+        else np.lexsort([-groups[rows], keys[rows]])
+    )
+    keys = keys[rows := rows[order]]
+    return rows, np.flatnonzero(np.r_[True, keys[1:] != keys[:-1]])
+
+
+def _by_the_labels(given: Rows, distinct: Ints, ties: NDArray[np.uint64], counts: Floats) -> Floats:
+    """How many observations the ``counts`` of the distinct rows are."""
+    confidences, is_hit = given.top_label(distinct)
+    originals = count_originals(
+        np.unique(ties, return_inverse=True)[1], confidences, is_hit, counts
+    )
+    if given.scores.shape[1] > 2 or originals is not counts:
+        return originals
+    return np.rint(counts / overdispersion(confidences, is_hit, counts)).clip(min=1)
 
 
 def _joint_keys(keys: NDArray[np.uint64], tables: Sequence[NDArray[Any]]) -> NDArray[np.uint64]:

@@ -24,8 +24,8 @@ def run(options: Namespace, console: Console) -> tuple[dict[str, Any], str]:
     name = describe_method(calibrator)
     console.note(f"Fitting {name}...")
     calibrator.fit(data.X, data.labels, data.weights, groups=data.groups)
-    n_observations = round(calibrator.total_weight_)
-    console.note(f"Counted {n_observations:,} independent observations.")
+    n_observations = round(calibrator.n_observations_)
+    console.note(f"Independent observations: {n_observations:,}.")
     if data.labels.ndim == 1:
         names = data.names if data.has_names and not data.covariates else None
         calibrator._expect_columns(names, mirrored=data.is_mirrored)

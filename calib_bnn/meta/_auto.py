@@ -236,7 +236,12 @@ class AutoCalibrator(SearchCalibrator):
 
 def _simplest(candidates: dict[str, Any]) -> int:
     """Where no row could be held out, the scores only show which candidate overfits most."""
-    return int(np.argmax([isinstance(one, TemperatureScaling) for one in candidates.values()]))
+    # The BNN falls back on its own simplest member, and can also move an offset.
+    ranks = [
+        2 * isinstance(one, BNNCalibrator) + isinstance(one, TemperatureScaling)
+        for one in candidates.values()
+    ]
+    return int(np.argmax(ranks))
 
 
 def _find_scorer(scoring: Any) -> Any:

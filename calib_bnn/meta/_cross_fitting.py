@@ -29,7 +29,7 @@ from calib_bnn._inputs.weights import (
     read_weights,
     with_mean_of_one,
 )
-from calib_bnn.meta._copied_features import find_copies
+from calib_bnn.meta._copied_features import find_originals
 
 Split = tuple[Ints, Ints]
 
@@ -117,7 +117,9 @@ class Job(NamedTuple):
     fit_params: dict[str, Any]
     split_params: dict[str, Any]
     calibrator_params: dict[str, Any]
-    groups: Ints | None
+    weights: Floats
+    groups: Ints | None  # where some rows share one
+    originals: Ints | None  # where some rows are copies: the first row of each
 
     def trained_weights(self) -> Floats:
         """Those that reach the estimator, or its last step."""
@@ -138,15 +140,22 @@ def fit_on_rows(estimator: Any, job: Job, train: Ints) -> Any:
     return clone(estimator).fit(take_rows(estimator, job.X, train, train), job.y[train], **params)
 
 
-def _split_groups(groups: Ints, labels: NDArray[Any], n_folds: int) -> list[Split]:
-    if (n_groups := groups.max() + 1) < n_folds:
+def _copies_of(chosen: Ints, places: Ints) -> Ints:
+    return np.flatnonzero(np.isin(places, chosen))
+
+
+def _split_groups(job: Job, labels: NDArray[Any], n_folds: int) -> list[Split]:
+    """A copy goes with the group of its original."""
+    groups: Any = job.groups
+    groups = groups if job.originals is None else groups[job.originals]
+    if (n_groups := len(np.unique(groups[job.weights > 0]))) < n_folds:
         raise ValueError(
             f"cv asks for {n_folds} folds, but the rows are in only {n_groups} "
-            f"group{'s' * int(n_groups > 1)}, and a group is never split. "
+            f"group{'s' * (n_groups > 1)}, and a group is never split. "
             + (f"Set cv={n_groups}, or add" if n_groups > 1 else "Add")
             + " rows of other groups. A model that is already fitted goes in a FrozenEstimator."
         )
-    return split_groups(groups, np.unique(labels, return_inverse=True)[1], n_folds)
+    return split_groups(groups, np.unique(labels, return_inverse=True)[1], job.weights > 0, n_folds)
 
 
 class CrossFitter(MetaEstimatorMixin, Versioned):
@@ -193,11 +202,18 @@ class CrossFitter(MetaEstimatorMixin, Versioned):
         (X,) = indexable(X)
         targets = type(self)._read_y(y, count_rows(X))
         weights = read_weights(sample_weight, len(targets), self._weight_type())
-        if self._weight_type() == "auto" and not are_counts(weights):
-            weights = with_mean_of_one(weights)  # Their scale would change a penalty's strength.
         codes = None if groups is None else read_groups(groups, len(targets))
-        routed = route(self, None if sample_weight is None else weights, groups, params)
-        return Job(X, targets, *routed, codes)
+        if codes is not None and codes.max() == len(codes) - 1:
+            codes = None
+        fit_params, *rest = route(self, None if sample_weight is None else weights, groups, params)
+        if self._weight_type() == "auto" and not are_counts(weights):
+            scaled = with_mean_of_one(weights)  # Their scale would change a penalty's strength.
+            fit_params = {name: scaled if v is weights else v for name, v in fit_params.items()}
+        is_sought = self._weight_type() != "counts" and not isinstance(
+            self.estimator, FrozenEstimator
+        )
+        originals = find_originals(X, targets) if is_sought else None
+        return Job(X, targets, fit_params, rest[0], rest[1], weights, codes, originals)
 
     def _splits(self, job: Job) -> list[Split] | None:
         """None for a frozen estimator, which needs no folds."""
@@ -210,14 +226,12 @@ class CrossFitter(MetaEstimatorMixin, Versioned):
             )
         has_classes = hasattr(self, "classes_") and job.y.ndim == 1
         splitter = check_cv(self.cv, job.y, classifier=has_classes)
-        if isinstance(self.cv, Integral | None):
-            groups = job.groups
-            if groups is None or groups.max() == len(groups) - 1:  # Each row is its own group.
-                groups = find_copies(job.X, job.y)
-            if groups is not None:
-                return _split_groups(
-                    groups, job.y if has_classes else 0 * groups, splitter.n_splits
-                )
+        if isinstance(self.cv, Integral | None) and job.groups is not None:
+            return _split_groups(job, job.y if has_classes else 0 * job.groups, splitter.n_splits)
+        if isinstance(self.cv, Integral | None) and job.originals is not None:
+            first, places = np.unique(job.originals, return_inverse=True)
+            splits = splitter.split(first, job.y[first])
+            return [(_copies_of(train, places), _copies_of(test, places)) for train, test in splits]
         params = dict(job.split_params)
         params |= split_arguments(splitter, params.pop("groups", None))
         rows = np.arange(len(job.y))

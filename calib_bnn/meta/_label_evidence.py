@@ -23,4 +23,5 @@ def count_evidence(margins: Floats, labels: Floats, seen: Observations) -> Float
 def mean_evidence(cells: Floats, labels: Floats, seen: Observations) -> float:
     """What the rows are worth to the average label."""
     given = seen.weights[:, None] * ~np.isnan(labels)
-    return float(seen.weights.sum() * (cells.sum() / given.sum()))
+    # A sample of the rare events tells more than as many plain rows, but is no more observations.
+    return float(seen.weights.sum() * min(cells.sum() / given.sum(), 1.0))

@@ -156,7 +156,7 @@ class MultilabelCalibrator(ClassifierMixin, Versioned):
         self.input_type_ = reader.input_type if input_type == "auto" else input_type
         self.calibrators_: list[Any] = []
         cells = count_evidence(margins, labels, seen)
-        self.total_weight_ = mean_evidence(cells, labels, seen)
+        self.total_weight_ = self.n_observations_ = mean_evidence(cells, labels, seen)
         if self.calibrator is None:
             self._fitted_map = self._fit_pooled(margins, labels == 1, cells)
         else:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
@@ -42,6 +43,8 @@ class CalibratorWrapper(CrossFitter):
     def _routes(self) -> dict[str, tuple[Any, str]]:
         own = get_routing_for_object(self.calibrator)
         stated = own.fit.requests if isinstance(own, MetadataRequest) else {}
+        if BaseEstimator.get_metadata_routing(self).fit.requests["groups"] is False:
+            stated = stated | {"groups": False}
         defaults = {"sample_weight": True, "groups": True}
         request: Any = MetadataRequest(owner="calibrator")
         for name, alias in (defaults | {k: v for k, v in stated.items() if v is not None}).items():
@@ -96,7 +99,10 @@ def fit_calibrator(calibrator: Any, job: Job, rows: Ints, outputs: Any) -> Any:
         rows, first = np.unique(rows, return_index=True)
         outputs = outputs[first]
     params = params_of_rows(job.calibrator_params, rows, len(job.y))
-    params |= group_arguments(calibrator, params.pop("groups", None))
+    groups = params.pop("groups", None)
+    if groups is None and job.originals is not None:  # Vote shares would not show the copies.
+        groups = job.originals[rows]
+    params |= group_arguments(calibrator, groups)
     copies = np.bincount(rows)[rows]
     if copies.max() == 1 or not has_fit_parameter(calibrator, "sample_weight"):
         return calibrator.fit(outputs, job.y[rows], **params)

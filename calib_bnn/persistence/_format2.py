@@ -48,7 +48,8 @@ class Prototypes(Map, name="prototypes", version=1):
 
 def _migrate(cls: type, state: State) -> State:
     if "total_weight_" in state:
-        state = state | {"weight_type_": state.get("weight_type", "counts")}
+        weight_type = state.get("weight_type", "counts")
+        state = state | {"weight_type_": weight_type, "n_observations_": state["total_weight_"]}
     is_bnn = any(base.__name__ == "BNNCalibrator" and is_ours(base) for base in cls.__mro__)
     if not is_bnn or "_fitted_map" not in state:
         return state

@@ -119,7 +119,7 @@ class RegressionCalibrator(DistributionRegressor):
         weights, self.weight_type_ = count_evidence(*rows, weights, self.weight_type, groups)
         data = _moments.residual_set(means, deviations, targets, weights)
         self._fitted_map = self._fit(data)
-        self.total_weight_ = data.total_weight
+        self.total_weight_ = self.n_observations_ = data.total_weight
         return self
 
     def predict_distribution(self, X: ArrayLike) -> PredictiveDistribution:

@@ -140,7 +140,7 @@ class HeldOutTrial:
         else:
             baseline._start_fit(X, y, weights, groups)
         self.classes, self.input_type = baseline.classes_, baseline.input_type_
-        self.n_observations = baseline.total_weight_
+        self.n_observations = baseline.n_observations_
         self._kinds = [covariate.kind for covariate in covariates_of(baseline)]
         scores, covariates = split_columns(baseline, X)
         order = baseline._reader.column_order

@@ -39,7 +39,7 @@ class LabelTrial(HeldOutTrial):
     ) -> tuple[CalibrationSet, Rows]:
         # The whole set is judged once, as the calibrator would judge it, and the folds are not.
         whole = adopt(self._calibrator, self._seed).fit(X, y, weights, groups)
-        self.input_type, self.n_observations = whole.input_type_, whole.total_weight_
+        self.input_type, self.n_observations = whole.input_type_, whole.n_observations_
         scores = read_score_matrix(X)
         labels = read_label_matrix(y, scores.shape)
         names = headers_of(y) or headers_of(X) or range(labels.shape[1])

@@ -230,4 +230,4 @@ def _is_first_class(pos_label: Any, rows: HeldOut) -> bool:
 def _fit_noise(calibrator: Any, n_observations: float) -> FitNoise:
     if isinstance(calibrator, IdentityCalibrator):
         return FitNoise()
-    return FitNoise(n_observations / calibrator.total_weight_, bool(covariates_of(calibrator)))
+    return FitNoise(n_observations / calibrator.n_observations_, bool(covariates_of(calibrator)))

@@ -31,7 +31,7 @@ def as_text(figures: dict[str, Any]) -> str:
     parts.append(_metric_table(figures))
     if labels := worst_labels_first(figures):
         parts.append(_label_table(labels))
-    parts.append([f"Counted {figures['n_observations']:,} independent observations."])
+    parts.append([f"Independent observations: {figures['n_observations']:,}."])
     return "\n\n".join(map("\n".join, parts))
 
 

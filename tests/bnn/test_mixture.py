@@ -165,9 +165,8 @@ def test_groups_and_copies_share_a_fold():
     def deal(*rows, groups):
         return deal_rows(bnn()._start_fit(*rows, None, groups), bnn().get_params(), seed=0)[1]
 
-    # Identifiers of their own do not part copies. The first two rows stay beside theirs.
-    for groups, n_rows in (None, 200), (np.arange(600), 200), (np.arange(600).clip(1), 202):
-        assert len(deal(*copies, groups=groups).folds) == n_rows
+    for groups in None, np.arange(600), np.arange(600) // 2:  # Identifiers do not part copies.
+        assert len(deal(*copies, groups=groups).folds) == 200
 
     logits[:, 0] = groups = np.arange(200) // 20
     dealt = deal(logits, labels, groups=groups)

@@ -58,7 +58,7 @@ def test_groups_in_fit_and_report(shell, name):
     table.to_csv("in.csv", index=False)
     counted = shell.fit("in.csv", "--groups", "patient")["n_observations"]
     assert counted == pytest.approx(200, rel=0.05)
-    assert f"Counted {counted} independent observations." in shell.err
+    assert f"Independent observations: {counted}." in shell.err
     report = "report", "in.csv", "--label", "label", "--groups", "patient", "--model", "m.calib"
     assert shell.result(*report)["n_observations"] == counted
 

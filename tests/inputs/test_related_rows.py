@@ -18,7 +18,7 @@ NEW = np.linspace(-3, 3, 13)
 
 def read(*rows, **options):
     fitted = cb.PlattScaling().fit(*rows, **options)
-    return fitted.weight_type_, fitted.total_weight_
+    return fitted.weight_type_, fitted.n_observations_
 
 
 def kish(weights, labels):
@@ -68,6 +68,43 @@ def test_a_table_by_segment_is_counts_but_a_survey_of_the_same_grades_is_not():
 def test_one_non_event_in_25_is_found_on_graded_scores_too():
     for scores in (Z, Z.round()):
         assert read(scores, Y, np.where(Y, 1, 25)) == ("sampling", pytest.approx(400))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_uneven_weights_on_rounded_scores_show_in_the_scatter_of_the_rates(seed):
+    scores, labels = events(2000, seed=seed)
+    weights = np.random.default_rng(seed).integers(1, 25, 2000)
+    found = read(expit(scores).round(2), labels, weights)
+    assert found == ("sampling", pytest.approx(kish(weights, labels), rel=0.35))
+
+
+@pytest.mark.parametrize("curve", [lambda x: x, lambda x: x**2 - 2, lambda x: 4 * (x > 0) - 2])
+def test_a_long_table_is_counts_whatever_its_curve(curve):
+    grades = np.linspace(-2, 2, 200)
+    bad = np.random.default_rng(0).binomial(100_000, expit(curve(grades)))
+    assert read(np.tile(grades, 2), np.repeat([1, 0], 200), np.r_[bad, 100_000 - bad]) == (
+        "counts",
+        2e7,
+    )
+
+
+def test_repeated_images_count_once():
+    logits, labels, _ = overconfident(384)
+    images = logits.reshape(6, 64, 3), labels.reshape(6, 64)
+    once, tenfold = (
+        cb.DenseCalibrator(cb.TemperatureScaling()).fit(
+            *(part.repeat(n, axis=0) for part in images)
+        )
+        for n in (1, 10)
+    )
+    assert tenfold.calibrator_.n_observations_ == pytest.approx(once.calibrator_.n_observations_)
+
+
+def test_every_method_counts_the_same_observations():
+    fits = (
+        kind().fit(Z, Y, np.where(Y, 10, 1)) for kind in (cb.TemperatureScaling, cb.PlattScaling)
+    )
+    assert [fit.n_observations_ for fit in fits] == pytest.approx([400, 400])
 
 
 def test_a_large_tie_at_certainty_is_not_one_heavy_copy():

@@ -17,10 +17,12 @@ from sklearn.model_selection import (
     GridSearchCV,
     GroupKFold,
     LeaveOneOut,
+    RepeatedStratifiedKFold,
     StratifiedKFold,
     TimeSeriesSplit,
     cross_val_predict,
 )
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 
 import calib_bnn as cb
@@ -53,8 +55,18 @@ def test_an_integer_cv_keeps_patients_whole():
     assert model.calibrators_[0].total_weight_ == pytest.approx(200, rel=0.1)
 
 
-def test_copies_stay_together_unasked():
-    assert loss_on_new_patients(wrapped().fit(FEATURES[PATIENTS], Y)) < 1
+@pytest.mark.parametrize("groups", [None, np.arange(1000), np.arange(1000).clip(1)])
+def test_copies_stay_together_unasked(groups):
+    assert loss_on_new_patients(wrapped().fit(FEATURES[PATIENTS], Y, groups=groups)) < 1
+
+
+@pytest.mark.parametrize(
+    "cv", [5, RepeatedStratifiedKFold(n_splits=2, n_repeats=2, random_state=0)]
+)
+def test_the_calibrator_is_told_of_copies_that_votes_would_hide(cv):
+    rows = np.repeat(np.arange(200), 1 + np.arange(200) % 4)
+    model = wrapped(KNeighborsClassifier(30), cv=cv).fit(FEATURES[rows], OUTCOMES[rows])
+    assert model.calibrators_[0].n_observations_ < 220
 
 
 class Watched(ClassifierMixin, BaseEstimator):
@@ -81,7 +93,7 @@ def trained_rows(X, y, **params):
         list,
         lambda X: X.reshape(-1, 2, 2),
         lambda X: pd.DataFrame(X).assign(site="a", seen=pd.NA),
-        lambda X: [f"note {row[0]}" for row in X],
+        lambda X: [f"the note says that {row[0]}" for row in X],
         lambda X: [{"age": row[0]} for row in X],
     ],
 )
@@ -93,15 +105,53 @@ def test_copies_are_found_in_any_container_and_the_folds_are_stratified(containe
     assert np.ptp(events) <= 1
 
 
-@pytest.mark.parametrize("noise", [0.0, 1.0])
-def test_equal_rows_of_categories_are_no_copies(noise):
-    rng = np.random.default_rng(0)
-    levels = rng.integers(4, size=(1000, 3))
-    y = levels.sum(axis=1) + noise * rng.logistic(size=1000) > 4
-    for train, (expected, _) in zip(
-        trained_rows(levels, y), StratifiedKFold().split(y, y), strict=True
-    ):
+LEVELS = RNG.integers(200, size=2000)
+
+
+@pytest.mark.parametrize("noise", [0.0, 0.03])
+@pytest.mark.parametrize(
+    "X",
+    [
+        LEVELS[:, None],
+        np.c_[LEVELS, LEVELS // 10, LEVELS // 50],
+        [f"shop {level}" for level in LEVELS],
+        csr_array(np.eye(200)[LEVELS] / 3),
+        csr_array(LEVELS[:, None] >> np.arange(8) & 1),
+    ],
+    ids=["codes", "nested", "names", "one-hot", "bits"],
+)
+def test_the_levels_of_a_telling_category_are_no_copies(X, noise):
+    y = (LEVELS % 3 == 0) ^ (np.random.default_rng(0).random(2000) < noise)
+    for train, (expected, _) in zip(trained_rows(X, y), StratifiedKFold().split(y, y), strict=True):
         np.testing.assert_array_equal(train, expected)
+
+
+@pytest.mark.parametrize(
+    "X",
+    [
+        np.ma.masked_greater(FEATURES[:40], 1),
+        np.array(["a", None] * 20, np.dtypes.StringDType(na_object=None)),
+        pd.DataFrame(index=range(40)),
+    ],
+)
+def test_the_search_for_copies_refuses_no_features(X):
+    assert sum(map(len, trained_rows(X, OUTCOMES[:40]))) == 160
+
+
+def test_groups_without_weight_leave_no_fold_empty():
+    model = wrapped(LogisticRegression(), cv=3, ensemble=True)
+    model.fit(X, Y, PATIENTS % 12 < 3, groups=PATIENTS % 12)
+    assert [each.total_weight_ for each in model.calibrators_] == [85] * 3
+
+
+def test_a_wrapper_can_decline_the_groups_of_a_search():
+    with config_context(enable_metadata_routing=True):
+        model = wrapped(LogisticRegression()).set_fit_request(groups=False)
+        search = GridSearchCV(model, {}, cv=GroupKFold(2), error_score="raise")
+        assert (
+            search.fit(X, Y, groups=PATIENTS % 2).best_estimator_.calibrators_[0].total_weight_
+            == 1000
+        )
 
 
 def test_groups_pass_through_a_pipeline_and_a_search():

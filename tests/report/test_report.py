@@ -163,7 +163,7 @@ def test_related_rows_are_held_out_together_and_counted_once(is_named):
     assert figures["metrics"]["log_loss"]["change"]["estimate"] > 0
     assert not figures["miscalibrated"]
     for shown in (str(result), result.to_html()):
-        assert f"{figures['n_observations']} independent observations" in shown
+        assert f"Independent observations: {figures['n_observations']}." in shown
 
 
 def test_too_few_groups_for_the_folds_are_refused():

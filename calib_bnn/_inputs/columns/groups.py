@@ -5,7 +5,7 @@ import numpy as np
 from calib_bnn._inputs.arrays import Ints
 from calib_bnn._inputs.columns.attributes import distinct_texts
 from calib_bnn._inputs.columns.label_column import MISSING
-from calib_bnn._inputs.tables.refusals import InputError
+from calib_bnn._inputs.tables.refusals import InputError, quote
 from calib_bnn._inputs.tables.table import Table
 
 
@@ -28,7 +28,10 @@ def read_group_codes(table: Table, column: list[int]) -> Ints | None:
     texts, codes = distinct_texts(whole.columns[column[0]])
     is_missing = np.array([not text or text.lower() in MISSING for text in texts])[codes]
     if is_missing.any():
-        cause = "the group is missing. Give a row that is related to no other a name of its own."
-        raise table.cell_error(whole.rows[is_missing.argmax()], column[0], cause)
+        cause = (
+            f"{quote(texts[codes[row := is_missing.argmax()]])} means that the group is missing. "
+            "Give it another name, of its own if the row is related to no other."
+        )
+        raise table.cell_error(whole.rows[row], column[0], cause)
     code_of: dict[str, int] = {}
     return np.array([code_of.setdefault(text, len(code_of)) for text in texts])[codes]
