@@ -58,6 +58,9 @@ from calib_bnn._inputs.weights import (
     split_by_class,
 )
 
+# Weights that have nothing to do with the label seldom part two classes by more.
+_THINNED = 2 / 3
+
 
 @with_parameters
 class Calibrator(ClassifierMixin, Versioned, ABC):
@@ -263,12 +266,12 @@ class Calibrator(ClassifierMixin, Versioned, ABC):
         traits, name = self._traits(), type(self).__name__
         line = orient(data, traits, name, (self._reader.input_type, scores.shape[1]))
         if data.is_sampled and traits.has_bias:
-            # The map is fitted to the rows as they were drawn, and the factors undo the drawing.
             counts, factors = split_by_class(data.weights, data.labels, data.n_classes)
-            if factors.min() < 1:
+            # With a class thinned, the map is fitted to the rows as drawn. The factors undo that.
+            if factors.min() < _THINNED:
                 self._class_factors = factors
                 line = towards_sample(line, data, factors) if traits.is_centred else line
-            data = data._replace(weights=counts)
+                data = data._replace(weights=counts)
         if traits.has_bias:
             agreement.warn_if_one_class(data.labels, data.weights, self.classes_)
         if traits.is_classwise:

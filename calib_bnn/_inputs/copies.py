@@ -46,11 +46,16 @@ def count_originals(ties: Ints, confidences: Floats, is_hit: Flags, counts: Floa
         return counts
     # Beside copies there can be natural ties, whose rows are taken to have the usual copies. One
     # shows several labels, or two of these signs: a heavy row of a survey can show any one.
-    low, usual, high = np.quantile(counts[is_tied[ties]], [0.25, 0.5, 0.75])
-    is_outlier = sizes > high * (high / low) ** 3  # Tukey's outer fence, on logarithms
-    signs = is_outlier, sizes > GRADE_SHARE * sizes.sum(), would_agree > 0.5
+    usual = np.median(counts[is_tied[ties]])
+    signs = are_outliers(sizes), sizes > GRADE_SHARE * sizes.sum(), would_agree > 0.5
     is_natural = (np.bincount(ties) > 1) | (np.sum(signs, axis=0) >= 2)
     return np.where(is_natural[ties], np.maximum(counts // usual, 1), 1.0)
+
+
+def are_outliers(sizes: Floats) -> Flags:
+    """Which ties are far larger than the others: Tukey's outer fence, on logarithms."""
+    low, high = np.quantile(sizes[sizes > 1], [0.25, 0.75])
+    return sizes > high * (high / low) ** 3
 
 
 def _are_copies(sizes: Floats, hits: Floats, chances: Floats, tied_share: float) -> bool:
@@ -58,6 +63,8 @@ def _are_copies(sizes: Floats, hits: Floats, chances: Floats, tied_share: float)
     n_mixed = int(np.sum((hits > 0) & (hits < sizes)))
     if n_mixed == 0 and len(sizes) >= _MANY_COUNTS and tied_share > 0.5:
         return True  # No table has so many grades without one error.
+    if n_mixed and len(sizes) - n_mixed < _MANY_COUNTS:
+        return False  # So few scores are grades, of which some happen to be pure.
     if pdtr(n_mixed, np.sum(1 - chances**sizes - (1 - chances) ** sizes)) > _FALSE_ALARM:
         return False
     # Each tie has one vote on the share of its pairs that disagree, or the largest would decide.
@@ -66,24 +73,41 @@ def _are_copies(sizes: Floats, hits: Floats, chances: Floats, tied_share: float)
     return bool(disagreement < tied_share / 3 * np.sum(chances * (1 - chances)))
 
 
-def are_surveyed(ties: Ints, labels: Ints, weights: Floats) -> bool:
-    """Whether rows of tied scores are single observations, though their weights are large.
+def is_table(ties: Ints, labels: Ints, weights: Floats) -> bool:
+    """Whether most of the weight lies on scores that have as many rows of one label as of another.
 
-    A table has a row for each label that occurs often, in every one of its segments. In a sample
-    the likelier label has more rows. This alone looks at the rows as they were given.
+    A table has a row for each label in each of its segments. In a sample the likelier has more.
     """
-    _, first, cells = np.unique(
-        ties * (labels.max() + 1) + labels, return_index=True, return_inverse=True
-    )
-    n_rows = np.bincount(cells)
-    is_heavy = np.bincount(cells, weights) > _MANY_COUNTS * n_rows
-    ties, n_rows = ties[first][is_heavy], n_rows[is_heavy]
-    if not len(ties):
+    owners, n_rows, totals = _tally_cells(ties, labels, weights)
+    fewest, most, has_rival = _rows_by_tie(owners, n_rows)
+    return bool(np.bincount(owners, totals)[has_rival & (fewest == most)].sum() > weights.sum() / 2)
+
+
+def are_surveyed(ties: Ints, labels: Ints, weights: Floats) -> bool:
+    """Whether rows of tied scores are plainly no table, though their weights are whole and large.
+
+    Here alone, a whole weight can differ from repeated rows.
+    """
+    owners, n_rows, totals = _tally_cells(ties, labels, weights)
+    if not (is_heavy := totals > _MANY_COUNTS * n_rows).any():
         return False
-    starts = np.flatnonzero(np.diff(ties, prepend=-1))
-    has_rival = np.diff(starts, append=len(ties)) > 1
-    fewest, most = (f.reduceat(n_rows, starts)[has_rival].sum() for f in (np.minimum, np.maximum))
-    return bool(most >= _MANY_COUNTS and fewest < 2 / 3 * most)
+    fewest, most, has_rival = _rows_by_tie(owners[is_heavy], n_rows[is_heavy])
+    n_most = most[has_rival].sum()
+    return bool(n_most >= _MANY_COUNTS and fewest[has_rival].sum() < 2 / 3 * n_most)
+
+
+def _tally_cells(ties: Ints, labels: Ints, weights: Floats) -> tuple[Ints, Ints, Floats]:
+    """For each label at each score, in the order of the ties: its tie, rows and weight."""
+    width = labels.max() + 1
+    cells, codes, n_rows = np.unique(ties * width + labels, return_inverse=True, return_counts=True)
+    return cells // width, n_rows, 1.0 * np.bincount(codes, weights)
+
+
+def _rows_by_tie(owners: Ints, n_rows: Ints) -> tuple[Ints, Ints, Flags]:
+    """For each tie: the fewest and the most rows of a label, and whether it has several labels."""
+    starts = np.flatnonzero(np.diff(owners, prepend=-1))
+    fewest, most = (extreme.reduceat(n_rows, starts) for extreme in (np.minimum, np.maximum))
+    return fewest, most, np.diff(starts, append=len(owners)) > 1
 
 
 def overdispersion(scores: Floats, is_event: Flags, counts: Floats) -> float:

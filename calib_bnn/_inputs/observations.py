@@ -11,6 +11,7 @@ from calib_bnn._inputs.copies import (
     are_surveyed,
     common_factors,
     count_originals,
+    is_table,
     overdispersion,
     top_label,
 )
@@ -74,7 +75,7 @@ def find_observations(
         return as_given
     ties = given.tie_keys()
     if weight_type == "auto" and not are_counts(weights):
-        if _are_shares_of_rows(ties[kept], weights[kept], max(given.scores.shape[1], 2)):
+        if _are_fractional_counts(given, ties, weights):
             return as_given
         weight_type = "sampling"
     if weight_type == "auto" and weights.max() > 1 and _is_plainly_a_sample(given, ties, weights):
@@ -174,10 +175,13 @@ def _own_groups(codes: Ints | None, rows: Ints | slice) -> Ints | None:
     return None if len(distinct) == len(codes) else codes
 
 
-def _are_shares_of_rows(ties: NDArray[np.uint64], weights: Floats, n_classes: int) -> bool:
-    """As with soft labels: each row is entered once for each class, with that class's share."""
-    totals = np.bincount(np.unique(ties, return_inverse=True)[1], weights)
-    is_whole = np.abs(totals - np.rint(totals)) < 1e-5 * totals
-    return bool(
-        weights.max() <= 1 and is_whole.all() and len(weights) <= n_classes * totals.sum() + 0.5
-    )
+def _are_fractional_counts(given: Rows, ties: NDArray[np.uint64], weights: Floats) -> bool:
+    """As where each row, or each grade of a table, has a share for each of its classes."""
+    kept = weights > 0
+    codes, weights = np.unique(ties[kept], return_inverse=True)[1], weights[kept]
+    totals = np.bincount(codes, weights)
+    if given.labels is None or len(weights) > max(given.scores.shape[1], 2) * totals.sum() + 0.5:
+        return False  # They are normalised, and no longer say how many there were.
+    if weights.max() <= 1 and np.all(np.abs(totals - np.rint(totals)) < 1e-5 * totals):
+        return True
+    return is_table(codes, given.labels[kept], weights)

@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import issparse
 
-from calib_bnn._inputs.arrays import Ints, row_keys, unwrap
+from calib_bnn._inputs.arrays import Floats, Ints, row_keys, unwrap
+from calib_bnn._inputs.copies import GRADE_SHARE, are_outliers
 from calib_bnn._inputs.covariates import column_of
 from calib_bnn._inputs.labels import headers_of
 
@@ -25,26 +26,33 @@ _NO_COINCIDENCE = 1e-3
 _WORDS_OF_A_TEXT = 5
 
 
-def find_originals(X: Any, y: NDArray[Any]) -> Ints | None:
-    """For each row, the first row of which it is a copy. None where there are no copies."""
+def find_copies(X: Any, y: NDArray[Any], counts: Floats) -> Ints | None:
+    """A code for each row, which it shares with its copies. None where there are no copies.
+
+    A row with one of the ``counts`` above 1 holds copies of itself.
+    """
     X = np.asarray(X) if isinstance(X, np.ma.MaskedArray) else unwrap(X, "X")
     if 0 in getattr(X, "shape", ()):
         return None
-    ties = _row_codes(X)
-    _, first, sizes = np.unique(ties, return_index=True, return_counts=True)
-    if not _LEAST_DISTINCT <= len(sizes) < len(ties):
+    ties, kept = row_codes(X), np.flatnonzero(counts)
+    _, first, codes = np.unique(ties[kept], return_index=True, return_inverse=True)
+    first, sizes = kept[first], 1.0 * np.bincount(codes, counts[kept])
+    if not _LEAST_DISTINCT <= len(sizes) < sizes.sum():
         return None
-    labels = _row_codes(y)
-    n_mixed = len(np.unique(ties[labels != labels[first][ties]]))
-    shares = np.bincount(labels[first]) / len(first)
+    labels = row_codes(y)
+    n_mixed = len(np.unique(codes[labels[kept] != labels[first][codes]]))
+    shares, n_labels = np.unique(np.bincount(labels[first]) / len(first), return_counts=True)
     each_size, n_ties = np.unique(sizes, return_counts=True)
-    expected = float(n_ties @ [1 - np.sum(shares**size) for size in each_size])
+    expected = float(n_ties @ (1 - shares ** each_size[:, None] @ n_labels))
     if expected < _LEAST_EXPECTED or n_mixed > _MIXED_SHARE * expected:
         return None
     coincidence = float(len(first))
     for chance in _chances_of_equal_values(X, first):
         if (coincidence := coincidence * chance) < _NO_COINCIDENCE:
-            return first[ties]
+            # A blank or a default that very many rows have is no copy.
+            blanks = ties[first[are_outliers(sizes) & (sizes > GRADE_SHARE * sizes.sum())]]
+            ties = np.where(np.isin(ties, blanks), len(ties) + np.arange(len(ties)), ties)
+            return _codes(ties * (labels.max() + 1) + labels)
     return None
 
 
@@ -78,7 +86,8 @@ def _is_measured(column: NDArray[Any]) -> bool:
     return column.dtype.kind in "OUT" and 2 * sum(map(is_rich, column)) > len(column)
 
 
-def _row_codes(X: Any) -> Ints:
+def row_codes(X: Any) -> Ints:
+    """Equal for equal rows."""
     if issparse(X):
         return _codes(_project(X))
     if isinstance(X, np.ndarray) and X.dtype.kind in "biuf":

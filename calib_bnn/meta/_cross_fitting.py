@@ -29,7 +29,7 @@ from calib_bnn._inputs.weights import (
     read_weights,
     with_mean_of_one,
 )
-from calib_bnn.meta._copied_features import find_originals
+from calib_bnn.meta._copied_features import find_copies
 
 Split = tuple[Ints, Ints]
 
@@ -119,7 +119,7 @@ class Job(NamedTuple):
     calibrator_params: dict[str, Any]
     weights: Floats
     groups: Ints | None  # where some rows share one
-    originals: Ints | None  # where some rows are copies: the first row of each
+    copies: Ints | None  # where some rows are copies: a code that those share
 
     def trained_weights(self) -> Floats:
         """Those that reach the estimator, or its last step."""
@@ -140,6 +140,11 @@ def fit_on_rows(estimator: Any, job: Job, train: Ints) -> Any:
     return clone(estimator).fit(take_rows(estimator, job.X, train, train), job.y[train], **params)
 
 
+def _originals(copies: Ints) -> Ints:
+    """For each row, the first of its copies."""
+    return np.unique(copies, return_index=True)[1][copies]
+
+
 def _copies_of(chosen: Ints, places: Ints) -> Ints:
     return np.flatnonzero(np.isin(places, chosen))
 
@@ -147,7 +152,7 @@ def _copies_of(chosen: Ints, places: Ints) -> Ints:
 def _split_groups(job: Job, labels: NDArray[Any], n_folds: int) -> list[Split]:
     """A copy goes with the group of its original."""
     groups: Any = job.groups
-    groups = groups if job.originals is None else groups[job.originals]
+    groups = groups if job.copies is None else groups[_originals(job.copies)]
     if (n_groups := len(np.unique(groups[job.weights > 0]))) < n_folds:
         raise ValueError(
             f"cv asks for {n_folds} folds, but the rows are in only {n_groups} "
@@ -212,8 +217,9 @@ class CrossFitter(MetaEstimatorMixin, Versioned):
         is_sought = self._weight_type() != "counts" and not isinstance(
             self.estimator, FrozenEstimator
         )
-        originals = find_originals(X, targets) if is_sought else None
-        return Job(X, targets, fit_params, rest[0], rest[1], weights, codes, originals)
+        counts = weights if are_counts(weights) else 1.0 * (weights > 0)
+        copies = find_copies(X, targets, counts) if is_sought else None
+        return Job(X, targets, fit_params, rest[0], rest[1], weights, codes, copies)
 
     def _splits(self, job: Job) -> list[Split] | None:
         """None for a frozen estimator, which needs no folds."""
@@ -228,8 +234,8 @@ class CrossFitter(MetaEstimatorMixin, Versioned):
         splitter = check_cv(self.cv, job.y, classifier=has_classes)
         if isinstance(self.cv, Integral | None) and job.groups is not None:
             return _split_groups(job, job.y if has_classes else 0 * job.groups, splitter.n_splits)
-        if isinstance(self.cv, Integral | None) and job.originals is not None:
-            first, places = np.unique(job.originals, return_inverse=True)
+        if isinstance(self.cv, Integral | None) and job.copies is not None:
+            first, places = np.unique(_originals(job.copies), return_inverse=True)
             splits = splitter.split(first, job.y[first])
             return [(_copies_of(train, places), _copies_of(test, places)) for train, test in splits]
         params = dict(job.split_params)

@@ -11,7 +11,7 @@ from sklearn.utils.validation import has_fit_parameter
 
 from calib_bnn._core.folds import adopt, group_arguments
 from calib_bnn._core.state import with_default_calibrator
-from calib_bnn._inputs.arrays import Ints, Seed
+from calib_bnn._inputs.arrays import Floats, Ints, Seed
 from calib_bnn._inputs.params import check_choice
 from calib_bnn._inputs.weights import (
     WEIGHT_TYPES,
@@ -19,6 +19,7 @@ from calib_bnn._inputs.weights import (
     warn_if_weights_are_small,
     weights_already_judged,
 )
+from calib_bnn.meta._copied_features import row_codes
 from calib_bnn.meta._cross_fitting import CrossFitter, Job, params_of_rows
 
 
@@ -88,25 +89,43 @@ def weight_type_of(owner: Any) -> str:
 def fit_calibrator(calibrator: Any, job: Job, rows: Ints, outputs: Any) -> Any:
     """Fit our own clone of a calibrator on the estimator's outputs for these rows.
 
-    A row that several splits test is still one row of evidence, so its copies share its count.
-    A weight that may be no count cannot be shared, so there its first copy stands alone.
+    A row that several splits test is still one row of evidence, so its outputs share its count.
+    A weight that may be no count cannot be shared, so there its first output stands alone.
     """
     given, weight_type = (
         job.calibrator_params.get("sample_weight"),
-        getattr(calibrator, "weight_type", "counts"),
+        getattr(calibrator, "weight_type", None),
     )
+    if job.copies is not None and weight_type is not None:
+        return _fit_to_copies(calibrator, job, job.copies, rows, outputs)
     if weight_type == "sampling" or (weight_type == "auto" and given is not None):
         rows, first = np.unique(rows, return_index=True)
         outputs = outputs[first]
     params = params_of_rows(job.calibrator_params, rows, len(job.y))
-    groups = params.pop("groups", None)
-    if groups is None and job.originals is not None:  # Vote shares would not show the copies.
-        groups = job.originals[rows]
-    params |= group_arguments(calibrator, groups)
-    copies = np.bincount(rows)[rows]
-    if copies.max() == 1 or not has_fit_parameter(calibrator, "sample_weight"):
+    params |= group_arguments(calibrator, params.pop("groups", None))
+    if len(np.unique(rows)) == len(rows) or not has_fit_parameter(calibrator, "sample_weight"):
         return calibrator.fit(outputs, job.y[rows], **params)
-    warn_if_weights_are_small(whole := read_weights(given, len(job.y)))
-    params["sample_weight"] = whole[rows] / copies
+    warn_if_weights_are_small(read_weights(given, len(job.y)))
+    params["sample_weight"] = _shared_weights(job, rows)
     with weights_already_judged():
         return adopt(calibrator, weight_type="counts").fit(outputs, job.y[rows], **params)
+
+
+def _shared_weights(job: Job, rows: Ints) -> Floats:
+    weights = read_weights(job.calibrator_params.get("sample_weight"), len(job.y))
+    return weights[rows] / np.bincount(rows)[rows]
+
+
+def _fit_to_copies(calibrator: Any, job: Job, copies: Ints, rows: Ints, outputs: Any) -> Any:
+    """A forest's votes would not show which rows are copies, so they are merged beforehand.
+
+    Those that were scored by different folds are a group.
+    """
+    keys = copies[rows] * len(rows) + row_codes(outputs)
+    _, first, codes = np.unique(keys, return_index=True, return_inverse=True)
+    params = params_of_rows(job.calibrator_params, rows[first], len(job.y))
+    params = {"groups": copies[rows[first]]} | params
+    params |= group_arguments(calibrator, params.pop("groups"))
+    params["sample_weight"] = np.bincount(codes, _shared_weights(job, rows))
+    calibrator = adopt(calibrator, weight_type="sampling")
+    return calibrator.fit(outputs[first], job.y[rows[first]], **params)

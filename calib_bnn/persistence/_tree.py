@@ -177,7 +177,9 @@ class Decoder:
                 raise unknown(f"attribute of {node['class']}", name)
         saved = saved | {name: node[key] for key, name in PRIVATE_STATE.items() if key in node}
         state = {name: self.decode(value) for name, value in saved.items()}
-        calibrator.__setstate__(state | {"_format_version": self._version})
+        # As in a pickle, a migration sees the parameters too.
+        given = {name: getattr(calibrator, name) for name in node["arguments"]}
+        calibrator.__setstate__(given | state | {"_format_version": self._version})
         return calibrator
 
 

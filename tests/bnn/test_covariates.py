@@ -14,7 +14,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit, rel_entr, softmax
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import cross_val_predict
 from sklearn.pipeline import make_pipeline
 
 import calib_bnn as cb
@@ -176,7 +175,7 @@ def test_the_wrapper_passes_columns_of_its_own_input():
         make_column_transformer(("passthrough", ["margin"])), LogisticRegression()
     )
     wrapper = cb.CalibratedClassifier(blind, bnn(None), covariates=["region", "age"]).fit(X, y)
-    held_out = cross_val_predict(blind, X, y, method="decision_function")
+    held_out = cb.ClassifierScores(blind).fit_transform(X, y)[:, 0]
     direct = bnn().fit(X.assign(margin=held_out), y)
     expected = direct.predict_proba(X.assign(margin=blind.fit(X, y).decision_function(X)))
     assert_allclose(wrapper.predict_proba(X), expected, atol=1e-6)

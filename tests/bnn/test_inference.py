@@ -29,7 +29,7 @@ MEANS, DEVIATIONS = np.array([0.3, -1.2, 0.0]), np.array([0.5, 0.1, 2.0])
 def generic_rows(n_rows, architecture):
     params = BNNCalibrator(architecture=architecture, prior="generic").get_params()
     data = CalibrationSet(*overconfident(n_rows)[:2], np.ones(n_rows))
-    design, dealt, _ = deal_rows(data, None, params, seed=0)
+    design, dealt, _ = deal_rows(data, params, seed=0)
     return prepare_rows(dealt, design), design
 
 

@@ -48,9 +48,9 @@ def test_the_axes_give_the_posterior_of_logistic_regression():
 def test_the_sums_over_blocks_match_the_whole_jacobian(n_classes, params):
     model, rng = bnn(**params), np.random.default_rng(0)
     data = model._start_fit(*overconfident(300, n_classes)[:2], rng.integers(1, 3, 300))
-    design, dealt, _ = deal_rows(data, None, model.get_params(), seed=0)
+    design, dealt, _ = deal_rows(data, model.get_params(), seed=0)
     rows, objective = prepare_rows(dealt, design), _last_layer._objective(design, 1)
-    (_, labels, counts), network = rows.data, objective.network
+    (_, labels, counts, *_), network = rows.data, objective.network
     weights = rng.normal(0, 0.1, design.prior.size)
     chunks = objective.in_chunks([Rows(rows.table, labels, counts)] * 6)
     found = objective.expand(chunks, np.tile(weights, (6, 1)))[-1]
@@ -144,7 +144,7 @@ def small_samples(monkeypatch):
 
 
 def sampled(data):
-    return _subsample.subsample(data, None)[0]
+    return _subsample.subsample(data)
 
 
 def test_a_sample_keeps_every_rare_event_and_the_weight_of_the_rest(small_samples):
@@ -174,7 +174,7 @@ def test_a_sample_depends_on_neither_order_nor_repeats(small_samples):
     weighted = sampled(CalibrationSet(logits, labels, counts.astype(float)))
     repeated = sampled(CalibrationSet(logits[rows], labels[rows], np.ones(len(rows))))
     assert len(weighted.labels) <= 4000
-    for one, other in zip(weighted, repeated, strict=True):
+    for one, other in zip(weighted[:3], repeated[:3], strict=True):
         np.testing.assert_allclose(one, other)
 
 

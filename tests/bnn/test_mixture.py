@@ -142,7 +142,7 @@ def test_no_held_out_label_reaches_the_fit_that_it_judges(n_classes, shift, no_n
     logits, labels, _ = overconfident(200, n_classes)
     logits[:, 0] += shift
     data = (model := bnn())._start_fit(logits, labels, None)
-    design, dealt, _ = deal_rows(data, None, model.get_params(), seed=0)
+    design, dealt, _ = deal_rows(data, model.get_params(), seed=0)
     held_out = np.flatnonzero(dealt.folds == 0)
     changed = dealt.data.labels.copy()
     changed[held_out[1:]] = (changed[held_out[1:]] + 1) % n_classes

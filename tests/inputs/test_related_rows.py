@@ -44,7 +44,7 @@ def test_whole_weights_are_copies_and_count_as_kish_has_it(seed, most, n_classes
         for given in [(logits, labels, weights), (logits[rows], labels[rows])]
     )
     np.testing.assert_allclose(weighted.predict_proba(logits), repeated.predict_proba(logits))
-    assert weighted.total_weight_ == pytest.approx(kish(weights, labels))
+    assert weighted.n_observations_ == pytest.approx(kish(weights, labels))
 
 
 @given(st.integers(0, 1000), st.sampled_from([0, 1, 2, 3]), st.sampled_from([-4.0, 0.0]))
@@ -124,6 +124,18 @@ def test_a_stated_type_overrules_the_reading():
     assert cb.PlattScaling(weight_type="counts").fit(Z, Y, weights).total_weight_ == 1200
     table = [1.0, 1.0, -1.0, -1.0], [1, 0, 1, 0], [70, 70, 70, 70]
     assert cb.PlattScaling(weight_type="sampling").fit(*table).total_weight_ == 4
+
+
+def test_a_table_may_hold_fractional_counts():
+    rates = expit(np.arange(-3.0, 3))
+    table = np.tile(np.arange(6.0), 2), np.repeat([1, 0], 6), 333.3 * np.r_[rates, 1 - rates]
+    assert read(*table) == ("counts", pytest.approx(6 * 333.3))
+
+
+def test_a_few_pure_grades_are_no_copies():
+    grades = np.repeat(np.arange(20), 20)
+    labels = (grades % 3 == 0) | ((grades == 4) & (np.arange(400) % 2 == 0))
+    assert read(1.0 * grades, labels) == ("counts", 400)
 
 
 def test_a_row_of_soft_labels_counts_once():

@@ -66,7 +66,15 @@ def test_copies_stay_together_unasked(groups):
 def test_the_calibrator_is_told_of_copies_that_votes_would_hide(cv):
     rows = np.repeat(np.arange(200), 1 + np.arange(200) % 4)
     model = wrapped(KNeighborsClassifier(30), cv=cv).fit(FEATURES[rows], OUTCOMES[rows])
-    assert model.calibrators_[0].n_observations_ < 220
+    weighted = wrapped(TREES, cv=cv).fit(FEATURES[:200], OUTCOMES[:200], np.bincount(rows))
+    for fit in (model, weighted):  # Kish's size of the weights 1 to 4
+        assert fit.calibrators_[0].n_observations_ == pytest.approx(200 * 2.5**2 / 7.5, rel=0.2)
+
+
+def test_blank_rows_beside_copies_are_not_one_observation():
+    rows = np.r_[np.arange(400), np.arange(30)]
+    X, y = np.r_[FEATURES[rows], np.full((200, 4), -3.5)], np.r_[OUTCOMES[rows], np.zeros(200)]
+    assert wrapped(LogisticRegression()).fit(X, y).calibrators_[0].n_observations_ > 400
 
 
 class Watched(ClassifierMixin, BaseEstimator):

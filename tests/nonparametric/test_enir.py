@@ -53,7 +53,7 @@ def test_ensemble_is_the_bic_average_of_every_breakpoint(n_rows, weighted):
     fit = xlogy(tally.positives, fits) + xlogy(tally.weights - tally.positives, 1 - fits)
     n_blocks = 1 + np.sum(np.abs(np.diff(fits)) > 1e-10, axis=1)
     expected = softmax(fit.sum(axis=1) - n_blocks * np.log(weights.sum()) / 2) @ fits
-    model = ENIRCalibrator(smoothing=False).fit(*problem)
+    model = ENIRCalibrator(smoothing=False, weight_type="counts").fit(*problem)
     assert_allclose(positive(model, tally.scores), expected, atol=1e-9)
 
 

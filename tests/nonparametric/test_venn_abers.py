@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import example, given, settings
+from hypothesis import assume, example, given, settings
 from numpy.testing import assert_allclose
 from scipy.optimize import isotonic_regression
 
@@ -25,7 +25,8 @@ def refit(scores, y, weights, new, label):
 def test_matches_a_brute_force_refit(problem):
     grid = np.append(np.arange(-7, 7, 0.25), problem[0][:50])
     p0, p1 = ([refit(*problem, new, label) for new in grid] for label in (0, 1))
-    model = VennAbersCalibrator(smoothing=False, input_type="logits").fit(*problem)
+    model = VennAbersCalibrator(smoothing=False, input_type="logits", weight_type="counts")
+    assume(model.fit(*problem).score_line_[0] > 0)  # Scores that plainly fall are turned round.
     lower, upper = model.predict_interval(grid)
     assert_allclose(lower, np.transpose([1 - np.array(p1), p0]), atol=1e-12)
     assert_allclose(upper, np.transpose([1 - np.array(p0), p1]), atol=1e-12)

@@ -30,7 +30,9 @@ def test_platt_matches_scikit_learn(classifier, method, n_classes):
     scores = getattr(frozen, method)(X)
     with pytest.warns(UserWarning, match="sample_weight"):
         theirs = CalibratedClassifierCV(frozen).fit(X, y, sample_weight=weights)
-    ours = PlattScaling(feature="raw", smoothing=False).fit(scores, y, sample_weight=weights)
+    ours = PlattScaling(feature="raw", smoothing=False, weight_type="counts").fit(
+        scores, y, weights
+    )
     np.testing.assert_allclose(ours.predict_proba(scores), theirs.predict_proba(X), atol=1e-6)
 
 
