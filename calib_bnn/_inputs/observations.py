@@ -20,6 +20,8 @@ from calib_bnn._inputs.weights import are_counts, look_sampled, with_mean_of_one
 
 # A sampled table gets a row for each observation. Beyond this many it counts for fewer.
 _MOST_ROWS = 1 << 22
+# It narrows an interval by 5%. A million float32 scores tie less than that by chance.
+_HARMLESS_EFFECT = 1.1
 
 
 class Observations(NamedTuple):
@@ -81,12 +83,22 @@ def find_observations(
     if weight_type == "auto" and weights.max() > 1 and _is_plainly_a_sample(given, ties, weights):
         weight_type = "sampling"
     counts = (weights > 0) * 1.0 if weight_type == "sampling" else weights
-    has_ties = counts.max() > 1 or not np.diff(np.sort(ties[kept])).all()
-    if has_ties and (found := _without_copies(given, ties, weights, counts, codes)):
+    could_matter = _most_effect(ties[kept], counts[kept]) > _HARMLESS_EFFECT
+    if could_matter and (found := _without_copies(given, ties, weights, counts, codes)):
         return found
     if weight_type == "auto":
         return as_given
     return as_given._replace(weights=with_mean_of_one(weights[kept]), weight_type="sampling")
+
+
+def _most_effect(ties: NDArray[np.uint64], counts: Floats) -> float:
+    """The design effect, if every tie were of copies."""
+    if counts.max() == 1:  # A plain sort is several times as fast.
+        ties = np.sort(ties)
+        sizes: Any = np.diff(np.flatnonzero(np.r_[True, ties[1:] != ties[:-1], True]))
+    else:
+        sizes = np.bincount(np.unique(ties, return_inverse=True)[1], counts)
+    return float(sizes @ (sizes / sizes.sum()))
 
 
 def _is_plainly_a_sample(given: Rows, ties: NDArray[np.uint64], weights: Floats) -> bool:
