@@ -16,7 +16,7 @@ from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._inputs.advice import advise, already_judged
 from calib_bnn._inputs.arrays import Flags, Floats, Ints, Seed, preview, row_keys
 from calib_bnn._inputs.copies import GRADE_SHARE
-from calib_bnn._inputs.labels import read_labels
+from calib_bnn._inputs.labels import read_groups, read_labels
 from calib_bnn._inputs.weights import look_sampled, weights_already_judged
 from calib_bnn.exceptions import AmbiguousScoresWarning, WeakEvidenceWarning
 
@@ -145,14 +145,23 @@ def splits_by_group(cv: Any) -> bool:
     return bool(get_routing_for_object(cv).consumes("split", ["groups"]))
 
 
-def split_arguments(splitter: Any, groups: Any) -> dict[str, Any]:
-    """Some of scikit-learn's would warn that groups are ignored, but the calibrator counts them."""
-    is_theirs = type(splitter).__module__.startswith("sklearn.")
-    return (
-        {}
-        if groups is None or (is_theirs and not splits_by_group(splitter))
-        else {"groups": groups}
-    )
+def given_splits(splitter: Any, X: Any, y: Any, **params: Any) -> list[tuple[Ints, Ints]]:
+    """Those of a user's splitter, as positions."""
+    if type(splitter).__module__.startswith("sklearn.") and not splits_by_group(splitter):
+        params.pop("groups", None)  # It would call them ignored; warn_if_parted says what matters.
+    rows = np.arange(len(y))
+    return [(rows[train], rows[test]) for train, test in splitter.split(X, y, **params)]
+
+
+def warn_if_parted(groups: Ints | None, splits: Sequence[tuple[Ints, Ints]], what: str) -> None:
+    if groups is not None and any(
+        np.isin(groups[test], groups[train]).any() for train, test in splits
+    ):
+        advise(
+            f"cv puts {what} on both sides of a split, so held-out rows look easier than new ones "
+            "will be. Set cv to an integer, which keeps them together.",
+            WeakEvidenceWarning,
+        )
 
 
 def split_weights(
@@ -160,14 +169,13 @@ def split_weights(
 ) -> list[FoldWeights]:
     """A user's splits, over ``data``: those of the rows that are ``used``."""
     labels = read_labels(y)
-    positions = np.arange(len(labels))
 
     def weigh(rows: Ints) -> Floats:
         return np.bincount(rows, minlength=len(labels))[used] * data.weights
 
     splitter = check_cv(cv, labels, classifier=True)
-    given = splitter.split(X, labels, **split_arguments(splitter, groups))
-    splits = [(positions[a], positions[b]) for a, b in given]
+    splits = given_splits(splitter, X, labels, groups=groups)
+    warn_if_parted(None if groups is None else read_groups(groups, len(labels)), splits, "a group")
     folds = [FoldWeights(weigh(train), weigh(test)) for train, test in splits]
     if not folds or not all(fold.train.any() and fold.test.any() for fold in folds):
         raise ValueError(

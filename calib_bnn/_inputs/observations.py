@@ -7,14 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from calib_bnn._inputs.arrays import Flags, Floats, Ints, row_blocks, row_keys
-from calib_bnn._inputs.copies import (
-    are_surveyed,
-    common_factors,
-    count_originals,
-    is_table,
-    overdispersion,
-    top_label,
-)
+from calib_bnn._inputs.copies import common_factors, count_originals, overdispersion, top_label
+from calib_bnn._inputs.count_tables import are_surveyed, is_table
 from calib_bnn._inputs.labels import read_groups
 from calib_bnn._inputs.weights import are_counts, look_sampled, with_mean_of_one
 

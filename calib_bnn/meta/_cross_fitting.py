@@ -20,7 +20,7 @@ from sklearn.utils.metadata_routing import (
 )
 from sklearn.utils.validation import has_fit_parameter
 
-from calib_bnn._core.folds import split_arguments, split_groups
+from calib_bnn._core.folds import given_splits, split_groups, warn_if_parted
 from calib_bnn._core.state import Versioned
 from calib_bnn._inputs.arrays import Floats, Ints
 from calib_bnn._inputs.labels import read_groups
@@ -214,11 +214,13 @@ class CrossFitter(MetaEstimatorMixin, Versioned):
         if self._weight_type() == "auto" and not are_counts(weights):
             scaled = with_mean_of_one(weights)  # Their scale would change a penalty's strength.
             fit_params = {name: scaled if v is weights else v for name, v in fit_params.items()}
-        is_sought = self._weight_type() != "counts" and not isinstance(
-            self.estimator, FrozenEstimator
-        )
+        has_folds = not isinstance(self.estimator, FrozenEstimator)
         counts = weights if are_counts(weights) else 1.0 * (weights > 0)
-        copies = find_copies(X, targets, counts) if is_sought else None
+        copies = (
+            find_copies(X, targets, counts)
+            if has_folds and self._weight_type() != "counts"
+            else None
+        )
         return Job(X, targets, fit_params, rest[0], rest[1], weights, codes, copies)
 
     def _splits(self, job: Job) -> list[Split] | None:
@@ -236,15 +238,15 @@ class CrossFitter(MetaEstimatorMixin, Versioned):
             return _split_groups(job, job.y if has_classes else 0 * job.groups, splitter.n_splits)
         if isinstance(self.cv, Integral | None) and job.copies is not None:
             first, places = np.unique(_originals(job.copies), return_inverse=True)
-            splits = splitter.split(first, job.y[first])
-            return [(_copies_of(train, places), _copies_of(test, places)) for train, test in splits]
-        params = dict(job.split_params)
-        params |= split_arguments(splitter, params.pop("groups", None))
-        rows = np.arange(len(job.y))
-        splits = list(splitter.split(job.X, job.y, **params))
+            parts = splitter.split(first, job.y[first])
+            return [(_copies_of(train, places), _copies_of(test, places)) for train, test in parts]
+        splits = given_splits(splitter, job.X, job.y, **job.split_params)
         if not splits:
             raise ValueError("cv gave no splits. If it is a spent generator, pass a list instead.")
-        return [(rows[train], rows[test]) for train, test in splits]
+        warn_if_parted(job.groups, splits, "a group")
+        if splitter is self.cv:  # A list of splits was chosen row by row.
+            warn_if_parted(job.copies, splits, "copies of a row")
+        return splits
 
     def _fit_all_rows(self, job: Job) -> Any:
         if isinstance(self.estimator, FrozenEstimator):

@@ -109,16 +109,11 @@ class DenseCalibrator(Versioned):
         most = 0 if self.max_rows is None else check_count("max_rows", self.max_rows)
         most = min(most, _MOST_SCORES // scores.width)
         groups = _read_groups(groups, scores)
-        cv = getattr(calibrator, "cv", None)
-        is_dealt = isinstance(calibrator, Calibrator) and isinstance(cv, Integral)
-        if (
-            groups is not None
-            and hasattr(calibrator, "cv")
-            and not (is_dealt or splits_by_group(cv))
-        ):
+        has_foreign_cv = hasattr(calibrator, "cv") and not isinstance(calibrator, Calibrator)
+        if groups is not None and has_foreign_cv and not splits_by_group(calibrator.cv):
             advise(
                 f"The calibrator's cv, {calibrator.cv!r}, can put one image or sentence on both "
-                "sides of a split. Give it an integer, or a splitter of groups.",
+                "sides of a split. Give it a splitter of groups.",
                 WeakEvidenceWarning,
             )
         blocks = partial(self._labelled_blocks, scores, y, sample_weight)

@@ -92,10 +92,8 @@ def fit_calibrator(calibrator: Any, job: Job, rows: Ints, outputs: Any) -> Any:
     A row that several splits test is still one row of evidence, so its outputs share its count.
     A weight that may be no count cannot be shared, so there its first output stands alone.
     """
-    given, weight_type = (
-        job.calibrator_params.get("sample_weight"),
-        getattr(calibrator, "weight_type", None),
-    )
+    given = job.calibrator_params.get("sample_weight")
+    weight_type = getattr(calibrator, "weight_type", None)
     if job.copies is not None and weight_type is not None:
         return _fit_to_copies(calibrator, job, job.copies, rows, outputs)
     if weight_type == "sampling" or (weight_type == "auto" and given is not None):

@@ -250,4 +250,4 @@ def test_long_rows_are_sampled_before_max_rows(monkeypatch):
 
 def test_folds_that_would_split_an_image_draw_a_warning():
     with pytest.warns(WeakEvidenceWarning, match="both sides"):
-        wrap(make(cb.AutoCalibrator, cv=KFold(2))).fit(*images()[:2])
+        wrap(make(cb.AutoCalibrator, cv=KFold(4))).fit(*images()[:2])

@@ -26,6 +26,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 
 import calib_bnn as cb
+from calib_bnn.exceptions import WeakEvidenceWarning
 from calib_bnn.regression import CalibratedRegressor
 from tests.common import near_copies
 
@@ -63,6 +64,7 @@ def test_copies_stay_together_unasked(groups):
 @pytest.mark.parametrize(
     "cv", [5, RepeatedStratifiedKFold(n_splits=2, n_repeats=2, random_state=0)]
 )
+@pytest.mark.filterwarnings("ignore:cv puts copies")
 def test_the_calibrator_is_told_of_copies_that_votes_would_hide(cv):
     rows = np.repeat(np.arange(200), 1 + np.arange(200) % 4)
     model = wrapped(KNeighborsClassifier(30), cv=cv).fit(FEATURES[rows], OUTCOMES[rows])
@@ -75,6 +77,13 @@ def test_blank_rows_beside_copies_are_not_one_observation():
     rows = np.r_[np.arange(400), np.arange(30)]
     X, y = np.r_[FEATURES[rows], np.full((200, 4), -3.5)], np.r_[OUTCOMES[rows], np.zeros(200)]
     assert wrapped(LogisticRegression()).fit(X, y).calibrators_[0].n_observations_ > 400
+
+
+def test_a_splitter_that_parts_groups_or_copies_draws_a_warning():
+    with pytest.warns(WeakEvidenceWarning, match="a group on both sides"):
+        wrapped(cv=StratifiedKFold()).fit(X, Y, groups=PATIENTS)
+    with pytest.warns(WeakEvidenceWarning, match="copies of a row on both sides"):
+        wrapped(cv=StratifiedKFold()).fit(FEATURES[PATIENTS], Y)
 
 
 class Watched(ClassifierMixin, BaseEstimator):
