@@ -118,7 +118,7 @@ def covers(sample: Sample, design: Design, seed: int) -> dict[str, float]:
         *rows, metric="log_loss", n_resamples=399, random_state=seed, **options
     )
     grid = design.centre + np.array([-1.0, 0.0, 1.0, 2.0])
-    platt = cb.PlattScaling(posterior="laplace", random_state=seed)
+    platt = cb.PlattScaling(posterior="laplace", input_type="logits", random_state=seed)
     ends = platt.fit(sample.margins, sample.y, **options).predict_interval(grid, level=0.95)
     found = {
         "log loss": (loss[1:3], -np.mean(risks * margins + log_expit(-margins))),

@@ -38,14 +38,14 @@ def inflation(terms: Floats, events: Events) -> Inflation:
     if events.groups is None:
         return Inflation()
     effect = max(float(group_effects(terms, events).mean()), 1.0)
+    if np.ptp(events.groups) == 0:  # It counts as one observation, which needs no estimate.
+        return Inflation(effect)
     return Inflation(effect, degrees_of_freedom(events.weights, events.groups))
 
 
 def degrees_of_freedom(weights: Floats, groups: Ints | None) -> float:
     """One less than the effective number of groups, or else of rows."""
     totals = weights if groups is None else np.bincount(groups, weights)
-    if np.count_nonzero(totals) < 2:
-        return math.inf  # It counts as one observation, which needs no estimate.
     return max(float(totals.sum() ** 2 / (totals @ totals)) - 1, 1.0)
 
 

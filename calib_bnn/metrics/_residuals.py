@@ -47,7 +47,8 @@ class Residuals(NamedTuple):
         """Two-sided, for the sum of the residuals times ``factors``.
 
         The tail is that of the likelihood ratio, since a normal one is far too thin where few
-        events are expected. The sum moves in steps, so half of a typical step is forgiven.
+        events are expected. The sum moves in steps, so half of one is forgiven: of the size that
+        its variance mostly comes from.
         """
         chances = self.chances.clip(_LEAST_CHANCE, 1 - _LEAST_CHANCE)
         jumps, logits = self.jumps * factors, logit(chances)
@@ -57,7 +58,7 @@ class Residuals(NamedTuple):
         jumps = jumps / np.sqrt(spreads @ jumps**2)
         total = self.counts @ (jumps * (self.outcomes - chances))
         jumps = jumps * np.sign(total)
-        excess = abs(total) - np.average(np.abs(jumps), weights=spreads) / 2
+        excess = abs(total) - np.average(np.abs(jumps), weights=spreads * jumps**2) / 2
         if excess <= 1e-9:
             return 1.0
 
