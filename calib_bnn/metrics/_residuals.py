@@ -57,10 +57,10 @@ class Residuals(NamedTuple):
             return 1.0
         jumps = jumps / np.sqrt(spreads @ jumps**2)
         total = self.counts @ (jumps * (self.outcomes - chances))
-        jumps = jumps * np.sign(total)
         excess = abs(total) - np.average(np.abs(jumps), weights=spreads * jumps**2) / 2
         if excess <= 1e-9:
             return 1.0
+        jumps = jumps * np.sign(total)
 
         def shortfall(tilt: float) -> float:
             return self.counts @ (jumps * (expit(logits + tilt * jumps) - chances)) - excess
