@@ -237,8 +237,11 @@ def recentre(draws: Floats, estimate: float, degrees: float, level: float) -> Fl
 
 def bootstrap_degrees(labels: NDArray[Any], weights: Floats, groups: Ints | None) -> float:
     """A few groups or heavy rows understate their own spread, as do the few that have events."""
+    if labels.ndim == 1:
+        is_rare = labels != np.bincount(labels, weights).argmax()
+    else:  # Any label has its rarer outcome.
+        is_rare = np.any(labels == (weights @ (labels == 1) <= weights @ (labels == 0)), axis=1)
+    parts = [each for each in (weights, weights * is_rare) if each.any()]
     if groups is None and are_counts(weights):
-        return np.inf
-    is_rare = labels != np.bincount(labels, weights).argmax() if labels.ndim == 1 else True
-    parts = (each for each in (weights, weights * is_rare) if each.any())
+        return max(float(parts[-1].sum()) - 1, 1.0)
     return min(degrees_of_freedom(each, groups) for each in parts)

@@ -103,7 +103,8 @@ def test_the_interval_of_a_calibrated_model_is_shifted_down_and_stops_at_zero():
     result = metrics.bootstrap_interval(
         [1, 0], [0.8, 0.8], sample_weight=[80, 20], level=0.75, n_resamples=2000, random_state=0
     )
-    assert result[:3] == pytest.approx((0, 0, 0.06 - 0.03), abs=1e-9)
+    stretch = stats.t.ppf(0.875, 19) / stats.norm.ppf(0.875) * (20 / 19) ** 0.5  # for 20 events
+    assert result[:3] == pytest.approx((0, 0, (0.06 - 0.03) * stretch), abs=1e-9)
 
 
 def test_the_interval_of_a_metric_that_can_be_negative_does_not_stop_at_zero():
