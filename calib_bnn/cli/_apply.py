@@ -8,13 +8,14 @@ import numpy as np
 from calib_bnn._core import Calibrator
 from calib_bnn._inputs.advice import already_judged
 from calib_bnn._inputs.arrays import Floats
-from calib_bnn._inputs.columns import value_checks
-from calib_bnn._inputs.tables.refusals import InputError, listing, quote
+from calib_bnn._inputs.quoting import listing, quote
+from calib_bnn.cli._columns import value_checks
 from calib_bnn.cli._console import Console
 from calib_bnn.cli._methods import outcome_names
 from calib_bnn.cli._model import ModelColumns, expected_names
 from calib_bnn.cli._output import OutputBatches, PassedColumns, keeps_other_columns, write_table
 from calib_bnn.cli._reading import check_output, load_calibrator, open_input, with_progress
+from calib_bnn.cli._tables.refusals import InputError
 from calib_bnn.exceptions import AmbiguousScoresWarning
 from calib_bnn.meta import MultilabelCalibrator
 

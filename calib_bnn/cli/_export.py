@@ -3,10 +3,10 @@
 from argparse import Namespace
 from typing import Any
 
-from calib_bnn._inputs.tables.refusals import InputError
 from calib_bnn.cli._console import Console
 from calib_bnn.cli._methods import outcome_names
 from calib_bnn.cli._reading import check_output, for_tables
+from calib_bnn.cli._tables.refusals import InputError
 from calib_bnn.export import to_onnx
 from calib_bnn.meta import DenseCalibrator
 from calib_bnn.persistence import load

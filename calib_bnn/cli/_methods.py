@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from calib_bnn._core import Calibrator
-from calib_bnn._inputs.tables.refusals import InputError, listing, quote
+from calib_bnn._inputs.quoting import listing, quote
+from calib_bnn.cli._tables.refusals import InputError
 from calib_bnn.meta import MultilabelCalibrator
 from calib_bnn.persistence._catalogue import calibrator_classes
 
 if TYPE_CHECKING:  # It needs pyarrow, which --help does not.
-    from calib_bnn._inputs.columns.labelled import LabelledScores
+    from calib_bnn.cli._columns.labelled import LabelledScores
 
 
 def _short_name(class_name: str) -> str:

@@ -8,16 +8,16 @@ from numpy.typing import NDArray
 
 from calib_bnn._core import Calibrator
 from calib_bnn._inputs.arrays import Floats
-from calib_bnn._inputs.columns import value_checks
-from calib_bnn._inputs.columns.attributes import Attribute, note_attributes
-from calib_bnn._inputs.columns.finder import note_columns
-from calib_bnn._inputs.columns.fitted import match_columns, match_covariates
 from calib_bnn._inputs.covariates import NamedColumns
 from calib_bnn._inputs.scores import warn_if_kind_differs
-from calib_bnn._inputs.tables.cells import NumberReader
-from calib_bnn._inputs.tables.refusals import Note
-from calib_bnn._inputs.tables.table import RowBatch, Table
+from calib_bnn.cli._columns import value_checks
+from calib_bnn.cli._columns.attributes import Attribute, note_attributes
+from calib_bnn.cli._columns.finder import note_columns
+from calib_bnn.cli._columns.fitted import match_columns, match_covariates
 from calib_bnn.cli._methods import outcome_names
+from calib_bnn.cli._tables.cells import NumberReader
+from calib_bnn.cli._tables.refusals import Note
+from calib_bnn.cli._tables.table import RowBatch, Table
 from calib_bnn.meta import MultilabelCalibrator
 from calib_bnn.report._covariates import covariates_of
 

@@ -8,17 +8,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from calib_bnn._inputs.arrays import Floats, Ints
-from calib_bnn._inputs.columns import labelled
-from calib_bnn._inputs.columns.attributes import read_attributes
-from calib_bnn._inputs.columns.fitted import match_label_columns
-from calib_bnn._inputs.columns.groups import groups_column, read_group_codes
-from calib_bnn._inputs.columns.label_matrix import read_label_columns
-from calib_bnn._inputs.tables.cells import NumberReader
-from calib_bnn._inputs.tables.refusals import InputError
-from calib_bnn._inputs.tables.table import Table
+from calib_bnn.cli._columns import labelled
+from calib_bnn.cli._columns.attributes import read_attributes
+from calib_bnn.cli._columns.fitted import match_label_columns
+from calib_bnn.cli._columns.groups import groups_column, read_group_codes
+from calib_bnn.cli._columns.label_matrix import read_label_columns
 from calib_bnn.cli._console import Console
 from calib_bnn.cli._model import ModelColumns, expected_names
 from calib_bnn.cli._reading import label_names, open_input, with_progress
+from calib_bnn.cli._tables.cells import NumberReader
+from calib_bnn.cli._tables.refusals import InputError
+from calib_bnn.cli._tables.table import Table
 from calib_bnn.meta import MultilabelCalibrator
 
 
@@ -26,8 +26,9 @@ class NewRows(NamedTuple):
     X: Any
     labels: NDArray[Any]
     weights: Floats | None
-    by: NDArray[Any] | None
+    by: dict[str, NDArray[Any]]
     groups: Ints | None
+    names: list[str]  # of the score columns
 
 
 def read_new_rows(calibrator: Any, options: Namespace, console: Console) -> NewRows:
@@ -48,10 +49,9 @@ def read_new_rows(calibrator: Any, options: Namespace, console: Console) -> NewR
         weights = labelled.read_weights(table, weight[0], mark) if weight else None
         segments = read_attributes(table, by, mark, "Segments", console.note, options.categorical)
         groups = read_group_codes(table, grouping)
+        names = [table.names[column] for column in columns.scores]
     console.note(f"Read {len(scores):,} rows.")
-    return NewRows(
-        columns.joined(scores, covariates), labels, weights, segments[0] if by else None, groups
-    )
+    return NewRows(columns.joined(scores, covariates), labels, weights, segments, groups, names)
 
 
 def _read_labels(calibrator: Any, table: Table, label: list[int], options: Namespace) -> Any:

@@ -16,9 +16,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet
 
 from calib_bnn._inputs.arrays import Floats
-from calib_bnn._inputs.tables.cells import as_text
-from calib_bnn._inputs.tables.refusals import InputError
-from calib_bnn._inputs.tables.table import RowBatch, Table
+from calib_bnn.cli._tables.cells import as_text
+from calib_bnn.cli._tables.refusals import InputError
+from calib_bnn.cli._tables.table import RowBatch, Table
 from calib_bnn.persistence._atomic import atomic_write
 
 # The columns that pass through, and the probabilities.

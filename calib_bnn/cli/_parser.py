@@ -6,12 +6,12 @@ import codecs
 import textwrap
 from typing import Any
 
-from calib_bnn._inputs.columns.headers import split_names
+from calib_bnn._inputs.headers import split_names
 from calib_bnn._inputs.scores import INPUT_TYPES
-from calib_bnn._inputs.tables import refusals
 from calib_bnn._inputs.weights import WEIGHT_TYPES
 from calib_bnn._version import __version__
 from calib_bnn.cli._methods import METHODS, method_name
+from calib_bnn.cli._tables import refusals
 
 _TABLE = (
     "a CSV, TSV, .xlsx, Parquet, .npy or .npz file with a row for each example; - is standard input"
@@ -47,7 +47,7 @@ def make_parser() -> argparse.ArgumentParser:
         "scores.csv --label COLUMN [--method NAME] -o model.calib",
     )
     fit.add_argument("-o", "--output", required=True, metavar="FILE", help="where to save it")
-    fit.set_defaults(by=None)
+    fit.set_defaults(by=[])
     _add_labelled_options(fit)
 
     apply = _add_command(
@@ -66,6 +66,11 @@ def make_parser() -> argparse.ArgumentParser:
         "class or label; .npy for the probabilities alone; - for CSV on standard output",
     )
     apply.add_argument("--keep-scores", action="store_true", help="write the raw scores too")
+    apply.add_argument(
+        "--verbatim",
+        action="store_true",
+        help="put no apostrophe before text that a spreadsheet would run as a formula",
+    )
     _add_table_options(apply, "in the order that fit took them (default: matched by name)")
 
     report = _add_command(
@@ -79,9 +84,11 @@ def make_parser() -> argparse.ArgumentParser:
     )
     report.add_argument(
         "--by",
+        action="append",
+        default=[],
         metavar="COLUMN",
         help="judge each segment too: categories as they are, numbers cut at quantiles, dates by "
-        "month",
+        "month; may be repeated",
     )
     report.add_argument(
         "--event",

@@ -7,13 +7,13 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from calib_bnn._core import Calibrator
-from calib_bnn._inputs.columns.headers import split_names
-from calib_bnn._inputs.columns.labelled import LabelledScores, read_labelled
-from calib_bnn._inputs.tables.opening import open_table
-from calib_bnn._inputs.tables.refusals import InputError
-from calib_bnn._inputs.tables.table import RowBatch, Table
-from calib_bnn._inputs.tables.text import TextOptions
+from calib_bnn._inputs.headers import split_names
+from calib_bnn.cli._columns.labelled import LabelledScores, read_labelled
 from calib_bnn.cli._console import Console
+from calib_bnn.cli._tables.opening import open_table
+from calib_bnn.cli._tables.refusals import InputError
+from calib_bnn.cli._tables.table import RowBatch, Table
+from calib_bnn.cli._tables.text import TextOptions
 from calib_bnn.meta import DenseCalibrator, MultilabelCalibrator
 from calib_bnn.persistence import load
 

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from calib_bnn._inputs.tables.refusals import InputError
 from calib_bnn.cli._console import Console
 from calib_bnn.cli._methods import make_calibrator, outcome_names, suit_to_data
 from calib_bnn.cli._new_rows import read_new_rows
 from calib_bnn.cli._reading import check_output, load_calibrator, read_dataset
+from calib_bnn.cli._tables.refusals import InputError
 from calib_bnn.report import CalibrationReport, calibration_report
 from calib_bnn.report._covariates import covariates_of
 from calib_bnn.report._held_out import describe_method
@@ -53,7 +53,7 @@ def _of_scores(options: Namespace, console: Console) -> CalibrationReport:
         data.X,
         labels,
         calibrator,
-        by=data.by,
+        by=next(iter(data.by.values()), None),
         pos_label=_event(options, data.classes, data.scores.shape[1]),
         sample_weight=data.weights,
         groups=data.groups,
@@ -87,7 +87,7 @@ def _of_saved_model(options: Namespace, console: Console) -> CalibrationReport:
         rows.X,
         rows.labels,
         calibrator,
-        by=rows.by,
+        by=next(iter(rows.by.values()), None),
         refit=False,
         pos_label=event,
         sample_weight=rows.weights,

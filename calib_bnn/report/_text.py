@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Sequence
 from typing import Any
 
-from calib_bnn._inputs.tables.refusals import quote
+from calib_bnn._inputs.quoting import quote
 from calib_bnn.report._evidence import LEVEL
 from calib_bnn.report._held_out import SIDES
 from calib_bnn.report._wording import (

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from calib_bnn._inputs.tables.refusals import listing, quote
+from calib_bnn._inputs.quoting import listing, quote
 from calib_bnn.report._evidence import LEVEL, ece_key
 from calib_bnn.report._wording import flagged_segments, percent
 

@@ -16,9 +16,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from calib_bnn import TemperatureScaling
-from calib_bnn._inputs.columns import labelled
-from calib_bnn._inputs.tables import text as text_tables
-from calib_bnn._inputs.tables.numerals import read_number, read_numbers
+from calib_bnn.cli._columns import labelled
+from calib_bnn.cli._tables import text as text_tables
+from calib_bnn.cli._tables.numerals import read_number, read_numbers
 from calib_bnn.persistence import load, save
 from tests.cli.samples import (
     CODES,

@@ -7,10 +7,11 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from calib_bnn._inputs.tables.numerals import read_either
-from calib_bnn._inputs.tables.refusals import InputError, check_width, quote
-from calib_bnn._inputs.tables.splitting import Splitter, count_lines
-from calib_bnn._inputs.tables.table import NameIndex, tidy
+from calib_bnn._inputs.quoting import quote
+from calib_bnn.cli._tables.numerals import read_either
+from calib_bnn.cli._tables.refusals import InputError, check_width
+from calib_bnn.cli._tables.splitting import Splitter, count_lines
+from calib_bnn.cli._tables.table import NameIndex, tidy
 
 # In order of preference: where a semicolon explains the file, a comma is a decimal mark.
 _DELIMITERS = ("\t", ";", "|", ",", "; ", ", ", " ")

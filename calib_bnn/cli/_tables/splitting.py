@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from calib_bnn._inputs.tables.refusals import MAX_COLUMNS
-from calib_bnn._inputs.tables.table import RowBatch
+from calib_bnn.cli._tables.refusals import MAX_COLUMNS
+from calib_bnn.cli._tables.table import RowBatch
 
 
 def count_lines(text: str) -> int:

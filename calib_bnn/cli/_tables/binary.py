@@ -14,9 +14,10 @@ from numpy.typing import NDArray
 from pyarrow.parquet import ParquetFile
 
 from calib_bnn._inputs.arrays import row_blocks
-from calib_bnn._inputs.tables import refusals
-from calib_bnn._inputs.tables.refusals import InputError, check_width, listing, quote
-from calib_bnn._inputs.tables.table import NameIndex, RowBatch, Table
+from calib_bnn._inputs.quoting import listing, quote
+from calib_bnn.cli._tables import refusals
+from calib_bnn.cli._tables.refusals import InputError, check_width
+from calib_bnn.cli._tables.table import NameIndex, RowBatch, Table
 
 # About 8 MB of float64.
 _BATCH_CELLS = 1 << 20

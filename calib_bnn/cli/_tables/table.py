@@ -14,7 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from calib_bnn._inputs.arrays import Ints
-from calib_bnn._inputs.tables.refusals import InputError, check_width, listing, quote
+from calib_bnn._inputs.quoting import listing, quote
+from calib_bnn.cli._tables.refusals import InputError, check_width
 
 
 class RowBatch(NamedTuple):

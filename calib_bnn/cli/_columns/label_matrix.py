@@ -7,13 +7,14 @@ from itertools import takewhile
 
 import numpy as np
 
+from calib_bnn._inputs import headers
 from calib_bnn._inputs.arrays import Floats
-from calib_bnn._inputs.columns import headers
-from calib_bnn._inputs.columns.finder import ColumnFinder
-from calib_bnn._inputs.columns.label_column import MISSING, as_labels
-from calib_bnn._inputs.tables.cells import as_text
-from calib_bnn._inputs.tables.refusals import InputError, quote
-from calib_bnn._inputs.tables.table import RowBatch, Table, tidy
+from calib_bnn._inputs.quoting import quote
+from calib_bnn.cli._columns.finder import ColumnFinder
+from calib_bnn.cli._columns.label_column import MISSING, as_labels
+from calib_bnn.cli._tables.cells import as_text
+from calib_bnn.cli._tables.refusals import InputError
+from calib_bnn.cli._tables.table import RowBatch, Table, tidy
 
 # Not the dash, which is how a spreadsheet may show 0.
 _UNKNOWN = {"", *MISSING} - {"-"}

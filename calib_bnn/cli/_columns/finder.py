@@ -6,14 +6,15 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from calib_bnn._inputs.columns import headers
-from calib_bnn._inputs.columns.label_column import Label
-from calib_bnn._inputs.columns.value_checks import sums_to
+from calib_bnn._inputs import headers
 from calib_bnn._inputs.labels import name_columns
+from calib_bnn._inputs.quoting import listing, quote
 from calib_bnn._inputs.scores import sum_tolerance
-from calib_bnn._inputs.tables.cells import sample_numbers
-from calib_bnn._inputs.tables.refusals import InputError, Note, listing, quote
-from calib_bnn._inputs.tables.table import Table
+from calib_bnn.cli._columns.label_column import Label
+from calib_bnn.cli._columns.value_checks import sums_to
+from calib_bnn.cli._tables.cells import sample_numbers
+from calib_bnn.cli._tables.refusals import InputError, Note
+from calib_bnn.cli._tables.table import Table
 
 _ASK = "Name them with --scores, as in --scores a,b,c or --scores 'logit_*'."
 # With fewer rows, any column may rise steadily or stay within [0, 1] by chance.

@@ -3,10 +3,11 @@
 import numpy as np
 
 from calib_bnn._inputs.arrays import Ints
-from calib_bnn._inputs.columns.attributes import distinct_texts
-from calib_bnn._inputs.columns.label_column import MISSING
-from calib_bnn._inputs.tables.refusals import InputError, quote
-from calib_bnn._inputs.tables.table import Table
+from calib_bnn._inputs.quoting import quote
+from calib_bnn.cli._columns.attributes import distinct_texts
+from calib_bnn.cli._columns.label_column import MISSING
+from calib_bnn.cli._tables.refusals import InputError
+from calib_bnn.cli._tables.table import Table
 
 
 def groups_column(table: Table, name: str | None, label: list[int]) -> list[int]:

@@ -12,11 +12,12 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from calib_bnn._inputs.arrays import Ints
-from calib_bnn._inputs.columns.label_column import MISSING, as_labels
-from calib_bnn._inputs.tables.cells import as_text, number_fault
-from calib_bnn._inputs.tables.numerals import read_either, read_numbers
-from calib_bnn._inputs.tables.refusals import Note, listing, quote
-from calib_bnn._inputs.tables.table import RowBatch, Table, tidy
+from calib_bnn._inputs.quoting import listing, quote
+from calib_bnn.cli._columns.label_column import MISSING, as_labels
+from calib_bnn.cli._tables.cells import as_text, number_fault
+from calib_bnn.cli._tables.numerals import read_either, read_numbers
+from calib_bnn.cli._tables.refusals import Note
+from calib_bnn.cli._tables.table import RowBatch, Table, tidy
 
 _DATE = re.compile(
     r"(\d{4})[-/](\d\d)[-/](\d\d)([ T]\d\d:\d\d(?::\d\d)?)?([.\d]*(?:Z| UTC)?|[.\d]*[+-][\d:]+)"
@@ -81,11 +82,11 @@ class Attribute(NamedTuple):
 
 def read_attributes(
     table: Table, columns: list[int], mark: str, role: str, note: Note, coded: Sequence[str] | None
-) -> list[NDArray[Any]]:
+) -> dict[str, NDArray[Any]]:
     """Whole columns, each of the kind that its cells show, unless it is among the ``coded``."""
     declared = [table.require(name, "--categorical") for name in coded or ()]
     if not columns:
-        return []
+        return {}
     whole = table.gather(columns)
     attributes = [
         Attribute(table, column, "category", mark)
@@ -94,7 +95,7 @@ def read_attributes(
         for column in columns
     ]
     note_attributes(role, attributes, note)
-    return [attribute.read(whole) for attribute in attributes]
+    return {table.names[each.column]: each.read(whole) for each in attributes}
 
 
 def note_attributes(role: str, attributes: list[Attribute], note: Note) -> None:

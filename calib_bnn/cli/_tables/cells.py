@@ -7,10 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from calib_bnn._inputs.arrays import Floats
+from calib_bnn._inputs.quoting import quote
 from calib_bnn._inputs.scores import HUGE
-from calib_bnn._inputs.tables import numerals
-from calib_bnn._inputs.tables.refusals import quote
-from calib_bnn._inputs.tables.table import RowBatch, Table
+from calib_bnn.cli._tables import numerals
+from calib_bnn.cli._tables.table import RowBatch, Table
 
 _SAMPLE_CELLS = 100_000
 _MARK_NAMES = {".": "point", ",": "comma"}

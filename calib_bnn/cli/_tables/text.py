@@ -11,11 +11,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from calib_bnn._inputs.tables.decoding import LineReader, find_encoding
-from calib_bnn._inputs.tables.layout import TextLayout, find_layout
-from calib_bnn._inputs.tables.refusals import InputError, check_width, quote
-from calib_bnn._inputs.tables.splitting import Splitter, count_lines
-from calib_bnn._inputs.tables.table import RowBatch, Table
+from calib_bnn._inputs.quoting import quote
+from calib_bnn.cli._tables.decoding import LineReader, find_encoding
+from calib_bnn.cli._tables.layout import TextLayout, find_layout
+from calib_bnn.cli._tables.refusals import InputError, check_width
+from calib_bnn.cli._tables.splitting import Splitter, count_lines
+from calib_bnn.cli._tables.table import RowBatch, Table
 
 _SAMPLE_BYTES = 1 << 22
 _BATCH_CHARACTERS = 1 << 22

@@ -9,11 +9,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from calib_bnn._inputs.extras import require_extra
-from calib_bnn._inputs.tables.binary import array_table, parquet_table, unpack_npz
-from calib_bnn._inputs.tables.refusals import InputError
-from calib_bnn._inputs.tables.table import Table, reading
-from calib_bnn._inputs.tables.text import TextOptions, text_table
-from calib_bnn._inputs.tables.workbook import workbook_table
+from calib_bnn.cli._tables.binary import array_table, parquet_table, unpack_npz
+from calib_bnn.cli._tables.refusals import InputError
+from calib_bnn.cli._tables.table import Table, reading
+from calib_bnn.cli._tables.text import TextOptions, text_table
+from calib_bnn.cli._tables.workbook import workbook_table
 
 
 @contextmanager

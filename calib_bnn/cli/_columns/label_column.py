@@ -8,10 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from calib_bnn._inputs.arrays import Ints
-from calib_bnn._inputs.tables.cells import as_text
-from calib_bnn._inputs.tables.numerals import read_number
-from calib_bnn._inputs.tables.refusals import InputError, listing, quote
-from calib_bnn._inputs.tables.table import NameIndex, Table, tidy
+from calib_bnn._inputs.quoting import listing, quote
+from calib_bnn.cli._tables.cells import as_text
+from calib_bnn.cli._tables.numerals import read_number
+from calib_bnn.cli._tables.refusals import InputError
+from calib_bnn.cli._tables.table import NameIndex, Table, tidy
 
 Label: TypeAlias = str | int | bool
 

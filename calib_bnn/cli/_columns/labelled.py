@@ -11,20 +11,21 @@ from numpy.typing import NDArray
 from calib_bnn._core.reading import ScoreReader, learn_reader
 from calib_bnn._inputs.agreement import warn_if_columns_are_mismatched
 from calib_bnn._inputs.arrays import Floats, Ints
-from calib_bnn._inputs.columns import finder, value_checks
-from calib_bnn._inputs.columns.attributes import read_attributes
-from calib_bnn._inputs.columns.finder import ColumnChoice, ColumnFinder, NoColumnError
-from calib_bnn._inputs.columns.groups import groups_column, read_group_codes
-from calib_bnn._inputs.columns.headers import sounds_like_a_score, split_names
-from calib_bnn._inputs.columns.label_column import LabelColumn, as_labels
-from calib_bnn._inputs.columns.label_matrix import pair_scores, read_label_columns
 from calib_bnn._inputs.covariates import NamedColumns
+from calib_bnn._inputs.headers import sounds_like_a_score, split_names
 from calib_bnn._inputs.labels import encode_labels, find_sentinel
-from calib_bnn._inputs.tables.cells import NumberReader
-from calib_bnn._inputs.tables.opening import open_table
-from calib_bnn._inputs.tables.refusals import MAX_SCORES, InputError, Note, listing, quote
-from calib_bnn._inputs.tables.table import NameIndex, RowBatch, Table
-from calib_bnn._inputs.tables.text import TextOptions
+from calib_bnn._inputs.quoting import listing, quote
+from calib_bnn.cli._columns import finder, value_checks
+from calib_bnn.cli._columns.attributes import read_attributes
+from calib_bnn.cli._columns.finder import ColumnChoice, ColumnFinder, NoColumnError
+from calib_bnn.cli._columns.groups import groups_column, read_group_codes
+from calib_bnn.cli._columns.label_column import LabelColumn, as_labels
+from calib_bnn.cli._columns.label_matrix import pair_scores, read_label_columns
+from calib_bnn.cli._tables.cells import NumberReader
+from calib_bnn.cli._tables.opening import open_table
+from calib_bnn.cli._tables.refusals import MAX_SCORES, InputError, Note
+from calib_bnn.cli._tables.table import NameIndex, RowBatch, Table
+from calib_bnn.cli._tables.text import TextOptions
 
 _LABEL_HEADERS = ("label", "labels", "class", "target", "y_true")
 _COLUMNS = "give each label a column of 0 and 1, and name them all, as in --label 'y_*'."
@@ -40,7 +41,7 @@ class ColumnOptions(Protocol):
     weight: str | None
     groups: str | None
     covariates: list[str] | None
-    by: str | None
+    by: list[str]
     categorical: list[str] | None
     input_type: str
     decimal: str | None
@@ -57,7 +58,7 @@ class LabelledScores(NamedTuple):
     has_names: bool  # whether they are more than positions
     is_mirrored: bool  # whether the file's lone column is the score of the first class
     covariates: dict[str, NDArray[Any]] = {}  # noqa: RUF012
-    by: NDArray[Any] | None = None
+    by: dict[str, NDArray[Any]] = {}  # noqa: RUF012
     groups: Ints | None = None
 
     @property
@@ -100,8 +101,9 @@ def read_labelled(
             choice = _choose(table, labels, taken, given, note)
         finder.note_columns(table, choice.columns, choice.classes, taken, note)
     columns = choice.columns
-    if by and by[0] not in described and not given:
-        _check_not_the_score(table, by[0], columns)
+    for column in by:
+        if column not in described and not given:
+            _check_not_the_score(table, column, columns)
     scores, weights, rows = _read_numbers(table, batches, options, columns, weight)
     check_label_count(table, options.label, len(labels.codes), len(rows))
     mark = NumberReader(table, columns + weight, options.decimal).mark
@@ -142,8 +144,8 @@ def read_labelled(
         input_type,
         *_names(table, columns),
         is_mirrored,
-        dict(zip([table.names[column] for column in described], covariates, strict=True)),
-        segments[0] if segments else None,
+        covariates,
+        segments,
         read_group_codes(table, grouping),
     )
 
@@ -152,10 +154,10 @@ def named_columns(table: Table, options: ColumnOptions) -> tuple[list[int], list
     """Those of ``--label``, ``--weight`` and ``--by``."""
     label = _label_columns(table, options.label)
     weight = [table.require(options.weight, "--weight")] if options.weight else []
-    by = [] if options.by is None else [table.require(options.by, "--by")]
+    by = list(dict.fromkeys(table.require(name, "--by") for name in options.by))
     if set(by) & set(label):
         raise InputError(
-            f"--by names the label {table.quote(by)}, but rows grouped by their outcome always "
+            f"--by names the label {table.quote(label)}, but rows grouped by their outcome always "
             "look miscalibrated. Name a column that is known before the outcome."
         )
     return label, weight, by

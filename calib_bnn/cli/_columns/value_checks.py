@@ -13,11 +13,12 @@ from scipy.optimize import linear_sum_assignment
 from calib_bnn._core.reading import ScoreReader
 from calib_bnn._inputs.agreement import rise
 from calib_bnn._inputs.arrays import Floats, Ints, row_blocks
-from calib_bnn._inputs.columns.headers import words
+from calib_bnn._inputs.headers import words
+from calib_bnn._inputs.quoting import listing, quote
 from calib_bnn._inputs.scores import sum_tolerance
-from calib_bnn._inputs.tables.cells import as_text
-from calib_bnn._inputs.tables.refusals import InputError, listing, quote
-from calib_bnn._inputs.tables.table import RowBatch, Table
+from calib_bnn.cli._tables.cells import as_text
+from calib_bnn.cli._tables.refusals import InputError
+from calib_bnn.cli._tables.table import RowBatch, Table
 
 _SUMMARY_WORDS = {"total", "totals", "sum", "mean", "average"}
 # With fewer rows, logits may stay within [0, 1] by chance.

@@ -6,8 +6,8 @@ from typing import TextIO
 
 from charset_normalizer import from_bytes
 
-from calib_bnn._inputs.tables.refusals import MAX_LINE_LENGTH, InputError
-from calib_bnn._inputs.tables.splitting import count_lines
+from calib_bnn.cli._tables.refusals import MAX_LINE_LENGTH, InputError
+from calib_bnn.cli._tables.splitting import count_lines
 
 # In order of preference.
 _ENCODINGS = ["utf_8", "cp1252", *(f"utf_{n}{end}" for n in (16, 32) for end in ("", "_le", "_be"))]

@@ -10,10 +10,11 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from calib_bnn._inputs.tables.numerals import read_either
-from calib_bnn._inputs.tables.refusals import InputError, listing, quote
-from calib_bnn._inputs.tables.table import NameIndex, Table
-from calib_bnn._inputs.tables.text import TextOptions, text_table
+from calib_bnn._inputs.quoting import listing, quote
+from calib_bnn.cli._tables.numerals import read_either
+from calib_bnn.cli._tables.refusals import InputError
+from calib_bnn.cli._tables.table import NameIndex, Table
+from calib_bnn.cli._tables.text import TextOptions, text_table
 
 # What a number format shows as it stands: in "0\%" the sign does not multiply by 100.
 _LITERALS = re.compile(r'"[^"]*"|[\\_*].|\[[^\]]*\]')

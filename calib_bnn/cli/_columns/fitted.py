@@ -4,12 +4,13 @@ import warnings
 from collections.abc import Collection
 from typing import Any
 
-from calib_bnn._inputs.columns.finder import ColumnFinder, columns_by_pattern
-from calib_bnn._inputs.columns.headers import numbered_families
-from calib_bnn._inputs.columns.label_column import as_labels
-from calib_bnn._inputs.columns.label_matrix import label_stems
-from calib_bnn._inputs.tables.refusals import InputError, listing, quote
-from calib_bnn._inputs.tables.table import Table
+from calib_bnn._inputs.headers import numbered_families
+from calib_bnn._inputs.quoting import listing, quote
+from calib_bnn.cli._columns.finder import ColumnFinder, columns_by_pattern
+from calib_bnn.cli._columns.label_column import as_labels
+from calib_bnn.cli._columns.label_matrix import label_stems
+from calib_bnn.cli._tables.refusals import InputError
+from calib_bnn.cli._tables.table import Table
 
 
 def match_columns(

@@ -1,7 +1,7 @@
 """What the user is told of a file, and the sizes beyond which it is refused."""
 
-from collections.abc import Callable, Iterable
-from typing import Any, TypeAlias
+from collections.abc import Callable
+from typing import TypeAlias
 
 MAX_COLUMNS = 50_000
 MAX_LINE_LENGTH = 2_000_000
@@ -10,7 +10,6 @@ MAX_SCORES = 100_000_000
 # The arrays of an .npz file are unpacked to a temporary folder.
 MAX_UNPACKED_BYTES = 16 * 2**30
 
-_LONGEST_QUOTE = 60
 
 # Tells the user what was assumed.
 Note: TypeAlias = Callable[[str], None]
@@ -18,19 +17,6 @@ Note: TypeAlias = Callable[[str], None]
 
 class InputError(ValueError):
     """Something that the user can put right. The message says how."""
-
-
-def quote(value: Any) -> str:
-    """A user's text, cut short and with control characters made visible."""
-    text = str(value)
-    return repr(text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE]}...")
-
-
-def listing(items: Iterable[str], limit: int = 12) -> str:
-    shown = list(items)
-    if len(shown) > limit:
-        shown = [*shown[: limit - 1], f"... {shown[-1]} ({len(shown)} in all)"]
-    return ", ".join(shown) or "none"
 
 
 def check_width(name: str, n_columns: int) -> None:
