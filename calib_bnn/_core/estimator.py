@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from calib_bnn._core.digest import digest_rows
 from calib_bnn._core.evidence import effective_rows, tempered
 from calib_bnn._core.lazy import predict_lazily
 from calib_bnn._core.maps import Map, MeanOfDraws, Opaque, Reweigh, Smoothing, chain
@@ -228,6 +229,7 @@ class Calibrator(ClassifierMixin, Versioned, ABC):
 
         check_values(scores)
         given = Rows(scores, codes if scores.shape[1] == 1 else order[codes], beside)
+        self._digest = digest_rows(scores, given.labels, weights)
         seen = find_observations(given, weights, self.weight_type, groups)
         scores, codes, self.weight_type_ = scores[seen.rows], codes[seen.rows], seen.weight_type
         self._reader = self._learn_reader(scores)

@@ -26,6 +26,7 @@ PRIVATE_STATE = {
     "map": "_fitted_map",
     "factors": "_class_factors",
     "layout": "_layout",
+    "digest": "_digest",
 }
 
 

@@ -12,6 +12,7 @@ from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from calib_bnn._core.digest import digest_rows
 from calib_bnn._core.draws import INTERVAL_DRAWS, central_interval
 from calib_bnn._core.folds import adopt, group_arguments
 from calib_bnn._core.maps import DRAW_ELEMENTS, Map, Smoothing, chain
@@ -149,6 +150,7 @@ class MultilabelCalibrator(ClassifierMixin, Versioned):
             raise ValueError("Every label in y is NaN or has no weight. Pass some that are known.")
 
         check_values(scores)
+        self._digest = digest_rows(scores, labels, weights)
         seen = find_observations(label_rows(scores, labels), weights, weight_type, groups)
         reader = LabelReader(**vars(learn_reader(scores[seen.rows].reshape(-1, 1), input_type)))
         margins, labels = reader.logits(scores)[seen.rows], labels[seen.rows]
