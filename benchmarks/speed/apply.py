@@ -5,6 +5,7 @@ With ``--against``, another version fits and applies too, on the same files.
 """
 
 import argparse
+import os
 import subprocess
 import sys
 import tempfile
@@ -50,7 +51,13 @@ def write_scores(path: Path, logits: np.ndarray, repeats: int) -> None:
 class Outcome(NamedTuple):
     n_rows: int
     seconds: float
+    cpu_seconds: float
     peak_megabytes: float
+
+
+def _cpu_seconds_of_children() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
 
 
 def fit_and_apply(package_folder: Path, method: str, known: Path, scores: Path) -> Outcome:
@@ -63,17 +70,17 @@ def fit_and_apply(package_folder: Path, method: str, known: Path, scores: Path) 
     with tempfile.TemporaryDirectory() as name:
         model, output = Path(name, "model"), Path(name, "out.csv")
         run("fit", known, "--label", "label", "--method", method, "-o", model)
-        start = time.perf_counter()
+        start, cpu_start = time.perf_counter(), _cpu_seconds_of_children()
         peak = run("apply", model, scores, "-o", output)
-        seconds = time.perf_counter() - start
+        seconds, cpu_seconds = time.perf_counter() - start, _cpu_seconds_of_children() - cpu_start
         with output.open("rb") as file:
-            return Outcome(sum(1 for _ in file) - 1, seconds, peak)
+            return Outcome(sum(1 for _ in file) - 1, seconds, cpu_seconds, peak)
 
 
 def describe(outcome: Outcome) -> str:
     return (
-        f"{outcome.n_rows:,} rows of {_CLASSES} classes in {outcome.seconds:.1f} s, "
-        f"peak {outcome.peak_megabytes:.0f} MB"
+        f"{outcome.n_rows:,} rows of {_CLASSES} classes in {outcome.seconds:.1f} s "
+        f"({outcome.cpu_seconds:.1f} s of CPU), peak {outcome.peak_megabytes:.0f} MB"
     )
 
 

@@ -29,7 +29,8 @@ def run(options: Namespace, console: Console) -> tuple[dict[str, Any], str]:
     with open_input(options, expected_names(calibrator, options), console) as table:
         model = ModelColumns(calibrator, table, options, console.note)
         columns = model.scores
-        kept = table.others(*([] if options.keep_scores else columns))
+        others = table.others(*columns)
+        kept = table.others() if options.keep_scores else others
         if kept and not keeps_other_columns(options.output):
             console.warn(f"A .npy file holds the probabilities alone, without {table.quote(kept)}.")
             kept = []
@@ -48,17 +49,23 @@ def run(options: Namespace, console: Console) -> tuple[dict[str, Any], str]:
                 yield passed.of(batch), _predict_on_host(calibrator, X)
                 n_rows += len(scores)
                 sums += scores.sum(axis=0)
-            value_checks.check_last_row(table, batch, kept, scores[-1], sums, n_rows)
+            value_checks.check_last_row(table, batch, others, scores[-1], sums, n_rows)
 
-        write_table(options.output, outputs, calibrated())
+        n_escaped = write_table(options.output, outputs, calibrated(), options.verbatim)
     target = "standard output" if options.output == "-" else options.output
     console.note(f"Wrote {n_rows:,} rows to {target}, with {listing(map(quote, outputs))}.")
+    if n_escaped:
+        console.warn(
+            f"{n_escaped:,} cell{'s' * (n_escaped > 1)} got a leading apostrophe, so that no "
+            "spreadsheet runs the text as a formula. --verbatim turns that off."
+        )
     result = {
         "output": options.output,
         "n_rows": n_rows,
         "score_columns": [table.names[column] for column in columns],
         "kept_columns": passed.names,
         "probability_columns": outputs,
+        "n_escaped_cells": n_escaped,
     }
     return result, ""
 

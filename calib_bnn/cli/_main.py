@@ -30,7 +30,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             warnings.simplefilter("always", UserWarning)
             warnings.showwarning = console.warn  # type: ignore[assignment]
             if options.command not in ("demo", "export"):
-                require_extra("Reading a file", "cli", "pyarrow", "charset-normalizer")
+                require_extra("Reading a file", "cli", "pyarrow", "chardet", "clevercsv")
             command = importlib.import_module(f"calib_bnn.cli._{options.command}")
             result, text = command.run(options, console)
         if options.json or text:

@@ -14,9 +14,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
+from numpy.typing import NDArray
 
 from calib_bnn._inputs.arrays import Floats
 from calib_bnn.cli._tables.cells import as_text
+from calib_bnn.cli._tables.numerals import read_either
 from calib_bnn.cli._tables.refusals import InputError
 from calib_bnn.cli._tables.table import RowBatch, Table
 from calib_bnn.persistence._atomic import atomic_write
@@ -34,19 +36,29 @@ class PassedColumns:
 
     def __init__(self, table: Table, columns: list[int], target: str) -> None:
         self._table, self._columns, self._schema = table, columns, None
-        self.names = [table.names[column] for column in columns]
         stored = table.first_batch.stored
         if stored is not None and Path(target).suffix.lower() in _PARQUET:
             self._columns = sorted({table.origins[column] for column in columns})
             self._schema = _with_index(stored.select(self._columns).schema)
-            self.names = self._schema.names
+        # A list is split by the length that its first rows have. If others differ, it stays whole.
+        self._uneven: set[int] = set()
+        if self._schema is None and (lists := table.split_lists(columns)):
+            for batch in table.batches():
+                self._uneven.update(each for each in lists if table.misfits(batch, each).size)
+        self.names = self.of(table.first_batch).schema.names
 
     def of(self, batch: RowBatch) -> pa.RecordBatch:
-        if batch.stored is not None and self._schema is not None:
-            return batch.stored.select(self._columns).replace_schema_metadata(self._schema.metadata)
-        self._table.check_lists(batch, self._columns)
+        table, stored = self._table, batch.stored
+        if stored is not None and self._schema is not None:
+            return stored.select(self._columns).replace_schema_metadata(self._schema.metadata)
+        names, parts = table.headers or table.names, {}
+        for column in self._columns:
+            if stored is not None and (origin := table.origins[column]) in self._uneven:
+                parts[table.origins.index(origin)] = stored.schema.names[origin], stored[origin]
+            else:
+                parts[column] = names[column], batch.columns[column]
         return pa.record_batch(
-            [batch.columns[column] for column in self._columns], names=self.names
+            [cells for _, cells in parts.values()], names=[name for name, _ in parts.values()]
         )
 
 
@@ -66,8 +78,11 @@ def _with_index(schema: pa.Schema) -> pa.Schema:
     return schema.with_metadata(schema.metadata | {b"pandas": json.dumps(notes)})
 
 
-def write_table(target: str, names: list[str], batches: OutputBatches) -> None:
-    """Write a file whole or not at all; ``-`` is standard output. ``names`` are the classes'."""
+def write_table(target: str, names: list[str], batches: OutputBatches, verbatim: bool) -> int:
+    """Write a file whole or not at all; ``-`` is standard output. ``names`` are the classes'.
+
+    Returns how many cells got an apostrophe, which none does if ``verbatim``.
+    """
     suffix = Path(target).suffix.lower()
     if suffix in _NOT_WRITTEN:
         raise InputError(f"Cannot write {suffix} files. End -o in .csv, .tsv, .parquet or .npy.")
@@ -77,7 +92,9 @@ def write_table(target: str, names: list[str], batches: OutputBatches) -> None:
         elif suffix in _PARQUET:
             _write_parquet(file, names, batches)
         else:
-            _write_text(file, names, batches, "\t" if suffix in (".tsv", ".tab") else ",")
+            delimiter = "\t" if suffix in (".tsv", ".tab") else ","
+            return _write_text(file, names, batches, delimiter, verbatim)
+    return 0
 
 
 def keeps_other_columns(target: str) -> bool:
@@ -104,17 +121,41 @@ def _overlap(
             finish(future.result())
 
 
-def _write_text(file: BinaryIO, names: list[str], batches: OutputBatches, delimiter: str) -> None:
+def _write_text(
+    file: BinaryIO, names: list[str], batches: OutputBatches, delimiter: str, verbatim: bool
+) -> int:
+    counts: list[int] = []  # Threads may append to a list.
+
+    def as_cells(column: pa.Array) -> pa.Array:
+        text = as_text(column)
+        if not verbatim and (is_formula := _starts_formula(text)).any():
+            counts.append(int(is_formula.sum()))
+            text = pc.if_else(is_formula, pc.binary_join_element_wise("'", text, ""), text)
+        return _quoted(text)
+
     def lines(kept: pa.RecordBatch, proba: Floats) -> list[Any]:
         # Arrow writes the shortest digits that read back as the same float.
         numbers = [pa.array(column).cast(pa.string()) for column in proba.T]
-        return _lines([_quoted(as_text(column)) for column in kept.columns] + numbers, delimiter)
+        return _lines([*map(as_cells, kept.columns), *numbers], delimiter)
 
     first = next(batches)
-    header = [_quoted(pa.array([name])) for name in first[0].schema.names + names]
+    header = [as_cells(pa.array([name])) for name in first[0].schema.names + names]
     file.writelines(_lines(header, delimiter))
     # Writing stays in this thread, where Ctrl-C can end the wait for a full pipe.
     _overlap(chain([first], batches), lines, file.writelines, n_threads=2)
+    return sum(counts)
+
+
+def _starts_formula(cells: pa.Array) -> NDArray[np.bool_]:
+    """Where a spreadsheet would run the text. A number with a sign is none of those."""
+    found = np.array(pc.match_substring_regex(cells, r"^[\t\r\n]*[=+@-]"))
+    if found.any():
+        # The usual numbers go first, since reading the rest one by one is slow.
+        found &= ~np.array(pc.match_substring_regex(cells, r"^-\d+([.,]\d+)?([eE][+-]?\d+)?%?$"))
+        rest = cells.filter(found).dictionary_encode()
+        is_text = [read_either(cell) is None for cell in rest.dictionary.to_pylist()]
+        found[found] = np.array(is_text, dtype=bool)[rest.indices]
+    return found
 
 
 def _quoted(cells: pa.Array) -> pa.Array:

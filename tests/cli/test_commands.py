@@ -66,7 +66,7 @@ def test_other_columns_stay_as_typed(shell):
     cells = ["007", "1.10", "1e5", " pad ", "NA", "", "=1+1", 'a "b", c', "two\r\nlines", "抄\t;"]
     frame(NAMES, p_cat=cells * (N // len(cells))).to_csv("in.csv", index=False)
     for name, delimiter in (("out.csv", ","), ("out.tsv", "\t")):
-        assert shell.run(*APPLY, name) == 0
+        assert shell.run(*APPLY, name, "--verbatim") == 0
         header, *rows = read_rows(name, delimiter)
         assert header == ["p_cat", "label", *(f"calibrated_p_{name}" for name in NAMES)]
         assert [row[0] for row in rows] == cells * (N // len(cells))
@@ -149,7 +149,7 @@ def test_without_the_extras_the_demo_runs_and_fit_says_what_to_install():
         import sys
         from importlib.machinery import PathFinder
         find = PathFinder.find_spec
-        absent = ("pyarrow", "charset_normalizer", "jinja2", "matplotlib", "pandas")
+        absent = ("pyarrow", "chardet", "clevercsv", "jinja2", "matplotlib", "pandas")
         PathFinder.find_spec = lambda name, *a, **k: None if name in absent else find(name, *a, **k)
         from calib_bnn.cli import main
         assert main(["demo"]) == 0
@@ -157,7 +157,7 @@ def test_without_the_extras_the_demo_runs_and_fit_says_what_to_install():
     """
     done = python("-c", script, text=True)
     assert done.returncode == 1
-    assert "calib-bnn[cli]: pip install pyarrow charset-normalizer" in done.stderr
+    assert "calib-bnn[cli]: pip install pyarrow chardet clevercsv" in done.stderr
     none, temperature, bnn = (float(line.split()[-3]) for line in done.stdout.splitlines()[-3:])
     assert bnn < temperature < none
 

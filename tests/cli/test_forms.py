@@ -72,6 +72,10 @@ FORMS = {
     "title with quotation marks": f'"Model 7" on 5" disks\n{CLEAN}',
     "label in capitals": CLEAN.replace(",cat\n", ",CAT \n", 2),
     "decomposed accents": CLEAN.replace(",émeu", ",e\u0301meu"),
+    "bars": CLEAN.replace(",", "|"),
+    "savetxt's header": f"# {FRAME.iloc[:, [1, 2, 3, 0, 4]].to_csv(index=False)}",
+    "long preamble": "".join(f"Setting {n}: on; see the log, p. {n}\n" for n in range(30)) + CLEAN,
+    "a first cell of many lines": FRAME.assign(t=["a; b c\n" * 300] + [""] * (N - 1)).to_csv(),
     "reversed columns": FRAME.iloc[:, ::-1].to_csv(),
     **{
         encoding: CLEAN.encode(encoding)
@@ -111,7 +115,7 @@ def test_form_gives_the_clean_result(form, shell, fitted):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16", "utf-16-le", "utf-16-be"])
-@pytest.mark.parametrize("labels", [("HIVER", "ÉTÉ"), ("Ä", "ß"), ("café", "thé")], ids=str)
+@pytest.mark.parametrize("labels", [("HIVER", "ÉTÉ"), ("süß", "Äpfel"), ("café", "thé")], ids=str)
 def test_accents_in_a_short_file(labels, encoding, shell):
     text = "score;label\n0.2;{0}\n0.4;{1}\n0.3;{0}\n0.9;{1}\n".format(*labels)
     # With an even number of bytes, any text is also valid UTF-16.
@@ -292,12 +296,21 @@ def test_arrays(shell):
         ("-0,25%", ",", -0.0025),
         ("1.5", ",", None),
         ("-Inf", ".", -np.inf),
+        ("(1,234.50)", ".", -1234.5),
+        ("0,25-", ",", -0.25),
+        ("1,234,567", ".", 1234567),
+        ("\uff11\uff0e\uff15\uff05", ".", 0.015),
+        *(
+            (cell, ".", None)
+            for cell in ["10²", "(-1)", "0,123.5", "1,234,5", "1 2", "\u22121,234"]
+        ),
         *((cell, ".", None) for cell in ["1,234", "1_000", "0x10", "1.2.3", ".", "%", "1e", "--1"]),
     ],
 )
 def test_number(cell, mark, value):
     assert read_number(cell, mark) == value
-    assert_array_equal(read_numbers(pa.chunked_array([[cell]]), mark), np.array([value], float))
+    found = read_numbers(pa.chunked_array([[cell, f"0{mark}5"]]), mark)
+    assert_array_equal(found, np.array([value, 0.5], float))
 
 
 @given(st.lists(st.tuples(st.integers(-999, 999), st.sampled_from(["{}", " {}\t", "{}00%"]))))

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import openpyxl
 import pytest
+import xlsxwriter
 from numpy.testing import assert_allclose
 from openpyxl.styles import Font
 
@@ -28,6 +29,26 @@ def workbook(**sheets):
 
 def saved(book):
     book.save("in.xlsx")
+    return "in.xlsx"
+
+
+def by_xlsxwriter():
+    book = xlsxwriter.Workbook("in.xlsx")
+    sheet = book.add_worksheet()
+    for row, cells in enumerate([HEADER, *ROWS]):
+        sheet.write_row(row, 0, cells)
+    return book
+
+
+def edited(changes):
+    with zipfile.ZipFile("in.xlsx") as source:
+        parts = {name: source.read(name).decode() for name in source.namelist()}
+    for old, new in changes.items():
+        assert any(old in part for part in parts.values())
+        parts = {name: part.replace(old, new) for name, part in parts.items()}
+    with zipfile.ZipFile("in.xlsx", "w") as target:
+        for name, part in parts.items():
+            target.writestr(name, part)
     return "in.xlsx"
 
 
@@ -83,13 +104,49 @@ def test_an_error_names_the_row_of_the_sheet(shell):
 
 
 def test_a_wrong_stated_size_loses_no_row(shell):
-    with (
-        zipfile.ZipFile(saved(workbook(Data=[HEADER, *ROWS]))) as source,
-        zipfile.ZipFile("short.xlsx", "w") as target,
-    ):
-        for member in source.namelist():
-            target.writestr(member, source.read(member).replace(b"A1:E121", b"A1:E50"))
-    assert shell.fit("short.xlsx")["n_rows"] == 120
+    saved(workbook(Data=[HEADER, *ROWS]))
+    assert shell.fit(edited({"A1:E121": "A1:E50"}))["n_rows"] == 120
+
+
+def test_strict_open_xml(shell):
+    saved(workbook(Data=[HEADER, *ROWS]))
+    old, new = "http://schemas.openxmlformats.org", "http://purl.oclc.org/ooxml"
+    parts = ("spreadsheetml/{}main", "officeDocument/{}relationships", "drawingml/{}main")
+    names = {f"{old}/{part.format('2006/')}": f"{new}/{part.format('')}" for part in parts}
+    shell.fit(edited(names | {"<workbook ": '<workbook conformance="strict" '}))
+    assert_allclose(applied(shell, "in.xlsx"), expected(PROBA), atol=1e-9)
+
+
+def test_a_formula_without_a_value_is_refused(shell):
+    command = shell.fit_command(saved(workbook(Data=[HEADER, *ROWS, ["=A2", "=B2", "=C2"]])))
+    assert "row 122, column A: the formula has never been" in shell.refusal(*command)
+    with by_xlsxwriter() as book:
+        book.worksheets()[0].write_formula("C7", "=1-B7-D7")
+    assert "row 7, column C: the formula has never been" in shell.refusal(*command)
+
+
+def test_a_formula_gives_its_saved_value(shell):
+    with by_xlsxwriter() as book:
+        book.worksheets()[0].write_formula("C7", "=1-B7-D7", value=PROBA[5, 1])
+        book.worksheets()[0].write_formula("A2", "=1-1")
+        book.worksheets()[0].write_formula("A9", '=""', value="blank")
+    # As Excel leaves the file when it has calculated it.
+    shell.fit(edited({' fullCalcOnLoad="1"': "", "<v>blank</v>": "<v></v>"}))
+    assert_allclose(applied(shell, "in.xlsx"), expected(PROBA), atol=1e-9)
+    assert [row[0] for row in read_rows()[1:10]] == [*"0123456", "", "8"]
+
+
+@pytest.mark.parametrize("is_inline", [False, True])
+def test_cells_pass_through(shell, is_inline):
+    cells = ["a\r\nb", "a_x000D_b", "two\nlines", 1234567890123450000, 2.5e-7]
+    with xlsxwriter.Workbook("in.xlsx", {"constant_memory": is_inline}) as book:
+        sheet = book.add_worksheet()
+        sheet.write_row(0, 0, HEADER)
+        for row, (cell, values) in enumerate(zip(cells * 24, ROWS, strict=True), 1):
+            sheet.write_row(row, 0, [cell, *values[1:]])
+    shell.fit("in.xlsx")
+    applied(shell, "in.xlsx")
+    assert [row[0] for row in read_rows()[1:6]] == list(map(str, cells))
 
 
 def test_refusals_name_the_remedy(shell, monkeypatch):

@@ -1,5 +1,6 @@
 """NumPy and Parquet files. An array of several columns, ``logits``, becomes ``logits_0`` on."""
 
+import re
 import shutil
 import zipfile
 from collections.abc import Iterator, Sequence
@@ -15,8 +16,7 @@ from pyarrow.parquet import ParquetFile
 
 from calib_bnn._inputs.arrays import row_blocks
 from calib_bnn._inputs.quoting import listing, quote
-from calib_bnn.cli._tables import refusals
-from calib_bnn.cli._tables.refusals import InputError, check_width
+from calib_bnn.cli._tables.refusals import InputError, check_unpacked_size, check_width
 from calib_bnn.cli._tables.table import NameIndex, RowBatch, Table
 
 # About 8 MB of float64.
@@ -33,8 +33,7 @@ def array_table(name: str, files: dict[str, Path], expected: Sequence[str]) -> T
             f"{name} holds no table, but arrays of shape {shapes}. Save one with a row for each "
             "example and a column for each class."
         )
-    wanted = NameIndex(expected)
-    _, n_rows = max((bool(wanted.find(key)), length) for key, length in lengths.items())
+    n_rows = _table_length(name, {key: arrays[key] for key in lengths}, expected)
     keys = [key for key in lengths if lengths[key] == n_rows]
     if not (width := sum(arrays[key][:1].size for key in keys)):
         raise InputError(f"{name} has no rows of data.")
@@ -54,6 +53,22 @@ def array_table(name: str, files: dict[str, Path], expected: Sequence[str]) -> T
     return Table(name, names, n_rows, has_header, read, [note] if others else [])
 
 
+def _table_length(name: str, arrays: dict[str, NDArray[Any]], expected: Sequence[str]) -> int:
+    """The length of the arrays that are asked for, or else of those that could be scores."""
+    wanted = NameIndex(re.sub(r"_?\*$|_\d+$", "", each) for each in expected)
+    # A setting, or a value for each class, is no column.
+    short = {1, *(array.shape[1] for array in arrays.values() if array.ndim == 2)}
+    scores = [k for k, a in arrays.items() if a.dtype.kind == "f" and len(a) not in short]
+    keys = [key for key in arrays if key in expected or wanted.find(key)] or scores
+    if len({len(arrays[key]) for key in keys}) > 1:
+        shapes = listing(f"{quote(key)} {arrays[key].shape}" for key in keys)
+        raise InputError(
+            f"{name} has arrays of different lengths: {shapes}. Name the scores with --scores, and "
+            "give them and the labels a row for each example."
+        )
+    return max(len(arrays[key]) for key in keys or arrays)
+
+
 def unpack_npz(name: str, path: Path, folder: Path) -> dict[str, Path]:
     files = {}
     with zipfile.ZipFile(path) as archive:
@@ -65,11 +80,7 @@ def unpack_npz(name: str, path: Path, folder: Path) -> dict[str, Path]:
                 f"{name} is an archive, a PyTorch file or a workbook other than .xlsx, and no "
                 ".npz file. Save the scores as CSV, .xlsx, Parquet, .npy or .npz."
             )
-        if (size := sum(member.file_size for member in members)) > refusals.MAX_UNPACKED_BYTES:
-            raise InputError(
-                f"{name} unpacks to {size / 2**30:.0f} GiB; the limit is "
-                f"{refusals.MAX_UNPACKED_BYTES >> 30} GiB. Save the scores as .npy or Parquet."
-            )
+        check_unpacked_size(name, archive)
         for index, member in enumerate(members):
             files[member.filename.removesuffix(".npy")] = unpacked = folder / f"{index}.npy"
             with archive.open(member) as source, unpacked.open("wb") as target:
@@ -108,7 +119,10 @@ def _to_arrow(column: NDArray[Any]) -> pa.Array:
 
 def parquet_table(name: str, path: Path) -> Table:
     # Without a buffer of its own, a column is read a whole row group at a time.
-    open_file = partial(ParquetFile, path, buffer_size=1 << 16, pre_buffer=False)
+    # In nanoseconds, Spark's and Hive's times would wrap around after the year 2262.
+    open_file = partial(
+        ParquetFile, path, buffer_size=1 << 16, pre_buffer=False, coerce_int96_timestamp_unit="us"
+    )
     with open_file() as file:
         schema, n_rows = file.schema_arrow, file.metadata.num_rows
         check_width(name, len(schema))
@@ -133,12 +147,19 @@ def parquet_table(name: str, path: Path) -> Table:
                         whole = pc.if_else(fits, column, None)
                         columns += [pc.list_element(whole, part) for part in range(width)]
                     else:
-                        is_coded = pa.types.is_dictionary(column.type)
-                        columns.append(column.dictionary_decode() if is_coded else column)
+                        columns.append(_plain(column))
                 yield RowBatch(rows, columns, batch)
 
     origins = [origin for origin, width in enumerate(widths) for _ in range(width or 1)]
     return Table(name, names, n_rows, True, read, origins=origins)
+
+
+def _plain(column: pa.Array) -> pa.Array:
+    """Few of Arrow's functions take dictionaries or views."""
+    if pa.types.is_dictionary(column.type):
+        return _plain(column.dictionary).take(column.indices)
+    views = {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}
+    return next((column.cast(views[kind]) for kind in views if kind == column.type), column)
 
 
 def _vector_length(column: pa.Array) -> int:

@@ -30,9 +30,17 @@ def _as_floats(column: pa.Array) -> Floats:
 def as_text(column: pa.Array) -> pa.Array:
     """Any column as strings, with an empty one for a missing value."""
     try:
-        return column.cast(pa.string()).fill_null("")
+        text = column.cast(pa.string())
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         return pa.array(["" if cell is None else str(cell) for cell in column.to_pylist()])
+    if pa.types.is_floating(column.type):
+        # A gap makes floats of a column of ids, and Arrow would give the long ones an exponent.
+        values = _as_floats(column)
+        is_id = (values == np.trunc(values)) & (values != 0) & (np.abs(values) < 2.0**63)
+        if is_id.any():
+            whole = pa.array(np.where(is_id, values, 0).astype(np.int64))
+            text = pc.if_else(is_id, whole.cast(pa.string()), text)
+    return text.fill_null("")
 
 
 def _sample(table: Table, columns: Sequence[int]) -> list[pa.Array]:
@@ -83,9 +91,11 @@ class NumberReader:
         typed = [place for place, column in enumerate(cells) if _is_text(column)]
         if typed:
             text = pa.chunked_array([cells[place].cast(pa.string()) for place in typed])
-            values[typed] = numerals.read_numbers(text, self.mark).reshape(len(typed), -1)
+            # The first batch shows how a column is written, so all batches are read alike.
+            models = [self._table.first_batch.columns[self._columns[place]] for place in typed]
+            values[typed] = numerals.read_numbers(text, self.mark, models).reshape(len(typed), -1)
             if not numerals.are_bare(text):
-                signs = pc.ends_with(pc.ascii_rtrim_whitespace(text), "%").fill_null(False)
+                signs = pc.match_substring_regex(text, "[%\uff05]").fill_null(False)
                 percent[typed] = signs.to_numpy().reshape(len(typed), -1)
         for place in set(range(len(cells))).difference(typed):
             values[place] = _as_floats(cells[place])
@@ -127,7 +137,7 @@ class NumberReader:
                 if numerals.could_be_thousands(cell, ","):
                     cause = (
                         f"the comma in {quote(cell)} could mark decimals or thousands. Pass "
-                        "--decimal , for decimals, or save the numbers without it."
+                        "--decimal , for decimals, or --decimal . for thousands."
                     )
                     raise self._table.cell_error(row, column, cause)
         return "."

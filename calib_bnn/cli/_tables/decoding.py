@@ -1,41 +1,60 @@
 """The lines of a text file, in whatever encoding it has."""
 
 import re
-from math import inf
 from typing import TextIO
 
-from charset_normalizer import from_bytes
+import chardet
 
+from calib_bnn._inputs.quoting import quote
 from calib_bnn.cli._tables.refusals import MAX_LINE_LENGTH, InputError
-from calib_bnn.cli._tables.splitting import count_lines
 
-# In order of preference.
-_ENCODINGS = ["utf_8", "cp1252", *(f"utf_{n}{end}" for n in (16, 32) for end in ("", "_le", "_be"))]
+WESTERN = "cp1252"
+_ENCODINGS = [
+    *("utf-8", "utf-8-sig", *(f"utf-{n}{end}" for n in (16, 32) for end in ("", "-le", "-be"))),
+    *(WESTERN, "cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "mac-roman"),
+    *("cp932", "cp949", "gb18030"),
+]
 _UNDECODED = re.compile("[\ud800-\udfff\0]")
 
 
-def find_encoding(sample: bytes, *, is_whole: bool) -> str:
-    """Of the encodings that fit, the one in which ``sample`` looks most like a table."""
-    if not is_whole:  # Four ASCII bytes end a character in all of them.
-        ends = (end for end in range(len(sample), 0, -4) if sample[end - 4 : end].isascii())
-        sample = sample[: next(ends, None)]
-    # Its threshold and its ranking are for prose: they take "ÉTÉ" in UTF-8 for cp1252.
-    matches = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=inf, preemptive_behaviour=False)
-    # Where cp1252 does not fit either, reading the file so finds the row to complain of.
-    fitting = {"cp1252"}.union(*(match.could_be_from_charset for match in matches))
+def count_lines(text: str) -> int:
+    return text.count("\n") + (text.count("\r") - text.count("\r\n") if "\r" in text else 0)
 
-    def share_of_marks(encoding: str) -> float:
-        text = sample.decode(encoding, "replace")
-        return sum(map(text.count, ",.\r\n")) / max(1, len(text))
 
-    return max(filter(fitting.__contains__, _ENCODINGS), key=share_of_marks).replace("_", "-")
+def find_encoding(name: str, sample: bytes) -> str:
+    """Unicode or Windows-1252. Other code pages are too alike for a guess to be trusted."""
+    if sample.isascii() and b"\0" not in sample:
+        return "utf-8"
+    # Digits would drown the few cells that tell. NUL bytes are the mark of UTF-16 and UTF-32.
+    cells = [sample] if b"\0" in sample else re.split(rb"[,;\t\r\n]", sample)
+    cells = [cell for cell in dict.fromkeys(cells) if b"\0" in cell or not cell.isascii()]
+    evidence = b" ".join(cells)
+    guesses = chardet.detect_all(
+        evidence, ignore_threshold=True, include_encodings=_ENCODINGS, compat_names=False
+    )
+    best = guesses[0]["encoding"] or "utf-8"
+    if best.startswith("utf"):
+        return best
+    if any(cell.decode(errors="ignore").encode() == cell for cell in cells):
+        return "utf-8"  # Two files were joined. Reading finds the row where UTF-8 ends.
+    western = evidence.decode(WESTERN, "replace")
+    alike = (g for g in guesses if evidence.decode(g["encoding"] or best, "replace") == western)
+    if any(2 * guess["confidence"] >= guesses[0]["confidence"] for guess in alike):
+        return WESTERN
+    cell = next(c for c in cells if c.decode(best, "replace") != c.decode(WESTERN, "replace"))
+    row = 1 + count_lines(sample[: sample.index(cell)].decode("latin-1"))
+    readings = (f"{quote(cell.decode(each, 'replace'))} in {each}" for each in (best, WESTERN))
+    raise InputError(
+        f"{name}, row {row}: this is not UTF-8 text, and could be {' or '.join(readings)}. Name "
+        f"its encoding, as in --encoding {best}, or save the file as UTF-8."
+    )
 
 
 class LineReader:
     """Reads whole lines, and counts them so that an error can name its row."""
 
     def __init__(self, name: str, file: TextIO) -> None:
-        self._name, self._file = name, file
+        self.name, self._file = name, file
         self.next_line = 1
 
     def read(self, n_characters: int = 0) -> str:
@@ -46,9 +65,10 @@ class LineReader:
             cause = f"the line is longer than the limit of {MAX_LINE_LENGTH:,} characters."
             raise self._error(text[: -len(end)], f"{cause} Is this a table, with a line a row?")
         if ("\0" in text or not text.isascii()) and (bad := _UNDECODED.search(text)):
-            seen = "a NUL byte is not" if bad[0] == "\0" else f"this is not {self._file.encoding}"
+            seen = f"this is not {self._file.encoding}"
+            seen = "a NUL byte is not" if "\0" in text else seen
             raise self._error(
-                text[: bad.start()],
+                text[: text.index("\0") if "\0" in text else bad.start()],
                 f"{seen} text. Save the file as UTF-8 text, Parquet, .npy or .npz; or name its "
                 "encoding, as in --encoding cp1252.",
             )
@@ -57,4 +77,4 @@ class LineReader:
         return text.lstrip("\ufeff") if is_start else text
 
     def _error(self, before: str, cause: str) -> InputError:
-        return InputError(f"{self._name}, row {self.next_line + count_lines(before)}: {cause}")
+        return InputError(f"{self.name}, row {self.next_line + count_lines(before)}: {cause}")

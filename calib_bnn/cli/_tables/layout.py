@@ -1,38 +1,40 @@
-"""How a text table is laid out: its separator, its header and what stands above it."""
+"""Where a table lies among the rows of a file: its header, and what stands above it."""
 
-import io
-import itertools
 import re
 from collections import Counter
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence, Sized
+from typing import NamedTuple, TypeAlias, TypeVar
 
 from calib_bnn._inputs.quoting import quote
 from calib_bnn.cli._tables.numerals import read_either
 from calib_bnn.cli._tables.refusals import InputError, check_width
-from calib_bnn.cli._tables.splitting import Splitter, count_lines
 from calib_bnn.cli._tables.table import NameIndex, tidy
 
-# In order of preference: where a semicolon explains the file, a comma is a decimal mark.
-_DELIMITERS = ("\t", ";", "|", ",", "; ", ", ", " ")
-_SAMPLE_LINES = 200
-_SAMPLE_CELLS = 20_000
-_LEAST_LINES = 11
+_SAMPLE_ROWS = 200
+_SAMPLE_SIZE = 20_000
+_LEAST_ROWS = 11
+
+# A row's number as the user counts it, and its cells.
+Row: TypeAlias = tuple[int, list[str]]
+_Content = TypeVar("_Content", bound=Sized)
 
 
-class TextLayout(NamedTuple):
-    splitter: Splitter
-    usual_width: int
-    skipped_lines: int  # up to and including the header
-    names: list[str]  # of the columns in use
-    used: list[int]  # their places in a row; the other places are empty
-    has_header: bool
+class Layout(NamedTuple):
+    top: int  # the row of the header, or else the first
+    start: int  # the first row of data
+    width: int  # of most rows
+    used: list[int]  # the places in a row that are columns; the others are empty
+    names: list[str]
+    headers: list[str]  # as they were typed; none if there is no header
 
 
 class _Row(NamedTuple):
     line: int
-    width: int
     cells: list[str]
+
+    @property
+    def width(self) -> int:
+        return len(self.cells)
 
     @property
     def filled(self) -> list[int]:
@@ -42,31 +44,35 @@ class _Row(NamedTuple):
         return self.cells[place].strip() if place < len(self.cells) else ""
 
 
+def first_rows(
+    rows: Iterable[tuple[int, _Content]], header_row: int | None
+) -> list[tuple[int, _Content]]:
+    """Enough rows to show the form of a file, and fewer of them if they are wide."""
+    taken, size, count = [], 0, 0
+    for line, content in rows:
+        taken.append((line, content))
+        if line >= (header_row or 0) and len(content):
+            size, count = size + len(content), count + 1
+        if count >= (_SAMPLE_ROWS if size < _SAMPLE_SIZE else _LEAST_ROWS):
+            break
+    return taken
+
+
 def find_layout(
-    name: str, start: str, expected: Sequence[str], delimiter: str | None, header_row: int | None
-) -> TextLayout:
-    """Work out the layout from the ``start`` of a file whose header may hold ``expected`` names."""
-    n_lines = (header_row or 0) + _SAMPLE_LINES
-    lines = list(itertools.islice(io.StringIO(start, newline=""), n_lines))
-    if lines and (declared := re.fullmatch(r'"?sep=([^"\w])"?[,;\t]*\s*', lines[0], re.I)):
-        delimiter, lines[0] = delimiter or declared[1], "\n"
-    # A name such as 2 could as well be a cell of data.
-    wanted = NameIndex(each for each in expected if read_either(each) is None)
-    readings = {}
-    ranks: dict[str, tuple[int, ...]] = {}
-    for mark in [delimiter] if delimiter else _DELIMITERS:
-        # Long texts make spaces slow to try, and they cannot beat numbers under a known header.
-        if mark != " " or all(rank[:3] != (True, True, True) for rank in ranks.values()):
-            readings[mark] = _sample(lines, mark)
-            ranks[mark] = _plausibility(readings[mark], mark, wanted)
-    delimiter = max(ranks, key=ranks.__getitem__)
-    rows = readings[delimiter]
-    if not rows:
+    name: str, all_rows: Iterable[Row], expected: Sequence[str], header_row: int | None
+) -> Layout:
+    """From the first rows of a file whose header may hold ``expected`` names."""
+    head = [_Row(*row) for row in first_rows(all_rows, header_row)]
+    if not (rows := [row for row in head if row.filled]):
         raise InputError(f"{name} is empty.")
     check_width(name, max(row.width for row in rows))
+    # Counted from the end, so that a tie goes to the data and not to a title.
+    width = Counter(row.width for row in reversed(rows)).most_common(1)[0][0]
+    # numpy.savetxt puts "# " before its header, which spaces split off.
+    rows = [_Row(n, c[1:] if c[0] == "#" and len(c) == width + 1 else c) for n, c in rows]
 
     if header_row is None:
-        first, has_header = _find_start(name, rows, wanted, expected)
+        first, has_header = _find_start(name, rows, width, expected)
     else:
         has_header = header_row > 0
         starts = [row.line for row in rows]
@@ -74,66 +80,30 @@ def find_layout(
             raise InputError(f"{name} has nothing in row {header_row}, which --header-row names.")
         first = starts.index(header_row) if has_header else 0
     top, body = rows[first], rows[first + has_header :]
-    used = [place for place in range(len(top.cells)) if any(r.get(place) for r in [top, *body])]
-    names = [tidy(top.cells[at]) if has_header else str(n) for n, at in enumerate(used)]
-    skipped = top.line + count_lines(",".join(top.cells)) if has_header else top.line - 1
-    return TextLayout(Splitter(delimiter), _usual_width(rows), skipped, names, used, has_header)
-
-
-def _sample(lines: list[str], delimiter: str) -> list[_Row]:
-    """The first rows that are not blank, and fewer of them if they are wide."""
-    n_cells = itertools.accumulate(line.strip(",;\t\r\n").count(delimiter[0]) for line in lines)
-    text = "".join(lines[: _LEAST_LINES + sum(count < _SAMPLE_CELLS for count in n_cells)])
-    rows = []
-    for width, batch in Splitter(delimiter).split(text, 1, 1):
-        columns = [column.to_pylist() for column in batch.columns]
-        for line, first, *rest in zip(batch.rows.tolist(), *columns, strict=True):
-            first = re.sub("^# +(?=[^ ])", "", first or "")  # numpy.savetxt's header
-            cells = rest if (first, delimiter) == ("#", " ") else [first, *rest]
-            rows.append(_Row(line, width - (len(cells) == len(rest)), cells))
-    return sorted(row for row in rows if row.filled)
-
-
-def _usual_width(rows: list[_Row]) -> int:
-    # Counted from the end, so that a tie goes to the data and not to a title.
-    return Counter(row.width for row in reversed(rows)).most_common(1)[0][0]
+    if not body:
+        raise InputError(f"{name} has no rows of data.")
+    n_places = top.width if has_header else max(top.width, width)
+    used = [place for place in range(n_places) if any(r.get(place) for r in [top, *body])]
+    if not has_header:
+        return Layout(top.line, top.line, width, used, list(map(str, range(len(used)))), [])
+    headers = [top.get(place) for place in used]
+    names = list(map(tidy, headers))
+    if _is_fraction(body[0].get(used[0])):  # "# of visits" is a count, and "# score" is savetxt's.
+        names[0] = names[0].removeprefix("# ")
+    start = next(row.line for row in head if row.line > top.line)
+    return Layout(top.line, start, width, used, names, headers)
 
 
 def _has_name(row: _Row, wanted: NameIndex) -> bool:
     return any(map(wanted.find, row.cells))
 
 
-def _plausibility(rows: list[_Row], delimiter: str, wanted: NameIndex) -> tuple[int, ...]:
-    """The right separator gives numbers, in rows as wide as a header above them."""
-    if not rows:
-        return ()
-    width = _usual_width(rows)
-    counts = [sum(read_either(cell) is not None for cell in row.cells[:50]) for row in rows]
-    numbers = sorted(counts)[len(counts) // 2]
-    # A lone column of decimal commas splits in two, but its header does not.
-    splits_numbers = rows[0].width == 1 and counts[0] == 0 and width == 2 == numbers
-    splits_numbers &= all(count == 2 for count in counts[1:]) and not any(
-        "." in cell for row in rows[1:] for cell in row.cells
-    )
-    has_header = any(row.width == width and _has_name(row, wanted) for row in rows[:20])
-    has_stray_quotes = any(cell.startswith(' "') for cell in rows[-1].cells)
-    # Text holds spaces and numbers, so spaces separate only where nothing else does.
-    return (
-        numbers > 0,
-        has_header,
-        not splits_numbers,
-        delimiter != " ",
-        width > 1,
-        numbers,
-        not has_stray_quotes,
-    )
-
-
 def _find_start(
-    name: str, rows: list[_Row], wanted: NameIndex, expected: Sequence[str]
+    name: str, rows: list[_Row], width: int, expected: Sequence[str]
 ) -> tuple[int, bool]:
     """The first row of the table, and whether it is a header. No row of data is passed over."""
-    width = _usual_width(rows)
+    # A name such as 2 could as well be a cell of data.
+    wanted = NameIndex(each for each in expected if read_either(each) is None)
     body = [row for row in rows[len(rows) // 2 :] if row.width == width] or rows[-1:]
     numeric = [
         place
@@ -161,7 +131,15 @@ def _find_start(
     if narrow_headers:  # The rows below it will be refused for their extra cells.
         return narrow_headers[-1], True
     first = full[0] if full else 0
-    return first, _is_header(name, rows[first], numeric, fractional, expected)
+    if _is_header(name, rows[first], numeric, fractional, expected):
+        return first, True
+    # With no header below it, a row with a score or a column's name is no title, but a misfit.
+    for position, row in enumerate(rows[:first]):
+        if any(_is_fraction(row.get(place)) for place in fractional):
+            return position, False
+        if any(map(wanted.find, re.split("[,;\t|]", ",".join(row.cells)))):
+            return position, True
+    return first, False
 
 
 def _is_fraction(cell: str) -> bool:

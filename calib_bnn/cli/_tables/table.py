@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -33,7 +32,7 @@ def _spellings(name: str) -> list[tuple[int, str]]:
     """A name as it was typed, in any letter case, and as its letters and digits alone."""
     typed = tidy(name)
     # A hyphen or a point joins words only after a letter: -1 is not 1, nor is 1.0 10.
-    bare = re.sub(r"(?<=[^\W\d_])[.-]|[\s_()%]", "", typed.casefold())
+    bare = re.sub(r"^# |(?<=[^\W\d_])[.-]|[\s_()%]", "", typed.casefold())
     return [(level, text) for level, text in enumerate([typed, typed.casefold(), bare]) if text]
 
 
@@ -61,6 +60,7 @@ class Table:
     read: Callable[[], Iterator[RowBatch]]
     notes: list[str] = field(default_factory=list)  # what was assumed in opening it
     origins: list[int] = field(default_factory=list)  # the stored column that each comes from
+    headers: list[str] = field(default_factory=list)  # as typed, where that may differ from a name
 
     def __post_init__(self) -> None:
         check_width(self.name, len(self.names))
@@ -114,18 +114,25 @@ class Table:
     def quote(self, columns: Sequence[int]) -> str:
         return listing(quote(self.names[column]) for column in columns)
 
+    def split_lists(self, columns: Sequence[int]) -> list[int]:
+        """The stored lists that some of these columns are parts of."""
+        if (stored := self.first_batch.stored) is None:
+            return []
+        names = stored.schema.names
+        return sorted({self.origins[c] for c in columns if self.names[c] != names[self.origins[c]]})
+
+    def misfits(self, batch: RowBatch, origin: int) -> Ints:
+        """The rows in which a stored list has not as many values as it has columns."""
+        assert batch.stored is not None
+        lengths = pc.list_value_length(batch.stored[origin]).fill_null(0).to_numpy()
+        return batch.rows[lengths != self.origins.count(origin)]
+
     def check_lists(self, batch: RowBatch, columns: Sequence[int]) -> None:
         """Refuse these columns if they are split from lists, and a row's list does not fit them."""
-        if batch.stored is None:
-            return
-        widths = Counter(self.origins)
-        for origin in {self.origins[column] for column in columns}:
-            lists, first = batch.stored.column(origin), self.origins.index(origin)
-            if self.names[first] != batch.stored.schema.names[origin]:
-                lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
-                if (bad := np.flatnonzero(lengths != widths[origin])).size:
-                    cause = f"the list has {lengths[bad[0]]} scores, and others {widths[origin]}."
-                    raise self.cell_error(batch.rows[bad[0]], first, cause)
+        for origin in self.split_lists(columns):
+            for row in self.misfits(batch, origin):
+                cause = f"the list has not the {self.origins.count(origin)} scores of the others."
+                raise self.cell_error(row, self.origins.index(origin), cause)
 
     def cell_error(self, row: int, column: int, cause: str) -> InputError:
         return InputError(f"{self.name}, row {row}, column {quote(self.names[column])}: {cause}")

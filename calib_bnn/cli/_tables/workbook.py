@@ -1,21 +1,26 @@
-"""An Excel workbook. Its sheet is written out as CSV, so that both are read by the same rules."""
+"""An Excel workbook. Its cells become text, so that a sheet is read by the rules for CSV."""
 
-import csv
+import json
 import re
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from datetime import datetime
 from decimal import Decimal
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from calib_bnn._inputs.quoting import listing, quote
+from calib_bnn.cli._tables.grid import Grid
+from calib_bnn.cli._tables.layout import Row, find_layout
 from calib_bnn.cli._tables.numerals import read_either
+from calib_bnn.cli._tables.open_xml import asks_for_calculation, copy_for_openpyxl, unescape
 from calib_bnn.cli._tables.refusals import InputError
-from calib_bnn.cli._tables.table import NameIndex, Table
-from calib_bnn.cli._tables.text import TextOptions, text_table
+from calib_bnn.cli._tables.table import NameIndex, RowBatch, Table
+from calib_bnn.cli._tables.text import TextOptions
 
+_BATCH_CELLS = 1 << 18
 # What a number format shows as it stands: in "0\%" the sign does not multiply by 100.
 _LITERALS = re.compile(r'"[^"]*"|[\\_*].|\[[^\]]*\]')
 
@@ -23,19 +28,44 @@ _LITERALS = re.compile(r'"[^"]*"|[\\_*].|\[[^\]]*\]')
 def workbook_table(
     name: str, path: Path, folder: Path, expected: Sequence[str], options: TextOptions
 ) -> Table:
-    import openpyxl
+    copy_for_openpyxl(name, path, copy := folder / "book.xlsx")
+    spool, width, n_rows = folder / "rows.jsonl", 1, 0
+    # openpyxl warns of styles and extensions that it would lose in saving.
+    with (
+        warnings.catch_warnings(action="ignore", category=UserWarning),
+        closing(_load(copy, data_only=False)) as book,
+        spool.open("w", encoding="ascii") as file,
+    ):
+        sheet = _choose_sheet(name, book.worksheets, options.sheet)
+        # A table is read several times, and parsing a sheet is slow.
+        for row in _calculated_rows(name, copy, sheet):
+            print(json.dumps(row), file=file)
+            width, n_rows = max(width, len(row)), n_rows + bool(row)
 
-    # It warns of styles and extensions that it would lose in saving.
-    with path.open("rb") as file, warnings.catch_warnings(action="ignore", category=UserWarning):
-        book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
-        with closing(book):
-            sheet = _choose_sheet(name, book.worksheets, options.sheet)
-            _write_csv(sheet, folder)
-    form = TextOptions(",", "utf-8", options.header_row)
-    table = text_table(name, folder / "sheet.csv", expected, form)
+    def rows(start: int = 1) -> Iterator[Row]:
+        with spool.open(encoding="ascii") as file:
+            for line, row in islice(enumerate(map(json.loads, file), 1), start - 1, None):
+                yield line, row and row + [""] * (width - len(row))
+
+    def read() -> Iterator[RowBatch]:
+        data = rows(grid.layout.start)
+        while block := list(islice(data, _BATCH_CELLS // width)):
+            yield grid.of_rows(block)
+
+    grid = Grid(name, find_layout(name, rows(), expected, options.header_row))
+    table = grid.table(n_rows, read)
     if len(book.worksheets) > 1:
         table.notes.insert(0, f"The sheet {quote(sheet.title)} is read; see --sheet.")
     return table
+
+
+def _load(path: Path, *, data_only: bool) -> Any:
+    import openpyxl
+
+    book = openpyxl.load_workbook(path, read_only=True, data_only=data_only, keep_links=False)
+    for sheet in book.worksheets:
+        sheet.reset_dimensions()  # Some programs state a size that would cut the table short.
+    return book
 
 
 def _choose_sheet(name: str, sheets: list[Any], wanted: str | None) -> Any:
@@ -47,7 +77,7 @@ def _choose_sheet(name: str, sheets: list[Any], wanted: str | None) -> Any:
         return sheets[found[0]]
     rivals = list(filter(_has_numbers, sheets))
     rivals = [sheet for sheet in rivals if sheet.sheet_state == "visible"] or rivals
-    rivals = rivals or [sheet for sheet in sheets if any(_rows(sheet))]
+    rivals = rivals or [sheet for sheet in sheets if any(map(any, sheet.values))]
     if len(rivals) > 1:
         raise InputError(
             f"{name} has data in the sheets {listing(quote(sheet.title) for sheet in rivals)}. "
@@ -57,28 +87,30 @@ def _choose_sheet(name: str, sheets: list[Any], wanted: str | None) -> Any:
 
 
 def _has_numbers(sheet: Any) -> bool:
-    return any(read_either(cell) is not None for row in _rows(sheet) for cell in row)
+    cells = (cell for row in sheet.iter_rows() for cell in row)
+    return any(cell.data_type == "f" or read_either(_as_text(cell)) is not None for cell in cells)
 
 
-def _write_csv(sheet: Any, folder: Path) -> None:
-    """Rows end at their last cell, so a second pass pads them to one width."""
-    width = 0
-    with (
-        (folder / "ragged.csv").open("w+", encoding="utf-8", newline="") as ragged,
-        (folder / "sheet.csv").open("w", encoding="utf-8", newline="") as padded,
-    ):
-        writer = csv.writer(ragged)
-        for row in _rows(sheet):
-            writer.writerow(row)
-            width = max(width, len(row))
-        ragged.seek(0)
-        rows = (row and row + [""] * (width - len(row)) for row in csv.reader(ragged))
-        csv.writer(padded).writerows(rows)
+def _calculated_rows(name: str, path: Path, sheet: Any) -> Iterator[list[str]]:
+    """openpyxl gives formulas or their values, so a sheet with formulas is read twice over."""
+    is_stale = asks_for_calculation(path)
 
+    def saved_rows() -> Iterator[tuple[int, Any]]:
+        with closing(_load(path, data_only=True)) as book:
+            yield from enumerate(book[sheet.title].iter_rows(), 1)
 
-def _rows(sheet: Any) -> Iterator[list[str]]:
-    sheet.reset_dimensions()  # Some programs state a size that would cut the table short.
-    for cells in sheet.iter_rows():
+    saved = saved_rows()
+    for line, cells in enumerate(sheet.iter_rows(), 1):
+        if formulas := [place for place, cell in enumerate(cells) if cell.data_type == "f"]:
+            cells = next(row for number, row in saved if number == line)
+        for cell in (cells[place] for place in formulas):
+            # openpyxl saves no value. XlsxWriter saves 0, and asks for all to be calculated.
+            if cell.data_type == "n" and (cell.value is None or (is_stale and cell.value == 0)):
+                raise InputError(
+                    f"{name}, row {line}, column {cell.column_letter}: the formula has never been "
+                    "calculated, so it has no value. Open the workbook in Excel and save it, or "
+                    "write values in place of the formulas."
+                )
         row = list(map(_as_text, cells))
         while row and not row[-1]:
             row.pop()
@@ -91,10 +123,9 @@ def _as_text(cell: Any) -> str:
     if isinstance(value, datetime):
         return str(value).removesuffix(" 00:00:00")
     if type(value) not in (int, float):
-        # One line a row keeps the rows' numbers in messages.
-        return "" if value is None else " ".join(str(value).splitlines())
-    form = cell.number_format
+        return "" if value is None else unescape(str(value))
+    form, number = cell.number_format, Decimal(str(value))
     if "%" in form and "%" in _LITERALS.sub("", form):
-        return f"{Decimal(str(value)).scaleb(2):f}%"
-    text = str(value).removesuffix(".0")
+        return f"{number.scaleb(2):f}%"
+    text = f"{number:f}".removesuffix(".0") if value % 1 == 0 and abs(value) < 2**63 else str(value)
     return text.zfill(len(form)) if text.isdigit() and not form.strip("0") else text

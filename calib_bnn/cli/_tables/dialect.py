@@ -1,0 +1,75 @@
+"""What separates the cells of a text file."""
+
+import io
+import re
+from collections.abc import Iterable
+from itertools import islice
+from typing import NamedTuple
+
+from clevercsv import Detector
+
+from calib_bnn._inputs.quoting import quote
+from calib_bnn.cli._tables.layout import first_rows
+from calib_bnn.cli._tables.numerals import read_either
+from calib_bnn.cli._tables.refusals import InputError
+
+_DELIMITERS = ",;\t| "
+_QUOTED = re.compile(rf'"(?<![^{_DELIMITERS}\r\n]")[^"]*(?:""[^"]*)*"')
+_OTHERS = re.compile("[;\t]")
+_DECIMAL_COMMA = re.compile(r"((?:^|[;\t])-?\d+),(?=\d+(?:[;\t]|$))")
+
+
+class Dialect(NamedTuple):
+    delimiter: str
+    skipinitialspace: bool
+
+
+def find_dialect(name: str, sample: str, delimiter: str | None, header_row: int | None) -> Dialect:
+    lines = _outline(sample, header_row)
+    body = lines[len(lines) // 2 :]
+    if not delimiter and not _is_one_column(name, lines, body):
+        text = re.sub("[2-9]", "1", "\n".join(lines))  # Cells that are alike are judged once.
+        found = Detector().detect(text, list(_DELIMITERS), method="consistency")
+        if found is None:
+            raise InputError(
+                f"{name} could be split into columns in several ways. Name the character between "
+                "its cells with --delimiter."
+            )
+        delimiter = found.delimiter
+    delimiter = delimiter or "\t"
+    followers = set(re.findall(f"{re.escape(delimiter)}([^Q\n])", "\n".join(body)))
+    return Dialect(delimiter, delimiter == " " or followers == {" "})
+
+
+def _outline(sample: str, header_row: int | None) -> list[str]:
+    """The first lines, with Q for a quoted cell, and points for commas that are plainly decimal.
+
+    Quoting is always Excel's, which leaves only the delimiter to be searched for.
+    """
+    below_title = islice(io.StringIO(sample, newline=None), max(header_row or 0, 1) - 1, None)
+    lines: Iterable[str] = filter(None, _QUOTED.sub("Q", "".join(below_title)).split("\n"))
+    lines = (re.sub(r"""["'~\\]""", "", line) for _, line in first_rows(enumerate(lines), None))
+    lines = (re.sub(" +", " ", line).strip(" ") for line in lines)
+    return [
+        _DECIMAL_COMMA.sub(r"\1.", line) if _OTHERS.search(line) else line
+        for line in lines
+        if line.strip(_DELIMITERS)
+    ]
+
+
+def _is_one_column(name: str, lines: list[str], body: list[str]) -> bool:
+    """A lone column of decimal commas would split in two, but its header would not."""
+    if any(read_either(line) is None for line in body):
+        return False
+    if "," not in "".join(body):
+        return True
+    if words := [line for line in lines if read_either(line) is None]:
+        return "," not in words[-1]
+    if any(re.search(r"^-0,|,0\d", line) for line in lines):  # No whole number is written so.
+        return True
+    if all(line.endswith((",0", ",1")) for line in lines):  # Grades and their labels.
+        return False
+    raise InputError(
+        f"{name}: {quote(body[0])} could be one number with a decimal comma, or two. Pass "
+        "--delimiter ';' for one column, or --delimiter , for two."
+    )
