@@ -23,7 +23,7 @@ def count_lines(text: str) -> int:
 
 def find_encoding(name: str, sample: bytes) -> str:
     """Unicode or Windows-1252. Other code pages are too alike for a guess to be trusted."""
-    if sample.isascii() and b"\0" not in sample:
+    if sample.isascii() and b"\0" not in sample:  # The usual file need not be split up.
         return "utf-8"
     # Digits would drown the few cells that tell. NUL bytes are the mark of UTF-16 and UTF-32.
     cells = [sample] if b"\0" in sample else re.split(rb"[,;\t\r\n]", sample)

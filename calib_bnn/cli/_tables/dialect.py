@@ -2,21 +2,21 @@
 
 import io
 import re
-from collections.abc import Iterable
-from itertools import islice
+from itertools import accumulate, islice
 from typing import NamedTuple
 
 from clevercsv import Detector
 
 from calib_bnn._inputs.quoting import quote
-from calib_bnn.cli._tables.layout import first_rows
 from calib_bnn.cli._tables.numerals import read_either
 from calib_bnn.cli._tables.refusals import InputError
 
 _DELIMITERS = ",;\t| "
 _QUOTED = re.compile(rf'"(?<![^{_DELIMITERS}\r\n]")[^"]*(?:""[^"]*)*"')
-_OTHERS = re.compile("[;\t]")
-_DECIMAL_COMMA = re.compile(r"((?:^|[;\t])-?\d+),(?=\d+(?:[;\t]|$))")
+# In a whole cell, with a semicolon or a tab on at least one side.
+_DECIMAL_COMMA = re.compile(r"((?:^(?=.*[;\t])|[;\t])-?\d+),(?=\d+(?:[;\t]|$))", re.MULTILINE)
+_SAMPLE_LINES = 200
+_SAMPLE_SIZE = 20_000
 
 
 class Dialect(NamedTuple):
@@ -47,14 +47,11 @@ def _outline(sample: str, header_row: int | None) -> list[str]:
     Quoting is always Excel's, which leaves only the delimiter to be searched for.
     """
     below_title = islice(io.StringIO(sample, newline=None), max(header_row or 0, 1) - 1, None)
-    lines: Iterable[str] = filter(None, _QUOTED.sub("Q", "".join(below_title)).split("\n"))
-    lines = (re.sub(r"""["'~\\]""", "", line) for _, line in first_rows(enumerate(lines), None))
-    lines = (re.sub(" +", " ", line).strip(" ") for line in lines)
-    return [
-        _DECIMAL_COMMA.sub(r"\1.", line) if _OTHERS.search(line) else line
-        for line in lines
-        if line.strip(_DELIMITERS)
-    ]
+    lines = re.split("\n+", _QUOTED.sub("Q", "".join(below_title)), maxsplit=_SAMPLE_LINES)
+    sizes = accumulate(map(len, lines))
+    text = "\n".join(lines[: min(_SAMPLE_LINES, 3 + sum(size < _SAMPLE_SIZE for size in sizes))])
+    text = _DECIMAL_COMMA.sub(r"\1.", re.sub(" +", " ", re.sub(r"""["'~\\]""", "", text)))
+    return [line.strip(" ") for line in text.split("\n") if line.strip(_DELIMITERS)]
 
 
 def _is_one_column(name: str, lines: list[str], body: list[str]) -> bool:

@@ -2,8 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence, Sized
-from typing import NamedTuple, TypeAlias, TypeVar
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, TypeAlias
 
 from calib_bnn._inputs.quoting import quote
 from calib_bnn.cli._tables.numerals import read_either
@@ -11,12 +11,11 @@ from calib_bnn.cli._tables.refusals import InputError, check_width
 from calib_bnn.cli._tables.table import NameIndex, tidy
 
 _SAMPLE_ROWS = 200
-_SAMPLE_SIZE = 20_000
+_SAMPLE_CELLS = 20_000
 _LEAST_ROWS = 11
 
 # A row's number as the user counts it, and its cells.
 Row: TypeAlias = tuple[int, list[str]]
-_Content = TypeVar("_Content", bound=Sized)
 
 
 class Layout(NamedTuple):
@@ -44,26 +43,22 @@ class _Row(NamedTuple):
         return self.cells[place].strip() if place < len(self.cells) else ""
 
 
-def first_rows(
-    rows: Iterable[tuple[int, _Content]], header_row: int | None
-) -> list[tuple[int, _Content]]:
-    """Enough rows to show the form of a file, and fewer of them if they are wide."""
-    taken, size, count = [], 0, 0
-    for line, content in rows:
-        taken.append((line, content))
-        if line >= (header_row or 0) and len(content):
-            size, count = size + len(content), count + 1
-        if count >= (_SAMPLE_ROWS if size < _SAMPLE_SIZE else _LEAST_ROWS):
-            break
-    return taken
-
-
 def find_layout(
     name: str, all_rows: Iterable[Row], expected: Sequence[str], header_row: int | None
 ) -> Layout:
     """From the first rows of a file whose header may hold ``expected`` names."""
-    head = [_Row(*row) for row in first_rows(all_rows, header_row)]
-    if not (rows := [row for row in head if row.filled]):
+    rows, n_cells = [], 0
+    for row in map(_Row._make, all_rows):
+        if row.line >= (header_row or 0) and (row.filled or row.cells == [""]):
+            rows.append(row)
+            n_cells += row.width
+        if len(rows) >= (_SAMPLE_ROWS if n_cells < _SAMPLE_CELLS else _LEAST_ROWS):
+            break
+    # A lone "" is a missing value, which may be the first row of data.
+    lines, rows = [row.line for row in rows], [row for row in rows if row.filled]
+    if header_row and not (rows and rows[0].line == header_row):
+        raise InputError(f"{name} has nothing in row {header_row}, which --header-row names.")
+    if not rows:
         raise InputError(f"{name} is empty.")
     check_width(name, max(row.width for row in rows))
     # Counted from the end, so that a tie goes to the data and not to a title.
@@ -71,14 +66,9 @@ def find_layout(
     # numpy.savetxt puts "# " before its header, which spaces split off.
     rows = [_Row(n, c[1:] if c[0] == "#" and len(c) == width + 1 else c) for n, c in rows]
 
+    first, has_header = 0, bool(header_row)
     if header_row is None:
         first, has_header = _find_start(name, rows, width, expected)
-    else:
-        has_header = header_row > 0
-        starts = [row.line for row in rows]
-        if has_header and header_row not in starts:
-            raise InputError(f"{name} has nothing in row {header_row}, which --header-row names.")
-        first = starts.index(header_row) if has_header else 0
     top, body = rows[first], rows[first + has_header :]
     if not body:
         raise InputError(f"{name} has no rows of data.")
@@ -90,12 +80,7 @@ def find_layout(
     names = list(map(tidy, headers))
     if _is_fraction(body[0].get(used[0])):  # "# of visits" is a count, and "# score" is savetxt's.
         names[0] = names[0].removeprefix("# ")
-    start = next(row.line for row in head if row.line > top.line)
-    return Layout(top.line, start, width, used, names, headers)
-
-
-def _has_name(row: _Row, wanted: NameIndex) -> bool:
-    return any(map(wanted.find, row.cells))
+    return Layout(top.line, lines[lines.index(top.line) + 1], width, used, names, headers)
 
 
 def _find_start(
@@ -122,11 +107,11 @@ def _find_start(
             full.append(position)
             if all(read_either(row.get(place)) is not None for place in numeric):
                 break
-        elif _has_name(row, wanted) and is_full:
+        elif any(map(wanted.find, row.cells)) and is_full:
             return position, True
         elif is_full:
             full.append(position)
-        elif _has_name(row, wanted) and len(row.filled) > 1:
+        elif any(map(wanted.find, row.cells)) and len(row.filled) > 1:
             narrow_headers.append(position)
     if narrow_headers:  # The rows below it will be refused for their extra cells.
         return narrow_headers[-1], True

@@ -18,7 +18,7 @@ import pyarrow.csv
 from calib_bnn._inputs.quoting import quote
 from calib_bnn.cli._tables.decoding import WESTERN, LineReader, count_lines, find_encoding
 from calib_bnn.cli._tables.dialect import Dialect, find_dialect
-from calib_bnn.cli._tables.grid import Grid
+from calib_bnn.cli._tables.grid import as_block, grid_table
 from calib_bnn.cli._tables.layout import Row, find_layout
 from calib_bnn.cli._tables.refusals import MAX_LINE_LENGTH, InputError
 from calib_bnn.cli._tables.table import RowBatch, Table
@@ -51,22 +51,23 @@ def text_table(name: str, path: Path, expected: Sequence[str], options: TextOpti
     if declared := re.match(r'"?sep=([^"\w])"?[,;\t ]*(?=[\r\n])', sample, re.IGNORECASE):
         delimiter, sample = delimiter or declared[1], sample[declared.end() :]
     dialect = find_dialect(name, sample, delimiter, options.header_row)
-    rows = _split(name, sample, 1, dialect)
-    grid = Grid(name, find_layout(name, rows, expected, options.header_row))
+    layout = find_layout(name, _split(name, sample, 1, dialect), expected, options.header_row)
 
     def read() -> Iterator[RowBatch]:
         with open_text() as file:
             lines = LineReader(name, file)
-            for _ in range(1, grid.layout.start):
+            for _ in range(1, layout.start):
                 lines.read()
             first = lines.next_line
             while text := lines.read(_BATCH_CHARACTERS):
-                columns = _split_plain(text, dialect, grid.layout.width)
-                batch = columns and grid.of_columns(first + np.arange(len(columns[0])), columns)
-                yield batch or grid.of_rows(_split(name, text, first, dialect, lines))
+                if columns := _split_plain(text, dialect, layout.width):
+                    yield RowBatch(first + np.arange(len(columns[0])), columns)
+                else:
+                    yield as_block(_split(name, text, first, dialect, lines), layout)
                 first = lines.next_line
 
-    table = grid.table(int(count_lines(sample) * max(1, path.stat().st_size / len(start))), read)
+    n_rows = int(count_lines(sample) * max(1, path.stat().st_size / len(start)))
+    table = grid_table(name, layout, n_rows, read)
     if encoding == WESTERN and not options.encoding:
         table.notes.insert(0, "It is not UTF-8, so it is read as Windows-1252; see --encoding.")
     return table
@@ -119,4 +120,6 @@ def _split_plain(text: str, dialect: Dialect, width: int) -> list[pa.Array] | No
         )
     except pa.ArrowInvalid:
         return None
+    if width == 1 and pc.any(pc.equal(table[0], "")).as_py():
+        return None  # It cannot tell a blank line from "".
     return [column.combine_chunks() for column in table.columns]

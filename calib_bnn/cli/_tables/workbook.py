@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from calib_bnn._inputs.quoting import listing, quote
-from calib_bnn.cli._tables.grid import Grid
+from calib_bnn.cli._tables.grid import as_block, grid_table
 from calib_bnn.cli._tables.layout import Row, find_layout
 from calib_bnn.cli._tables.numerals import read_either
 from calib_bnn.cli._tables.open_xml import asks_for_calculation, copy_for_openpyxl, unescape
@@ -48,12 +48,12 @@ def workbook_table(
                 yield line, row and row + [""] * (width - len(row))
 
     def read() -> Iterator[RowBatch]:
-        data = rows(grid.layout.start)
+        data = rows(layout.start)
         while block := list(islice(data, _BATCH_CELLS // width)):
-            yield grid.of_rows(block)
+            yield as_block(block, layout)
 
-    grid = Grid(name, find_layout(name, rows(), expected, options.header_row))
-    table = grid.table(n_rows, read)
+    layout = find_layout(name, rows(), expected, options.header_row)
+    table = grid_table(name, layout, n_rows, read)
     if len(book.worksheets) > 1:
         table.notes.insert(0, f"The sheet {quote(sheet.title)} is read; see --sheet.")
     return table
