@@ -9,13 +9,13 @@ from calib_bnn._core import Calibrator
 from calib_bnn._inputs.advice import already_judged
 from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.quoting import listing, quote
-from calib_bnn.cli._columns import value_checks
 from calib_bnn.cli._console import Console
 from calib_bnn.cli._methods import outcome_names
 from calib_bnn.cli._model import ModelColumns, expected_names
 from calib_bnn.cli._output import OutputBatches, PassedColumns, keeps_other_columns, write_table
 from calib_bnn.cli._reading import check_output, load_calibrator, open_input, with_progress
 from calib_bnn.cli._tables.refusals import InputError
+from calib_bnn.cli._tables.totals import check_last_row
 from calib_bnn.exceptions import AmbiguousScoresWarning
 from calib_bnn.meta import MultilabelCalibrator
 
@@ -29,8 +29,7 @@ def run(options: Namespace, console: Console) -> tuple[dict[str, Any], str]:
     with open_input(options, expected_names(calibrator, options), console) as table:
         model = ModelColumns(calibrator, table, options, console.note)
         columns = model.scores
-        others = table.others(*columns)
-        kept = table.others() if options.keep_scores else others
+        kept = table.others(*([] if options.keep_scores else columns))
         if kept and not keeps_other_columns(options.output):
             console.warn(f"A .npy file holds the probabilities alone, without {table.quote(kept)}.")
             kept = []
@@ -49,7 +48,7 @@ def run(options: Namespace, console: Console) -> tuple[dict[str, Any], str]:
                 yield passed.of(batch), _predict_on_host(calibrator, X)
                 n_rows += len(scores)
                 sums += scores.sum(axis=0)
-            value_checks.check_last_row(table, batch, others, scores[-1], sums, n_rows)
+            check_last_row(table, batch, columns, scores, sums, n_rows)
 
         n_escaped = write_table(options.output, outputs, calibrated(), options.verbatim)
     target = "standard output" if options.output == "-" else options.output

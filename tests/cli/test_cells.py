@@ -135,6 +135,14 @@ def test_totals_are_refused_where_their_name_is_not_written(through, shell):
     assert "'Total' sums up" in shell.refusal(*APPLY, "-o", "out.npy")
 
 
+@pytest.mark.parametrize("name", ["Summe", ""])
+def test_totals_are_refused_under_any_name(through, shell, name):
+    rows = "id,score\n" + "".join(f"a,{score}\n" for score in LOGITS[:, 0])
+    Path("in").write_text(f"{rows}{name},{LOGITS[:, 0].sum():.4f}\n")
+    assert "row 122, column 'score': the last row is the sum" in shell.refusal(*APPLY)
+    assert len(through("id,score\na,-1.25\nb,2.5\n,1.25\n")) == 4
+
+
 def test_arrays_of_two_lengths_are_asked_about(through, shell):
     np.savez("in.npz", test=LOGITS[:20, 0], train=LOGITS[:, 0], temperature=[1.5])
     assert "'test' (20,), 'train' (120,)" in shell.refusal("apply", "m.calib", "in.npz", "-o", "o")

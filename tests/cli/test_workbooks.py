@@ -123,6 +123,9 @@ def test_a_formula_without_a_value_is_refused(shell):
     with by_xlsxwriter() as book:
         book.worksheets()[0].write_formula("C7", "=1-B7-D7")
     assert "row 7, column C: the formula has never been" in shell.refusal(*command)
+    with by_xlsxwriter() as book:
+        book.worksheets()[0].write_formula("A5", "=TODAY()", book.add_format({"num_format": 14}))
+    assert "row 5, column A: the formula has never been" in shell.refusal(*command)
 
 
 def test_a_formula_gives_its_saved_value(shell):

@@ -5,7 +5,7 @@ import re
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from datetime import datetime
+from datetime import datetime, time, timedelta
 from decimal import Decimal
 from itertools import islice
 from pathlib import Path
@@ -105,7 +105,8 @@ def _calculated_rows(name: str, path: Path, sheet: Any) -> Iterator[list[str]]:
             cells = next(row for number, row in saved if number == line)
         for cell in (cells[place] for place in formulas):
             # openpyxl saves no value. XlsxWriter saves 0, and asks for all to be calculated.
-            if cell.data_type == "n" and (cell.value is None or (is_stale and cell.value == 0)):
+            is_zero = cell.data_type != "b" and cell.value in (0, time(), timedelta())
+            if (is_stale and is_zero) or (cell.value, cell.data_type) == (None, "n"):
                 raise InputError(
                     f"{name}, row {line}, column {cell.column_letter}: the formula has never been "
                     "calculated, so it has no value. Open the workbook in Excel and save it, or "
