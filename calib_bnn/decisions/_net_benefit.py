@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from calib_bnn._inputs.arrays import Floats, as_numbers
-from calib_bnn.metrics._grouped import inflation
+from calib_bnn.metrics._grouped import rate_inflation
 from calib_bnn.metrics._predictions import Events, read_observations
 from calib_bnn.metrics._rates import normal_quantile, weighty, wilson
 
@@ -70,7 +70,7 @@ def trace_net_benefit(events: Events, thresholds: ArrayLike | None, level: float
             (forecasts >= cut) * np.where(outcomes, 1, -cost)
             for cut, cost in zip(cuts, odds, strict=True)
         )
-        z = np.array([inflation(each, events).widen(z) for each in gains])
+        z = np.array([rate_inflation(each, events).widen(z) for each in gains])
     squares = events.squares() / total**2
 
     def treated(values: Floats) -> Floats:

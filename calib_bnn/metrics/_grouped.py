@@ -43,6 +43,14 @@ def inflation(terms: Floats, events: Events) -> Inflation:
     return Inflation(effect, degrees_of_freedom(events.weights, events.groups))
 
 
+def rate_inflation(terms: Floats, events: Events) -> Inflation:
+    """For an interval. Without both outcomes nothing shows that a group's rows ever differ."""
+    if events.groups is None or 0 < events.outcomes.sum() < len(events.outcomes):
+        return inflation(terms, events)
+    totals = np.bincount(events.groups, events.weights)
+    return Inflation(max(events.size() * float(totals @ totals / totals.sum() ** 2), 1.0))
+
+
 def degrees_of_freedom(weights: Floats, groups: Ints | None) -> float:
     """One less than the effective number of groups, or else of rows."""
     totals = weights if groups is None else np.bincount(groups, weights)

@@ -5,11 +5,9 @@ from numpy.typing import ArrayLike
 from scipy.special import chdtrc
 
 from calib_bnn._core.binning import assign_bins
-from calib_bnn._inputs.advice import advise
-from calib_bnn._inputs.arrays import Ints
+from calib_bnn._inputs.arrays import Floats, Ints
 from calib_bnn._inputs.params import check_count
 from calib_bnn._inputs.weights import are_counts
-from calib_bnn.exceptions import WeakEvidenceWarning
 from calib_bnn.metrics._binned import event_edges
 from calib_bnn.metrics._grouped import binned_effects
 from calib_bnn.metrics._predictions import read_observations
@@ -18,7 +16,8 @@ from calib_bnn.metrics._residuals import Residuals
 from calib_bnn.metrics._significance import CalibrationTestResult
 
 # A bin that expects fewer events than this makes the statistic far from chi-squared.
-_FEW_EXPECTED = 0.5
+_FEW_EXPECTED = 1.0
+_N_DRAWS = 9999
 
 
 def hosmer_lemeshow_test(
@@ -34,8 +33,8 @@ def hosmer_lemeshow_test(
 ) -> CalibrationTestResult:
     """The chi-squared test of observed against expected events in bins of equal mass.
 
-    For two classes. It warns where a bin expects too few events for the p-value to hold;
-    :func:`consistency_test` has no such limit.
+    For two classes. Where a bin expects less than one row of a class, the statistic is not
+    chi-squared, and the p-value comes from 9,999 draws of the bins' counts, the same on every call.
 
     Parameters
     ----------
@@ -77,14 +76,6 @@ def hosmer_lemeshow_test(
             f"The probabilities between 0 and 1 fill {vary.sum()} bins, which with ddof={ddof} "
             "leaves no degree of freedom. Lower ddof, or use consistency_test."
         )
-    chances = residuals.chances, 1 - residuals.chances
-    fewest = min(np.bincount(bins, residuals.counts * each)[vary].min() for each in chances)
-    if fewest < _FEW_EXPECTED:
-        advise(
-            f"A bin expects only {fewest:.2g} rows of one class, so the p-value is unreliable. "
-            "Lower n_bins, or use consistency_test, which stays valid.",
-            WeakEvidenceWarning,
-        )
     with np.errstate(over="ignore"):
         statistic = float(np.sum((observed - expected)[vary] ** 2 / variances[vary]))
     mean, variance = float(vary.sum() - ddof), 2.0 * (vary.sum() - ddof)
@@ -98,4 +89,22 @@ def hosmer_lemeshow_test(
         variance += effect * max(kurtoses.sum(), 0)
     # Satterthwaite's chi-squared, which has that mean and variance.
     statistic, scale = statistic / effect, variance / mean / 2
-    return CalibrationTestResult(statistic, float(chdtrc(mean / scale, statistic / scale)))
+    pvalue = float(chdtrc(mean / scale, statistic / scale))
+    sizes = np.bincount(bins, residuals.counts)[vary]
+    rates = np.bincount(bins, residuals.counts * residuals.chances)[vary] / sizes
+    if np.min(sizes * np.minimum(rates, 1 - rates)) < _FEW_EXPECTED:
+        drawn = _drawn_pvalue(statistic + ddof, sizes, rates)
+        # The draws know nothing of groups and heavy rows, nor Satterthwaite of lone events.
+        pvalue = drawn if is_counted and events.groups is None else max(drawn, pvalue)
+    return CalibrationTestResult(statistic, pvalue)
+
+
+def _drawn_pvalue(statistic: float, sizes: Floats, rates: Floats) -> float:
+    generator, draws = np.random.RandomState(0), np.zeros(_N_DRAWS)
+    for size, rate in zip(sizes, rates, strict=True):
+        if variance := size * rate * (1 - rate):
+            with np.errstate(over="ignore"):
+                draws += (
+                    generator.binomial(int(size), rate, _N_DRAWS) - size * rate
+                ) ** 2 / variance
+    return (int(np.count_nonzero(draws >= statistic * (1 - 1e-9))) + 1) / (_N_DRAWS + 1)

@@ -8,13 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from calib_bnn._core.draws import central_interval
-from calib_bnn._inputs.advice import advise
 from calib_bnn._inputs.arrays import Floats, Ints, Seed
 from calib_bnn._inputs.observations import Rows, label_rows
-from calib_bnn._inputs.params import check_choice, check_number
+from calib_bnn._inputs.params import check_choice, check_number, draw_seed
 from calib_bnn._inputs.weights import are_counts
-from calib_bnn.exceptions import WeakEvidenceWarning
 from calib_bnn.metrics._grouped import Inflation, degrees_of_freedom
+from calib_bnn.metrics._interval_ends import noise_bias, with_unseen_outcomes
 from calib_bnn.metrics._multilabel import (
     MEANS,
     MultilabelPredictions,
@@ -24,7 +23,15 @@ from calib_bnn.metrics._multilabel import (
 from calib_bnn.metrics._names import Metric
 from calib_bnn.metrics._predictions import observe, read_predictions
 from calib_bnn.metrics._rates import normal_quantile
-from calib_bnn.metrics._resampling import as_statistic, bootstrap_weights
+from calib_bnn.metrics._resampling import (
+    as_statistic,
+    bootstrap_weights,
+    consistent_samples,
+    is_calibration_error,
+    kind_of,
+)
+
+_FLOOR_DRAWS = 199
 
 
 class BootstrapResult(NamedTuple):
@@ -63,9 +70,9 @@ def bootstrap_interval(
 ) -> BootstrapResult:
     """A confidence interval for a metric, from resampling the rows.
 
-    Resampling inflates a calibration error, so the percentile interval is shifted until the
-    median resample lies on the estimate. The estimate's own bias remains: to ask whether an
-    error is above 0, use :func:`consistency_test`.
+    Noise alone makes a calibration error such as the ECE positive. The lower end allows for that,
+    so the interval of a right model holds 0. Where the rows have no event or no error, the
+    interval allows for as many as they could have missed.
 
     Parameters
     ----------
@@ -100,11 +107,16 @@ def bootstrap_interval(
     """
     check_number("level", level, 0, 1, strict=True)
     models = _read(y_true, labels, sample_weight, weight_type, groups, average, y_proba=y_proba)
-    (estimate,), (draws,) = _bootstrap(models, metric, n_resamples, random_state)
-    low, high = central_interval(recentre(draws, estimate, _degrees(models[0]), level), level)
+    [[estimate, extreme]], [draws] = _bootstrap(models, metric, level, n_resamples, random_state)
+    lower, upper = _end_draws(draws, estimate, extreme, models[0], level)
+    low = float(central_interval(lower, level)[0]) - noise_bias(draws, estimate)
+    if is_calibration_error(metric):
+        # A bin of one row, or of no event, has noise that resampling does not see.
+        low = min(low, estimate - _floor(models[0], metric, level, n_resamples, random_state))
     if min(estimate, draws.min()) >= 0:
         low = max(low, 0.0)
-    return BootstrapResult(estimate, float(low), float(high), float(draws.std(ddof=1)))
+    high = float(central_interval(upper, level)[1])
+    return BootstrapResult(estimate, low, high, float(draws.std(ddof=1)))
 
 
 def compare_predictions(
@@ -147,13 +159,17 @@ def compare_predictions(
     check_number("level", level, 0, 1, strict=True)
     probas = {"first_proba": first_proba, "second_proba": second_proba}
     models = _read(y_true, labels, sample_weight, weight_type, groups, average, **probas)
-    estimates, draws = _bootstrap(models, metric, n_resamples, random_state)
-    difference = estimates[0] - estimates[1]
-    differences = recentre(draws[0] - draws[1], difference, _degrees(models[0]), level)
-    low, high = central_interval(differences, level)
-    n_beyond = min(np.count_nonzero(differences <= 0), np.count_nonzero(differences >= 0))
-    pvalue = min(2 * (int(n_beyond) + 1) / (len(differences) + 1), 1.0)
-    return ComparisonResult(difference, float(low), float(high), pvalue, *estimates)
+    figures, draws = _bootstrap(models, metric, level, n_resamples, random_state)
+    (first, first_extreme), (second, second_extreme) = figures
+    difference, extreme = first - second, first_extreme - second_extreme
+    lower, upper = _end_draws(draws[0] - draws[1], difference, extreme, models[0], level)
+    # Noise raises a small calibration error by more than a large one.
+    bias = noise_bias(draws[0], first) - noise_bias(draws[1], second)
+    lower, upper = lower - max(bias, 0.0), upper - min(bias, 0.0)
+    low, high = central_interval(lower, level)[0], central_interval(upper, level)[1]
+    n_beyond = min(np.count_nonzero(lower <= 0), np.count_nonzero(upper >= 0))
+    pvalue = min(2 * (int(n_beyond) + 1) / (len(lower) + 1), 1.0)
+    return ComparisonResult(difference, float(low), float(high), pvalue, first, second)
 
 
 def _read(
@@ -187,9 +203,9 @@ def _read(
 
 
 def _bootstrap(
-    models: list[Any], metric: str | Metric, n_resamples: int, random_state: Seed
-) -> tuple[list[float], Floats]:
-    """Each model's metric, and its values on shared resamples, of shape (models, resamples)."""
+    models: list[Any], metric: str | Metric, level: float, n_resamples: int, random_state: Seed
+) -> tuple[list[tuple[float, float]], Floats]:
+    """Each model's metric, without and with unseen outcomes; and its values on shared resamples."""
     weights = models[0].weights
     if (weights.sum() if are_counts(weights) else np.count_nonzero(weights)) < 2:
         raise ValueError("One row says nothing about sampling error. Pass at least two rows.")
@@ -200,33 +216,33 @@ def _bootstrap(
         [statistic(model._replace(weights=resampled)) for model in models]
         for resampled in bootstrap_weights(weights, models[0].groups, n_resamples, random_state)
     ]
-    _warn_if_no_event(models)
-    return [float(statistic(model)) for model in models], np.array(draws).T
+    estimates = extremes = [float(statistic(model)) for model in models]
+    if padded := with_unseen_outcomes(models, level):
+        extremes = [float(statistic(model)) for model in padded]
+    return list(zip(estimates, extremes, strict=True)), np.array(draws).T
 
 
-def _degrees(model: Any) -> float:
+def _end_draws(
+    draws: Floats, estimate: float, extreme: float, model: Any, level: float
+) -> tuple[Floats, Floats]:
+    """The draws from which the lower end is read, and those for the upper."""
     labels = model.truth if isinstance(model, MultilabelPredictions) else model.codes
-    return bootstrap_degrees(labels, model.weights, model.groups)
+    draws = recentre(draws, estimate, bootstrap_degrees(labels, model.weights, model.groups), level)
+    return draws + min(extreme - estimate, 0.0), draws + max(extreme - estimate, 0.0)
 
 
-def _warn_if_no_event(models: list[Any]) -> None:
-    """Resampling cannot bring up what the rows lack."""
-    kept = models[0].weights > 0
-    if isinstance(models[0], MultilabelPredictions):
-        if np.any(models[0].truth[kept] == 1):
-            return
-        lack = "event: no label applies to any row"
-    elif (codes := models[0].codes[kept]).min() == codes.max():
-        lack = f"event: every label is {models[0].classes.tolist()[codes[0]]!r}"
-    elif all(np.array_equal(model.proba.predicted[kept], codes) for model in models):
-        lack = "error: every row's most probable class is right"
-    else:
-        return
-    advise(
-        f"The interval rests on no {lack}. It is too narrow, and favours over-confidence. Add "
-        "rows, or use consistency_test, which stays valid.",
-        WeakEvidenceWarning,
-    )
+def _floor(
+    model: Any, metric: str | Metric, level: float, n_draws: int, random_state: Seed
+) -> float:
+    """The most that a right model would show. For a label matrix, the mean of the labels' own."""
+    statistic, seed = as_statistic(metric, model), draw_seed(random_state)
+
+    def upper_end(rows: Any) -> float:
+        kind = kind_of(metric, len(rows.classes))
+        samples = consistent_samples(rows, min(n_draws, _FLOOR_DRAWS), seed, kind=kind)
+        return float(central_interval(np.array(list(map(statistic, samples))), level)[1])
+
+    return model.mean(upper_end) if isinstance(model, MultilabelPredictions) else upper_end(model)
 
 
 def recentre(draws: Floats, estimate: float, degrees: float, level: float) -> Floats:

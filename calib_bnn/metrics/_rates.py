@@ -5,7 +5,7 @@ from scipy.special import ndtri
 
 from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.params import check_number
-from calib_bnn.metrics._grouped import inflation
+from calib_bnn.metrics._grouped import rate_inflation
 from calib_bnn.metrics._predictions import Events
 
 
@@ -42,5 +42,5 @@ def observed_rate(events: Events, is_counted: bool, z: float) -> tuple[float, fl
         variance = max(variance, weights @ (rescaled * (1 - rescaled)))
     spread = observed * (1 - observed)
     size = total**2 * (spread / variance if spread > 0 and variance > 0 else 1 / squares.sum())
-    low, high = wilson(observed, size, inflation(outcomes - rescaled, events).widen(z))
+    low, high = wilson(observed, size, rate_inflation(outcomes - rescaled, events).widen(z))
     return expected, observed, float(low), float(high)

@@ -16,6 +16,7 @@ from calib_bnn.metrics._grouped import binned_effects
 from calib_bnn.metrics._names import METRICS, Metric, metric_name
 from calib_bnn.metrics._null import chances_in_sample, weights_by_label
 from calib_bnn.metrics._predictions import Predictions
+from calib_bnn.metrics._proper import ROW_LOSSES
 
 Statistic: TypeAlias = Callable[[Predictions], float]
 
@@ -165,6 +166,12 @@ def kind_of(metric: str | Metric, n_classes: int) -> str:
         function
     )
     return "top_label" if takes_kind or n_classes > 2 else "positive"
+
+
+def is_calibration_error(metric: str | Metric) -> bool:
+    """Whether it is one of ours that a right model would bring to 0, given endless rows."""
+    function = metric if callable(metric) else METRICS[metric_name(metric)]
+    return _unwrap(function) in (_unwrap(METRICS[name]) for name in METRICS.keys() - ROW_LOSSES)
 
 
 def as_statistic(metric: str | Metric, rows: Any) -> Statistic:

@@ -4,6 +4,8 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 from sklearn.utils.metadata_routing import MetadataRequest
 
@@ -24,15 +26,17 @@ class Scorer:
     def __call__(
         self, estimator: Any, X: Any, y_true: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> float:
-        chosen = getattr(estimator, "best_estimator_", estimator)
+        chosen, pipelines = _innermost(estimator)
         if hasattr(chosen, "_as_table"):  # Tokens or pixels, of which the labelled ones count.
+            for pipeline in pipelines:
+                X = pipeline[:-1].transform(X)
             estimator, X, y_true, sample_weight = chosen._as_table(X, y_true, sample_weight)
         check_label_order(y_true, getattr(chosen, "label_names_", ()))
         proba, options = estimator.predict_proba(X), dict(self._options)
         if isinstance(proba, list) and np.ndim(proba[0]) == 2:
             proba, options["average"] = _as_label_columns(proba, estimator.classes_), "macro"
         # The tag alone says only that it could have been fitted to a label matrix.
-        elif _is_tagged_multilabel(estimator) and np.shape(proba)[1:] == np.shape(y_true)[1:] != ():
+        elif _is_tagged_multilabel(chosen) and np.shape(proba)[1:] == np.shape(y_true)[1:] != ():
             options["average"] = "macro"
         if options.get("average") != "macro" and not is_label_matrix(y_true):
             options["labels"] = estimator.classes_
@@ -55,6 +59,18 @@ class Scorer:
     def _accept_sample_weight(self) -> bool:
         # With routing off, a weighted search calls this on every scorer of a dict.
         return True
+
+
+def _innermost(estimator: Any) -> tuple[Any, list[Pipeline]]:
+    """What predicts inside searches and pipelines, and the pipelines that transform ``X`` first."""
+    if isinstance(estimator, FrozenEstimator):
+        return _innermost(estimator.estimator)
+    if isinstance(estimator, Pipeline):
+        chosen, pipelines = _innermost(estimator[-1])
+        return chosen, [estimator] * (len(estimator) > 1) + pipelines
+    if hasattr(estimator, "best_estimator_"):
+        return _innermost(estimator.best_estimator_)
+    return estimator, []
 
 
 def _is_tagged_multilabel(estimator: Any) -> bool:

@@ -130,8 +130,9 @@ def test_hosmer_lemeshow_keeps_its_level_on_rows_sampled_by_label():
 
 def test_hosmer_lemeshow_at_its_limits():
     assert hosmer_lemeshow_test([1, 0, 1, 0], [0, 0, 0.5, 0.5]) == (np.inf, 0)
-    with pytest.warns(WeakEvidenceWarning, match="Lower n_bins"):
-        hosmer_lemeshow_test(*draw_risks(500, -5)[:2])
+    # One event where a tenth is expected is no rarity, though chi-squared gives it 0.004.
+    lone = hosmer_lemeshow_test([1] + [0] * 99, [0.001] * 100)
+    assert lone.pvalue == pytest.approx(1 - 0.999**100, abs=0.01)
     with pytest.raises(ValueError, match="no degree of freedom"):
         hosmer_lemeshow_test([0, 1], [0.5, 0.5], ddof=2)
 

@@ -4,11 +4,14 @@ import numpy as np
 import pytest
 from sklearn import config_context
 from sklearn.dummy import DummyClassifier
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import brier_score_loss, log_loss, make_scorer
-from sklearn.model_selection import GridSearchCV, cross_validate
+from sklearn.model_selection import GridSearchCV, KFold, cross_validate
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
-from calib_bnn import metrics
+from calib_bnn import DenseCalibrator, TemperatureScaling, metrics
 from calib_bnn.metrics import ece_scorer, expected_calibration_error, get_scorer
 from tests.metrics.common import draw
 
@@ -86,3 +89,19 @@ def test_bad_names_and_options_fail_before_any_search():
         get_scorer("ece", n_bins=0)
     with pytest.raises(TypeError, match="n_bins"):
         get_scorer("mmce", n_bins=10)
+
+
+def test_a_dense_calibrator_is_found_inside_pipelines_and_searches():
+    rng = np.random.default_rng(0)
+    logits = rng.normal(0, 2, (20, 10, 3))
+    y = (logits + rng.gumbel(size=logits.shape)).argmax(axis=2)
+    y[:, 7:] = -100
+    dense = DenseCalibrator(TemperatureScaling())
+    pipeline = make_pipeline(FunctionTransformer(np.negative), make_pipeline(dense))
+    search = GridSearchCV(pipeline, {}, scoring=ece_scorer, cv=KFold(2), error_score="raise")
+    search.fit(-logits, y)
+    expected = expected_calibration_error(
+        y[y >= 0], dense.fit(logits, y).predict_proba(logits)[y >= 0]
+    )
+    for model in search, pipeline.fit(-logits, y), FrozenEstimator(pipeline):
+        assert ece_scorer(model, -logits, y) == pytest.approx(-expected)
