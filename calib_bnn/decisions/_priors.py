@@ -10,12 +10,15 @@ from calib_bnn._inputs.advice import advise
 from calib_bnn._inputs.arrays import Floats, as_numbers, first_row, preview
 from calib_bnn._inputs.params import check_count, check_number
 from calib_bnn._inputs.weights import read_weights
+from calib_bnn.decisions._label_shift import check_explained
 from calib_bnn.exceptions import WeakEvidenceWarning
 from calib_bnn.metrics._predictions import read_probabilities
 
 _ROUNDING = 1e-14
 # A standard error.
 _VAGUE = 0.1
+# In log-likelihood: well within the sampling error.
+_NEAR_BEST = 0.05
 
 
 def adjust_priors(y_proba: ArrayLike, old_priors: ArrayLike, new_priors: ArrayLike) -> Floats:
@@ -69,14 +72,16 @@ def estimate_priors(
     """The class frequencies of unlabelled rows, by EM (Saerens et al. 2002).
 
     The estimate is only as good as the calibration, and each class's own bias matters most: use
-    a calibrator that corrects it, which temperature scaling does not.
+    a calibrator that corrects it, which temperature scaling does not. Probabilities that no class
+    frequencies explain, as those of a subgroup that all lie low, raise a ``ValueError``.
 
     Parameters
     ----------
     y_proba, old_priors
         As in :func:`adjust_priors`, for rows of the new population.
     max_iter : int, default=10000
-        The most steps to take before a ``ConvergenceWarning``.
+        The most steps. If they run out there is a ``ConvergenceWarning``, or a ``ValueError`` if
+        the priors are still far from the best.
     tol : float, default=1e-8
         Stop when no prior is still on its way to moving by more than this.
     sample_weight : array-like of shape (n,), optional
@@ -97,10 +102,11 @@ def estimate_priors(
     proba = read_probabilities(y_proba)
     weights = read_weights(sample_weight, len(proba))
     shares = weights / weights.sum()
-    priors = _read_old_priors(old_priors, proba.n_classes)
+    priors = old = _read_old_priors(old_priors, proba.n_classes)
     likelihoods = proba.rows(np.flatnonzero(shares))
     likelihoods /= priors
     shares = shares[shares > 0]
+    counts = shares * max(weights.sum(), len(shares))
     last_moves = np.zeros(len(priors))
     for _ in range(max_iter):
         previous, priors = priors, priors * ((shares / (likelihoods @ priors)) @ likelihoods)
@@ -108,21 +114,30 @@ def estimate_priors(
         moves = np.abs(priors - previous)
         is_done = (moves <= _ROUNDING * priors) | (moves * last_moves <= tol * (last_moves - moves))
         if np.all(is_done):
-            _warn_if_vague(likelihoods, priors, shares * max(weights.sum(), len(shares)))
-            return priors
+            break
         last_moves = moves
-    warnings.warn(
-        f"estimate_priors stopped at max_iter={max_iter}. Raise max_iter or tol; slow progress "
-        "means that the probabilities say little about the priors.",
-        ConvergenceWarning,
-        stacklevel=2,
-    )
+    ratios = likelihoods / (likelihoods @ priors)[:, None]
+    if not np.all(is_done):
+        # The log-likelihood is concave, so its steepest slope bounds what is left to gain.
+        _stop_early(max_iter, float((counts @ (ratios - 1)).max()))
+    check_explained(ratios, shares, old, shares @ likelihoods * old)
+    _warn_if_vague(ratios, priors, counts)
     return priors
 
 
-def _warn_if_vague(likelihoods: Floats, priors: Floats, counts: Floats) -> None:
+def _stop_early(max_iter: int, most_gain: float) -> None:
+    message = (
+        f"estimate_priors stopped at max_iter={max_iter}, {{}} the best priors. Raise max_iter or "
+        "tol; slow progress means that the probabilities say little about the priors."
+    )
+    if most_gain > _NEAR_BEST:
+        raise ValueError(message.format("and has not found"))
+    warnings.warn(message.format("within sampling error of"), ConvergenceWarning, stacklevel=3)
+
+
+def _warn_if_vague(ratios: Floats, priors: Floats, counts: Floats) -> None:
     """By the Fisher information of moving each prior against all the others."""
-    information = counts @ (likelihoods / (likelihoods @ priors)[:, None] - 1) ** 2
+    information = counts @ (ratios - 1) ** 2
     if np.any(information * _VAGUE**2 < (1 - priors) ** 2 - _ROUNDING):
         advise(
             f"These {counts.sum():,.0f} rows leave a prior uncertain by over {_VAGUE:.0%}: they "

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.integrate import trapezoid
 from scipy.optimize import minimize_scalar
+from scipy.special import expit
 from scipy.stats import norm
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.isotonic import IsotonicRegression
@@ -103,7 +104,7 @@ def test_em_maximises_the_weighted_likelihood():
     )
     estimate = decisions.estimate_priors(bayes(x, [0.8, 0.2]), 0.2, sample_weight=weights)
     assert estimate[1] == pytest.approx(best.x, abs=1e-4)
-    with pytest.warns(ConvergenceWarning, match="max_iter=1"):
+    with pytest.raises(ValueError, match="max_iter=1, and has not found"):
         decisions.estimate_priors(bayes(x, [0.8, 0.2]), 0.2, max_iter=1)
 
 
@@ -127,3 +128,24 @@ def test_em_maximises_the_weighted_likelihood():
 def test_bad_input_is_refused(function, arguments, message):
     with pytest.raises(ValueError, match=message):
         getattr(decisions, function)(*arguments)
+
+
+@pytest.mark.parametrize(("old", "level"), [(0.5, -1), (0.5, 1), (0.05, -4)])
+def test_a_subgroup_is_not_taken_for_new_priors(old, level):
+    proba = expit(np.random.default_rng(0).normal(level, 0.5, 3000))
+    with pytest.raises(ValueError, match="No class frequencies explain"):
+        decisions.estimate_priors(proba, old)
+
+
+@pytest.mark.parametrize("distance", [1.5, 2.5, 3, 4, 6])
+def test_an_absent_class_is_found_absent(distance):
+    for seed in range(10):
+        x = np.random.default_rng(seed).normal(size=300)
+        proba = expit(norm.logpdf(x, distance) - norm.logpdf(x))
+        assert decisions.estimate_priors(proba, 0.5)[1] < 0.08
+
+
+def test_priors_that_are_nearly_the_best_come_with_a_warning():
+    with pytest.warns(ConvergenceWarning, match="within sampling error"):
+        found = decisions.estimate_priors([0.9] * 26 + [0.1] * 74, 0.5, max_iter=12)
+    assert found[1] == pytest.approx(0.2, abs=1e-3)
