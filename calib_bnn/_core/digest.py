@@ -77,9 +77,7 @@ class RowDigest(Record, name="row_digest", version=1):
         return bool(agreement > chance + _FALSE_ALARM_Z * error)
 
 
-def digest_rows(
-    scores: NDArray[Any], labels: NDArray[Any], weights: Floats
-) -> tuple[RowDigest, ...]:
+def digest_rows(scores: NDArray[Any], labels: Any, weights: Floats) -> tuple[RowDigest, ...]:
     """The arguments are those of ``Outcomes.of``."""
     rows, digests = Outcomes.of(scores, labels, weights), []
     for decimals in _DECIMALS:
@@ -142,7 +140,7 @@ def _surprises(tally: _Tally) -> NDArray[np.uint64]:
     places, before = np.arange(len(scores)), np.append(0, came_true.cumsum())
     low, high = (places - _NEIGHBOURS).clip(min=0), (places + _NEIGHBOURS + 1).clip(max=len(scores))
     is_surprise = came_true != (2 * (before[high] - before[low]) > high - low)
-    return _mix(_mix(scores.view(np.uint64)) + came_true)[is_surprise]
+    return _mix(_mix(scores.view(np.uint64)) + came_true.astype(np.uint64))[is_surprise]
 
 
 def _sketch(keys: NDArray[np.uint64], n_bits: int) -> Flags:
@@ -152,7 +150,7 @@ def _sketch(keys: NDArray[np.uint64], n_bits: int) -> Flags:
     return votes.sum(axis=0, dtype=np.int32) > len(keys) // 2
 
 
-def _mix(keys: NDArray[np.uint64]) -> NDArray[np.uint64]:
+def _mix(keys: NDArray[Any]) -> NDArray[np.uint64]:
     """SplitMix64 (Steele et al. 2014). Saved digests depend on it."""
     keys = keys + np.uint64(0x9E3779B97F4A7C15)
     keys = (keys ^ (keys >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)

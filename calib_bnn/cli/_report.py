@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -10,13 +10,19 @@ import pyarrow as pa
 from calib_bnn.cli._console import Console
 from calib_bnn.cli._methods import make_calibrator, outcome_names, suit_to_data
 from calib_bnn.cli._new_rows import read_new_rows
-from calib_bnn.cli._reading import check_output, load_calibrator, read_dataset
+from calib_bnn.cli._reading import check_output, load_calibrator, open_input, read_dataset
 from calib_bnn.cli._tables.refusals import InputError
 from calib_bnn.report import CalibrationReport, calibration_report
 from calib_bnn.report._covariates import covariates_of
 from calib_bnn.report._held_out import describe_method
 from calib_bnn.report._page import require_page_packages
+from calib_bnn.report._provenance import describe_file
+from calib_bnn.report._report import with_sources
 
+_Columns: TypeAlias = dict[str, list[str]]
+
+# The other options show in the calibrator's parameters, or among the columns.
+_READING_OPTIONS = ("sheet", "header_row", "delimiter", "decimal", "encoding", "categorical")
 _FIT_OPTIONS = {
     "method": "--method",
     "settings": "--set",
@@ -32,7 +38,16 @@ def run(options: Namespace, console: Console) -> tuple[dict[str, Any], str]:
     if options.output:
         require_page_packages()
         check_output(options.output, options.table, options.label, options.model or options.table)
-    report = (_of_scores if options.model is None else _of_saved_model)(options, console)
+    files = _files(options)
+    report, columns = (_of_scores if options.model is None else _of_saved_model)(options, console)
+    if files != _files(options):
+        raise InputError("A file changed while it was being judged. Run again once it is complete.")
+    if any(file["role"] == "label" for file in files):
+        del columns["labels"]
+    columns["weights"] = [options.weight] if options.weight else []
+    columns["groups"] = [options.groups] if options.groups else []
+    given = {name: value for name in _READING_OPTIONS if (value := getattr(options, name))}
+    report = with_sources(report, files, columns, given)
     if options.output:
         name = Path(options.table).name.encode(errors="replace").decode()
         report.save(options.output, title=f"Calibration report: {name}")
@@ -42,27 +57,51 @@ def run(options: Namespace, console: Console) -> tuple[dict[str, Any], str]:
     return report.to_dict(), str(report)
 
 
-def _of_scores(options: Namespace, console: Console) -> CalibrationReport:
+def _files(options: Namespace) -> list[dict[str, Any]]:
+    label = options.label if _is_label_file(options) else None
+    names = {"table": options.table, "label": label, "model": options.model}
+    return [describe_file(role, name) for role, name in names.items() if name is not None]
+
+
+def _is_label_file(options: Namespace) -> bool:
+    """A column of the same name comes first. A pipe cannot be opened twice to look for one."""
+    if not Path(options.label).is_file():
+        return False
+    if options.table == "-" or not Path(options.table).is_file():
+        return True
+    with open_input(
+        options, [options.label, *(options.scores or ())], Console(quiet=True)
+    ) as table:
+        return table.find(options.label) is None
+
+
+def _of_scores(options: Namespace, console: Console) -> tuple[CalibrationReport, _Columns]:
     method = make_calibrator(options)
     data = read_dataset(options, console)
     calibrator = suit_to_data(method, data, options)
     # The headers of a table name the labels in the report.
     labels = pa.table([*data.labels.T], data.classes) if data.labels.ndim == 2 else data.labels
     console.note(f"Cross-validating {describe_method(calibrator)} and other methods...")
-    return calibration_report(
+    report = calibration_report(
         data.X,
         labels,
         calibrator,
-        by=next(iter(data.by.values()), None),
+        by=data.by,
         pos_label=_event(options, data.classes, data.scores.shape[1]),
         sample_weight=data.weights,
         groups=data.groups,
         random_state=options.seed,
         verbose=console.shows_bars,
     )
+    return report, {
+        "scores": data.names,
+        "labels": data.classes if data.labels.ndim == 2 else [options.label],
+        "covariates": list(data.covariates),
+        "by": list(data.by),
+    }
 
 
-def _of_saved_model(options: Namespace, console: Console) -> CalibrationReport:
+def _of_saved_model(options: Namespace, console: Console) -> tuple[CalibrationReport, _Columns]:
     if given := [flag for name, flag in _FIT_OPTIONS.items() if getattr(options, name)]:
         raise InputError(
             f"{given[0]} is for a new fit, but --model judges {options.model} as it was fitted. "
@@ -83,11 +122,11 @@ def _of_saved_model(options: Namespace, console: Console) -> CalibrationReport:
         calibrator.label_names_ = np.array(outcome_names(calibrator), dtype=object)
     if isinstance(rows.X, np.ndarray):  # Its columns have been matched, and have no names.
         vars(calibrator).pop("feature_names_in_", None)
-    return calibration_report(
+    report = calibration_report(
         rows.X,
         rows.labels,
         calibrator,
-        by=next(iter(rows.by.values()), None),
+        by=rows.by,
         refit=False,
         pos_label=event,
         sample_weight=rows.weights,
@@ -95,6 +134,12 @@ def _of_saved_model(options: Namespace, console: Console) -> CalibrationReport:
         weight_type=options.weight_type,
         random_state=options.seed,
     )
+    return report, {
+        "scores": rows.names,
+        "labels": outcome_names(calibrator) if rows.labels.ndim == 2 else [options.label],
+        "covariates": [str(each.name) for each in covariates_of(calibrator)],
+        "by": list(rows.by),
+    }
 
 
 def _event(options: Namespace, classes: list[Any], n_scores: int) -> Any:

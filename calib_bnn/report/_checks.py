@@ -4,13 +4,13 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri
 
 from calib_bnn._inputs.arrays import Floats
 from calib_bnn.metrics import Segment, segment_table
 from calib_bnn.report._evidence import LEVEL, ece_key
 from calib_bnn.report._held_out import HeldOut
+from calib_bnn.report._segment_columns import in_column
 
 # The standard error, in log-odds, beyond which a fit's own noise is a reason to refit.
 _TOLERATED_ERROR = 0.1
@@ -36,33 +36,39 @@ class FitNoise(NamedTuple):
 
 
 def check(
-    figures: dict[str, Any], rows: HeldOut, by: ArrayLike | None, noise: FitNoise
+    figures: dict[str, Any], rows: HeldOut, by: dict[str, Any], noise: FitNoise
 ) -> dict[str, Any]:
     """In use are the scores as they are, or else the calibrator that is not refitted."""
     checks = _Checks(rows, "before" if figures["refit"] else "after", by, noise)
     results = checks.results(figures)
     found: dict[str, Any] = {"miscalibrated": "failed" in results.values(), "checks": results}
-    if by is not None:
+    if by:
         found["segments"] = segments = checks.segments()
         if figures["refit"]:
             calibrated = _Checks(rows, "after", by, noise).segments()
             for segment, after in zip(segments, calibrated, strict=True):
-                segment["after"] = {k: v for k, v in after.items() if k not in ("segment", "rows")}
+                shared = "column", "segment", "rows"
+                segment["after"] = {k: v for k, v in after.items() if k not in shared}
     return found
 
 
 class _Checks:
     """Of one side of the rows. Without ``FitNoise`` they are plain tests."""
 
-    def __init__(self, rows: HeldOut, side: str, by: ArrayLike | None, noise: FitNoise) -> None:
-        self._rows, self._side, self._by, self._noise = rows, side, by, noise
+    def __init__(self, rows: HeldOut, side: str, by: dict[str, Any], noise: FitNoise) -> None:
+        self._rows, self._side, self._noise = rows, side, noise
         self._proba: Floats = getattr(rows, side)
         if rows.labels.ndim == 2:
             self._names = ["labels"]
         else:
             self._names = ["overall", "curve"]
-            self._names += ["classes"] * (len(rows.classes) > 2) + ["segments"] * (by is not None)
-        self._segments = [] if by is None else self._table(rows.labels, self._proba, by)
+            self._names += ["classes"] * (len(rows.classes) > 2) + ["segments"] * bool(by)
+        self._tables: dict[str, list[Segment]] = {}
+        for name, column in by.items():
+            try:
+                self._tables[name] = self._table(rows.labels, self._proba, column)
+            except ValueError as error:
+                raise in_column(name, error) from None
 
     def results(self, figures: dict[str, Any]) -> dict[str, str]:
         """A check is borderline if only the noise of the fit excuses it."""
@@ -75,9 +81,14 @@ class _Checks:
 
     def segments(self) -> list[dict[str, Any]]:
         pvalues = self._segment_pvalues(self._noise)
+        found = (
+            ({"column": name} if len(self._tables) > 1 else {}) | segment._asdict()
+            for name, table in self._tables.items()
+            for segment in table
+        )
         return [
-            segment._asdict() | {"pvalue": pvalue, "flagged": pvalue < 1 - LEVEL}
-            for segment, pvalue in zip(self._segments, pvalues, strict=True)
+            segment | {"pvalue": pvalue, "flagged": pvalue < 1 - LEVEL}
+            for segment, pvalue in zip(found, pvalues, strict=True)
         ]
 
     def _check(self, name: str, figures: dict[str, Any]) -> Callable[[FitNoise], bool]:
@@ -98,11 +109,15 @@ class _Checks:
         )
 
     def _segment_pvalues(self, noise: FitNoise) -> list[float]:
-        n_rows, n_segments = sum(each.rows for each in self._segments), len(self._segments)
-        return [
-            self._corrected(each.pvalue, n_segments, noise.widening(each, each.rows / n_rows))
-            for each in self._segments
-        ]
+        """The columns share the chance of a false flag equally."""
+        pvalues = []
+        for table in self._tables.values():
+            n_rows = sum(each.rows for each in table)
+            for each in table:
+                widening = noise.widening(each, each.rows / n_rows)
+                pvalue = self._corrected(each.pvalue, len(table), widening)
+                pvalues.append(min(pvalue * len(self._tables), 1.0))
+        return pvalues
 
     def _corrected(self, pvalue: float, n_parts: int, widening: float) -> float:
         """``pvalue`` allows for the parts already; this allows for the fit and the other checks."""

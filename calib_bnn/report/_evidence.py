@@ -23,8 +23,9 @@ _WORST_CLASSES = 10
 _MANY_ROWS = 20_000
 
 
-def _accuracy(_: Ints, is_right: Floats, sample_weight: Floats | None = None) -> float:
-    return float(np.average(is_right, weights=sample_weight))
+def _accuracy(is_right: Ints, is_alike: Floats, sample_weight: Floats | None = None) -> float:
+    """Of predictions that are as right as some others where ``is_alike``, and else the opposite."""
+    return float(np.average(is_right == is_alike, weights=sample_weight))
 
 
 class Evidence:
@@ -115,8 +116,10 @@ class Evidence:
         labels = self._rows.labels
         if name != "accuracy":
             return [labels, *probas], self._sampling | {"metric": name}
-        right = [(proba.argmax(axis=1) == labels).astype(float) for proba in probas]
-        return [np.ones_like(labels), *right], self._sampling | {"metric": _accuracy}
+        right = [proba.argmax(axis=1) == labels for proba in probas]
+        alike = [(each == right[-1]).astype(float) for each in right]
+        options = {"metric": _accuracy, "labels": [0, 1]}
+        return [right[-1].astype(int), *alike], self._sampling | options
 
     def _interval(self, name: str, proba: Floats) -> dict[str, Any]:
         arrays, options = self._problem(name, proba)

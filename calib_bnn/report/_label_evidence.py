@@ -11,7 +11,13 @@ from scipy.stats import false_discovery_control
 from calib_bnn._core.binning import assign_bins, equal_width_edges
 from calib_bnn._core.draws import central_interval
 from calib_bnn._inputs.arrays import Floats
-from calib_bnn.metrics import ConsistencyTestResult, consistency_test
+from calib_bnn.metrics import (
+    ConsistencyTestResult,
+    bootstrap_interval,
+    compare_predictions,
+    consistency_test,
+)
+from calib_bnn.metrics._interval_ends import noise_bias
 from calib_bnn.metrics._intervals import bootstrap_degrees, recentre
 from calib_bnn.metrics._predictions import Predictions, Probabilities
 from calib_bnn.metrics._proper import ROW_LOSSES
@@ -48,16 +54,42 @@ class LabelEvidence:
         found: dict[str, Any] = {}
         for name in self._scores["before"]:
             means = {side: _mean(scores[name]) for side, scores in self._scores.items()}
+            bias = {side: noise_bias(values[1:], values[0]) for side, values in means.items()}
             found[name] = {
-                side: _interval(values, self._rows, least=0.0) for side, values in means.items()
+                side: _interval(values, self._rows, bias[side], least=0.0)
+                for side, values in means.items()
             }
-            found[name]["change"] = _interval(means["after"] - means["before"], self._rows)
+            found[name]["change"] = _interval(
+                means["after"] - means["before"], self._rows, bias["after"] - bias["before"]
+            )
+            if not self._applies.any():
+                found[name] = self._without_events(name)
         for side, tests in self._tests.items():
-            found["ece"][side] |= {
+            ece, floor = found["ece"][side], np.mean([test.noise_floor.high for test in tests])
+            ece["low"] = max(min(ece["low"], ece["estimate"] - float(floor)), 0.0)
+            ece |= {
                 "noise_floor": {"mean": float(np.mean([test.noise_floor.mean for test in tests]))},
                 "pvalue": min(test.pvalue for test in tests),
             }
         return found
+
+    def _without_events(self, name: str) -> dict[str, Any]:
+        """These intervals allow for the events that the rows could have missed."""
+        options: dict[str, Any] = {
+            "metric": name,
+            "level": LEVEL,
+            "n_resamples": _FIRST_DRAWS,
+            "average": "macro",
+        }
+        options |= self._rows.weighing() | {"random_state": self._seed}
+        labels, before, after = self._rows.labels, *self._sides.values()
+        results: dict[str, Any] = {
+            side: bootstrap_interval(labels, proba, **options)
+            for side, proba in self._sides.items()
+        }
+        results["change"] = compare_predictions(labels, after, before, **options)
+        keys = "estimate", "low", "high"
+        return {side: dict(zip(keys, each[:3], strict=True)) for side, each in results.items()}
 
     def _methods(self, predictions: Iterable[tuple[str, Floats]]) -> list[dict[str, Any]]:
         table: list[dict[str, Any]] = []
@@ -155,7 +187,10 @@ def _mean(scores: Floats) -> Floats:
     return np.nanmean(scores, axis=1)
 
 
-def _interval(values: Floats, rows: HeldOut, least: float = -math.inf) -> dict[str, float]:
+def _interval(
+    values: Floats, rows: HeldOut, bias: float = 0.0, least: float = -math.inf
+) -> dict[str, float]:
     degrees = bootstrap_degrees(rows.labels, rows.weights, rows.groups)
     low, high = central_interval(recentre(values[1:], values[0], degrees, LEVEL), LEVEL)
+    low, high = low - max(bias, 0.0), high - min(bias, 0.0)
     return {"estimate": float(values[0]), "low": max(float(low), least), "high": float(high)}

@@ -4,10 +4,10 @@ from functools import partial
 from typing import Any
 
 from calib_bnn._inputs.extras import require_extra
-from calib_bnn._version import __version__
 from calib_bnn.report import _diagrams, _wording
 from calib_bnn.report._evidence import LEVEL, UNCALIBRATED, ece_key
 from calib_bnn.report._held_out import N_FOLDS, SIDES, HeldOut
+from calib_bnn.report._provenance import entries
 
 
 def require_page_packages() -> None:
@@ -20,6 +20,7 @@ def render(figures: dict[str, Any], rows: HeldOut, title: str) -> str:
     return _template("page.html").render(
         figures | names,
         title=title,
+        ENTRIES=entries(figures["provenance"]),
         is_rare=_diagrams.has_rare_events(rows),
         diagram=partial(_diagrams.reliability, rows),
         decision_curve=partial(_diagrams.decision_curve, rows),
@@ -42,6 +43,6 @@ def _template(name: str) -> Any:
         trim_blocks=True,
     )
     templates.filters["spec"] = format
-    templates.globals.update(version=__version__, LEVEL=LEVEL, N_FOLDS=N_FOLDS, SIDES=SIDES)
+    templates.globals.update(LEVEL=LEVEL, N_FOLDS=N_FOLDS, SIDES=SIDES)
     templates.globals.update(vars(_wording), UNCALIBRATED=UNCALIBRATED)
     return templates.get_template(name)

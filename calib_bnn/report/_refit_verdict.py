@@ -3,13 +3,13 @@
 from typing import Any
 
 from calib_bnn.report._evidence import ece_key
-from calib_bnn.report._verdict import FEW_ROWS, about_segments, too_few
+from calib_bnn.report._verdict import FEW_ROWS, about_gain, about_segments, too_few
 from calib_bnn.report._wording import CHECK_NAMES, percent, with_interval
 
 
 def refit_verdict(figures: dict[str, Any], n_events: float) -> dict[str, str]:
     failed, borderline = (_checks(figures, result) for result in ("failed", "borderline"))
-    reasons = [_found(figures)]
+    reasons, is_worse = [_found(figures)], figures["metrics"]["log_loss"]["change"]["low"] > 0
     if figures["checks"].get("segments") != "borderline":
         reasons.append(about_segments(figures))
     if failed:
@@ -30,6 +30,10 @@ def refit_verdict(figures: dict[str, Any], n_events: float) -> dict[str, str]:
     else:
         outcome = "keep"
         headline = "Keep this calibrator: nothing in these rows shows that it has drifted."
+        if figures["adds_nothing"] and is_worse:
+            headline = (
+                "This calibrator has not drifted, but adds nothing: use the scores as they are."
+            )
         if borderline:
             reasons.append(
                 f"There is an error in {borderline}, but no more than a fit on "
@@ -40,8 +44,7 @@ def refit_verdict(figures: dict[str, Any], n_events: float) -> dict[str, str]:
             reasons.append("With so few rows, even a large error can go unseen.")
         elif _is_vague(figures):
             reasons.append("With so few events, an error of half the rate or more can go unseen.")
-    if figures["metrics"]["log_loss"]["change"]["low"] > 0:
-        reasons.append("On these rows the scores have a lower log loss without it.")
+    reasons.append(about_gain(figures))
     return {"outcome": outcome, "headline": headline, "reasons": " ".join(filter(None, reasons))}
 
 

@@ -1,7 +1,9 @@
 """Making a report, and the forms that it can take."""
 
 import copy
+from collections.abc import Mapping
 from itertools import chain
+from numbers import Integral
 from typing import Any
 
 from numpy.typing import ArrayLike
@@ -13,7 +15,6 @@ from calib_bnn._inputs.advice import already_judged
 from calib_bnn._inputs.arrays import Seed, preview
 from calib_bnn._inputs.multilabel import is_label_matrix
 from calib_bnn._inputs.params import check_choice, check_flag, draw_seed
-from calib_bnn._inputs.segments import read_segments
 from calib_bnn._inputs.weights import WEIGHT_TYPES
 from calib_bnn.bnn import BNNCalibrator
 from calib_bnn.meta import MultilabelCalibrator
@@ -22,21 +23,24 @@ from calib_bnn.persistence._atomic import FilePath, atomic_write
 from calib_bnn.report._checks import FitNoise, check
 from calib_bnn.report._covariates import covariates_of
 from calib_bnn.report._evidence import (
+    LEVEL,
     UNCALIBRATED,
     Evidence,
     count_observations,
     plain_count,
     plain_label,
 )
-from calib_bnn.report._held_out import HeldOut, HeldOutTrial, describe_method
+from calib_bnn.report._held_out import SIDES, HeldOut, HeldOutTrial, describe_method
 from calib_bnn.report._label_evidence import LabelEvidence
 from calib_bnn.report._label_trial import LabelTrial, as_multilabel
 from calib_bnn.report._page import in_frame, render
+from calib_bnn.report._provenance import plain_settings, provenance
 from calib_bnn.report._refit_verdict import refit_verdict
 from calib_bnn.report._risk import risk_figures
+from calib_bnn.report._segment_columns import check_columns, segment_columns
 from calib_bnn.report._shipped import ShippedTrial
 from calib_bnn.report._text import as_text
-from calib_bnn.report._verdict import verdict
+from calib_bnn.report._verdict import adds_nothing, verdict
 from calib_bnn.scaling import IdentityCalibrator
 
 _TITLE = "Calibration report"
@@ -83,7 +87,7 @@ def calibration_report(
     y: ArrayLike,
     calibrator: Calibrator | MultilabelCalibrator | None = None,
     *,
-    by: ArrayLike | None = None,
+    by: ArrayLike | Mapping[Any, ArrayLike] | None = None,
     refit: bool = True,
     pos_label: Any = None,
     sample_weight: ArrayLike | None = None,
@@ -109,11 +113,13 @@ def calibration_report(
         The method to judge; ``BNNCalibrator()`` by default. Clones of it are fitted. Its
         ``input_type`` and ``classes`` say how to read ``X``. For a label matrix the default is
         ``MultilabelCalibrator()``, and any other calibrator is fitted to each label.
-    by : array-like of shape (n,), optional
-        Each row's segment, as in :func:`~calib_bnn.metrics.segment_table`. The report names the
-        segments in which the scores, or with ``refit=False`` the calibrator, are off.
+    by : array-like of shape (n,), data frame or dict, optional
+        Each row's segment, as in :func:`~calib_bnn.metrics.segment_table`; or several such columns,
+        each judged on its own. The report names the segments in which the scores, or with
+        ``refit=False`` the calibrator, are off.
     refit : bool, default=True
         False judges ``calibrator`` as it was fitted, fits nothing, and says whether to refit it.
+        The rows that it was fitted to are refused.
     pos_label : label, optional
         For two classes, the event. By default it is the second in sorted order.
     sample_weight : array-like of shape (n,), optional
@@ -153,7 +159,8 @@ def calibration_report(
     else:
         check_is_fitted(calibrator, msg=_NOT_FITTED)
     is_multilabel = isinstance(calibrator, MultilabelCalibrator)
-    if is_multilabel and by is not None:
+    columns = segment_columns(by)
+    if is_multilabel and columns:
         raise ValueError(
             "Segments (by=, or --by) are judged for one class a row, not for a matrix of labels. "
             "Make a report for each label of interest."
@@ -170,8 +177,7 @@ def calibration_report(
         )
     else:
         trial = ShippedTrial(X, y, sample_weight, groups, calibrator, weight_type)
-    if by is not None:  # A fault in it should not wait for the fits.
-        read_segments(by, trial.weights, 1)
+    check_columns(columns, trial.weights)  # A fault in them should not wait for the fits.
     rows, method = trial.held_out(verbose), describe_method(calibrator)
     classes, is_turned = rows.classes, _is_first_class(pos_label, rows)
     rivals = trial.rivals(verbose) if compare else iter(())
@@ -193,25 +199,49 @@ def calibration_report(
             figures |= risk_figures(rows)
             for worst in figures["worst_classes"]:
                 worst["column"] ^= is_turned
+        if is_multilabel or len(classes) == 2:
+            brier = figures["metrics"]["brier"]
+            figures["sklearn_brier"] = {side: brier[side]["estimate"] / 2 for side in SIDES}
         if not refit:
             figures["n_fitted_rows"] = plain_count(calibrator.total_weight_)
         noise = FitNoise() if refit else _fit_noise(calibrator, trial.n_observations)
         given = rows
-        if by is not None:
+        if columns:
             given = (
                 trial.in_given_order(rows.turned()).turned()
                 if is_turned
                 else trial.in_given_order(rows)
             )
-        figures |= check(figures, given, by, noise)
+        figures |= check(figures, given, columns, noise)
     # Events in groups are worth as little as the other rows.
     worth = (
         1
         if rows.groups is None
         else trial.n_observations / count_observations(rows, rows.weights > 0)
     )
-    words = (verdict if refit else refit_verdict)(figures, worth * evidence.count_events())
+    n_events = worth * evidence.count_events()
+    figures["adds_nothing"] = adds_nothing(figures, n_events)
+    words = (verdict if refit else refit_verdict)(figures, n_events)
+    settings = {"refit": refit, "compare": compare and refit, "pos_label": pos_label}
+    settings |= {"weight_type": weight_type, "level": LEVEL}
+    settings["random_state"] = random_state if isinstance(random_state, Integral) else None
+    figures["provenance"] = provenance(
+        calibrator, settings, scores=X, labels=y, weights=sample_weight, groups=groups, by=columns
+    )
     return CalibrationReport({"verdict": words} | figures, rows)
+
+
+def with_sources(
+    report: CalibrationReport,
+    files: list[dict[str, Any]],
+    columns: dict[str, list[str]],
+    settings: dict[str, Any],
+) -> CalibrationReport:
+    """The report with what only the reader of its files knows."""
+    figures = report.to_dict()
+    figures["provenance"] |= {"files": files, "columns": {k: v for k, v in columns.items() if v}}
+    figures["provenance"]["settings"] |= plain_settings(settings)
+    return CalibrationReport(figures, report._rows)
 
 
 def _is_first_class(pos_label: Any, rows: HeldOut) -> bool:

@@ -21,6 +21,7 @@ from calib_bnn.meta._label_evidence import count_evidence, mean_evidence
 from calib_bnn.metrics._predictions import observe
 from calib_bnn.report._covariates import split_columns
 from calib_bnn.report._held_out import HeldOut, count_rows, with_exact_zeros
+from calib_bnn.report._own_rows import refuse_own_rows
 
 
 class ShippedTrial:
@@ -55,6 +56,7 @@ class ShippedTrial:
                 )
         if not counts.any():
             raise ValueError("Every label in y is NaN or has no weight. Pass some that are known.")
+        refuse_own_rows(calibrator, scores, labels, counts)
         if weight_type == "counts":
             judge_counts(counts, scores)
         codes = None if groups is None else read_groups(groups, len(counts))

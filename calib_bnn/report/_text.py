@@ -7,12 +7,15 @@ from typing import Any
 from calib_bnn._inputs.quoting import quote
 from calib_bnn.report._evidence import LEVEL
 from calib_bnn.report._held_out import SIDES
+from calib_bnn.report._provenance import entries
 from calib_bnn.report._wording import (
     RISK_NAMES,
+    about_brier,
     fault,
     flagged_segments,
     metric_names,
     percent,
+    segment_name,
     show,
     with_interval,
     worst_labels_first,
@@ -32,6 +35,7 @@ def as_text(figures: dict[str, Any]) -> str:
     if labels := worst_labels_first(figures):
         parts.append(_label_table(labels))
     parts.append([f"Independent observations: {figures['n_observations']:,}."])
+    parts.append([f"{name}: {text}" for name, text in entries(figures["provenance"])])
     return "\n\n".join(map("\n".join, parts))
 
 
@@ -57,7 +61,7 @@ def _segment_table(segments: list[dict[str, Any]]) -> list[str]:
     for each in segments[:_PRINTED_ROWS]:
         expected, *seen = (percent(each[key]) for key in ("expected", "observed", "low", "high"))
         observed = "{} ({} to {})".format(*seen)
-        rows.append([quote(each["segment"]), f"{each['rows']:,}", expected, observed, fault(each)])
+        rows.append([segment_name(each), f"{each['rows']:,}", expected, observed, fault(each)])
     rest = [f"The page and the JSON have all {len(segments):,}."] * (len(segments) > _PRINTED_ROWS)
     return _aligned(rows) + rest
 
@@ -70,6 +74,8 @@ def _metric_table(figures: dict[str, Any]) -> list[str]:
         sides = "".join(f"{show(metric, found[side]['estimate']):>9}" for side in SIDES)
         change, low, high = (show(metric, value, "+") for value in found["change"].values())
         lines.append(f"{name:12}{sides}{change:>11} ({low} to {high})")
+    if "sklearn_brier" in figures:
+        lines += textwrap.wrap(about_brier(figures["sklearn_brier"]), 80)
     return lines
 
 

@@ -2,19 +2,39 @@
 
 from typing import Any
 
-from calib_bnn._inputs.quoting import listing, quote
+from calib_bnn._inputs.quoting import listing
 from calib_bnn.report._evidence import LEVEL, ece_key
-from calib_bnn.report._wording import flagged_segments, percent
+from calib_bnn.report._wording import flagged_segments, percent, segment_name
 
 FEW_ROWS = 200
 # With fewer rows, or fewer events or errors, a bootstrap interval is not to be trusted.
 _LEAST_ROWS, _LEAST_EVENTS = 50, 10
 _SIGNIFICANCE = 1 - LEVEL
+# Of the log loss. A larger gain that the rows leave in doubt is not called nothing.
+_SLIGHT_GAIN = 0.01
 
 
 def too_few(n_rows: float, n_events: float) -> str:
     """What there are too few of for any advice, if anything."""
     return "rows" if n_rows < _LEAST_ROWS else "events or errors" * (n_events < _LEAST_EVENTS)
+
+
+def adds_nothing(figures: dict[str, Any], n_events: float) -> bool:
+    """Whether there are rows enough to judge, and the calibrator gains no log loss on them."""
+    loss = figures["metrics"]["log_loss"]
+    is_slight = -loss["change"]["estimate"] <= _SLIGHT_GAIN * loss["before"]["estimate"]
+    is_thin = too_few(figures["n_observations"], n_events)
+    return bool(loss["change"]["high"] >= 0 and is_slight and not is_thin)
+
+
+def about_gain(figures: dict[str, Any]) -> str:
+    if not figures["adds_nothing"]:
+        return ""
+    if figures["metrics"]["log_loss"]["change"]["low"] > 0:
+        found = "the scores have a lower log loss without it"
+    else:
+        found = "the scores as they are have as low a log loss, within the noise"
+    return f"On these rows {figures['method']} adds nothing: {found}."
 
 
 def about_segments(figures: dict[str, Any]) -> str:
@@ -33,7 +53,7 @@ def about_segments(figures: dict[str, Any]) -> str:
 
 
 def _are_off(segments: list[dict[str, Any]], still: str = "") -> str:
-    names = listing((quote(each["segment"]) for each in segments), 8)
+    names = listing(map(segment_name, segments), 8)
     return f"{len(segments):,} {'are' if segments[1:] else 'is'} {still}off: {names}"
 
 
@@ -77,6 +97,8 @@ def verdict(figures: dict[str, Any], n_events: float) -> dict[str, str]:
     else:
         outcome = "not_needed"
         headline = "Leave these scores alone: nothing shows that they are miscalibrated."
+    if outcome != "harms":
+        reasons.append(about_gain(figures))
     if has_rival:
         reasons.append(f"{best['name']} does lower the log loss: see the comparison of methods.")
     reasons.append(about_segments(figures))

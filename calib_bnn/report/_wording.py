@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from calib_bnn._inputs.quoting import quote
 from calib_bnn.report._evidence import ece_key
 
 _NAMES = {"log_loss": "Log loss", "brier": "Brier score", "ece": "ECE", "accuracy": "Accuracy"}
@@ -56,6 +57,18 @@ def worst_labels_first(figures: dict[str, Any]) -> list[dict[str, Any]]:
 
 def flagged_segments(figures: dict[str, Any]) -> list[dict[str, Any]]:
     return [segment for segment in figures.get("segments", ()) if segment["flagged"]]
+
+
+def segment_name(segment: dict[str, Any]) -> str:
+    column = f" of {quote(segment['column'])}" if "column" in segment else ""
+    return quote(segment["segment"]) + column
+
+
+def about_brier(halved: dict[str, float]) -> str:
+    return (
+        "The Brier score is summed over both outcomes, which is twice scikit-learn's: its "
+        "brier_score_loss gives {before:.4f} before and {after:.4f} after."
+    ).format(**halved)
 
 
 def fault(segment: dict[str, Any]) -> str:

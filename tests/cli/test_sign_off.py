@@ -1,6 +1,10 @@
 """``--by``, ``--model`` and ``--covariates``."""
 
+import io
 import json
+from datetime import date
+from hashlib import sha256
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -8,7 +12,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.special import expit
 
-from calib_bnn import BNNCalibrator, PlattScaling
+from calib_bnn import BNNCalibrator, PlattScaling, __version__
 from calib_bnn.persistence import load, save
 from calib_bnn.report import _evidence
 from tests.cli.samples import applied
@@ -144,10 +148,11 @@ def test_covariates_of_a_model_from_python(shell):
 
 
 def test_the_event_is_the_class_that_a_lone_column_scores(shell):
-    frame = loans(0, drift=1.5).replace({"label": {"yes": "bad", "no": "good"}})
-    frame.to_csv("new.csv", index=False)
+    frame = loans(0, 1200, drift=1.5).replace({"label": {"yes": "bad", "no": "good"}})
+    frame[600:].to_csv("old.csv", index=False)
+    (frame := frame[:600]).to_csv("new.csv", index=False)
     columns = "--scores", "pd", "--classes", "good,bad"
-    shell.fit("new.csv", *columns)
+    shell.fit("old.csv", *columns)
     is_bad, fresh = frame.label == "bad", (*MONTHLY[:4], *columns, "--method", "identity")
     for command in (MONTHLY, (*fresh, "--set", "smoothing=false")):
         found = shell.result(*command, "--by", "grade")
@@ -177,3 +182,51 @@ def test_codes_that_look_like_numbers_can_be_declared(fitted, shell):
     frame.astype({"branch": "category"}).to_parquet("new.parquet")
     for command in ((*MONTHLY, "--categorical", "branch"), ("report", "new.parquet", *MONTHLY[2:])):
         assert len(shell.result(*command, "--by", "branch")["segments"]) == 30
+
+
+@pytest.mark.usefixtures("fitted")
+def test_every_segment_column_is_judged_and_the_report_can_be_signed(shell):
+    loans(1, drift=1.5).to_csv("new.csv", index=False)
+    assert shell.run(*MONTHLY, "--by", "online", "--by", "grade", "--json", "-o", "r.html") == 0
+    figures = json.loads(shell.out)
+    assert ("grade", "1") in [
+        (s["column"], s["segment"]) for s in figures["segments"] if s["flagged"]
+    ]
+    made = figures["provenance"]
+    assert (made["date"], made["version"]) == (date.today().isoformat(), __version__)
+    assert made["columns"] == {"scores": ["pd"], "labels": ["label"], "by": ["online", "grade"]}
+    hashes = {name: sha256(Path(name).read_bytes()).hexdigest() for name in ("new.csv", "m.calib")}
+    assert {file["name"]: file["sha256"] for file in made["files"]} == hashes
+    assert shell.run(*MONTHLY) == 0
+    for text in shell.out, Path("r.html").read_text(encoding="utf-8"):
+        assert all(part in text for part in [*hashes.values(), made["date"], "TemperatureScaling("])
+
+
+@pytest.mark.usefixtures("fitted")
+def test_a_label_file_has_a_hash_and_a_stream_has_none(shell, monkeypatch):
+    loans(1).label.to_csv("y.txt", index=False)
+    table = loans(1)[["pd"]].to_csv(index=False).encode()
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(table)))
+    made = shell.result("report", "-", "--label", "y.txt", "--model", "m.calib")["provenance"]
+    assert made["files"][:2] == [
+        {"role": "table", "name": "standard input", "sha256": None},
+        {
+            "role": "label",
+            "name": "y.txt",
+            "sha256": sha256(Path("y.txt").read_bytes()).hexdigest(),
+        },
+    ]
+    Path("label").touch()  # The column of this name comes first.
+    assert [file["role"] for file in shell.result(*MONTHLY)["provenance"]["files"]] == [
+        "table",
+        "model",
+    ]
+
+
+@pytest.mark.parametrize("classes", ["no,yes", "good,bad"])
+def test_the_fitted_file_is_refused_in_any_form(shell, classes):
+    frame = loans(0).replace({"label": dict(zip(["no", "yes"], classes.split(","), strict=True))})
+    frame.to_csv("old.csv", index=False)
+    shell.fit("old.csv", "--scores", "pd", "--classes", classes)
+    frame.sort_values("age").astype({"pd": "float32"}).to_parquet("new.csv")
+    assert "rows that the calibrator was fitted to" in shell.refusal(*MONTHLY)

@@ -9,7 +9,7 @@ import pytest
 from scipy.special import expit, softmax
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import log_loss, roc_auc_score
+from sklearn.metrics import brier_score_loss, log_loss, roc_auc_score
 
 from calib_bnn import (
     BNNCalibrator,
@@ -155,7 +155,7 @@ def test_the_noise_of_the_fit_seldom_fails_a_month():
         logits, y, region = loans(7500, 100 + seed)
         rows = ShippedTrial(logits, y, None, None, fitted, "counts").held_out(False)
         results.append(
-            set(check(figures, rows, region, _fit_noise(fitted, 7500))["checks"].values())
+            set(check(figures, rows, {"": region}, _fit_noise(fitted, 7500))["checks"].values())
         )
     assert sum("failed" in each for each in results) <= 2
     assert sum("borderline" in each for each in results) >= 8
@@ -203,3 +203,44 @@ def test_bad_arguments(shipped):
         calibration_report(logits, y + 1, shipped, refit=False)
     with pytest.raises(ValueError, match="by has"):
         calibration_report(logits, y, by=region[1:])
+
+
+def test_several_columns_share_the_false_flags(shipped):
+    logits, y, region = loans(3000, 3, -0.25, 1.2)
+    by = pd.DataFrame({"<i>half</i>": np.arange(3000) % 2, "region": region})
+    both, alone = (
+        calibration_report(2 * logits, y, shipped, by=each, refit=False)
+        for each in (by, by[["region"]])
+    )
+    segments, own = both.to_dict()["segments"], alone.to_dict()["segments"]
+    assert [each["column"] for each in segments] == ["<i>half</i>"] * 2 + ["region"] * 6
+    assert "column" not in own[0]
+    assert [each["pvalue"] for each in segments[2:]] == [min(2 * s["pvalue"], 1) for s in own]
+    assert "'=1+1' of 'region'" in str(both)
+    assert "<i>" not in both.to_html()
+    with pytest.raises(ValueError, match="Column 'short': by has 2"):
+        calibration_report(logits, y, by={"region": region, "short": [1, 2]})
+
+
+def test_a_calibrator_that_adds_nothing_is_told_from_one_that_helps(shipped):
+    logits, y, _ = loans(3000, 3)
+    idle = calibration_report(logits, y, PlattScaling().fit(*loans(3000, 1)[:2]), refit=False)
+    assert idle.to_dict()["adds_nothing"]
+    assert "PlattScaling adds nothing" in idle.to_dict()["verdict"]["reasons"]
+    assert not calibration_report(2 * logits, y, shipped, refit=False).to_dict()["adds_nothing"]
+    theirs = brier_score_loss(y, expit(logits))
+    assert idle.to_dict()["sklearn_brier"]["before"] == pytest.approx(theirs)
+    assert "twice scikit-learn's" in " ".join(str(idle).split())
+
+
+@pytest.mark.parametrize("shape", [(60,), (60, 2)])
+def test_rows_without_an_event_get_intervals_with_a_width(shape):
+    rng = np.random.default_rng(0)
+    scores, y = rng.uniform(0.01, 0.02, shape), np.zeros(shape, int)
+    fitted = IdentityCalibrator(classes=[0, 1])
+    fitted = MultilabelCalibrator(fitted) if y.ndim == 2 else fitted
+    fitted.fit(scores, np.resize([0, 1, 1], shape))
+    found = calibration_report(scores, y, fitted, refit=False).to_dict()["metrics"]
+    assert found["log_loss"]["before"]["high"] > -0.05 * np.log(0.02)
+    if y.ndim == 1:  # Clopper and Pearson's bound is 94%.
+        assert found["accuracy"]["before"]["low"] == pytest.approx(0.025 ** (1 / 60), abs=0.01)
