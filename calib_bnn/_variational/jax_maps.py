@@ -24,7 +24,7 @@ def _round(x: Array) -> Array:
 
 
 WIDE = Patched(jnp, round=_round, over_draws=jax.vmap)
-NARROW = Patched(WIDE, float64=jnp.float32)
+NARROW = Patched(WIDE, float64=jnp.float32, int64=jnp.int32)
 
 
 def precision(is_wide: bool) -> ExitStack:

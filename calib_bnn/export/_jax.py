@@ -20,6 +20,7 @@ from calib_bnn._core.numerics import Patched
 from calib_bnn._core.record import put_back, take_out
 from calib_bnn._variational.jax_maps import NARROW, WIDE, precision
 from calib_bnn.export._portable import Layout, on_rows
+from calib_bnn.export._precision import refuse_float32
 
 _PLATFORMS_WITH_FLOAT64 = ("cpu", "cuda", "rocm")
 
@@ -89,6 +90,7 @@ def build_function(portable: Map, layout: Layout) -> Callable[[Any], jax.Array]:
         scores = jnp.asarray(scores)
         if scores.dtype == np.float64:
             return on_rows(jnp, wide, scores, layout)
+        refuse_float32(layout.need_float64, "Pass float64 arrays, under jax_enable_x64.")
         function = narrow if jax.default_backend() == "tpu" else exact
         return on_rows(jnp, function, scores.astype(np.float32), layout)
 

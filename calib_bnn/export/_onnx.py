@@ -16,7 +16,9 @@ from calib_bnn._core.numerics import Patched
 from calib_bnn._core.record import transform
 from calib_bnn._inputs.arrays import Array
 from calib_bnn._version import __version__
-from calib_bnn.export._portable import layout_of
+from calib_bnn.export._fusion import keep_products_apart
+from calib_bnn.export._portable import covariates_of, layout_of
+from calib_bnn.export._precision import refuse_float32
 
 # A protocol buffer holds under 2 GiB, and the graph itself needs some of that.
 _MOST_BYTES = 2_000_000_000
@@ -67,7 +69,17 @@ _NAMESPACE = Patched(
 )
 
 
-def build_model(portable: Map, calibrator: Any) -> onnx.ModelProto:
+def _on_any_rows(portable: Map, rows: Array) -> Array:
+    """An empty batch becomes a row of zeros, as it crashes some of onnxruntime's kernels."""
+    n_rows = op.shape(rows.unwrap_spox(), end=1)
+    zeros = op.const(np.zeros((1, rows.shape[1]), rows.dtype.unwrap_numpy()))
+    start, end = op.const([0]), op.const([1])
+    filled = op.concat([rows.unwrap_spox(), op.slice(zeros, n_rows, end, start)], axis=0)
+    proba = portable.apply(_NAMESPACE, ndx.reshape(ndx.asarray(filled), (-1, rows.shape[1])))
+    return ndx.asarray(op.slice(proba.unwrap_spox(), start, n_rows, start))
+
+
+def build_model(portable: Map, calibrator: Any, dtype: str) -> onnx.ModelProto:
     n_bytes = 0
 
     def constant(array: Any) -> Array:
@@ -79,23 +91,28 @@ def build_model(portable: Map, calibrator: Any) -> onnx.ModelProto:
             )
         return ndx.asarray(np.ascontiguousarray(array))
 
-    width, rank, axis = layout_of(calibrator)
+    width, rank, axis, need_float64 = layout_of(calibrator)
+    if dtype == "float32":
+        refuse_float32(need_float64, "Export with to_onnx(..., dtype='float64') from Python.")
+    ends_type = getattr(ndx, dtype)
     shape: list[Any] = ["n", *(f"size_{index}" for index in range(1, (rank or 2) - 1))]
     axis, n_outputs = axis % (len(shape) + 1), len(calibrator.classes_)
-    scores = ndx.argument(shape=(*shape[:axis], width, *shape[axis:]), dtype=ndx.float32)
-    apply = transform(portable, np.ndarray, constant).apply
+    scores = ndx.argument(shape=(*shape[:axis], width, *shape[axis:]), dtype=ends_type)
+    apply = partial(_on_any_rows, transform(portable, np.ndarray, constant))
     if rank is None:
-        proba = apply(_NAMESPACE, scores)
+        proba = apply(scores)
     else:
         calibrator, n_outputs = calibrator.calibrator_, n_outputs - calibrator._is_lone()
         moved = ndx.moveaxis(scores, axis, -1)
-        proba = apply(_NAMESPACE, ndx.reshape(moved, (-1, width)))
+        proba = apply(ndx.reshape(moved, (-1, width)))
         sizes = ndx.concat([moved.dynamic_shape[:-1], ndx.asarray(np.array([n_outputs]))])
         proba = ndx.moveaxis(ndx.reshape(proba, sizes), -1, axis)
-    model = ndx.build({"scores": scores}, {"probabilities": ndx.astype(proba, ndx.float32)})
+    model = ndx.build({"scores": scores}, {"probabilities": ndx.astype(proba, ends_type)})
+    keep_products_apart(model.graph)
 
     shape.insert(axis, n_outputs)
-    output = onnx.helper.make_tensor_value_info("probabilities", onnx.TensorProto.FLOAT, shape)
+    code = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    output = onnx.helper.make_tensor_value_info("probabilities", code, shape)
     model.graph.output[0].CopyFrom(output)
     model.producer_name, model.producer_version = "calib-bnn", __version__
     classes = calibrator.classes_
@@ -107,7 +124,7 @@ def build_model(portable: Map, calibrator: Any) -> onnx.ModelProto:
     }
     if hasattr(calibrator, "feature_names_in_"):
         described["score_columns"] = json.dumps(calibrator.feature_names_in_.tolist())
-    if layout := getattr(calibrator, "_layout", None):
-        described["covariates"] = json.dumps([vars(covariate) for covariate in layout.covariates])
+    if covariates := covariates_of(calibrator):
+        described["covariates"] = json.dumps([vars(covariate) for covariate in covariates])
     onnx.helper.set_model_props(model, described)
     return model

@@ -13,12 +13,12 @@ from calib_bnn._core.curves import Steps
 from calib_bnn._core.estimator import Calibrator
 from calib_bnn._core.maps import Map, Opaque, chain
 from calib_bnn._core.reading import ScoreReader
-from calib_bnn._core.record import parts_of, transform
+from calib_bnn._core.record import transform
 from calib_bnn._core.state import is_ours
-from calib_bnn._inputs.advice import advise
 from calib_bnn._inputs.arrays import Array, Namespace
 from calib_bnn._inputs.dense import check_dense_shape
-from calib_bnn.bnn._segments import Levels, Smooth
+from calib_bnn.export._precision import too_fine_for_float32
+from calib_bnn.export._validity import BadCodes, BadScores, Checked
 from calib_bnn.meta import CalibratedClassifier, DenseCalibrator, MultilabelCalibrator
 from calib_bnn.regression._base import DistributionRegressor
 
@@ -32,14 +32,32 @@ def portable_map(calibrator: Any) -> Map:
     if isinstance(calibrator, DenseCalibrator):
         inner = portable_map(calibrator.calibrator_)
         return _EachLabel((inner,)) if calibrator._is_lone() else inner
+    return Checked(_unchecked_map(calibrator), _checks(calibrator))
+
+
+def covariates_of(calibrator: Any) -> tuple[Any, ...]:
+    layout = getattr(calibrator, "_layout", None)
+    return layout.covariates if layout else ()
+
+
+def _checks(calibrator: Any) -> tuple[Map, ...]:
+    covariates = covariates_of(calibrator)
+    columns = np.delete(np.arange(calibrator.n_features_in_), [c.position for c in covariates])
+    one_class_a_row = not isinstance(calibrator, MultilabelCalibrator)
+    scores = BadScores.of(calibrator._reader, columns, one_class_a_row=one_class_a_row)
+    if not (counts := {c.position: len(c.categories) for c in covariates if c.kind == "category"}):
+        return (scores,)
+    return scores, BadCodes(np.array(list(counts)), np.array(list(counts.values()), np.float64))
+
+
+def _unchecked_map(calibrator: Any) -> Map:
+    _check_exportable(calibrator)
     if isinstance(calibrator, MultilabelCalibrator):
         if calibrator.calibrators_:
-            return _EachLabel(tuple(map(portable_map, calibrator.calibrators_)))
+            return _EachLabel(tuple(map(_unchecked_map, calibrator.calibrators_)))
         return chain(calibrator._reader, calibrator._fitted_map.prepared())
     reader, width = calibrator._reader, calibrator.n_features_in_
     fitted = transform(calibrator._current_map(on_host=True).prepared(), Opaque, _refuse_member)
-    if layout := getattr(calibrator, "_layout", None):
-        _warn_of_large_covariates(layout.covariates, fitted)
     if reader.input_type == "logits":
         return calibrator._around_masks(chain(calibrator._on_columns(reader), fitted))
     if len(calibrator.classes_) == 2:
@@ -53,19 +71,23 @@ class Layout(NamedTuple):
     width: int
     rank: int | None = None
     class_axis: int = -1
+    need_float64: tuple[str, ...] = ()  # the names of such covariates
 
 
 def layout_of(calibrator: Any) -> Layout:
     if isinstance(calibrator, DenseCalibrator):
-        return Layout(calibrator.n_scores_, calibrator.rank_, calibrator.class_axis_)
-    return Layout(calibrator.n_features_in_)
+        inner = layout_of(calibrator.calibrator_)
+        return inner._replace(rank=calibrator.rank_, class_axis=calibrator.class_axis_)
+    covariates = covariates_of(calibrator)
+    too_fine = too_fine_for_float32(covariates, calibrator._fitted_map) if covariates else ()
+    return Layout(calibrator.n_features_in_, need_float64=too_fine)
 
 
 def on_rows(
     xp: Namespace, function: Callable[[Array], Array], scores: Array, layout: Layout
 ) -> Array:
     """Apply a function of (n, width) along the class axis. A vector is one row, or one column."""
-    shape, (width, rank, axis) = tuple(scores.shape), layout
+    shape, (width, rank, axis, _) = tuple(scores.shape), layout
     if rank is not None:
         check_dense_shape("The input", shape, rank, axis, width)
         moved = on_rows(xp, function, xp.moveaxis(scores, axis, -1), Layout(width))
@@ -115,23 +137,6 @@ def _clear_of_ties(steps: Steps, reader: ScoreReader, width: int) -> Steps:
         is_above |= (edges < margins) & (margins < edges + 2 * slack)
     moved = edges + np.where(is_above, -slack, slack)
     return steps.replace(edges=np.concatenate([[-np.inf], np.sort(moved), [np.inf]]))
-
-
-def _warn_of_large_covariates(covariates: Any, fitted: Map) -> None:
-    rounded = set()
-    for term in parts_of(fitted, Levels | Smooth):
-        marks = term.values if isinstance(term, Levels) else term.knots
-        slack = 0 if isinstance(term, Levels) else 1e-3 * np.diff(marks).min()
-        with np.errstate(over="ignore"):
-            if np.any(np.abs(marks.astype(np.float32) - marks) > slack):
-                rounded.add(covariates[term.column].name)
-    if rounded:
-        advise(
-            f"float32 cannot tell the values of {sorted(rounded)} apart, so an export that is fed "
-            "in it will answer wrongly. Fit with codes as categories, dates as dates, and other "
-            "large numbers less an offset; or feed PyTorch or JAX in float64.",
-            UserWarning,
-        )
 
 
 def _check_exportable(estimator: Any) -> None:

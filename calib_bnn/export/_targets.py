@@ -4,16 +4,17 @@ from collections.abc import Callable
 from typing import Any
 
 from calib_bnn._inputs.extras import require_extra
+from calib_bnn._inputs.params import check_choice
 from calib_bnn.export._portable import layout_of, portable_map
 from calib_bnn.persistence._atomic import FilePath, atomic_write
 
 
-def to_onnx(calibrator: Any, path: FilePath) -> None:
+def to_onnx(calibrator: Any, path: FilePath, *, dtype: str = "float32") -> None:
     """Write a fitted calibrator as an ONNX model, which runs without Python.
 
     The input ``"scores"`` is float32 of shape (n, width), for any n, with the columns that ``fit``
     saw. The output ``"probabilities"`` is float32 of shape (n, K). The metadata entry ``"classes"``
-    names its columns, as a JSON list. The model does not check its input.
+    names its columns, as a JSON list. A row that ``predict_proba`` would refuse gives NaN.
 
     Parameters
     ----------
@@ -21,6 +22,8 @@ def to_onnx(calibrator: Any, path: FilePath) -> None:
         Any fitted classification calibrator. Later changes to it do not reach the file.
     path : str or path-like
         Where to write, atomically.
+    dtype : {"float32", "float64"}, default="float32"
+        Of the input and the output. Covariates that float32 cannot hold need ``"float64"``.
 
     Examples
     --------
@@ -33,11 +36,12 @@ def to_onnx(calibrator: Any, path: FilePath) -> None:
     >>> session.run(None, {"scores": np.float32([[0.25]])})
     [array([[0.75, 0.25]], dtype=float32)]
     """
+    check_choice("dtype", dtype, ("float32", "float64"))
     portable = portable_map(calibrator)
     require_extra("Export to ONNX", "onnx", "ndonnx")
     from calib_bnn.export._onnx import build_model
 
-    content = build_model(portable, calibrator).SerializeToString()
+    content = build_model(portable, calibrator, dtype).SerializeToString()
     with atomic_write(path) as file:
         file.write(content)
 
@@ -45,9 +49,9 @@ def to_onnx(calibrator: Any, path: FilePath) -> None:
 def to_torch(calibrator: Any) -> Any:
     """A fitted calibrator as a ``torch.nn.Module`` from scores (n, width) to probabilities (n, K).
 
-    Its arrays are buffers, so ``.to(device)`` moves it. Gradients pass through it to the scores,
-    whose values it does not check. It works in float64, and answers in the scores' precision, or in
-    float32 if theirs is lower.
+    Its arrays are buffers, so ``.to(device)`` moves it. Gradients pass through it to the scores.
+    It works in float64, and answers in the scores' precision, or in float32 if theirs is lower. A
+    row that ``predict_proba`` would refuse gives NaN.
 
     Parameters
     ----------
@@ -72,9 +76,9 @@ def to_torch(calibrator: Any) -> Any:
 def to_jax(calibrator: Any) -> Callable[[Any], Any]:
     """A fitted calibrator as a pure function from scores (n, width) to probabilities (n, K).
 
-    ``jit``, ``vmap`` and ``grad`` accept it, and it takes a single row too. It does not check the
-    scores' values. It works in float64 whatever ``jax_enable_x64`` is, and answers in the scores'
-    precision, or in float32 if theirs is lower.
+    ``jit``, ``vmap`` and ``grad`` accept it, and it takes a single row too. It works in float64
+    whatever ``jax_enable_x64`` is, and answers in the scores' precision, or in float32 if theirs is
+    lower. A row that ``predict_proba`` would refuse gives NaN.
 
     Parameters
     ----------

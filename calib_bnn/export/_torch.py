@@ -13,6 +13,7 @@ from calib_bnn._core.maps import Map
 from calib_bnn._core.numerics import Patched
 from calib_bnn._core.record import put_back, take_out
 from calib_bnn.export._portable import Layout, on_rows
+from calib_bnn.export._precision import refuse_float32
 
 
 def _round(x: torch.Tensor) -> torch.Tensor:
@@ -34,6 +35,8 @@ _WIDE = Patched(
     minimum=partial(_bound, "max"),
     searchsorted=lambda edges, x, side="left": torch.searchsorted(edges, x.contiguous(), side=side),
     take=lambda x, indices, axis=0: torch.index_select(x, axis, indices),
+    # The portable one broadcasts, which ties torch.export to the example's number of rows.
+    take_along_axis=lambda x, indices, axis=-1: torch.gather(x, axis, indices),
 )
 _NAMESPACES = {torch.float64: _WIDE, torch.float32: Patched(_WIDE, float64=torch.float32)}
 
@@ -60,6 +63,9 @@ class CalibratorModule(torch.nn.Module):
     def forward(self, scores: torch.Tensor) -> torch.Tensor:
         parts = [getattr(self, part) if isinstance(part, str) else part for part in self._parts]
         xp, device = _NAMESPACES[self.precision.dtype], scores.device.type
+        if not scores.dtype == self.precision.dtype == torch.float64:
+            remedy = "Pass a float64 tensor, and do not call .float() on the module."
+            refuse_float32(self._layout.need_float64, remedy)
         scores = scores.to(torch.promote_types(scores.dtype, torch.float32))
         is_cast = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
         with torch.autocast(device, enabled=False) if is_cast else nullcontext():

@@ -18,7 +18,6 @@ from sklearn.pipeline import make_pipeline
 
 import calib_bnn as cb
 from calib_bnn.exceptions import WeakEvidenceWarning
-from calib_bnn.export import to_torch
 from tests.common import assert_is_distribution, events, loss_over_truth, make, overconfident
 from tests.export.common import EXPORTS, onnx_session
 
@@ -229,10 +228,3 @@ def test_a_saved_model_keeps_its_categories(fitted, tmp_path):
 def test_a_category_in_another_spelling_draws_a_warning(fitted):
     with pytest.warns(UserWarning, match="'North', which is taken for a new category"):
         fitted.predict_proba(rows(region=["North"]))
-
-
-def test_an_export_warns_of_codes_that_float32_would_merge():
-    margins, y = events(300)
-    model = bnn([1]).fit(np.column_stack([margins, 30_001_001 + np.arange(300) % 3]), y)
-    with pytest.warns(UserWarning, match="float32 cannot tell"):
-        to_torch(model)

@@ -4,15 +4,27 @@ import tempfile
 
 import jax
 import numpy as np
+import onnx
 import onnxruntime
 import torch
 
 from calib_bnn.export import to_jax, to_onnx, to_torch
 
 
-def onnx_session(calibrator):
+def assert_nothing_can_fuse_with_a_product(graph):
+    """onnxruntime before 1.26 would fuse these with a float64 MatMul, and then fail to load it."""
+    producers = {name: node.op_type for node in graph.node for name in node.output}
+    fusible = {"Transpose", "Mul", "Div", "Cast"}
+    for node in graph.node:
+        before = {producers.get(name) for name in node.input}
+        assert not (node.op_type == "MatMul" and before & fusible), node.name
+        assert not (node.op_type in fusible and "MatMul" in before), node.name
+
+
+def onnx_session(calibrator, **options):
     with tempfile.TemporaryDirectory() as folder:
-        to_onnx(calibrator, f"{folder}/model.onnx")
+        to_onnx(calibrator, f"{folder}/model.onnx", **options)
+        assert_nothing_can_fuse_with_a_product(onnx.load(f"{folder}/model.onnx").graph)
         return onnxruntime.InferenceSession(f"{folder}/model.onnx")
 
 
@@ -42,3 +54,5 @@ def assert_exports_agree(calibrator, X, sizes=(None,), exports=EXPORTS):
             found = served(X[:size])
             assert found.dtype == np.float32
             np.testing.assert_allclose(found, expected[:size], atol=1e-6, err_msg=export.__name__)
+        if export is not through_jax:  # It would compile again.
+            assert served(X[:0]).shape == expected[:0].shape

@@ -90,7 +90,9 @@ def test_scores_that_lie_on_an_edge(kind, form):
 def test_a_fit_in_float64_meets_tied_scores_in_float32():
     proba = np.random.RandomState(0).randint(0, 11, 300) / 10
     X, y = np.column_stack([1 - proba, proba]), np.random.RandomState(1).rand(300) < proba
-    assert_exports_agree(cb.VennAbersCalibrator().fit(X, y), X, exports=[through_onnx])
+    calibrator = cb.VennAbersCalibrator().fit(X, y)
+    served = through_onnx(calibrator)(X.astype(np.float32))
+    np.testing.assert_allclose(served, calibrator.predict_proba(X), atol=1e-6)
 
 
 def test_the_first_of_two_equal_probabilities_is_the_top_label():

@@ -24,6 +24,7 @@ from calib_bnn.regression import VarianceScaling
 from tests.bnn.test_inference import x64
 from tests.common import make, overconfident
 from tests.export.common import assert_exports_agree, onnx_session
+from tests.persistence.fixtures import SAVED
 
 LOGITS, LABELS, _ = overconfident()
 ROWS = LOGITS[:6].astype(np.float32)
@@ -99,10 +100,14 @@ def test_a_map_may_use_the_standard_as_it_is_written():
     assert np.isfinite(jax.grad(lambda X: to_jax(calibrator)(X).sum())(ROWS)).all()
 
 
-def test_torch_export_traces_the_module_for_any_number_of_rows():
+@pytest.mark.parametrize("symmetric", [False, True])
+def test_torch_export_traces_the_module_for_any_number_of_rows(symmetric):
     calibrator, shapes = fitted(cb.BNNCalibrator), ({0: torch.export.Dim.AUTO},)
-    traced = torch.export.export(to_torch(calibrator), (torch.tensor(ROWS),), dynamic_shapes=shapes)
-    X = LOGITS.astype(np.float32)
+    if symmetric:
+        calibrator = cb.load(SAVED / "BNNCalibrator-last-layer-symmetric.calib")
+    X = overconfident(n_classes=calibrator.n_features_in_)[0].astype(np.float32)
+    example = (torch.tensor(X[:6]),)
+    traced = torch.export.export(to_torch(calibrator), example, dynamic_shapes=shapes)
     assert_allclose(traced.module()(torch.tensor(X)), calibrator.predict_proba(X), atol=1e-6)
 
 
