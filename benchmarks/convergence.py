@@ -20,7 +20,7 @@ def distance(model: Any, scores: np.ndarray, truth: np.ndarray) -> float:
 
 
 def coverage(model: Any, scores: np.ndarray, truth: np.ndarray) -> float:
-    lower, upper = model.predict_interval(scores)
+    lower, upper = model.predict_interval(scores, level=0.9)
     return np.mean((lower <= truth) & (truth <= upper))
 
 

@@ -1,12 +1,17 @@
 """Calibration by Gaussian-process regression on Dirichlet-transformed labels."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.optimize import minimize_scalar
+from sklearn.utils.validation import check_is_fitted
 
 from calib_bnn._core import CalibrationSet, Traits, with_parameters
-from calib_bnn._core.draws import PosteriorCalibrator, antithetic_noise
+from calib_bnn._core.draws import INTERVAL_DRAWS, PosteriorCalibrator, antithetic_noise
 from calib_bnn._core.maps import Map, MeanOfDraws, Posterior, Reweigh, Softmax, chain
 from calib_bnn._core.rates import RARE, rare_classes
+from calib_bnn._core.record import parts_of
+from calib_bnn._core.reductions import choose_reduction
+from calib_bnn._core.spanning import spanning_interval
 from calib_bnn._inputs.arrays import Array, Floats, Namespace, row_blocks
 from calib_bnn._inputs.params import check_number, draw_seed, is_auto
 from calib_bnn._variational.devices import check_device, on_device
@@ -18,6 +23,8 @@ from calib_bnn.gp._kernel import (
     Positions,
     check_inducing,
 )
+from calib_bnn.nonparametric._spline import fit_spline
+from calib_bnn.nonparametric._tally import tally_rows
 
 _LOG_CONCENTRATION_BOUNDS = (np.log(1e-6), np.log(10.0))
 # Rows times classes on which a concentration is scored. One number needs no more.
@@ -44,6 +51,8 @@ class ClasswiseProcesses(Posterior, name="classwise_processes", version=1):
     coefficients: Floats  # (K, m)
     covariance_roots: Floats  # (K, m, m)
     seed: int = 0
+    # A fit to the labels themselves, which shows the bias. Files of formats 1 and 2 have none.
+    reference: Map | None = None
 
     def draws(self, n_draws: int) -> Map:
         noise = antithetic_noise(n_draws, self.coefficients.shape, self.seed).transpose(1, 2, 0)
@@ -146,6 +155,19 @@ class DirichletGPCalibrator(PosteriorCalibrator):
 
     _bytes_per_score = 40
 
+    def predict_interval(
+        self, X: ArrayLike, level: float = 0.9, n_draws: int = INTERVAL_DRAWS
+    ) -> tuple[Floats, Floats]:
+        """A credible interval for each probability: ``(lower, upper)``, each (n, K).
+
+        The posterior cannot see the bias of the transformed labels, so the interval also spans
+        that of a spline which was fitted to the labels themselves.
+        """
+        check_is_fitted(self)
+        if (reference := next(parts_of(self._fitted_map, ClasswiseProcesses)).reference) is None:
+            return super().predict_interval(X, level, n_draws)
+        return spanning_interval(self, reference, X, level, n_draws)
+
     def _traits(self) -> Traits:
         return Traits(has_bias=True, rises=True, is_centred=True, is_classwise=True)
 
@@ -157,6 +179,7 @@ class DirichletGPCalibrator(PosteriorCalibrator):
         seed = draw_seed(self.random_state)
         data = data._replace(logits=data.logits.astype(np.float64)).merged()
         data = data._replace(weights=data.weights * min(1, _MOST_WEIGHT / data.total_weight))
+        reference = _fit_reference(data, seed, self._reader.input_type == "logits")
         data, factors = _with_rare_classes_raised(data)
         to_positions = Positions.fit(data)
         positions = to_positions.apply(np, data.logits)
@@ -166,7 +189,8 @@ class DirichletGPCalibrator(PosteriorCalibrator):
         ]
         if is_auto(self.concentration):
             self.concentration_ = _choose_concentration(candidates, data, positions, seed)
-        processes = _best_regression(candidates, self.concentration_).replace(seed=seed)
+        processes = _best_regression(candidates, self.concentration_)
+        processes = processes.replace(seed=seed, reference=reference)
         self.length_scale_ = float(processes.inducing.length_scales[0])
         undo = [Reweigh(factors)] if np.ptp(factors) else []
         return MeanOfDraws(chain(to_positions, processes, Softmax(), *undo), PREDICTION_DRAWS)
@@ -174,6 +198,12 @@ class DirichletGPCalibrator(PosteriorCalibrator):
     def _current_map(self, *, on_host: bool = False) -> Map:
         current = super()._current_map()
         return current if on_host else on_device(current, self.device, 2 * len(self.classes_))
+
+
+def _fit_reference(data: CalibrationSet, seed: int, needs_scale: bool) -> Map:
+    reduction = choose_reduction(data, "ovr", needs_scale)
+    curves = [fit_spline(tally_rows(one), one.prior) for one in reduction.problems(data)]
+    return reduction.replace(curves=curves, seed=seed)
 
 
 def _with_rare_classes_raised(data: CalibrationSet) -> tuple[CalibrationSet, Floats]:

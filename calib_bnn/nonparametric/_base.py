@@ -1,7 +1,7 @@
 """The estimators that fit one free-form curve to each two-class problem."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from calib_bnn._core import CalibrationSet, Calibrator, Traits, with_parameters
 from calib_bnn._core.draws import INTERVAL_DRAWS, PosteriorCalibrator
+from calib_bnn._core.maps import Map
 from calib_bnn._core.reductions import (
     BinarySet,
     Curve,
@@ -17,9 +18,20 @@ from calib_bnn._core.reductions import (
     fitted_curves,
     reduction_traits,
 )
+from calib_bnn._core.spanning import spanning_interval
 from calib_bnn._inputs.agreement import rise
 from calib_bnn._inputs.arrays import Floats, preview
 from calib_bnn._inputs.params import draw_seed
+from calib_bnn.nonparametric._rounding import Rounding
+from calib_bnn.nonparametric._tally import Tally, tally_rows
+
+
+class CurveProblem(NamedTuple):
+    """What one curve is fitted to."""
+
+    tally: Tally
+    prior: float  # the chance of the event before any row is seen
+    rounding: Rounding
 
 
 def _with_doubt(problem: BinarySet, factors: Floats) -> BinarySet:
@@ -51,7 +63,7 @@ class CurveCalibrator(Calibrator):
     def _traits(self) -> Traits:
         return reduction_traits(self)._replace(rises=self._rises)
 
-    def _fit_curves(self, data: CalibrationSet, fit: Callable[[BinarySet], Curve]) -> Reduction:
+    def _fit_curves(self, data: CalibrationSet, fit: Callable[[CurveProblem], Curve]) -> Reduction:
         needs_scale = self.smoothing and self._reader.input_type == "logits"
         reduction = choose_reduction(data, self.multiclass, needs_scale)
         self.reduction_ = reduction.kind
@@ -59,7 +71,12 @@ class CurveCalibrator(Calibrator):
         problems = reduction.problems(data)
         if self.smoothing and self._has_pure_blocks and reduction.kind == "binary":
             problems = (_with_doubt(problem, self._factors()) for problem in problems)
-        return reduction.replace(curves=list(map(fit, problems)), seed=seed)
+        rounding = Rounding.of(data, self._reader, reduction)
+        curves = [
+            fit(CurveProblem(rounding.restore_ties(tally_rows(one)), one.prior, rounding))
+            for one in problems
+        ]
+        return reduction.replace(curves=curves, seed=seed)
 
     def _curve_for(self, label: Any) -> Any:
         """The one-vs-rest map of class ``label``, or with ``None`` the only map."""
@@ -79,18 +96,30 @@ class CurveCalibrator(Calibrator):
         return self.maps_[0]
 
 
+class _Sloped(Curve):
+    """A binned curve whose draws follow the slope within each bin."""
+
+    curve: Any
+
+    def sample(self, n_draws: int, rng: np.random.RandomState) -> Map:
+        return self.curve.sample_sloped(n_draws, rng)
+
+
 @with_parameters
 class BinnedCalibrator(CurveCalibrator, PosteriorCalibrator):
-    """Its curves have a Beta posterior in each bin."""
+    """Its curves have a posterior for the rate in each bin, and ``sample_sloped``."""
 
     def predict_interval(
         self, X: ArrayLike, level: float = 0.9, n_draws: int = INTERVAL_DRAWS
     ) -> tuple[Floats, Floats]:
         """A central credible interval for each probability: ``(lower, upper)``, each (n, K).
 
-        It is about the mean of the score's bin. In a bin of one class the posterior can be so
-        skewed that its mean lies outside; the interval is then widened to hold ``predict_proba``.
+        It allows for the slope within a bin: it spans the interval of ``sample_proba``, that of
+        lines through the bins' centres, and ``predict_proba``.
         """
-        lower, upper = super().predict_interval(X, level, n_draws)
+        check_is_fitted(self)
+        reduction: Any = self._fitted_map
+        sloped = reduction.replace(curves=list(map(_Sloped, self.maps_)))
+        lower, upper = spanning_interval(self, sloped, X, level, n_draws)
         proba = np.asarray(self.predict_proba(X))
         return np.minimum(lower, proba), np.maximum(upper, proba)

@@ -11,15 +11,16 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.special import logit, xlogy
 
-from calib_bnn._core import CalibrationSet, PosteriorCalibrator, with_parameters
+from calib_bnn._core import CalibrationSet, with_parameters
 from calib_bnn._core.curves import Lines, inside_unit
 from calib_bnn._core.maps import Map
-from calib_bnn._core.reductions import BinarySet, Curve
+from calib_bnn._core.reductions import Curve
 from calib_bnn._inputs.arrays import Floats, Ints, row_blocks
 from calib_bnn._inputs.params import check_count, is_auto
-from calib_bnn.nonparametric._base import CurveCalibrator
+from calib_bnn.nonparametric._base import BinnedCalibrator, CurveProblem
 from calib_bnn.nonparametric._centring import centred_curve, informative_mass
-from calib_bnn.nonparametric._tally import Tally, tally_rows
+from calib_bnn.nonparametric._slopes import sloped_lines
+from calib_bnn.nonparametric._tally import Tally
 
 # A position's cells cover this many standard errors on each side.
 BAND_ERRORS = 5.0
@@ -169,15 +170,23 @@ class BayesianIsotonicCurve(Curve, name="bayesian_isotonic_curve", version=1):
     weights: Floats
     n_scores: Floats
     grid: tuple[float, int]
+    ends: Floats | None = None  # the least and greatest score; files of formats 1 and 2 have none
 
-    def sample(self, n_draws: int, rng: np.random.RandomState) -> Map:
+    def sample(self, n_draws: int, rng: np.random.RandomState) -> Lines:
         groups = Tally(self.curve.knots, self.positives, self.weights)
         draws = MonotonePosterior(groups, self.n_scores, *self.grid).sample(n_draws, rng)
         return self.curve.replace(heights=logit(inside_unit(draws)))
 
+    def sample_sloped(self, n_draws: int, rng: np.random.RandomState) -> Map:
+        drawn = self.sample(n_draws, rng)
+        if self.ends is None:
+            return drawn
+        knots = np.r_[self.ends[0], drawn.knots, self.ends[1]]
+        return sloped_lines(knots, drawn.heights, self.curve.heights)
+
 
 @with_parameters
-class BayesianIsotonicCalibrator(CurveCalibrator, PosteriorCalibrator):
+class BayesianIsotonicCalibrator(BinnedCalibrator):
     """The posterior mean over rising maps: isotonic regression without its over-confidence.
 
     The prior picks one of the distinct scores, draws its probability uniformly between the bounds,
@@ -222,8 +231,8 @@ class BayesianIsotonicCalibrator(CurveCalibrator, PosteriorCalibrator):
         self.n_bins_ = np.array([len(curve.weights) for curve in fitted.curves])
         return fitted
 
-    def _fit_curve(self, problem: BinarySet) -> BayesianIsotonicCurve:
-        tally = tally_rows(problem)
+    def _fit_curve(self, problem: CurveProblem) -> BayesianIsotonicCurve:
+        tally = problem.tally
         automatic = np.clip(np.cbrt(self.total_weight_), _LEAST_GROUPS, _MOST_GROUPS)
         n_bins = int(automatic if is_auto(self.n_bins) else self.n_bins)
         starts: Ints
@@ -235,4 +244,5 @@ class BayesianIsotonicCalibrator(CurveCalibrator, PosteriorCalibrator):
         n_scores = np.diff(starts, append=len(tally.scores)).astype(np.float64)
         grid = BAND_ERRORS, cells_per_band(len(starts))
         curve = centred_curve(tally, starts, MonotonePosterior(groups, n_scores, *grid).mean())
-        return BayesianIsotonicCurve(curve, groups.positives, groups.weights, n_scores, grid)
+        ends = tally.scores[[0, -1]]
+        return BayesianIsotonicCurve(curve, groups.positives, groups.weights, n_scores, grid, ends)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy.special import betaln, expit, softmax
@@ -10,12 +11,12 @@ from calib_bnn._core import CalibrationSet, Record, Traits, with_parameters
 from calib_bnn._core.binning import equal_mass_binnings
 from calib_bnn._core.curves import Steps
 from calib_bnn._core.maps import Map
-from calib_bnn._core.reductions import BinarySet, Curve
+from calib_bnn._core.reductions import Curve
 from calib_bnn._core.temperature import fit_temperature
 from calib_bnn._inputs.arrays import Floats, Ints
 from calib_bnn._inputs.params import check_number
-from calib_bnn.nonparametric._base import BinnedCalibrator
-from calib_bnn.nonparametric._tally import tally_rows
+from calib_bnn.nonparametric._base import BinnedCalibrator, CurveProblem
+from calib_bnn.nonparametric._slopes import bin_knots, joined, sloped_draws
 
 _NEGLIGIBLE_WEIGHT = 1e-12
 # Weights can stand for billions of rows; the range of bin counts is then thinned to this many.
@@ -29,6 +30,7 @@ class BetaBinning(Record, name="beta_binning", version=1):
     edges: Floats
     a: Floats
     b: Floats
+    knots: Floats | None = None  # of its sloped draws; files of formats 1 and 2 have none
 
     def refine(self, values: Floats, edges: Floats) -> Floats:
         """From a value for each bin to one for each of the finer bins between ``edges``."""
@@ -50,6 +52,16 @@ class BBQCurve(Curve, name="bbq_curve", version=1):
             bins, draws = self.binnings[index], np.flatnonzero(chosen == index)
             values[draws] = bins.refine(rng.beta(bins.a, bins.b, (len(draws), len(bins.a))), edges)
         return Steps(edges, values)
+
+    def sample_sloped(self, n_draws: int, rng: np.random.RandomState) -> Map:
+        if self.binnings[0].knots is None:
+            return self.sample(n_draws, rng)
+        chosen: Any = zip(self.binnings, rng.multinomial(n_draws, self.weights), strict=True)
+        lines = joined(
+            [sloped_draws(bins.knots, bins.a, bins.b, n, rng) for bins, n in chosen if n]
+        )
+        # Each class's draws meet the other classes' in a random order.
+        return lines.replace(heights=rng.permutation(lines.heights))
 
 
 def _all_edges(binnings: list[BetaBinning]) -> Floats:
@@ -120,8 +132,8 @@ class BBQCalibrator(BinnedCalibrator):
         scale = fit_temperature(data).inverse_temperature if self._reads_margins() else 1.0
         return self._fit_curves(data, partial(self._fit_curve, scale))
 
-    def _fit_curve(self, margin_scale: float, problem: BinarySet) -> BBQCurve:
-        tally = tally_rows(problem)
+    def _fit_curve(self, margin_scale: float, problem: CurveProblem) -> BBQCurve:
+        tally = problem.tally
         total = tally.weights.sum()
         counts = bin_counts(total)
         owners, starts, stops = equal_mass_binnings(tally.weights, counts)
@@ -141,5 +153,9 @@ class BBQCalibrator(BinnedCalibrator):
         kept = np.flatnonzero(weights > _NEGLIGIBLE_WEIGHT)
         weights = weights[kept] / weights[kept].sum()
         spans = map(slice, (sizes.cumsum() - sizes)[kept], sizes.cumsum()[kept])
-        binnings = [BetaBinning(np.append(lows[s], np.inf), a[s], b[s]) for s in spans]
+        edges = problem.rounding.clear(lows, tally.scores)
+        binnings = [
+            BetaBinning(np.append(edges[s], np.inf), a[s], b[s], bin_knots(tally, starts[s]))
+            for s in spans
+        ]
         return BBQCurve(_mean_curve(binnings, weights), counts[kept], weights, binnings)

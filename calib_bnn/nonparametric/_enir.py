@@ -17,10 +17,10 @@ from scipy.special import softmax, xlogy
 from calib_bnn._core import CalibrationSet
 from calib_bnn._core.curves import Lines, inside_unit
 from calib_bnn._core.maps import Map
-from calib_bnn._core.reductions import BinarySet, Curve
+from calib_bnn._core.reductions import Curve
 from calib_bnn._inputs.arrays import Floats, Ints
-from calib_bnn.nonparametric._base import CurveCalibrator
-from calib_bnn.nonparametric._tally import Tally, ramp_curve, run_starts, tally_rows
+from calib_bnn.nonparametric._base import CurveCalibrator, CurveProblem
+from calib_bnn.nonparametric._tally import Tally, ramp_curve, run_starts
 
 # Blocks whose values are this close have met.
 _LEVEL = 1e-12
@@ -212,8 +212,8 @@ class ENIRCalibrator(CurveCalibrator):
     def _fit(self, data: CalibrationSet) -> Map:
         return self._fit_curves(data, self._fit_curve)
 
-    def _fit_curve(self, problem: BinarySet) -> ENIRCurve:
-        tally = tally_rows(problem)
+    def _fit_curve(self, problem: CurveProblem) -> ENIRCurve:
+        tally = problem.tally
         path = near_isotonic_path(tally)
         models = _plausible_models(path)
         shares = softmax([model.score for model in models])

@@ -12,18 +12,16 @@ from calib_bnn._core.binning import BIN_STRATEGIES, Binnings, equal_mass_binning
 from calib_bnn._core.curves import Steps, inside_unit
 from calib_bnn._core.maps import Map, Reweigh
 from calib_bnn._core.reading import LEAST_NORMAL, ScoreReader
-from calib_bnn._core.reductions import BinarySet, Curve
+from calib_bnn._core.reductions import Curve
 from calib_bnn._inputs.advice import advise
 from calib_bnn._inputs.agreement import PLAIN, rise
 from calib_bnn._inputs.arrays import Floats, as_numbers, preview
 from calib_bnn._inputs.memory import check_memory
 from calib_bnn._inputs.params import check_choice, check_count, check_number, is_auto
 from calib_bnn.exceptions import AmbiguousScoresWarning, NoEffectWarning
-from calib_bnn.nonparametric._base import BinnedCalibrator
-from calib_bnn.nonparametric._tally import Tally, tally_rows
+from calib_bnn.nonparametric._base import BinnedCalibrator, CurveProblem
+from calib_bnn.nonparametric._slopes import bin_knots, sloped_draws
 
-# In log-odds. A probability that lies on an edge stays in the lower bin despite rounding.
-_EDGE_SLACK = 1e-9
 # The automatic count is sought on a geometric grid, which reaches far enough for rare classes.
 _N_CANDIDATES = 30
 _MOST_BINS_PER_CUBE_ROOT = 30
@@ -46,9 +44,18 @@ class HistogramCurve(Curve, name="histogram_curve", version=1):
     # Each bin's Beta posterior.
     a: Floats
     b: Floats
+    # The edges before they were cleared of rounding, and the knots of the sloped draws. Files of
+    # formats 1 and 2 have neither.
+    cuts: Floats | None = None
+    knots: Floats | None = None
 
     def sample(self, n_draws: int, rng: np.random.RandomState) -> Map:
         return Steps(self.curve.edges, rng.beta(self.a, self.b, (n_draws, len(self.a))))
+
+    def sample_sloped(self, n_draws: int, rng: np.random.RandomState) -> Map:
+        if self.knots is None:
+            return self.sample(n_draws, rng)
+        return sloped_draws(self.knots, self.a, self.b, n_draws, rng)
 
 
 @with_parameters
@@ -105,12 +112,12 @@ class HistogramBinning(BinnedCalibrator):
         label : optional
             The class whose one-vs-rest map is wanted, where each class has one.
         level : float, default=0.9
-            The mass of each bin's central credible interval, which is exact.
+            The mass of the exact central credible interval of each bin's mean.
         """
         fitted = self._curve_for(label)
         tail = (1 - check_number("level", level, 0, 1, strict=True)) / 2
         lower, upper = betaincinv(fitted.a, fitted.b, [[tail], [1 - tail]])
-        edges = expit(fitted.curve.edges)
+        edges = expit(fitted.curve.edges if fitted.cuts is None else fitted.cuts)
         values = np.stack([fitted.curve.values, lower, upper])
         if self.reduction_ == "binary" and hasattr(self, "_class_factors"):
             values = Reweigh(self._factors()).apply(np, np.stack([1 - values, values], -1))[..., 1]
@@ -133,30 +140,55 @@ class HistogramBinning(BinnedCalibrator):
             message = "n_bins and strategy have no effect beside bin_edges. Set one or the other."
             warnings.warn(message, NoEffectWarning, stacklevel=3)
         fitted = self._fit_curves(data, self._fit_curve)
-        has_fixed_edges = self.strategy == "uniform" or self.bin_edges is not None
-        if has_fixed_edges and data.n_classes == 2:
-            _warn_if_bins_miss_the_scores(fitted.curves[0], data)
+        if self._has_fixed_edges() and data.n_classes == 2:
+            self._judge_fixed_edges(fitted.curves[0], data)
         self.n_bins_ = np.array([len(curve.weights) for curve in fitted.curves])
         return fitted
 
-    def _fit_curve(self, problem: BinarySet) -> HistogramCurve:
-        tally = tally_rows(problem)
-        edges = self._edges(tally, problem.prior)
+    def _has_fixed_edges(self) -> bool:
+        return self.strategy == "uniform" or self.bin_edges is not None
+
+    def _judge_fixed_edges(self, fitted: HistogramCurve, data: CalibrationSet) -> None:
+        margins = data.logits[:, 1] - data.logits[:, 0]
+        in_one_bin = np.count_nonzero(fitted.weights) == 1
+        if not (in_one_bin and abs(rise(margins, data.labels == 1, data.weights)) > PLAIN):
+            return
+        message = (
+            "Every row falls in one bin of probability, so the map is flat although the scores "
+            "tell the classes apart. Use strategy='quantile', whose bins follow the scores."
+        )
+        if self._reads_margins() and self.input_type == "auto":
+            raise ValueError(
+                f"{message} They run from {margins.min():.3g} to {margins.max():.3g} and were "
+                "taken for log-odds; if they are, input_type='logits' keeps these bins."
+            )
+        advise(message, AmbiguousScoresWarning)
+
+    def _fit_curve(self, problem: CurveProblem) -> HistogramCurve:
+        tally, _, rounding = problem
+        cuts = self._cuts(problem)
+        edges = rounding.clear(cuts, cuts[1:-1] if self._has_fixed_edges() else tally.scores)
         ends = np.searchsorted(tally.scores, edges, side="right")
         positives, negatives = tally.counts_between(ends[:-1], ends[1:])
         weights = positives + negatives
-        centres = inside_unit((expit(edges[:-1]) + expit(edges[1:])) / 2)
+        centres = inside_unit((expit(cuts[:-1]) + expit(cuts[1:])) / 2)
         prior = np.where(weights > 0, problem.prior, centres)
         a, b = positives + prior, negatives + (1 - prior)
         values = a / (a + b)
         if not self.smoothing:
             np.divide(positives, weights, out=values, where=weights > 0)
-        return HistogramCurve(Steps(edges, values), weights, a, b)
+        knots = bin_knots(tally, ends[:-1][is_filled := np.diff(ends) > 0])
+        if not is_filled.all():  # An empty bin keeps its prior, at its middle.
+            inner = logit(centres)
+            inner[is_filled] = knots[1:-1]
+            knots = np.r_[min(knots[0], inner[0]), inner, max(knots[-1], inner[-1])]
+        return HistogramCurve(Steps(edges, values), weights, a, b, cuts, knots)
 
-    def _edges(self, tally: Tally, prior: float) -> Floats:
+    def _cuts(self, problem: CurveProblem) -> Floats:
+        tally = problem.tally
         if self.bin_edges is not None:
             return _in_log_odds(_read_edges(self.bin_edges))
-        n_bins = self._best_count(tally, prior) if is_auto(self.n_bins) else int(self.n_bins)
+        n_bins = self._best_count(problem) if is_auto(self.n_bins) else int(self.n_bins)
         if self.strategy == "uniform":
             return _in_log_odds(equal_width_edges(n_bins))
         starts = tally.equal_mass_starts(tally.weights, n_bins)
@@ -164,14 +196,16 @@ class HistogramBinning(BinnedCalibrator):
             tally.edges_before(starts, self._reader.input_type == "probabilities"), np.inf
         )
 
-    def _best_count(self, tally: Tally, prior: float) -> int:
+    def _best_count(self, problem: CurveProblem) -> int:
+        tally, prior, rounding = problem
         total = tally.weights.sum()
         most = np.clip(min(total, _MOST_BINS_PER_CUBE_ROOT * np.cbrt(total)), 1, _MOST_BINS)
         counts = np.unique(np.geomspace(1, most, _N_CANDIDATES).round().astype(np.intp))
         if self.strategy == "quantile":
             bins = equal_mass_binnings(tally.weights, counts)
         else:
-            edges = [_in_log_odds(equal_width_edges(count))[:-1] for count in counts]
+            cuts = (_in_log_odds(equal_width_edges(count))[:-1] for count in counts)
+            edges = [rounding.clear(each, each[1:]) for each in cuts]
             bins = Binnings.from_starts(
                 counts,
                 np.searchsorted(tally.scores, np.concatenate(edges), "right"),
@@ -183,17 +217,6 @@ class HistogramBinning(BinnedCalibrator):
             rest = np.maximum(own - 1, 0)
             losses -= own * np.log((rest + share) / (rest + other + 1))
         return int(counts[np.bincount(bins.owners, losses).argmin()])
-
-
-def _warn_if_bins_miss_the_scores(fitted: HistogramCurve, data: CalibrationSet) -> None:
-    margins = data.logits[:, 1] - data.logits[:, 0]
-    in_one_bin = np.count_nonzero(fitted.weights) == 1
-    if in_one_bin and abs(rise(margins, data.labels == 1, data.weights)) > PLAIN:
-        advise(
-            "Every row falls in one bin of probability, so the map is flat although the scores "
-            "tell the classes apart. Use strategy='quantile', whose bins follow the scores.",
-            AmbiguousScoresWarning,
-        )
 
 
 def _read_edges(bin_edges: ArrayLike) -> Floats:
@@ -208,4 +231,4 @@ def _read_edges(bin_edges: ArrayLike) -> Floats:
 
 
 def _in_log_odds(edges: Floats) -> Floats:
-    return np.concatenate([[-np.inf], logit(edges[1:-1]) + _EDGE_SLACK, [np.inf]])
+    return np.concatenate([[-np.inf], logit(edges[1:-1]), [np.inf]])

@@ -10,12 +10,12 @@ from calib_bnn._core import CalibrationSet, with_parameters
 from calib_bnn._core.curves import Lines, Steps
 from calib_bnn._core.maps import Map
 from calib_bnn._core.reading import LEAST_NORMAL, ScoreReader
-from calib_bnn._core.reductions import BinarySet, Curve
+from calib_bnn._core.reductions import Curve
 from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.params import check_choice, is_auto
-from calib_bnn.nonparametric._base import CurveCalibrator
+from calib_bnn.nonparametric._base import CurveCalibrator, CurveProblem
 from calib_bnn.nonparametric._centring import centred_curve, smoothed_blocks
-from calib_bnn.nonparametric._tally import ramp_curve, step_curve, tally_rows
+from calib_bnn.nonparametric._tally import ramp_curve
 
 
 class RocHull(NamedTuple):
@@ -117,8 +117,8 @@ class IsotonicCalibrator(CurveCalibrator):
         self.interpolation_ = self._resolve_interpolation()
         return self._fit_curves(data, self._fit_curve)
 
-    def _fit_curve(self, problem: BinarySet) -> IsotonicCurve:
-        tally = tally_rows(problem)
+    def _fit_curve(self, problem: CurveProblem) -> IsotonicCurve:
+        tally = problem.tally
         in_probability = self._reader.input_type == "probabilities"
         starts = tally.isotonic_starts()
         blocks, cuts = tally.pool(starts), tally.edges_before(starts, in_probability)
@@ -131,5 +131,6 @@ class IsotonicCalibrator(CurveCalibrator):
         elif self.interpolation_ == "linear":
             curve = ramp_curve(tally, starts, values, in_probability)
         else:
-            curve = step_curve(tally, starts, values, in_probability)
+            edges = problem.rounding.clear(tally.edges_before(starts, in_probability), tally.scores)
+            curve = Steps(np.append(edges, np.inf), values)
         return IsotonicCurve(curve, cuts, blocks.positives, blocks.weights - blocks.positives)

@@ -13,12 +13,12 @@ from sklearn.exceptions import ConvergenceWarning
 from calib_bnn._core import CalibrationSet, PosteriorCalibrator, with_parameters
 from calib_bnn._core.curves import find_pieces
 from calib_bnn._core.maps import Expit, Map, chain
-from calib_bnn._core.reductions import BinarySet, Curve
+from calib_bnn._core.reductions import Curve
 from calib_bnn._inputs.arrays import Array, Floats, Namespace
 from calib_bnn._inputs.params import check_count, check_number, is_auto
-from calib_bnn.nonparametric._base import CurveCalibrator
+from calib_bnn.nonparametric._base import CurveCalibrator, CurveProblem
 from calib_bnn.nonparametric._centring import informative_mass
-from calib_bnn.nonparametric._tally import Tally, tally_rows
+from calib_bnn.nonparametric._tally import Tally
 
 # Lengths are in units of the scores' interquartile range.
 _COMPRESS_BEYOND = 10.0
@@ -195,35 +195,40 @@ class SplineCalibrator(CurveCalibrator, PosteriorCalibrator):
         self.alpha_ = np.array([curve.alpha for curve in fitted.curves])
         return fitted
 
-    def _fit_curve(self, problem: BinarySet) -> SplineCurve:
-        tally = tally_rows(problem)
-        masses = informative_mass(tally, problem.prior)
-        low, centre, high = _quantiles(tally.scores, masses, [0.25, 0.5, 0.75]).tolist()
-        unit = (high - low) or 1.0
-        places = _quantiles(tally.scores, masses, np.linspace(0, 1, self.n_knots))
-        standardise = _Standardise(centre, unit, _COMPRESS_BEYOND)
-        knots = _spread_out(standardise.apply(np, places))
+    def _fit_curve(self, problem: CurveProblem) -> SplineCurve:
+        return fit_spline(problem.tally, problem.prior, self.n_knots, self.alpha)
 
-        n_groups = _GROUPS_PER_KNOT * max(self.n_knots, 20)
-        x = standardise.apply(np, tally.scores)
-        # Cutting by width as well keeps the sparse scores of the tails apart.
-        by_width = np.searchsorted(x, np.linspace(x[0], x[-1], n_groups, endpoint=False))
-        starts = np.union1d(tally.equal_mass_starts(masses, n_groups), by_width)
-        groups = tally._replace(scores=x).pool(starts)
 
-        shapes = np.vstack([np.ones_like(knots), knots, bends(knots).T])
-        design = natural_spline(knots, shapes).apply(np, groups.scores).T
-        # Each fit starts from the stiffer one before it, which keeps Newton's steps short.
-        alphas = _ALPHAS
-        if not is_auto(self.alpha):
-            alphas = np.append(alphas[alphas > float(self.alpha)], self.alpha)
-        modes: list[_Mode] = []
-        for alpha in alphas:
-            precisions = np.where(np.arange(len(knots)) < 2, _LINE_PRECISION, alpha)
-            start = modes[-1].coef if modes else np.zeros(len(knots))
-            modes.append(_fit_logistic(design, groups, precisions, start))
-        best = np.argmax([mode.log_evidence for mode in modes]) if is_auto(self.alpha) else -1
-        coef, root, _ = modes[best]
-        deviations = solve_triangular(root, shapes, lower=True)
-        alpha = float(alphas[best])
-        return SplineCurve(centre, unit, knots, coef @ shapes, deviations, alpha, _COMPRESS_BEYOND)
+def fit_spline(
+    tally: Tally, prior: float, n_knots: int = 20, penalty: float | str = "auto"
+) -> SplineCurve:
+    masses = informative_mass(tally, prior)
+    low, centre, high = _quantiles(tally.scores, masses, [0.25, 0.5, 0.75]).tolist()
+    unit = (high - low) or 1.0
+    places = _quantiles(tally.scores, masses, np.linspace(0, 1, n_knots))
+    standardise = _Standardise(centre, unit, _COMPRESS_BEYOND)
+    knots = _spread_out(standardise.apply(np, places))
+
+    n_groups = _GROUPS_PER_KNOT * max(n_knots, 20)
+    x = standardise.apply(np, tally.scores)
+    # Cutting by width as well keeps the sparse scores of the tails apart.
+    by_width = np.searchsorted(x, np.linspace(x[0], x[-1], n_groups, endpoint=False))
+    starts = np.union1d(tally.equal_mass_starts(masses, n_groups), by_width)
+    groups = tally._replace(scores=x).pool(starts)
+
+    shapes = np.vstack([np.ones_like(knots), knots, bends(knots).T])
+    design = natural_spline(knots, shapes).apply(np, groups.scores).T
+    # Each fit starts from the stiffer one before it, which keeps Newton's steps short.
+    alphas = _ALPHAS
+    if not is_auto(penalty):
+        alphas = np.append(alphas[alphas > float(penalty)], penalty)
+    modes: list[_Mode] = []
+    for alpha in alphas:
+        precisions = np.where(np.arange(len(knots)) < 2, _LINE_PRECISION, alpha)
+        start = modes[-1].coef if modes else np.zeros(len(knots))
+        modes.append(_fit_logistic(design, groups, precisions, start))
+    best = np.argmax([mode.log_evidence for mode in modes]) if is_auto(penalty) else -1
+    coef, root, _ = modes[best]
+    deviations = solve_triangular(root, shapes, lower=True)
+    alpha = float(alphas[best])
+    return SplineCurve(centre, unit, knots, coef @ shapes, deviations, alpha, _COMPRESS_BEYOND)

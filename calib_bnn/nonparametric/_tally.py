@@ -7,7 +7,7 @@ from scipy.optimize import isotonic_regression
 from scipy.special import log_expit
 
 from calib_bnn._core.binning import edges_between_groups
-from calib_bnn._core.curves import Lines, Steps
+from calib_bnn._core.curves import Lines
 from calib_bnn._core.reductions import BinarySet
 from calib_bnn._inputs.arrays import Floats, Ints
 
@@ -62,11 +62,6 @@ class Tally(NamedTuple):
     def isotonic_starts(self) -> Ints:
         """Where each block of the isotonic regression begins."""
         return isotonic_regression(self.rates, weights=self.weights).blocks[:-1]
-
-
-def step_curve(tally: Tally, starts: Ints, values: Floats, in_probability: bool) -> Steps:
-    """One value for each block, which reaches halfway to its neighbours."""
-    return Steps(np.append(tally.edges_before(starts, in_probability), np.inf), values)
 
 
 def ramp_curve(tally: Tally, starts: Ints, values: Floats, in_probability: bool) -> Lines:

@@ -5,19 +5,22 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import betaincinv
 from sklearn.utils.validation import check_is_fitted
 
 from calib_bnn._core import CalibrationSet
 from calib_bnn._core.curves import Steps
 from calib_bnn._core.maps import Map, Reweigh
-from calib_bnn._core.reductions import BinarySet, Curve
+from calib_bnn._core.reductions import Curve
 from calib_bnn._inputs.arrays import Array, Floats, Namespace
+from calib_bnn._inputs.params import check_number
 from calib_bnn.exceptions import NoEffectWarning
-from calib_bnn.nonparametric._base import CurveCalibrator
-from calib_bnn.nonparametric._tally import Tally, run_starts, tally_rows
+from calib_bnn.nonparametric._base import CurveCalibrator, CurveProblem
+from calib_bnn.nonparametric._rounding import Rounding
+from calib_bnn.nonparametric._tally import Tally, run_starts
 
 
-def refit_with_positive(tally: Tally) -> Steps:
+def refit_with_positive(tally: Tally, rounding: Rounding) -> Steps:
     """The isotonic fit at a new score, once that score is added with a positive outcome.
 
     Plot cumulative positives against cumulative weight. The block that takes in the new row starts
@@ -44,7 +47,7 @@ def refit_with_positive(tally: Tally) -> Steps:
     values = np.append(np.maximum.accumulate(slope_to(low)).clip(0, 1), 1.0)
     edges = np.append(np.where(points > 0, tally.scores[points - 1], -np.inf), tally.scores[-1])
     kept = run_starts(values)
-    return Steps(np.append(edges[kept], np.inf), values[kept])
+    return Steps(np.append(rounding.clear(edges[kept], tally.scores), np.inf), values[kept])
 
 
 class VennAbersCurve(Curve, name="venn_abers_curve", version=1):
@@ -66,9 +69,27 @@ class _Ends(Map):
     """The two ends of a curve's interval, in the place of two draws."""
 
     curve: VennAbersCurve
+    level: float | None
 
     def apply(self, xp: Namespace, scores: Array) -> Array:
-        return xp.stack(self.curve.ends(xp, scores))
+        ends = np.stack(self.curve.ends(np, scores))
+        if self.level is None:
+            return ends
+        # There are few distinct pairs, and a Beta quantile is slow.
+        pairs, places = np.unique(ends[0] + 1j * ends[1], return_inverse=True)
+        return _at_level(pairs.real, pairs.imag, self.level)[:, places]
+
+
+def _at_level(p0: Floats, p1: Floats, level: float) -> Floats:
+    """Clopper and Pearson's interval for the block that a pair stands for.
+
+    A block with k events in m rows has the pair ``k / (m + 1)`` and ``(k + 1) / (m + 1)``.
+    """
+    size, tail = 1 / np.maximum(p1 - p0, np.finfo(float).eps), (1 - level) / 2
+    lower = betaincinv(p0 * size, (1 - p0) * size, tail)
+    upper = betaincinv(p1 * size, (1 - p1) * size, 1 - tail)
+    # At a count of 0 there is no quantile, and the end stays at 0 or 1.
+    return np.stack([np.fmin(lower, p0), np.fmax(upper, p1)])
 
 
 class VennAbersCalibrator(CurveCalibrator):
@@ -102,22 +123,29 @@ class VennAbersCalibrator(CurveCalibrator):
 
         For two classes it is ``(p0, p1)``; with more, the range of each probability as every map
         moves within its own interval. It widens to hold ``predict_proba`` where smoothing has moved
-        that outside. It is no credible interval: ``level`` and ``n_draws`` only raise a warning.
+        that outside. That pair promises no coverage. With a ``level``, it widens to a binomial
+        interval for the true probability. ``n_draws`` has no effect.
         """
         check_is_fitted(self)
-        if level is not None or n_draws is not None:
-            message = "A Venn-Abers interval has no level and needs no draws. Omit both arguments."
+        if level is not None:
+            check_number("level", level, 0, 1, strict=True)
+        if n_draws is not None:
+            message = "A Venn-Abers interval needs no draws. Omit n_draws."
             warnings.warn(message, NoEffectWarning, stacklevel=2)
         scores = self._read_scores(X, reset=False)
         lower, upper = np.empty((2, len(scores), len(self.classes_)))
         for rows, logits in self._logit_blocks(scores):
-            ends = np.concatenate([self._ends(logits), self._current_map().apply(np, logits)[None]])
+            ends = np.concatenate(
+                [self._ends(logits, level), self._current_map().apply(np, logits)[None]]
+            )
             ends = self._mend_masks(scores[rows], ends)
             lower[rows], upper[rows] = ends.min(axis=0), ends.max(axis=0)
         return lower, upper
 
-    def _ends(self, logits: Floats) -> Floats:
-        intervals: Any = self._fitted_map.replace(curves=[_Ends(curve) for curve in self.maps_])
+    def _ends(self, logits: Floats, level: float | None) -> Floats:
+        intervals: Any = self._fitted_map.replace(
+            curves=[_Ends(curve, level) for curve in self.maps_]
+        )
         # The intervals are valid as they are, so only the factors of a sample apply.
         factors = self._factors() if self.weight_type_ == "sampling" else np.ones(logits.shape[1])
         if self.reduction_ != "ovr":
@@ -130,7 +158,9 @@ class VennAbersCalibrator(CurveCalibrator):
     def _fit(self, data: CalibrationSet) -> Map:
         return self._fit_curves(data, self._fit_curve)
 
-    def _fit_curve(self, problem: BinarySet) -> VennAbersCurve:
-        scores, positives, weights = tally = tally_rows(problem)
+    def _fit_curve(self, problem: CurveProblem) -> VennAbersCurve:
+        scores, positives, weights = tally = problem.tally
         mirrored = Tally(-scores[::-1], (weights - positives)[::-1], weights[::-1])
-        return VennAbersCurve(refit_with_positive(tally), refit_with_positive(mirrored))
+        return VennAbersCurve(
+            *(refit_with_positive(t, problem.rounding) for t in (tally, mirrored))
+        )

@@ -91,8 +91,8 @@ def test_distances_in_place_of_scores_draw_a_warning():
         cb.TemperatureScaling().fit(20 - LOGITS, LABELS)
 
 
-def test_fixed_bins_that_miss_the_scores_draw_a_warning():
-    with pytest.warns(AmbiguousScoresWarning, match="one bin"):
+def test_fixed_bins_that_miss_the_scores_are_refused():
+    with pytest.raises(ValueError, match=r"one bin.*strategy='quantile'"):
         cb.HistogramBinning(n_bins=10, strategy="uniform").fit(scorecard(Z), Y)
 
 

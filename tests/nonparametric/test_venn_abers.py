@@ -3,6 +3,7 @@ import pytest
 from hypothesis import assume, example, given, settings
 from numpy.testing import assert_allclose
 from scipy.optimize import isotonic_regression
+from scipy.stats import binomtest
 
 from calib_bnn import VennAbersCalibrator
 from calib_bnn.datasets import make_scores
@@ -46,6 +47,9 @@ def test_interval_holds_the_prediction_and_narrows(multiclass, n_classes):
     assert 0 < widths[1] < widths[0] / 5
 
 
-def test_a_level_is_flagged():
-    with pytest.warns(NoEffectWarning, match="no level"):
-        VennAbersCalibrator().fit([0.1, 0.9], [0, 1]).predict_interval([0.5], level=0.9)
+def test_a_level_gives_one_block_its_exact_binomial_interval():
+    model = VennAbersCalibrator(smoothing=False).fit([0.5] * 20, [1] * 3 + [0] * 17)
+    lower, upper = model.predict_interval([0.5], level=0.8)
+    assert_allclose([lower[0, 1], upper[0, 1]], binomtest(3, 20).proportion_ci(0.8))
+    with pytest.warns(NoEffectWarning, match="no draws"):
+        model.predict_interval([0.5], n_draws=10)
