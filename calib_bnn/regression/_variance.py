@@ -2,14 +2,18 @@
 
 import numpy as np
 
-from calib_bnn._inputs.advice import advise
+from calib_bnn._core.state import with_parameters
 from calib_bnn._inputs.arrays import Floats
-from calib_bnn.exceptions import WeakEvidenceWarning
+from calib_bnn._inputs.params import check_choice
 from calib_bnn.regression._base import RegressionCalibrator
 from calib_bnn.regression._distribution import ScaledNormal
 from calib_bnn.regression._moments import ResidualSet, tame_range
 
+# How much wider wild rows may make every prediction before they need a decision.
+_TOLERATED_WIDENING = 1.1
 
+
+@with_parameters
 class VarianceScaling(RegressionCalibrator):
     """Multiply every deviation by one number, and keep the normal distribution and its mean.
 
@@ -18,6 +22,9 @@ class VarianceScaling(RegressionCalibrator):
 
     Parameters
     ----------
+    wild_rows : {"error", "keep"}, default="error"
+        A target far beyond all the others may be a mistake or a true heavy tail. Where such rows
+        would widen every prediction by over a tenth, the fit is refused unless this is ``"keep"``.
     {weight_type}
 
     Attributes
@@ -33,19 +40,29 @@ class VarianceScaling(RegressionCalibrator):
     (array([5.]), array([1.5]))
     """
 
+    wild_rows: str = "error"
+
     _counts_evidence = False
 
     def _fit(self, data: ResidualSet) -> ScaledNormal:
-        low, high = tame_range(data.residuals, data.weights)
-        if (wild := (data.residuals < low) | (data.residuals > high)).any():
-            advise(
-                f"A target is {np.abs(data.residuals[wild]).max():.3g} deviations from its mean, "
-                "far beyond the other rows, and widens every prediction. Correct it if it is a "
-                "wrong unit or a code for a missing value, or use QuantileCalibrator.",
-                WeakEvidenceWarning,
-            )
+        check_choice("wild_rows", self.wild_rows, ("error", "keep"))
+        if self.wild_rows == "error":
+            _refuse_wild_rows(data)
         self.scale_ = data.root_mean_square()
         return ScaledNormal(self.scale_)
 
     def _shape(self, means: Floats, deviations: Floats) -> ScaledNormal:
         return ScaledNormal(self.scale_)  # Users may set it.
+
+
+def _refuse_wild_rows(data: ResidualSet) -> None:
+    low, high = tame_range(data.residuals, data.weights)
+    is_wild = (data.residuals < low) | (data.residuals > high)
+    tame = np.sqrt(np.average(data.residuals[~is_wild] ** 2, weights=data.weights[~is_wild]))
+    if (scale := data.root_mean_square()) > _TOLERATED_WIDENING * tame:
+        raise ValueError(
+            f"A target is {np.abs(data.residuals[is_wild]).max():.3g} deviations from its mean, "
+            f"far beyond the other rows, and would make every prediction {scale / tame:.3g} times "
+            "as wide. Correct it if it is a wrong unit or a code for a missing value. If it is "
+            "real, use QuantileCalibrator, or set wild_rows='keep'."
+        )

@@ -149,5 +149,7 @@ def test_priors_from_too_little_evidence_draw_a_warning(proba):
 def test_a_wild_row_moves_no_mean_in_silence(wild):
     X, y = np.tile([0, 1], (400, 1)), np.append(norm.ppf(np.arange(1, 400) / 400), wild)
     assert abs(regression.QuantileCalibrator().fit(X, y).predict(X[:1])[0]) < 0.3
-    with pytest.warns(WeakEvidenceWarning, match="far beyond the other rows"):
+    with pytest.raises(ValueError, match=r"far beyond the other rows.*wild_rows='keep'"):
         regression.VarianceScaling().fit(X, y)
+    kept = regression.VarianceScaling(wild_rows="keep").fit(X, y)
+    assert kept.scale_ == pytest.approx(np.sqrt(np.mean(y**2)))
