@@ -9,8 +9,10 @@ import jax
 import numpy as np
 import pytest
 from sklearn.base import clone
+from threadpoolctl import ThreadpoolController
 
 import calib_bnn as cb
+from calib_bnn._core import threads
 from calib_bnn._variational import jax_maps, programs
 from calib_bnn.regression import GPBetaCalibrator
 from tests.common import make, overconfident
@@ -84,6 +86,28 @@ def test_a_broken_plug_in_is_reported_in_jax_s_words(monkeypatch):
         for device in ("gpu", "auto"):
             with pytest.raises(ValueError, match="driver too old"):
                 model.set_params(device=device).fit(*rows)
+        with pytest.raises(ValueError, match="JAX_PLATFORMS=cpu") as refusal:
+            model.set_params(device="cpu").fit(*rows)
+        assert "set_params" not in str(refusal.value)
+
+
+def test_the_cpu_is_used_beside_a_broken_plug_in():
+    script = """if True:
+    from jax.extend.backend import register_backend_factory
+    from calib_bnn._variational.devices import find_devices
+
+    register_backend_factory("broken", lambda: 1 / 0, priority=400, fail_quietly=False)
+    assert [device.platform for device in find_devices("cpu")] == ["cpu"]
+    """
+    on_cpu_devices(1, script)
+
+
+@pytest.mark.parametrize(("limit", "expected"), [("1", 1), ("3,2", 3), ("0", 7), ("all", 7)])
+def test_the_thread_limit_holds_where_no_blas_is_found(limit, expected, monkeypatch):
+    monkeypatch.setattr(threads, "_blas", lambda: ThreadpoolController().select(user_api=[]))
+    monkeypatch.setattr(threads, "cpu_count", lambda: 7)
+    monkeypatch.setenv("OMP_NUM_THREADS", limit)
+    assert threads._allowed_threads() == expected
 
 
 def on_cpu_devices(count, script):

@@ -1,5 +1,6 @@
 """Blocks of rows on several cores. On their small products, BLAS's own threads only cost time."""
 
+import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -32,6 +33,14 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
+def _allowed_threads() -> int:
+    if limits := [library["num_threads"] for library in _blas().info()]:
+        return min(limits)
+    # threadpoolctl cannot see every BLAS, such as Apple's, so we read the limit as a BLAS would.
+    outermost = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    return (outermost.isdecimal() and int(outermost)) or cpu_count()
+
+
 @contextmanager
 def using_cores() -> Iterator[None]:
     """Take over the cores that BLAS may use, which is how users and joblib's workers limit them."""
@@ -40,8 +49,7 @@ def using_cores() -> Iterator[None]:
         yield
         return
     try:
-        allowed = [library["num_threads"] for library in _blas().info()] or [cpu_count()]
-        n_threads = min(*allowed, _MOST_THREADS)
+        n_threads = min(_allowed_threads(), _MOST_THREADS)
         with _blas().limit(limits=1), ThreadPoolExecutor(n_threads) as pool:
             token = _POOL.set(pool if n_threads > 1 else None)
             try:

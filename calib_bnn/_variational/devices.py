@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -137,14 +138,15 @@ def find_devices(device: str) -> Sequence[Any]:
     if platform is None and not isinstance(default, str | None):
         return [default]
     try:
+        if platform == "cpu":
+            # The first call starts every backend, and fails with any of them. The CPU's is then up.
+            with suppress(RuntimeError):
+                jax.local_devices(backend="cpu")
         devices = jax.local_devices(backend=platform or default)
     except (RuntimeError, AssertionError) as error:  # It asserts that some platform is left.
-        kind = platform.upper() if platform else "device"
-        extra = "tpu" if platform == "tpu" else "cuda12"
         raise ValueError(
-            f"device={device!r} was asked for, but JAX can use no {kind}. "
-            f'JAX says: "{error}" If its support is missing, pip install "jax[{extra}]". Or use '
-            'set_params(device="cpu"); a fitted calibrator keeps its state.'
+            f"device={device!r} was asked for, but JAX can use no "
+            f'{platform.upper() if platform else "device"}. JAX says: "{error}" {_remedy(platform)}'
         ) from error
     if index == "all":
         return devices
@@ -153,6 +155,16 @@ def find_devices(device: str) -> Sequence[Any]:
             f"device={device!r} was asked for, but JAX finds only {len(devices)}, counted from 0."
         )
     return [devices[int(index or 0)]]
+
+
+def _remedy(platform: str | None) -> str:
+    if platform in (None, "cpu"):
+        return "Start Python with JAX_PLATFORMS=cpu, so that JAX starts the CPU's backend alone."
+    extra = "tpu" if platform == "tpu" else "cuda13"
+    return (
+        f'If its support is missing, pip install "jax[{extra}]". Or use set_params(device="cpu"); '
+        "a fitted calibrator keeps its state."
+    )
 
 
 def sharding(devices: Sequence[Any], split_axis: int | None = None) -> Any:
