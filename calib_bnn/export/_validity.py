@@ -20,7 +20,7 @@ class BadScores(Map):
     columns: Ints
     least: float
     most: float
-    needs_a_class: bool  # Whether a row of nothing but masks is refused.
+    mask_below: float  # A row needs a score of at least this.
     is_top_k: bool
 
     @staticmethod
@@ -30,15 +30,14 @@ class BadScores(Map):
             most = OVERSHOOT
         elif reader.input_type == "probabilities":
             least, most = -UNDERSHOOT, reader.certainty * (1 + OVERSHOOT)
-        needs_a_class = one_class_a_row and len(columns) > 1
-        return BadScores(columns, least, most, needs_a_class, reader.rest_rounding is not None)
+        mask_below = reader.mask_below if one_class_a_row and len(columns) > 1 else -math.inf
+        return BadScores(columns, least, most, mask_below, reader.rest_rounding is not None)
 
     def apply(self, xp: Namespace, table: Array) -> Array:
         scores = xp.astype(xp.take(table, self.columns, axis=1), xp.float64)
         # NaN fails both comparisons.
         is_bad = _in_any_column(xp, ~((scores >= self.least) & (scores <= self.most)))
-        if self.needs_a_class:
-            is_bad = is_bad | ~_in_any_column(xp, scores >= -HUGE)
+        is_bad = is_bad | ~_in_any_column(xp, scores >= self.mask_below)
         if self.is_top_k and (width := self.columns.shape[0]) > 1:
             total = xp.sum(xp.exp(xp.minimum(scores, 0.0)), axis=1, keepdims=True)
             rises = _in_any_column(xp, scores[:, 1:] > scores[:, :-1] + UNDERSHOOT)
