@@ -18,7 +18,7 @@ def noise_bias(draws: Floats, estimate: float) -> float:
     A resample has the noise twice over, so a gap that is all noise grows by a factor of √2.
     """
     growth = draws.mean() - estimate - 3 * draws.std() / np.sqrt(len(draws))
-    return max(float(growth), 0.0) / (np.sqrt(2) - 1)
+    return max(float(growth), 0.0) / (2**0.5 - 1)
 
 
 def unseen_share(weights: Floats, groups: Ints | None, level: float) -> float:

@@ -13,6 +13,7 @@ from calib_bnn.metrics import (
     compare_predictions,
     consistency_test,
     expected_calibration_error,
+    segment_table,
 )
 from calib_bnn.report._held_out import HeldOut
 
@@ -122,8 +123,12 @@ class Evidence:
         return [right[-1].astype(int), *alike], self._sampling | options
 
     def _interval(self, name: str, proba: Floats) -> dict[str, Any]:
-        arrays, options = self._problem(name, proba)
-        result = bootstrap_interval(*arrays, **options)
+        labels = self._rows.labels
+        if name == "accuracy":  # A rate has Wilson's interval, which stays within 0 and 1.
+            is_right, alike = (proba.argmax(axis=1) == labels) * 1, np.full(len(labels), 0.5)
+            [rate] = segment_table(is_right, alike, alike, level=LEVEL, **self._rows.weighing())
+            return {"estimate": rate.observed, "low": rate.low, "high": rate.high}
+        result = bootstrap_interval(labels, proba, metric=name, **self._sampling)
         return {"estimate": result.estimate, "low": result.low, "high": result.high}
 
     def _change(self, name: str, proba: Floats) -> tuple[float, dict[str, Any]]:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit, softmax
+from scipy.stats import binomtest
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import brier_score_loss, log_loss, roc_auc_score
@@ -242,5 +243,6 @@ def test_rows_without_an_event_get_intervals_with_a_width(shape):
     fitted.fit(scores, np.resize([0, 1, 1], shape))
     found = calibration_report(scores, y, fitted, refit=False).to_dict()["metrics"]
     assert found["log_loss"]["before"]["high"] > -0.05 * np.log(0.02)
-    if y.ndim == 1:  # Clopper and Pearson's bound is 94%.
-        assert found["accuracy"]["before"]["low"] == pytest.approx(0.025 ** (1 / 60), abs=0.01)
+    if y.ndim == 1:
+        wilson = binomtest(60, 60).proportion_ci(method="wilson")
+        assert list(found["accuracy"]["before"].values()) == pytest.approx([1, *wilson])
