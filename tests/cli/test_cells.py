@@ -154,6 +154,11 @@ def test_a_short_first_row_is_no_title():
         read("0.5\n0.1,0.2,0.3,0.4\n0.4,0.3,0.2,0.1\n0.1,0.2,0.3,0.4\n")
 
 
+def test_a_very_long_cell():
+    cell = "7" * 200_000 + "x" * 200_000
+    assert read(f"image,score\n{cell},0.5\n") == [["image", "score"], [cell, "0.5"]]
+
+
 def test_a_narrow_header_is_no_title():
     with pytest.raises(ValueError, match=r"row 2, .* stands outside"):
         read("city\tscore\n" + "Paris, France, FR\t0,25\n" * 3, delimiter=",")

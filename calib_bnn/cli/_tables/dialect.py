@@ -15,6 +15,7 @@ _DELIMITERS = ",;\t| "
 _QUOTED = re.compile(rf'"(?<![^{_DELIMITERS}\r\n]")[^"]*(?:""[^"]*)*"')
 # In a whole cell, with a semicolon or a tab on at least one side.
 _DECIMAL_COMMA = re.compile(r"((?:^(?=.*[;\t])|[;\t])-?\d+),(?=\d+(?:[;\t]|$))", re.MULTILINE)
+_LONG_WORD = re.compile(f"[^{_DELIMITERS}\n]{{30,}}")
 _SAMPLE_LINES = 200
 _SAMPLE_SIZE = 20_000
 
@@ -28,7 +29,8 @@ def find_dialect(name: str, sample: str, delimiter: str | None, header_row: int 
     lines = _outline(sample, header_row)
     body = lines[len(lines) // 2 :]
     if not delimiter and not _is_one_column(name, lines, body):
-        text = re.sub("[2-9]", "1", "\n".join(lines))  # Cells that are alike are judged once.
+        # It judges cells that are alike only once, and would take minutes over one long word.
+        text = _LONG_WORD.sub("x", re.sub("[2-9]", "1", "\n".join(lines)))
         found = Detector().detect(text, list(_DELIMITERS), method="consistency")
         if found is None:
             raise InputError(

@@ -18,7 +18,7 @@ _GROUPED = {
     mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}(?:[ '{other}]\d{{3}})+(?![\d{other}])")
     for mark, other in OTHER_MARK.items()
 }
-_PLAIN = re.compile(r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|inf|infinity)", re.I | re.ASCII)
+_PLAIN = re.compile(r"[+-]?((\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?|inf|infinity)", re.I | re.ASCII)
 
 
 def read_number(cell: str, mark: str, has_thousands: bool = False) -> float | None:
