@@ -11,7 +11,7 @@ __all__ = [
 
 
 class AmbiguousScoresWarning(UserWarning):
-    """The scores may not mean what they are read as. ``input_type`` or ``classes`` settles it."""
+    """The scores are unusual for their kind, though the map fits them to the labels as they are."""
 
 
 class SmallWeightsWarning(UserWarning):
@@ -19,7 +19,7 @@ class SmallWeightsWarning(UserWarning):
 
 
 class AmbiguousWeightsWarning(UserWarning):
-    """The sample weights are read as counts, but look like sampling or class weights."""
+    """The sample weights are said to be counts, but look like sampling weights."""
 
 
 class WeakEvidenceWarning(UserWarning):

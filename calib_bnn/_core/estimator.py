@@ -14,9 +14,10 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from calib_bnn._core.digest import digest_rows
 from calib_bnn._core.evidence import effective_rows, tempered
 from calib_bnn._core.lazy import predict_lazily
+from calib_bnn._core.lone_column import choose_input_type
 from calib_bnn._core.maps import Map, MeanOfDraws, Opaque, Reweigh, Smoothing, chain
 from calib_bnn._core.numerics import by_column
-from calib_bnn._core.orientation import Traits, orient, towards_sample
+from calib_bnn._core.orientation import Reading, Traits, orient, towards_sample
 from calib_bnn._core.parameter_docs import with_shared_docs
 from calib_bnn._core.rates import levelling_factors, rare_classes
 from calib_bnn._core.reading import RuleOut, ScoreReader, learn_reader, with_mask_rule
@@ -36,24 +37,23 @@ from calib_bnn._inputs.arrays import (
 )
 from calib_bnn._inputs.labels import (
     check_header_order,
-    classes_in_headers,
     encode_labels,
     name_columns,
     name_ranks,
     read_labels,
 )
 from calib_bnn._inputs.memory import check_memory
+from calib_bnn._inputs.named_columns import classes_in_headers
 from calib_bnn._inputs.observations import Observations, Rows, find_observations
 from calib_bnn._inputs.params import check_choice, check_flag
 from calib_bnn._inputs.scores import (
     INPUT_TYPES,
-    LARGE_BATCH,
     check_values,
     count_classes,
-    warn_if_kind_differs,
 )
 from calib_bnn._inputs.weights import (
     as_evidence_of_rates,
+    check_balancing,
     judge_counts,
     read_weights,
     split_by_class,
@@ -218,32 +218,43 @@ class Calibrator(ClassifierMixin, Versioned, ABC):
         weights = read_weights(sample_weight, len(scores), self.weight_type)
         if self.weight_type == "counts":
             judge_counts(weights, scores)
+        elif self.weight_type == "auto" and sample_weight is not None:
+            check_balancing(weights, labels, is_exact=True)
+        check_values(scores)
         names = self.classes
         if names is None and self.input_type == "top_k":
             names = name_ranks(labels, scores.shape[1])
-        names = classes_in_headers(X, labels) if names is None else names
+        by_header = None if names is not None else classes_in_headers(X, labels, scores)
+        names = names if by_header is None else by_header.classes
         columns = name_columns(labels, n_classes, names)
         order = np.argsort(columns)
         self.classes_ = columns[order]
         codes = encode_labels(labels, self.classes_)
 
-        check_values(scores)
-        given = Rows(scores, codes if scores.shape[1] == 1 else order[codes], beside)
-        self._digest = digest_rows(scores, given.labels, weights)
+        # A lone column is the second class's, unless its header says otherwise.
+        if scores.shape[1] == 1 and self.input_type != "top_k" and by_header is None:
+            order = np.arange(2)
+        if self.classes is None and self.input_type == "top_k":
+            agreement.check_ranks(scores, codes, weights)
+        elif self.classes is None and not (by_header and by_header.is_certain):
+            agreement.check_columns(scores, order[codes], weights, columns)
+
+        given = Rows(scores, order[codes], beside)
+        self._digest = digest_rows(scores, order[codes], weights)
         seen = find_observations(given, weights, self.weight_type, groups)
         scores, codes, self.weight_type_ = scores[seen.rows], codes[seen.rows], seen.weight_type
+        self.input_type_ = choose_input_type(scores, order[codes], seen.weights, self.input_type)
         self._reader = self._learn_reader(scores)
-        if (scores.shape[1] > 1 or self.input_type == "top_k") and np.any(np.diff(order) < 0):
+        if np.any(np.diff(order) < 0):
             self._reader = self._reader.replace(column_order=order)
         self._reader = with_mask_rule(self._reader, scores, codes)
-        self.input_type_ = self._reader.input_type if self.input_type == "auto" else self.input_type
+        if self.input_type_ == "auto":
+            self.input_type_ = self._reader.input_type
         weights = seen.weights
         if seen.is_sampled:
             weights = as_evidence_of_rates(weights, codes, n_classes)
         logits = self._reader.logits(scores)
         data = CalibrationSet(logits, codes, weights, seen.groups, seen.is_sampled)
-        if names is None:
-            agreement.warn_if_columns_are_mismatched(logits, codes, weights, self.classes_)
         untempered = self._suit_to_method(data, scores)
         data = tempered(untempered)
         self.total_weight_ = data.total_weight
@@ -266,7 +277,7 @@ class Calibrator(ClassifierMixin, Versioned, ABC):
     def _suit_to_method(self, data: CalibrationSet, scores: NDArray[Any]) -> CalibrationSet:
         """The rules that depend on what the method can do, and on what it assumes."""
         traits, name = self._traits(), type(self).__name__
-        line = orient(data, traits, name, (self._reader.input_type, scores.shape[1]))
+        line = orient(data, traits, name, self._reading(scores.shape[1]))
         if data.is_sampled and traits.has_bias:
             counts, factors = split_by_class(data.weights, data.labels, data.n_classes)
             # With a class thinned, the map is fitted to the rows as drawn. The factors undo that.
@@ -282,6 +293,9 @@ class Calibrator(ClassifierMixin, Versioned, ABC):
             self._reader = self._reader.replace(**line._asdict())
             data = data._replace(logits=self._reader.logits(scores))
         return data
+
+    def _reading(self, width: int) -> Reading:
+        return Reading(self._reader.input_type, self.input_type != "auto", width)
 
     def _finish_fit(self, fitted: Map, data: CalibrationSet) -> Self:
         if self.smoothing and self._traits().has_bias:
@@ -333,7 +347,7 @@ class Calibrator(ClassifierMixin, Versioned, ABC):
         return self.classes_ if order is None else self.classes_[np.argsort(order)]
 
     def _learn_reader(self, scores: NDArray[Any]) -> ScoreReader:
-        return learn_reader(scores, self.input_type)
+        return learn_reader(scores, self.input_type_)
 
     def _read_scores(self, X: ArrayLike, *, reset: bool) -> NDArray[Any]:
         scores = as_numbers(X, "X")
@@ -353,9 +367,7 @@ class Calibrator(ClassifierMixin, Versioned, ABC):
         return scores
 
     def _judge_kind(self, scores: NDArray[Any]) -> None:
-        if len(scores) >= LARGE_BATCH:
-            seen = self.input_type_, self._reader.fitted_range, self.total_weight_
-            warn_if_kind_differs(scores, *seen)
+        self._reader.check_kind(scores, self.input_type_, self.input_type != "auto")
 
     def _logit_blocks(self, scores: NDArray[Any]) -> Iterator[tuple[slice, Floats]]:
         for rows in row_blocks(len(scores), len(self.classes_)):

@@ -4,8 +4,8 @@ import numpy as np
 
 from calib_bnn._core.base_map import fit_base_map
 from calib_bnn._core.design_effect import mean_effect
+from calib_bnn._core.margins import platt_line
 from calib_bnn._core.numerics import by_column, softmax
-from calib_bnn._core.orientation import platt_line
 from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._core.temperature import MASK_GAP
 from calib_bnn._inputs.arrays import Ints, row_blocks

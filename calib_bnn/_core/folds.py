@@ -148,19 +148,20 @@ def splits_by_group(cv: Any) -> bool:
 def given_splits(splitter: Any, X: Any, y: Any, **params: Any) -> list[tuple[Ints, Ints]]:
     """Those of a user's splitter, as positions."""
     if type(splitter).__module__.startswith("sklearn.") and not splits_by_group(splitter):
-        params.pop("groups", None)  # It would call them ignored; warn_if_parted says what matters.
+        params.pop("groups", None)  # It would call them ignored; check_parted says what matters.
     rows = np.arange(len(y))
     return [(rows[train], rows[test]) for train, test in splitter.split(X, y, **params)]
 
 
-def warn_if_parted(groups: Ints | None, splits: Sequence[tuple[Ints, Ints]], what: str) -> None:
-    if groups is not None and any(
-        np.isin(groups[test], groups[train]).any() for train, test in splits
-    ):
-        advise(
-            f"cv puts {what} on both sides of a split, so held-out rows look easier than new ones "
-            "will be. Set cv to an integer, which keeps them together.",
-            WeakEvidenceWarning,
+def check_parted(groups: Ints | None, splits: Sequence[tuple[Ints, Ints]], is_listed: bool) -> None:
+    """``is_listed``: the user chose the splits row by row."""
+    if is_listed or groups is None:
+        return
+    if any(np.isin(groups[test], groups[train]).any() for train, test in splits):
+        raise ValueError(
+            "cv puts a group on both sides of a split, so held-out rows would look easier than new "
+            "ones. Set cv to an integer or a splitter of groups. If new rows will come from these "
+            "same groups, pass the splits themselves: cv=list(splitter.split(X, y))."
         )
 
 
@@ -175,7 +176,8 @@ def split_weights(
 
     splitter = check_cv(cv, labels, classifier=True)
     splits = given_splits(splitter, X, labels, groups=groups)
-    warn_if_parted(None if groups is None else read_groups(groups, len(labels)), splits, "a group")
+    codes = None if groups is None else read_groups(groups, len(labels))
+    check_parted(codes, splits, is_listed=splitter is not cv)
     folds = [FoldWeights(weigh(train), weigh(test)) for train, test in splits]
     if not folds or not all(fold.train.any() and fold.test.any() for fold in folds):
         raise ValueError(
@@ -200,10 +202,7 @@ def adopt(template: Any, seed: Seed = None, **settings: Any) -> Any:
 
 def for_rows(calibrator: Any, data: CalibrationSet) -> Any:
     """A clone that takes the weights as they have been read, and does not read them anew."""
-    calibrator = clone(calibrator)
-    if "weight_type" in calibrator.get_params(deep=False):
-        calibrator.set_params(weight_type="sampling" if data.is_sampled else "counts")
-    return calibrator
+    return adopt(calibrator, weight_type="sampling" if data.is_sampled else "counts")
 
 
 def group_arguments(calibrator: Any, groups: Any) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from calib_bnn._core.maps import Around, Map
 from calib_bnn._core.numerics import possibly
 from calib_bnn._inputs.arrays import CACHE_ELEMENTS, Array, Floats, Ints, Namespace, row_blocks
+from calib_bnn._inputs.other_kinds import Fitted, check_kind, share_like_probabilities
 from calib_bnn._inputs.scores import (
     HUGE,
     check_logarithms,
@@ -17,7 +18,7 @@ from calib_bnn._inputs.scores import (
     check_top_k,
     check_values,
     find_certainty,
-    warn_if_column_is_ambiguous,
+    find_mask_level,
 )
 
 # Without a zero among the calibration rows, nothing says that small values are unreliable.
@@ -51,6 +52,8 @@ class ScoreReader(Map, name="reader", version=1):
     rest_rounding: float | None = None
     # Whether a mask gives its class a probability of exactly 0, whatever the map says.
     rules_out: bool = False
+    # The share of the fit's rows that could have been probabilities.
+    unit_share: float = 0.5
 
     def apply(self, xp: Namespace, scores: Array) -> Array:
         if self.input_type == "probabilities":
@@ -94,11 +97,15 @@ class ScoreReader(Map, name="reader", version=1):
             check_probability_range(scores, low, high, self.certainty, first_index)
         return low
 
+    def check_kind(self, scores: NDArray[Any], input_type: str, is_stated: bool) -> None:
+        """For a batch of new scores. ``is_stated``: the user said that they are ``input_type``."""
+        check_kind(scores, Fitted(input_type, is_stated, *self.fitted_range, self.unit_share))
+
     def logits(self, scores: NDArray[Any], first_index: int = 0) -> Floats:
         """Check the scores and read them. Plain logits keep their memory, and stay float32."""
         low = self.check(scores, first_index)
-        if low < -HUGE:
-            check_some_class_is_left(scores, first_index)
+        if low < self.mask_below:
+            check_some_class_is_left(scores, self.mask_below, first_index)
         scores = scores if scores.dtype == np.float32 else scores.astype(np.float64, copy=False)
         is_plain = self.input_type == "logits" and self.slope == 1 and self.offsets is None
         if is_plain and low >= self.mask_below and scores.shape[1] > 1:
@@ -171,11 +178,11 @@ def learn_reader(scores: NDArray[Any], input_type: str) -> ScoreReader:
         is_logarithm=input_type in ("log_probabilities", "top_k"),
         rest_rounding=_FLOAT32_ROUNDING if input_type == "top_k" else None,
         fitted_range=(float(scores.min()), float(scores.max())),
+        unit_share=share_like_probabilities(scores),
     )
     if certainty is None:
-        if input_type == "auto" and scores.shape[1] == 1:
-            warn_if_column_is_ambiguous(scores)
-        return reader.replace(floor_gap=_widest_gap(scores) + float(np.log(2)))
+        level = find_mask_level(scores)
+        return reader.replace(mask_below=level, floor_gap=_widest_gap(scores, level) + math.log(2))
     least, has_zero = 1.0, False
     for rows in row_blocks(*scores.shape):
         proba = reader.normalise(np, scores[rows])
@@ -186,11 +193,11 @@ def learn_reader(scores: NDArray[Any], input_type: str) -> ScoreReader:
     return reader.replace(least_probability=max(least, LEAST_NORMAL))
 
 
-def _widest_gap(logits: NDArray[Any]) -> float:
-    if (low := float(logits.min())) >= -HUGE:
+def _widest_gap(logits: NDArray[Any], mask_below: float) -> float:
+    if (low := float(logits.min())) >= mask_below:
         spread = max(float(logits.max()), 0.0) - min(low, 0.0)
         return max(spread, -float(np.log(_LEAST_WITHOUT_ZEROS)))
-    usable = logits >= np.float64(-HUGE)
+    usable = logits >= np.float64(mask_below)
     if logits.shape[1] == 1:
         return float(np.abs(logits).max(where=usable, initial=0.0))
     lowest = logits.min(axis=1, where=usable, initial=np.inf)

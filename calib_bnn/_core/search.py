@@ -66,7 +66,7 @@ class SearchCalibrator(Calibrator):
 
     def _finish_fit(self, fitted: Map, data: CalibrationSet) -> Self:
         # The warnings come from here, where the form of the user's columns is known.
-        traits, reading = self._chosen_traits(), (self._reader.input_type, self.n_features_in_)
+        traits, reading = self._chosen_traits(), self._reading(self.n_features_in_)
         orient(data, traits, type(self).__name__, reading)
         self._fitted_map = fitted
         return self

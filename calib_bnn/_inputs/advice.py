@@ -1,10 +1,12 @@
-"""Warnings about input. An inner fit does not repeat what the outer one has judged."""
+"""Warnings and refusals about input. An inner fit does not repeat what the outer one has judged."""
 
 import inspect
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+
+from calib_bnn.exceptions import AmbiguousScoresWarning
 
 # Unlike a warnings filter, this is safe among threads.
 _JUDGED: ContextVar[tuple[type[Warning], ...]] = ContextVar("judged", default=())
@@ -22,6 +24,12 @@ def advise(message: str, category: type[Warning]) -> None:
     while frame and frame.f_back and frame.f_globals.get("__name__", "").startswith("calib_bnn."):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
+
+
+def refuse(message: str, category: type[Warning] = AmbiguousScoresWarning) -> None:
+    """For input that has two readings or contradicts its labels, unless that has been judged."""
+    if is_wanted(category):
+        raise ValueError(message)
 
 
 @contextmanager

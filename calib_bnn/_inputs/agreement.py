@@ -4,21 +4,25 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.optimize import linear_sum_assignment
 
-from calib_bnn._inputs.advice import advise
-from calib_bnn._inputs.arrays import Floats, Ints, preview
+from calib_bnn._inputs.advice import advise, refuse
+from calib_bnn._inputs.arrays import Flags, Floats, Ints, preview, row_blocks
 from calib_bnn._inputs.scores import HUGE
 from calib_bnn.exceptions import AmbiguousScoresWarning, WeakEvidenceWarning
 
-# In standard errors: what chance gives about once in a thousand tries.
-PLAIN = 3.0
+# In standard errors: what chance gives about once in a thousand tries, and once in 30,000. A
+# refusal takes the second, since a search makes thousands of fits.
+PLAIN, SURE = 3.0, 4.0
 # Where every class that occurs has this many rows, further classes are unlikely to turn up.
 _WELL_SEEN = 5
 _SEVERAL, _MANY_ROWS = 10, 30
 _PROBE_SCORES, _LEAST_PROBE_ROWS = 1 << 15, 200
+# The assignment of columns to classes takes cubic time.
+_MOST_ASSIGNED = 1000
 
 
-def rise(scores: Floats, is_event: NDArray[np.bool_], weights: Floats) -> float:
+def rise(scores: Floats, is_event: Flags, weights: Floats) -> float:
     """How far the area under the ROC curve is above 1/2, in standard errors of chance."""
     _, groups = np.unique(scores, return_inverse=True)
     masses, rate = np.bincount(groups, weights), np.average(is_event, weights=weights)
@@ -34,6 +38,11 @@ def probe_rows(n_rows: int, n_columns: int) -> Ints | slice:
     return slice(None) if n_rows <= size else np.random.default_rng(0).integers(n_rows, size=size)
 
 
+def _as_rows(weights: Floats) -> Floats:
+    """A weight may be no count, and so a row is never taken for more than one observation."""
+    return weights / max(weights.max(), 1e-300)
+
+
 def _excess_hits(picks: Ints, codes: Ints, weights: Floats, n_classes: int) -> float:
     """How much more often than chance the picked column is the label's, in standard errors."""
     total = weights.sum()
@@ -42,81 +51,223 @@ def _excess_hits(picks: Ints, codes: Ints, weights: Floats, n_classes: int) -> f
     return float((weights @ (picks == codes) - total * chance) / np.sqrt(total * chance + 1))
 
 
-def warn_if_scores_fall(logits: Floats, codes: Ints, weights: Floats) -> None:
+def _is_far_better(would_hit: Flags, is_hit: Flags, weights: Floats) -> bool:
+    """McNemar's test, for a difference that is also large. Each row is one observation."""
+    gained, lost = weights @ (would_hit & ~is_hit), weights @ (is_hit & ~would_hit)
+    error = np.sqrt(weights**2 @ (would_hit != is_hit))
+    return bool(gained > 2 * lost and gained - lost > SURE * error)
+
+
+def scores_fall(scores: NDArray[Any], codes: Ints, weights: Floats) -> bool:
     """For more than two classes, where distances or losses may have been taken for scores."""
-    rows = probe_rows(*logits.shape)
-    logits, rest = logits[rows], (codes[rows], weights[rows], logits.shape[1])
-    if (
-        _excess_hits(logits.argmax(axis=1), *rest) < 0
-        and _excess_hits(logits.argmin(axis=1), *rest) > 2 * PLAIN
-    ):
-        advise(
-            "The true class tends to have its row's lowest score, but a higher score must mean a "
-            "likelier class. If these are distances, losses or ranks, pass -X; otherwise check the "
-            "order of the columns.",
-            AmbiguousScoresWarning,
-        )
+    rows = probe_rows(*scores.shape)
+    scores, rest = scores[rows], (codes[rows], weights[rows], scores.shape[1])
+    return (
+        _excess_hits(scores.argmax(axis=1), *rest) < 0
+        and _excess_hits(scores.argmin(axis=1), *rest) > 2 * PLAIN
+    )
 
 
-def warn_if_columns_are_mismatched(
-    logits: Floats, codes: Ints, weights: Floats, classes: NDArray[Any]
-) -> None:
-    """For columns that nothing named, and that were matched by the labels' values."""
-    n_classes = len(classes)
-    if n_classes == 2 or classes.dtype.kind not in "iuf":
-        return
-    counts = np.bincount(codes, weights, n_classes)
-    seen = classes[counts > 0]
-    if np.array_equal(seen, np.arange(n_classes)):
-        return
-    rows = probe_rows(*logits.shape)
-    logits, codes, weights = logits[rows], codes[rows], weights[rows]
-    if 1 < len(seen) < n_classes and len(codes) >= _MANY_ROWS:
-        is_complete = counts[counts > 0].min() >= _WELL_SEEN
-        n_offered = np.count_nonzero(logits.max(axis=0) > -HUGE / 4)  # The rest is padding.
-        is_yes_or_no = seen.tolist() == [0, 1]
-        if (is_complete and 2 * len(seen) <= n_offered) or (
-            is_yes_or_no and rise(logits[:, 1] - logits[:, 0], codes == 1, weights) < PLAIN
-        ):
-            return advise(
-                f"X has {n_classes} columns, but {n_classes - len(seen)} of those classes have no "
-                f"row: the labels are {preview(seen)}. Pass one model's scores for one target. For "
-                "several yes-or-no targets, use MultilabelCalibrator, or fit on each column alone; "
-                "MultiOutputClassifier gives each calibrator all the columns. If the columns are "
-                "right, name them with classes=[...].",
-                AmbiguousScoresWarning,
-            )
-    warn_if_labels_are_shifted(logits, codes, weights, classes)
+def naming(argument: str) -> str:
+    return f"{argument}=[...]" + " (--classes in the shell)" * (argument == "classes")
 
 
-def warn_if_labels_are_shifted(
+def check_order(
     scores: NDArray[Any],
     codes: Ints,
     weights: Floats,
     classes: NDArray[Any],
     argument: str = "classes",
 ) -> None:
+    """Refuse an assumed order of the columns where the labels follow another.
+
+    ``codes`` are columns, and ``argument`` is how users name those.
+    """
+    rows: Any = probe_rows(*scores.shape)
+    picks = _picks(scores[rows])
+    if np.mean(picks == codes[rows]) < 0.25 and len(picks) < 20 * len(classes):
+        # Among many classes, the probe holds too few rows of each.
+        rows = np.random.default_rng(0).permutation(len(codes))[: 20 * _MOST_ASSIGNED]
+        blocks = row_blocks(len(rows), len(classes))
+        picks = np.concatenate([_picks(scores[rows[block]]) for block in blocks])
+    misses = np.bincount(codes[rows], weights[rows] * np.where(picks == codes[rows], -1, 1))
+    if misses.max() <= 0:  # No class could gain by another column.
+        return
+    rows = np.arange(len(picks)) if isinstance(rows, slice) else rows
+    # A row that was drawn twice would vouch for itself.
+    rows, first = np.unique(rows, return_index=True)
+    picks, codes, weights = picks[first], codes[rows], weights[rows]
+    if len(classes) > 2 and classes.dtype.kind in "iuf":
+        _check_first_label(picks, codes, weights, classes, argument)
+    # Each class counts alike, or a model that always picks a rare class would seem out of order.
+    shares = weights / np.bincount(codes, weights)[codes].clip(min=1e-300)
+    # The best of all orders gains something by chance, so each half is judged by the other's.
+    is_odd, would_hit = np.random.default_rng(0).random(len(codes)) < 0.5, picks == codes
+    for half in (is_odd, ~is_odd):
+        places = _best_places(picks[half], codes[half], shares[half], len(classes))
+        would_hit[~half] = (picks == places[codes])[~half]
+    if _is_far_better(would_hit, picks == codes, shares):
+        better = classes[np.argsort(_best_places(picks, codes, shares, len(classes)))]
+        seen = f"The columns were taken for the classes {preview(classes)}"
+        if scores.shape[1] == 1:
+            seen = f"The lone column was taken for the score of the second of {preview(classes)}"
+        remedy = naming(argument)
+        if argument == "classes" and len(classes) <= _SEVERAL:
+            remedy = f"classes=[...] (--classes={','.join(map(str, better))!r} in the shell)"
+        refuse(
+            f"{seen}, but the labels fit the order {preview(better)} far better. Name the class of "
+            f"each column with {remedy}, in the order that you know is right."
+        )
+
+
+def _picks(scores: NDArray[Any]) -> Ints:
+    """The top column. Of two classes, one may be so rare that it is never on top."""
+    if scores.shape[1] > 2:
+        return scores.argmax(axis=1)
+    margins = _margins(scores)
+    return (margins > np.median(margins)).astype(np.intp)
+
+
+def _margins(scores: NDArray[Any]) -> Floats:
+    finite = np.maximum(scores[:, :2], -HUGE, dtype=np.float64)
+    if finite.min() >= 0 and finite.max() <= 1:  # A difference would round small ones away.
+        finite = np.log(finite + 1e-300)
+    return finite[:, 0] if scores.shape[1] == 1 else finite[:, 1] - finite[:, 0]
+
+
+def _best_places(picks: Ints, codes: Ints, weights: Floats, n_classes: int) -> Ints:
+    """For each class, the column under which most rows would be hits."""
+    misses = np.bincount(np.append(codes, picks), np.tile(picks != codes, 2), n_classes)
+    moving = np.argsort(-misses, kind="stable")[: min(np.count_nonzero(misses), _MOST_ASSIGNED)]
+    size, places = len(moving), np.arange(n_classes)
+    slots = np.full(n_classes, size)
+    slots[moving] = np.arange(size)
+    hits = np.bincount(slots[codes] * (size + 1) + slots[picks], weights, (size + 1) ** 2)
+    gains = hits.reshape(size + 1, -1)[:size, :size] + 1e-9 * np.eye(size)
+    places[moving] = moving[linear_sum_assignment(gains, maximize=True)[1]]
+    return places
+
+
+def _check_first_label(
+    picks: Ints, codes: Ints, weights: Floats, classes: NDArray[Any], argument: str
+) -> None:
     """As where -1 marks a missing label and a class has no row, or labels count from 1."""
     n_classes = len(classes)
-    if n_classes == 2 or classes.dtype.kind not in "iuf":
-        return
     if classes[0] == 0 and classes[-1] == n_classes - 1 and codes.min() == 0:
         return
-    rows = probe_rows(*scores.shape)
-    top, codes, weights = scores[rows].argmax(axis=1), codes[rows], weights[rows]
-    is_hit = top == codes
     for first in (0, 1):
-        would_hit = top + first == classes[codes]
-        gained, lost = weights @ (would_hit & ~is_hit), weights @ (is_hit & ~would_hit)
         places = (classes[codes].astype(float) - first).clip(0, n_classes - 1).astype(np.intp)
-        is_better = gained > 2 * lost and gained - lost > 2 * PLAIN * np.sqrt(gained + lost)
-        if is_better and _excess_hits(top, places, weights, n_classes) > PLAIN:
-            return advise(
+        if (
+            _is_far_better(picks + first == classes[codes], picks == codes, weights)
+            and _excess_hits(picks, places, _as_rows(weights), n_classes) > PLAIN
+        ):
+            refuse(
                 f"The columns were taken for the classes {preview(classes)}, but the labels fit "
                 f"the classes {first} to {first + n_classes - 1} far better. Drop any rows whose "
-                f"label marks padding or a missing value, and name columns with {argument}=[...].",
-                AmbiguousScoresWarning,
+                f"label marks padding or a missing value, and name columns with {naming(argument)}."
             )
+
+
+def check_columns(
+    scores: NDArray[Any], codes: Ints, weights: Floats, classes: NDArray[Any]
+) -> None:
+    """For a calibrator's columns that nothing named. ``codes`` are columns."""
+    if scores.shape[1] == 2:
+        _check_one_model(scores, codes, weights)
+    # A map can turn two classes round, and some maps more.
+    elif scores.shape[1] > 2 and not scores_fall(scores, codes, weights):
+        check_timing(scores, codes)
+        _check_classes_without_rows(scores, codes, weights, classes)
+        check_order(scores, codes, weights, classes)
+
+
+def _check_one_model(scores: NDArray[Any], codes: Ints, weights: Floats) -> None:
+    """One model's two logits tell the classes apart by their difference: all that a map sees."""
+    rows = probe_rows(*scores.shape)
+    pair = np.maximum(scores[rows], -HUGE, dtype=np.float64)
+    rest = codes[rows] == 1, _as_rows(weights[rows])
+    best = max(abs(rise(values, *rest)) for values in (*pair.T, pair.sum(axis=1)))
+    if best > SURE and abs(rise(_margins(pair), *rest)) < 0.8 * best:
+        refuse(
+            "X's two columns do not look like one model's scores of two classes: their difference "
+            "tells the labels apart far worse than their sum, or one of them alone. For two "
+            "models' scores, pass one, or list the other in BNNCalibrator(covariates=[...]) "
+            "(--scores and --covariates in the shell). For two yes-or-no targets, use "
+            "MultilabelCalibrator, or fit on each column alone. If they are classes, name them "
+            f"with {naming('classes')}."
+        )
+
+
+def check_timing(scores: NDArray[Any], codes: Ints) -> None:
+    """For rows in their order in time, as the tokens of a text are."""
+    n_rows = min(len(codes), max(_PROBE_SCORES // scores.shape[1], _LEAST_PROBE_ROWS))
+    picks, codes = scores[:n_rows].argmax(axis=1)[1:-1], codes[:n_rows]
+    is_hit, ones = picks == codes[1:-1], np.ones(len(picks))
+    for others, where, remedy in (
+        (codes[2:], "next", "logits[:, :-1] with labels[:, 1:]"),
+        (codes[:-2], "previous", "logits[:, 1:] with labels[:, :-1]"),
+    ):
+        would_hit = picks == others
+        if (
+            would_hit.sum() > 2 * is_hit.sum()
+            and _is_far_better(would_hit, is_hit, ones)
+            and _excess_hits(picks, others, ones, scores.shape[1]) > SURE
+        ):
+            refuse(
+                f"The top score gives the {where} position's label {would_hit.mean():.0%} of the "
+                f"time, and its own {is_hit.mean():.0%}, so the two are one place apart, as a "
+                f"language model's inputs and outputs are. To shift them, pass {remedy}. If they "
+                f"are aligned, give the calibrator {naming('classes')}."
+            )
+
+
+def _check_classes_without_rows(
+    scores: NDArray[Any], codes: Ints, weights: Floats, classes: NDArray[Any]
+) -> None:
+    """A class may be rare, but its column may also be another target's or another model's."""
+    n_classes = len(classes)
+    counts = np.bincount(codes, weights, n_classes)
+    seen, rows = np.flatnonzero(counts), probe_rows(*scores.shape)
+    scores, codes, weights = scores[rows], codes[rows], _as_rows(weights[rows])
+    if not 1 < len(seen) < n_classes or len(codes) < _MANY_ROWS:
+        return
+    message = (
+        f"X has {n_classes} columns, but {n_classes - len(seen)} of those classes have no row: the "
+        f"labels are {preview(classes[seen])}. Pass one model's scores for one target. For several "
+        "yes-or-no targets, use MultilabelCalibrator, or fit on each column alone; "
+        "MultiOutputClassifier gives each calibrator all the columns. Other models' scores go in "
+        f"BNNCalibrator's covariates. If the columns are right, name them with {naming('classes')}."
+    )
+    if seen.tolist() == [0, 1]:
+        trend = rise(_margins(scores), codes == 1, weights)
+        others = [abs(rise(column, codes == 1, weights)) for column in scores[:, :_SEVERAL].T]
+        if trend < -PLAIN or (trend < PLAIN and max(others) > SURE):
+            refuse(message)
+    if seen[-1] == len(seen) - 1 and n_classes % len(seen) == 0:
+        of_last_model = scores[:, -len(seen) :].argmax(axis=1)
+        first_hits = _excess_hits(scores[:, : len(seen)].argmax(axis=1), codes, weights, len(seen))
+        if _excess_hits(of_last_model, codes, weights, len(seen)) > max(SURE, first_hits / 2):
+            refuse(message)
+    n_offered = np.count_nonzero(scores.max(axis=0) > np.float64(-HUGE))  # The rest is padding.
+    if counts[seen].min() >= _WELL_SEEN and 2 * len(seen) <= n_offered:
+        advise(message, AmbiguousScoresWarning)
+
+
+def check_ranks(scores: NDArray[Any], ranks: Ints, weights: Floats) -> None:
+    """Labels that count from 1, or that say "right" with a 1, may all be valid ranks too."""
+    weights = _as_rows(weights)
+    first, second = np.bincount(ranks, weights, minlength=2)[:2]
+    seen = ""
+    if scores.shape[1] > 1 and second - first > SURE * np.sqrt(first + second):
+        seen = f"{np.sum(ranks == 1):,} rows have the label 1, and {np.sum(ranks == 0):,} have 0"
+    elif rise(scores[:, 0], ranks == 0, weights) < -SURE:
+        seen = "The label 0 goes with the lower top scores"
+    if seen:
+        refuse(
+            f"{seen}. With top-k scores the label 0 says that the answer with the largest score is "
+            f"right, and {scores.shape[1]} that none of the scored ones is. Renumber the labels; "
+            f"or, if they do count from 0, list the ranks with {naming('classes')}."
+        )
 
 
 def warn_if_one_class(codes: Ints, weights: Floats, classes: NDArray[Any]) -> None:

@@ -1,9 +1,8 @@
 """Columns that describe a row and are no scores: finding them, and reading them as numbers."""
 
-import datetime
 import re
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from numbers import Integral, Number
 from typing import Any
 
@@ -11,20 +10,22 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import issparse
 
-from calib_bnn._inputs.advice import advise
 from calib_bnn._inputs.arrays import Floats, preview, unwrap
+from calib_bnn._inputs.dates import DateError, are_dates, find_order, read_dates
 from calib_bnn._inputs.labels import headers_of
+from calib_bnn._inputs.missing import is_blank, reads_as_missing
 
-_MISSING = frozenset(["", "nan", "None", "<NA>", "NaT"])
-_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?")
 _CATEGORICAL_TYPES = ("category", "Categorical", "Enum", "dictionary")
 
 
 class NamedColumns:
-    """The least of a data frame. Text is a category, unless it is all ISO dates."""
+    """The least of a data frame. Text is a category, unless it is all dates.
 
-    def __init__(self, columns: dict[Any, NDArray[Any]]) -> None:
-        self.arrays, self.columns = columns, list(columns)
+    The columns that are named in ``coded`` are categories, whatever they hold.
+    """
+
+    def __init__(self, columns: dict[Any, NDArray[Any]], coded: Sequence[Any] = ()) -> None:
+        self.arrays, self.columns, self.coded = columns, list(columns), coded
         self.shape = len(columns[self.columns[0]]), len(columns)
 
     def __len__(self) -> int:
@@ -33,7 +34,8 @@ class NamedColumns:
     def __getitem__(self, key: Any) -> Any:
         """A column by its name, or some rows."""
         if isinstance(key, slice | np.ndarray):
-            return NamedColumns({name: column[key] for name, column in self.arrays.items()})
+            rows = {name: column[key] for name, column in self.arrays.items()}
+            return NamedColumns(rows, self.coded)
         return self.arrays[key]
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> NDArray[Any]:
@@ -89,13 +91,29 @@ def column_of(table: Any, position: int) -> NDArray[Any]:
         column = table[:, position]
         if table.dtype.kind == "U":  # Numbers that were stacked beside text.
             with suppress(ValueError):
-                return np.where(np.isin(column, list(_MISSING)), "nan", column).astype(np.float64)
+                return np.where(np.isin(column, ["", "None", "<NA>"]), "nan", column).astype(
+                    np.float64
+                )
         return column
     column = table[headers[position]]
-    if str(getattr(column, "dtype", None) or column.type).startswith(_CATEGORICAL_TYPES):
+    if _has_categorical_type(column):
         values = column.to_pylist() if hasattr(column, "to_pylist") else column.to_list()
         return _convert(np.array(values, dtype=object), _spell, object)
     return np.asarray(column)
+
+
+def _has_categorical_type(column: Any) -> bool:
+    return str(getattr(column, "dtype", None) or column.type).startswith(_CATEGORICAL_TYPES)
+
+
+def is_coded(table: Any, position: int) -> bool:
+    """Whether the table declares this column categorical."""
+    if not (headers := headers_of(table)):
+        return False
+    name = headers[position]
+    return (
+        name in table.coded if type(table) is NamedColumns else _has_categorical_type(table[name])
+    )
 
 
 def kind_of(column: NDArray[Any]) -> str:
@@ -105,7 +123,35 @@ def kind_of(column: NDArray[Any]) -> str:
     values = [value for value in set(column.tolist()) if _spell(value) is not None]
     if all(isinstance(value, Number) and not isinstance(value, bool) for value in values):
         return "number"
-    return "date" if all(_ISO_DATE.fullmatch(str(value)) for value in values) else "category"
+    return "date" if are_dates(map(str, values)) else "category"
+
+
+@contextmanager
+def _naming_row(column: NDArray[Any], name: str) -> Iterator[None]:
+    try:
+        yield
+    except DateError as error:
+        row = list(map(str, column.tolist())).index(error.text)
+        raise ValueError(f"The covariate {name!r} holds dates, but in row {row} {error}") from None
+
+
+def date_order(column: NDArray[Any], name: str, usual: str = "") -> str:
+    if column.dtype.kind == "M":
+        return usual
+    with _naming_row(column, name):
+        return find_order(map(str, dict.fromkeys(column.tolist())), usual)
+
+
+def encode_dates(column: NDArray[Any], name: str, usual_order: str) -> Floats:
+    """Days since 1970. Missing is NaN."""
+    if column.dtype.kind != "M":
+        order, listed_values = date_order(column, name, usual_order), column.tolist()
+        values = list(dict.fromkeys(listed_values))
+        with _naming_row(column, name):
+            dates = read_dates(["" if is_blank(value) else str(value) for value in values], order)
+        places = {value: place for place, value in enumerate(values)}
+        column = dates[[places[value] for value in listed_values]]
+    return (column - np.datetime64(0, "D")) / np.timedelta64(1, "D")
 
 
 def categories_of(column: NDArray[Any]) -> tuple[str, ...]:
@@ -113,23 +159,18 @@ def categories_of(column: NDArray[Any]) -> tuple[str, ...]:
 
 
 def encode(column: NDArray[Any], name: str, kind: str, categories: Sequence[str]) -> Floats:
-    """Numbers, days since 1970, or positions among the categories (-1 if new). Missing is NaN."""
-    if (column.dtype.kind, kind) == ("M", "date"):
-        return (column - np.datetime64(0, "D")) / np.timedelta64(1, "D")
+    """Numbers, or positions among the categories (-1 if new). Missing is NaN."""
     if column.dtype.kind in "iuf" and kind == "number":
         return column.astype(np.float64)
     codes = {category: code for code, category in enumerate(categories)}
     takes_numbers = any(re.fullmatch(r"[-+.\de]+", category) for category in categories)
 
     def number(value: Any) -> float:
-        if (text := _spell(value)) is None:
+        if (text := _spell(value)) is None or (kind == "number" and reads_as_missing(text)):
             return np.nan
         with suppress(ValueError, TypeError):
             if kind == "number" and column.dtype.kind != "M":
                 return float(value)
-            if kind == "date" and _ISO_DATE.fullmatch(text):
-                moment = datetime.datetime.fromisoformat(text)
-                return moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp() / 86400
             if text in codes or (kind == "category" and (takes_numbers or isinstance(value, str))):
                 return codes.get(text, -1)
             if kind == "category" and isinstance(value, bool):
@@ -140,31 +181,13 @@ def encode(column: NDArray[Any], name: str, kind: str, categories: Sequence[str]
             f"saw {seen} there. Pass the same kind of value, or None where it is missing."
         )
 
-    encoded = _convert(column, number, np.float64)
-    if kind == "category" and (is_new := encoded == -1).any():
-        _warn_if_respelt(name, categories_of(column[is_new]), categories)
-    return encoded
-
-
-def _warn_if_respelt(name: str, new: Sequence[str], known: Sequence[str]) -> None:
-    def gist(text: str) -> str:
-        return text.strip().casefold().lstrip("0")
-
-    alike = {gist(text): text for text in known}
-    if text := next((text for text in new if gist(text) in alike), None):
-        advise(
-            f"The covariate {name!r} has {text!r}, which is taken for a new category, but fit saw "
-            f"{alike[gist(text)]!r}. If they are one, spell them alike.",
-            UserWarning,
-        )
+    return _convert(column, number, np.float64)
 
 
 def _spell(value: Any) -> str | None:
     """A category's name. A column of whole numbers turns to floats where one is missing."""
     is_whole = isinstance(value, float | np.floating) and value.is_integer()
-    text = str(int(value) if is_whole else value)
-    is_missing = text in ("", "nan") if isinstance(value, str) else text in _MISSING
-    return None if is_missing else text
+    return None if is_blank(value) else str(int(value) if is_whole else value)
 
 
 def _convert(column: NDArray[Any], function: Any, dtype: Any) -> NDArray[Any]:

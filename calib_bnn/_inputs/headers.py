@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
+from itertools import takewhile
 
 _SCORE_WORDS = re.compile(
     r"p|pr|(log)?(p|prob|proba|probabilit(y|ies)|logit|score|margin|odd|pred|prediction)s?"
@@ -92,6 +93,27 @@ def label_in(name: str, labels: Sequence[str]) -> str | None:
     found = [label for label in labels if _phrase(label).strip() and _phrase(label) in text]
     found.sort(key=len)
     return found[-1] if found and (len(found) == 1 or len(found[-2]) < len(found[-1])) else None
+
+
+def label_stems(names: Sequence[str]) -> list[str]:
+    """``cat, dog`` for ``y_cat, y_dog``: the names without the words that all share at an end."""
+    parts = [re.findall(r"[^\W\d_]+|\d+|.", name) for name in names]
+    for _ in ("start", "end"):
+        shared = takewhile(lambda words: len(set(words)) == 1, zip(*parts, strict=False))
+        length = len(list(shared))
+        parts = [each[length:][::-1] for each in parts]
+    stems = list(map("".join, parts))
+    return stems if all(stems) else list(names)
+
+
+def named_after(labels: Sequence[str], names: Mapping[int, str]) -> list[list[int]]:
+    """Each set of columns that names every yes-or-no label once in one pattern, in their order."""
+    stems, found = label_stems(labels), []
+    for family in named_families(names, stems):
+        column_of = {stem: column for column, stem in family.items()}
+        if sorted(stem for stem in family.values() if stem in stems) == sorted(set(stems)):
+            found.append([column_of[stem] for stem in stems])
+    return [each for each in found if len(set(each)) == len(labels)]
 
 
 @cache

@@ -1,6 +1,5 @@
 """Class labels, and which score column belongs to each."""
 
-import re
 from typing import Any
 
 import numpy as np
@@ -8,10 +7,14 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.utils import column_or_1d
 
 from calib_bnn._inputs.arrays import Ints, check_length, first_row, preview, unwrap
+from calib_bnn._inputs.missing import is_null
 
 # What PyTorch's losses ignore, and what segmentation masks leave unlabelled.
 _PADDING, _VOID = -100, 255
-_MISSING = ("nan", "<NA>", "NaT")
+SOFT_LABELS = (
+    "For soft labels or votes, enter each row once for each class, with that class's share as its "
+    "sample_weight: see 'Soft labels' among the manual's recipes."
+)
 
 
 def read_labels(y: Any, n_rows: int | None = None, name: str = "y") -> NDArray[Any]:
@@ -23,8 +26,7 @@ def read_labels(y: Any, n_rows: int | None = None, name: str = "y") -> NDArray[A
     if labels.ndim == 0 or labels.shape[1:] not in ((), (1,)):
         raise ValueError(
             f"{name} has shape {labels.shape}, but y should be a 1d array with one label a row. "
-            f"For one-hot rows pass {name}.argmax(axis=1); for several labels a row use "
-            "MultilabelCalibrator."
+            + describe_matrix(labels, name)
         )
     if labels.dtype.kind == "T":  # NumPy's strings of any length
         labels = labels.astype(object)
@@ -44,6 +46,17 @@ def read_labels(y: Any, n_rows: int | None = None, name: str = "y") -> NDArray[A
     return labels
 
 
+def describe_matrix(y: Any, name: str) -> str:
+    """What to do with a matrix where one label a row is needed."""
+    values = np.asarray(y)
+    if values.dtype.kind in "iuf" and values.ndim and np.any((values > 0) & (values != 1)):
+        return SOFT_LABELS
+    return (
+        f"For one-hot rows pass {name}.argmax(axis=1); for several labels a row use "
+        "MultilabelCalibrator."
+    )
+
+
 def read_groups(groups: Any, n_rows: int, unit: str = "row") -> Ints:
     """A code for each row, from identifiers of any one type."""
     given = unwrap(groups, "groups")
@@ -55,7 +68,7 @@ def read_groups(groups: Any, n_rows: int, unit: str = "row") -> Ints:
         )
     values = values.ravel()
     if values.dtype.kind == "O":
-        is_missing = np.array([value is None or str(value) in _MISSING for value in values])
+        is_missing = np.array(list(map(is_null, values)))
     else:
         is_missing = values != values
     if is_missing.any():
@@ -73,7 +86,7 @@ def _check_objects(labels: NDArray[Any], name: str) -> None:
     if all(issubclass(kind, str) for kind in set(map(type, labels))):
         return
     for row, label in enumerate(labels):
-        if label is None or str(label) in _MISSING:
+        if is_null(label):
             raise ValueError(
                 f"{name} has a missing label ({label!r}) in row {row}. Drop unlabelled rows."
             )
@@ -96,30 +109,13 @@ def _check_whole_numbers(labels: NDArray[Any], name: str) -> None:
         raise ValueError(
             f"Unknown label type: continuous. {name} has {labels[row]} in row {row}, but must hold "
             "class labels. Check the order of the arguments; for numeric targets see "
-            "calib_bnn.regression."
+            "calib_bnn.regression. " + SOFT_LABELS * bool(0 <= labels.min() <= labels.max() <= 1)
         )
 
 
 def headers_of(table: Any) -> list[Any]:
     names = getattr(table, "column_names", None)  # Arrow's columns hold the data.
     return names if isinstance(names, list) else list(getattr(table, "columns", ()))
-
-
-def classes_in_headers(table: Any, labels: NDArray[Any]) -> NDArray[Any] | None:
-    """The headers of a data frame, if its columns are named as the classes."""
-    headers = [str(header) for header in headers_of(table)]
-    if len(headers) < 2:
-        return None
-    label_of = {str(label): label for label in np.unique(labels)}
-    if label_of.keys() == set(headers):
-        return np.array([label_of[header] for header in headers], dtype=labels.dtype)
-    if labels.dtype.kind in "OU":
-        names = np.array(headers)
-    elif labels.dtype.kind in "iuf" and all(re.fullmatch(r"-?[0-9]{1,18}", h) for h in headers):
-        names = np.array(headers).astype(float if labels.dtype.kind == "f" else np.int64)
-    else:
-        return None
-    return names if set(label_of.values()) <= set(names) else None
 
 
 def check_header_order(table: Any, fitted: list[Any]) -> None:
@@ -189,6 +185,8 @@ def name_columns(
             "features."
             + " For the k largest log-probabilities, set input_type='top_k'."
             * (len(present) == n_classes + 1)
+            + " For a predicted class's confidence alone, pass the labels y == predicted."
+            * (n_classes == 2)
         )
     if present.dtype.kind == "b" and n_classes == 2:
         return np.array([False, True])
@@ -208,7 +206,8 @@ def name_ranks(labels: NDArray[Any], k: int) -> Ints:
         row = first_row(stray)
         raise ValueError(
             f"y has the label {labels.tolist()[row]!r} in row {row}. With input_type='top_k' a "
-            f"label is the rank of the right answer, from 0 to {k - 1}, or {k} for none of them."
+            f"label is the rank of the right answer, from 0 to {k - 1}, or {k} for none of them. "
+            "If yours count from 1, subtract 1."
         )
     return ranks
 

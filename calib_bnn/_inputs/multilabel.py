@@ -6,8 +6,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.sparse import issparse
 
-from calib_bnn._inputs.arrays import Floats, as_numbers, preview, unwrap
-from calib_bnn._inputs.labels import headers_of
+from calib_bnn._inputs.advice import refuse
+from calib_bnn._inputs.agreement import SURE, rise
+from calib_bnn._inputs.arrays import Floats, Ints, as_numbers, preview, unwrap
+from calib_bnn._inputs.headers import named_after
+from calib_bnn._inputs.labels import SOFT_LABELS, headers_of
 from calib_bnn._inputs.weights import read_weights
 
 
@@ -42,7 +45,9 @@ def read_label_matrix(y: Any, shape: tuple[int, ...] | None = None, name: str = 
         row, column = np.argwhere(bad)[0]
         raise ValueError(
             f"{name} has {labels[row, column]:g} in row {row}, column {column}. Use 1 where a "
-            "label applies, 0 where it does not, and NaN where it is not known."
+            "label applies, 0 where it does not, and NaN where it is not known. "
+            + SOFT_LABELS
+            * bool(labels[row, column] > 0)
         )
     return labels
 
@@ -55,6 +60,32 @@ def read_score_matrix(X: Any, n_labels: int | None = None) -> NDArray[Any]:
             "for each label. Reshape your data with X.reshape(1, -1) if it is a single row."
         )
     return scores
+
+
+def pair_by_name(scores: Any, labels: Any, n_labels: int) -> Ints | None:
+    """The score column of each label, where the headers of both tables give another order."""
+    names, numbered = list(map(str, headers_of(scores))), list(map(str, range(n_labels)))
+    label_names = list(map(str, headers_of(labels)))
+    # Without headers, a label is known by its position.
+    if not label_names and sorted(names) != sorted(numbered):
+        return None
+    label_names = label_names or numbered
+    if sorted(names) == sorted(set(label_names)):
+        found = [[names.index(name) for name in label_names]]
+    else:
+        found = named_after(label_names, dict(enumerate(names))) if names else []
+    return np.array(found[0]) if found and found[0] != sorted(found[0]) else None
+
+
+def check_unmarked(scores: NDArray[Any], labels: Floats, names: Any) -> None:
+    """Refuse a label that is 1 or NaN, where the scores show that NaN stands for 0."""
+    for label in np.flatnonzero(np.isnan(labels).any(axis=0) & ~(labels == 0).any(axis=0)):
+        if abs(rise(scores[:, label], labels[:, label] == 1, np.ones(len(labels)))) > SURE:
+            refuse(
+                f"The label {str(names[label])!r} is 1 or NaN and never 0, and its scores tell the "
+                "two apart. NaN means not known, so it would get a probability near 1. Write 0 "
+                "where the label does not apply, as with y.fillna(0)."
+            )
 
 
 def check_label_order(table: Any, names: Any, name: str = "y") -> None:

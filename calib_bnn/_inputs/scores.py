@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from calib_bnn._inputs.advice import advise
-from calib_bnn._inputs.arrays import first_row, preview
+from calib_bnn._inputs.arrays import first_row, preview, row_blocks
 from calib_bnn.exceptions import AmbiguousScoresWarning
 
 SCORE_TYPES = ("auto", "logits", "probabilities", "percent", "log_probabilities")
@@ -17,14 +17,10 @@ HUGE = 1e30
 # How far arithmetic in a low precision can carry a probability outside [0, 1].
 OVERSHOOT = 1e-3
 UNDERSHOOT = 1e-6
+# Services write -999 or -9999 for no chance, and half precision writes -65504.
+_LEAST_SENTINEL = 999.0
 # When candidates are compared by log loss, no probability counts as less.
 LEAST_SCORED = 1e-15
-# So many scores are hardly all on one side of 0 by chance.
-_TELLING_ROWS = 10
-# Rating scales seldom have more grades, and log-odds are seldom larger.
-_MOST_GRADES = 25
-# A smaller batch could look like another kind of score by chance.
-LARGE_BATCH = 50
 
 
 def sum_tolerance(n_columns: int) -> float:
@@ -82,70 +78,31 @@ def find_certainty(scores: NDArray[Any], input_type: str) -> float | None:
     return 1.0
 
 
-def warn_if_column_is_ambiguous(scores: NDArray[Any]) -> None:
-    """For one column that is read as logits only because it is not within [0, 1]."""
-    low, high = float(scores.min()), float(scores.max())
-    if len(scores) < _TELLING_ROWS:
-        return
-    if low >= 0 and high <= 100:
-        starts_at_zero = low < high / 50 and np.any(scores != np.rint(scores))
-        if high > _MOST_GRADES or starts_at_zero:
-            advise(
-                f"The scores run from 0 to 100 at most ({low:.3g} to {high:.3g}), and are read as "
-                "logits. If they are percentages, set input_type='percent' (--input-type percent "
-                "in the shell); if not, 'logits' says so.",
-                AmbiguousScoresWarning,
-            )
-    elif high <= UNDERSHOOT and _crowd_zero(scores):
-        advise(
-            "No score is above 0, and they are read as logits. If they are log-probabilities, set "
-            "input_type='log_probabilities' (--input-type log_probabilities in the shell); if "
-            "not, 'logits' says so.",
-            AmbiguousScoresWarning,
-        )
+def find_mask_level(scores: NDArray[Any]) -> float:
+    """Below this a logit is a mask. A tight cluster, ten times as far out as the rest, is masks.
+
+    Logits that are only very low, as naive Bayes gives them, leave no such gap.
+    """
+    level, high = -HUGE, float(scores.max())
+    low = _least_from(scores, level)
+    while low <= -_LEAST_SENTINEL:  # Half precision and a service may each have written theirs.
+        least = _least_from(scores, low / 2)
+        cluster = scores[(scores >= np.float64(low)) & (scores < np.float64(low / 2))]
+        is_tight = float(cluster.max()) - low <= min(high - least, -low / 10)
+        # A computed score is no round number.
+        is_written = len(cluster) > 1 or low.is_integer()
+        leaves_a_class = scores.shape[1] == 1 or float(scores.max(axis=1).min()) >= low / 2
+        if not (is_tight and is_written and leaves_a_class):
+            break
+        level, low = low / 2 if max(high, -least) < -low / 10 else level, least
+    return level
 
 
-def _crowd_zero(scores: NDArray[Any]) -> bool:
-    """Far below 0, log-odds and log-probabilities agree. Log-odds that crowd it would pass it."""
-    proba = np.exp(scores, dtype=np.float64)
-    gap = np.mean(proba**2 / (1 + proba))  # between the two readings
-    return bool(np.count_nonzero(proba > 0.7) >= _TELLING_ROWS or gap > 0.05)
-
-
-def warn_if_kind_differs(
-    scores: NDArray[Any], input_type: str, fitted_range: tuple[float, float], n_fitted: float
-) -> None:
-    """For a batch of new scores. What is out of range for probabilities is an error elsewhere."""
-    (least, most), is_lone = fitted_range, scores.shape[1] == 1
-    if input_type != "logits" and not (input_type == "percent" and is_lone):
-        return
-    if is_lone and most == np.inf:  # Older files do not hold the range.
-        return
-    if not is_lone and scores[0].min() < 0:  # Spares ordinary logits a pass.
-        return
-    low, high, seen = float(scores.min()), float(scores.max()), None
-    for total, name in ((1, "probabilities"), (100, "percentages"))[: 1 if is_lone else 2]:
-        upper = total * (1 + OVERSHOOT)
-        if 0 <= low < high <= upper and not 0 <= least <= most <= upper:
-            sums = scores.sum(axis=1, dtype=np.float64) / total
-            if is_lone or np.all(np.abs(sums - 1) <= sum_tolerance(scores.shape[1])):
-                seen = f"look like {name}"
-    reach = (most - least) / 2
-    beyond = [np.mean(scores < least - reach), np.mean(scores > most + reach)] if is_lone else [0]
-    if (
-        not seen
-        and n_fitted >= LARGE_BATCH
-        and reach > 0
-        and max(beyond) > 0.25
-        and not min(beyond)
-    ):
-        seen = f"lie from {low:.3g} to {high:.3g}, far from the usual {least:.3g} to {most:.3g}"
-    if seen:
-        advise(
-            f"These scores {seen}, but the calibrator was fitted on {input_type} and reads them as "
-            "in the fit. Give it the same kind of score that it was fitted on.",
-            AmbiguousScoresWarning,
-        )
+def _least_from(scores: NDArray[Any], floor: float) -> float:
+    if (least := float(scores.min())) >= floor:
+        return least
+    blocks = (scores[rows].astype(np.float64) for rows in row_blocks(*scores.shape))
+    return min(float(block.min(where=block >= floor, initial=np.inf)) for block in blocks)
 
 
 def check_logarithms(scores: NDArray[Any], high: float, first_index: int) -> None:
@@ -180,11 +137,11 @@ def check_top_k(scores: NDArray[Any], high: float, first_index: int) -> None:
             )
 
 
-def check_some_class_is_left(logits: NDArray[Any], first_index: int) -> None:
-    if logits.shape[1] > 1 and (empty := (logits < np.float64(-HUGE)).all(axis=1)).any():
+def check_some_class_is_left(logits: NDArray[Any], mask_below: float, first_index: int) -> None:
+    if logits.shape[1] > 1 and (empty := (logits < np.float64(mask_below)).all(axis=1)).any():
         raise ValueError(
-            f"Every logit in row {first_index + first_row(empty)} of X is minus infinity, which "
-            "rules out every class. Drop that row or score it again."
+            f"Every logit in row {first_index + first_row(empty)} of X is minus infinity or a "
+            "mask, which rules out every class. Drop that row or score it again."
         )
 
 

@@ -1,6 +1,5 @@
 """Which segment each row is in, from a column of categories, numbers or dates."""
 
-import re
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -9,12 +8,13 @@ from numpy.typing import ArrayLike, NDArray
 
 from calib_bnn._core.binning import assign_bins, equal_mass_edges
 from calib_bnn._inputs.arrays import Flags, Floats, Ints, check_length, unwrap
+from calib_bnn._inputs.dates import are_dates, find_order, read_dates
+from calib_bnn._inputs.missing import is_blank
 
 MISSING = "(missing)"
 
 # Up to this many distinct numbers are codes or grades, not measurements.
 _FEW_VALUES = 25
-_ISO_DATE = re.compile(r"\d{4}-(0[1-9]|1[0-2])-[0-3]\d([T ]\d\d:\d\d\S*)?")
 
 
 class Segments(NamedTuple):
@@ -24,6 +24,9 @@ class Segments(NamedTuple):
 
 def read_segments(by: ArrayLike, weights: Floats, n_quantiles: int) -> Segments:
     values = _read_column(by, len(weights))
+    is_categorical = str(getattr(by, "dtype", "")) == "category"
+    if values.dtype.kind in "OU" and not is_categorical:
+        values = _with_dates_read(values)
     missing, kept = _is_missing(values), weights > 0
     known = kept & ~missing
     codes = np.full(len(values), -1)
@@ -31,7 +34,6 @@ def read_segments(by: ArrayLike, weights: Floats, n_quantiles: int) -> Segments:
     if known.any():
         given = values[known]
         given = _narrow(given) if given.dtype.kind in "OU" else given
-        is_categorical = str(getattr(by, "dtype", "")) == "category"
         if given.dtype.kind in "fium":
             names, codes[known] = _numbers(given, weights[known], n_quantiles, is_categorical)
         else:
@@ -73,26 +75,27 @@ def _is_missing(values: NDArray[Any]) -> Flags:
     if values.dtype.kind in "fmM":
         return np.isnan(values)
     if values.dtype.kind == "O":
-        return np.array([_is_missing_object(value) for value in values], dtype=bool)
+        return np.array([is_blank(value) for value in values], dtype=bool)
     return values == "" if values.dtype.kind == "U" else np.zeros(len(values), dtype=bool)
 
 
-def _is_missing_object(value: Any) -> bool:
-    if isinstance(value, str):
-        return not value
-    return value is None or str(value) in ("nan", "NaN", "<NA>", "NaT")
+def _with_dates_read(values: NDArray[Any]) -> NDArray[Any]:
+    """Dates of every library print in ISO form, and in their own time zone."""
+    distinct, codes = np.unique(values.astype(str), return_inverse=True)
+    texts = ["" if text == "None" else text for text in distinct.tolist()]
+    if not are_dates(texts):
+        return values
+    return read_dates(texts, find_order(texts), on_clock=True)[codes]
 
 
 def _narrow(values: NDArray[Any]) -> NDArray[Any]:
-    """Objects as numbers or as text, in which a date is its month."""
+    """Objects as numbers or as text."""
     items = values.tolist()
     kinds = set(map(type, items))
     if all(issubclass(kind, Real) or kind.__name__ == "Decimal" for kind in kinds):
         numbers = np.array(items)
         return numbers.astype(np.float64) if numbers.dtype.kind == "O" else numbers
-    # Dates of every library print in ISO form, and in their own time zone.
-    text = np.array(list(map(str, items)))
-    return text.astype("U7") if all(map(_ISO_DATE.fullmatch, text)) else text
+    return np.array(list(map(str, items)))
 
 
 def _numbers(

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from calib_bnn._inputs.advice import advise, already_judged
+from calib_bnn._inputs.advice import advise, already_judged, refuse
 from calib_bnn._inputs.arrays import Floats, Ints, as_numbers, check_length, first_row, row_keys
 from calib_bnn._inputs.params import check_choice
 from calib_bnn.exceptions import AmbiguousWeightsWarning, SmallWeightsWarning
@@ -126,9 +126,13 @@ def judge_counts(weights: Floats, scores: NDArray[Any]) -> None:
     warn_if_weights_look_sampled(weights, scores)
 
 
-def warn_if_weights_balance_classes(weights: Floats, labels: NDArray[Any]) -> None:
-    """Such weights help a classifier to learn, but describe a population that does not exist."""
-    kept = weights > 0
+def check_balancing(weights: Floats, labels: NDArray[Any], *, is_exact: bool = False) -> None:
+    """Such weights help a classifier to learn, but describe a population that does not exist.
+
+    ``is_exact``: only weights by class that make all classes equal count.
+    """
+    if np.count_nonzero(kept := weights > 0) < _MANY_ROWS:
+        return
     _, first, codes, counts = np.unique(
         labels[kept], return_index=True, return_inverse=True, return_counts=True
     )
@@ -136,13 +140,14 @@ def warn_if_weights_balance_classes(weights: Floats, labels: NDArray[Any]) -> No
     totals = np.bincount(codes, weights)
     before, after = counts.max() / counts.min(), totals.max() / totals.min()
     is_by_class = np.allclose(weights, weights[first][codes], rtol=1e-6, atol=0)
-    if before > 1.25 * after and (is_by_class or after < 1.01):
-        advise(
+    is_even = after < 1.01 and (is_by_class or not (is_exact or are_counts(weights)))
+    if before > 1.25 * after and (is_even or (is_by_class and not is_exact)):
+        refuse(
             f"sample_weight balances the classes: the rarest has {counts.min() / counts.sum():.1%} "
             f"of the rows but {totals[counts.argmin()] / totals.sum():.1%} of the weight. The "
-            "probabilities will fit that share, which undoes calibration. Set class_weight on the "
-            "classifier instead; or, if the weights restore your true population, set "
-            "weight_type='sampling'.",
+            "probabilities would fit that share, which undoes calibration. Set class_weight on the "
+            "classifier instead, and leave out these weights; or, if they restore your true "
+            f"population, set {_REMEDY}.",
             AmbiguousWeightsWarning,
         )
 

@@ -10,15 +10,16 @@ from calib_bnn._core import CalibrationSet, PosteriorCalibrator, Record
 from calib_bnn._core.maps import Map, MeanOfDraws, chain
 from calib_bnn._core.record import transform
 from calib_bnn._inputs import covariates as columns
-from calib_bnn._inputs.advice import advise
+from calib_bnn._inputs.advice import advise, is_wanted
 from calib_bnn._inputs.arrays import Array, Flags, Floats, Ints, Namespace, as_numbers, preview
+from calib_bnn._inputs.categories import UNSEEN_CATEGORIES, check_categories
 from calib_bnn._inputs.labels import check_header_order, headers_of
-from calib_bnn._inputs.params import draw_seed
+from calib_bnn._inputs.params import check_choice, draw_seed
 from calib_bnn._inputs.weights import read_weights
 from calib_bnn.bnn._mixture import Mixture
 from calib_bnn.bnn._segment_fit import fit_segments, segmenting_terms
 from calib_bnn.bnn._segment_scales import rescale_segments
-from calib_bnn.exceptions import WeakEvidenceWarning
+from calib_bnn.exceptions import AmbiguousScoresWarning, WeakEvidenceWarning
 
 # mc_samples="auto" judges the common curve, and small segments vary far more.
 _LEAST_DRAWS = 32
@@ -30,6 +31,13 @@ class Covariate(Record, name="covariate", version=1):
     position: int
     kind: str
     categories: tuple[str, ...]
+    date_order: str = ""  # of the fit's dates, where they were written as 31/01/2025 is
+
+    def encode(self, table: Any) -> Floats:
+        column = columns.column_of(table, self.position)
+        if self.kind == "date":
+            return columns.encode_dates(column, self.name, self.date_order)
+        return columns.encode(column, self.name, self.kind, self.categories)
 
 
 class TableLayout(Record, name="table_layout", version=1):
@@ -56,12 +64,13 @@ class TableLayout(Record, name="table_layout", version=1):
 
     def encode(self, table: Any) -> Floats:
         """The covariates alone."""
-        return np.column_stack(
-            [
-                columns.encode(columns.column_of(table, c.position), c.name, c.kind, c.categories)
-                for c in self.covariates
-            ]
-        )
+        return np.column_stack([covariate.encode(table) for covariate in self.covariates])
+
+    def check_categories(self, table: Any, encoded: Floats) -> None:
+        for one, codes in zip(self.covariates, encoded.T, strict=True):
+            if one.kind == "category" and np.any(codes == -1):
+                seen = columns.categories_of(columns.column_of(table, one.position))
+                check_categories(one.name, seen, one.categories)
 
     def join(self, scores: Floats, covariates: Floats) -> Floats:
         return np.hstack([scores, covariates])[:, np.argsort(np.concatenate(self.positions()))]
@@ -90,7 +99,8 @@ def learn_layout(table: Any, wanted: list[Any], is_used: Flags) -> TableLayout:
             f"All {len(positions)} columns of X are covariates. Put the scores beside them."
         )
     for position in positions:
-        kind = columns.kind_of(column := columns.column_of(table, position))
+        column = columns.column_of(table, position)
+        kind = "category" if columns.is_coded(table, position) else columns.kind_of(column)
         categories = columns.categories_of(column[is_used]) if kind == "category" else ()
         name = str(headers[position]) if headers else f"x{position}"
         if len(categories) > max(_MANY_CATEGORIES, is_used.sum() / 2):
@@ -100,7 +110,8 @@ def learn_layout(table: Any, wanted: list[Any], is_used: Flags) -> TableLayout:
                 "dates, convert them from text; otherwise group them.",
                 WeakEvidenceWarning,
             )
-        found.append(Covariate(name, position, kind, categories))
+        order = columns.date_order(column, name) if kind == "date" else ""
+        found.append(Covariate(name, position, kind, categories, order))
     return TableLayout(table.shape[1], tuple(found))
 
 
@@ -108,11 +119,13 @@ class TakesCovariates(PosteriorCalibrator):
     """Where a fit has left a ``_layout``, the map takes ``[logits, covariates]``."""
 
     _layout: Any = None
+    unseen_categories: str
 
     def _start_fit_beside(
         self, wanted: list[Any], X: Any, y: Any, sample_weight: Any, groups: Any
     ) -> tuple[CalibrationSet, Floats]:
         self._forget_fit()
+        check_choice("unseen_categories", self.unseen_categories, UNSEEN_CATEGORIES)
         table = columns.as_table(X)
         is_used = read_weights(sample_weight, table.shape[0]) > 0
         layout = learn_layout(table, wanted, is_used)
@@ -168,7 +181,16 @@ class TakesCovariates(PosteriorCalibrator):
         if self.classes is None:
             check_header_order(scores, self._column_classes().tolist())
         self._judge_kind(scores := as_numbers(scores, "X"))
-        return self._layout.join(scores, self._layout.encode(table))
+        covariates = self._layout.encode(table)
+        if self.unseen_categories != "common" and is_wanted(AmbiguousScoresWarning):
+            self._layout.check_categories(table, covariates)
+        return self._layout.join(scores, covariates)
+
+    def _expect_dates(self, orders: list[str]) -> None:
+        """After a fit on dates that were read beforehand, say how each covariate's were written."""
+        pairs = zip(self._layout.covariates, orders, strict=True)
+        covariates = [covariate.replace(date_order=order) for covariate, order in pairs]
+        self._layout = self._layout.replace(covariates=covariates)
 
     def _scores_in(self, table: NDArray[Any]) -> NDArray[Any]:
         return table if self._layout is None else table[:, self._layout.positions()[0]]

@@ -82,6 +82,9 @@ class BNNCalibrator(TakesCovariates):
     covariates : list of str or int, optional
         Columns of ``X``, by name or position, that are no scores but describe the row: numbers,
         dates or categories. They shift and tilt the curve; see :doc:`/covariates`.
+    unseen_categories : {"auto", "common"}, default="auto"
+        A new category gets the common curve. ``"auto"`` refuses one that only respells a known one,
+        and a batch of several of which none is known. It can be changed after ``fit``.
     max_iter, batch_size : int or "auto", default="auto"
         Optimiser steps (not epochs), and rows in each.
     learning_rate : float or "auto", default="auto"
@@ -154,6 +157,7 @@ learning_rate_
     monotone: bool = False
     symmetric: bool | str = "auto"
     covariates: Sequence[str | int] | None = None
+    unseen_categories: str = "auto"
     max_iter: int | str = "auto"
     batch_size: int | str = "auto"
     learning_rate: float | str = "auto"

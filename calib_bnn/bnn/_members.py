@@ -8,7 +8,7 @@ import numpy as np
 from calib_bnn._core import CalibrationSet
 from calib_bnn._core.draws import ScalePosterior
 from calib_bnn._core.maps import Map, MeanOfDraws, ScoreLine, Softmax, chain
-from calib_bnn._core.orientation import platt_line
+from calib_bnn._core.margins import platt_line
 from calib_bnn._core.temperature import fit_temperature
 from calib_bnn._inputs.arrays import Floats
 from calib_bnn.bnn._laplace import Laplace

@@ -10,11 +10,9 @@ from calib_bnn._core import CalibrationSet
 from calib_bnn._core.maps import Around, Map
 from calib_bnn._core.numerics import softmax
 from calib_bnn._core.reading import ScoreReader
-from calib_bnn._inputs.advice import advise
 from calib_bnn._inputs.arrays import Array, Ints, Namespace, first_row, row_blocks
 from calib_bnn._inputs.scores import HUGE
 from calib_bnn.bnn._features import RowSummary, log_counts
-from calib_bnn.exceptions import AmbiguousScoresWarning
 
 # Beyond this many classes, few sets have the rows to learn anything of each one.
 SYMMETRIC_ABOVE = 2000
@@ -47,11 +45,8 @@ class Shortlist(Map, name="shortlist", version=1):
         return xp.concat([values, xp.astype(stops - starts, logits.dtype)], axis=1)
 
 
-def shorten(data: CalibrationSet, *, is_chosen: bool) -> tuple[Shortlist, CalibrationSet]:
-    """The rows that have a choice as short lists, whose labels are bins.
-
-    ``is_chosen`` says whether the user asked for symmetry, and so knows what a mask means.
-    """
+def shorten(data: CalibrationSet) -> tuple[Shortlist, CalibrationSet]:
+    """The rows that have a choice as short lists, whose labels are bins."""
     n_classes = data.n_classes
     n_bins = max(int(np.ceil(np.log(n_classes / _SINGLES) / np.log(_BIN_GROWTH))), 0)
     tail = np.geomspace(min(_SINGLES, n_classes), n_classes, n_bins + 1)
@@ -67,15 +62,12 @@ def shorten(data: CalibrationSet, *, is_chosen: bool) -> tuple[Shortlist, Calibr
     short = data._replace(logits=np.vstack(lists), labels=labels)
     n_offered = short.logits[:, len(shortlist.edges) - 1 :].sum(axis=1)
     if (is_masked := ranks >= n_offered).any():
-        message = (
+        raise ValueError(
             f"Minus infinity marks an option that is not on offer, but in {is_masked.sum()} rows "
             f"that option is the label, first in row {first_row(is_masked)} (rows of weight 0 are "
             "not counted). Pass the logits from before any filtering, or drop those rows."
         )
-        if is_chosen:
-            raise ValueError(message)
-        advise(f"{message} They are left out.", AmbiguousScoresWarning)
-    if not (has_choice := ~is_masked & (n_offered > 1)).any():
+    if not (has_choice := n_offered > 1).any():
         raise ValueError(
             "No row offers its label and another option, so there is nothing to learn from. Give "
             "each option on offer a finite score."

@@ -14,7 +14,6 @@ from calib_bnn._core.maps import Map, chain
 from calib_bnn._core.record import parts_of
 from calib_bnn._core.temperature import fit_temperature
 from calib_bnn._inputs.arrays import Floats, Ints, row_blocks, row_keys
-from calib_bnn._inputs.params import is_auto
 from calib_bnn.bnn._features import (
     MATRIX_CLASSES,
     RowSummary,
@@ -95,7 +94,7 @@ def deal_rows(
         data = centred(data)
     whole = data
     if is_symmetric(params, data.n_classes):
-        shortlist, whole = shorten(data, is_chosen=not is_auto(params["symmetric"]))
+        shortlist, whole = shorten(data)
         data, n_columns = whole, len(shortlist.edges) - 1
     elif params["architecture"] == "structured":
         data = subsample(data)

@@ -27,11 +27,17 @@ def run(options: Namespace, console: Console) -> tuple[dict[str, Any], str]:
     n_observations = round(calibrator.n_observations_)
     console.note(f"Independent observations: {n_observations:,}.")
     if data.labels.ndim == 1:
-        names = data.names if data.has_names and not data.covariates else None
+        names = data.feature_names if data.has_names and not data.covariates else None
         calibrator._expect_columns(names, mirrored=data.is_mirrored)
     elif data.has_names:
         calibrator.feature_names_in_ = np.array(data.names, dtype=object)
         calibrator.label_names_ = np.array(data.classes, dtype=object)
+    # What was found is no statement of the user's, so new scores of another kind are still noticed.
+    calibrator.input_type = options.input_type
+    if data.winners:
+        calibrator.winner_columns_ = data.winners.record()
+    if data.attributes:
+        calibrator._expect_dates([each.date_order for each in data.attributes])
     save(calibrator, options.output)
     console.note(f"Wrote {options.output}.")
     result = {

@@ -48,6 +48,7 @@ def make_calibrator(options: Namespace, *, verbose: bool = False) -> Calibrator:
     known = calibrator.get_params().keys() - _OWN_OPTIONS
     weight_type = options.weight_type or "auto"
     offered = {"random_state": options.seed, "verbose": verbose, "weight_type": weight_type}
+    offered["unseen_categories"] = options.unseen_categories or "auto"
     settings = {name: value for name, value in offered.items() if name in known}
     settings |= dict(options.settings)
     if options.preserve_accuracy and method not in ("identity", "temperature"):
@@ -70,7 +71,11 @@ def suit_to_data(calibrator: Calibrator, data: "LabelledScores", options: Namesp
     if data.covariates:
         calibrator.set_params(covariates=list(data.covariates))
     if data.labels.ndim == 1:
-        return calibrator.set_params(classes=data.classes, input_type=data.input_type)
+        # A lone column was taken for logits only for want of another reading.
+        is_lone = data.scores.shape[1] == 1 and (data.scores.min() < 0 or data.scores.max() > 2)
+        is_assumed = is_lone and (options.input_type, data.input_type) == ("auto", "logits")
+        input_type = "auto" if is_assumed else data.input_type
+        return calibrator.set_params(classes=data.classes, input_type=input_type)
     if not options.method and (options.settings or options.preserve_accuracy):
         raise InputError(
             f"{'--set' if options.settings else '--preserve-accuracy'} does not apply to the "
@@ -92,6 +97,8 @@ def suit_to_data(calibrator: Calibrator, data: "LabelledScores", options: Namesp
 
 def outcome_names(calibrator: Calibrator | MultilabelCalibrator) -> list[str]:
     """What each probability is for. A label that fit has not named is named after its score."""
+    if getattr(calibrator, "winner_columns_", {}).get("top_label"):
+        return ["wrong", "correct"]
     names = calibrator.classes_
     if isinstance(calibrator, MultilabelCalibrator):
         names = getattr(calibrator, "label_names_", getattr(calibrator, "feature_names_in_", names))

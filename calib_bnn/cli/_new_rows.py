@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 
 from calib_bnn._inputs.arrays import Floats, Ints
 from calib_bnn.cli._columns import labelled
-from calib_bnn.cli._columns.attributes import read_attributes
+from calib_bnn.cli._columns.attributes import read_segments
 from calib_bnn.cli._columns.fitted import match_label_columns
 from calib_bnn.cli._columns.groups import groups_column, read_group_codes
 from calib_bnn.cli._columns.label_matrix import read_label_columns
+from calib_bnn.cli._columns.winners import Winners
 from calib_bnn.cli._console import Console
 from calib_bnn.cli._model import ModelColumns, expected_names
 from calib_bnn.cli._reading import label_names, open_input, with_progress
@@ -39,7 +40,7 @@ def read_new_rows(calibrator: Any, options: Namespace, console: Console) -> NewR
         columns = ModelColumns(
             calibrator, table, options, console.note, label + weight, by + grouping
         )
-        labels = _read_labels(calibrator, table, label, options)
+        labels = _read_labels(calibrator, table, label, options, columns.winners)
         with closing(with_progress("Reading", table, console)) as batches:
             parts = [columns.read(b) for b in labelled.limited(table, batches, len(columns.scores))]
         scores = np.concatenate([scores for scores, _ in parts])
@@ -47,14 +48,17 @@ def read_new_rows(calibrator: Any, options: Namespace, console: Console) -> NewR
         labelled.check_label_count(table, options.label, len(labels), len(scores))
         mark = NumberReader(table, columns.scores + weight, options.decimal).mark
         weights = labelled.read_weights(table, weight[0], mark) if weight else None
-        segments = read_attributes(table, by, mark, "Segments", console.note, options.categorical)
+        segments = read_segments(table, by, mark, console.note, options.categorical)
         groups = read_group_codes(table, grouping)
         names = [table.names[column] for column in columns.scores]
+    calibrator.input_type = calibrator.input_type_  # Their kind has been judged.
     console.note(f"Read {len(scores):,} rows.")
     return NewRows(columns.joined(scores, covariates), labels, weights, segments, groups, names)
 
 
-def _read_labels(calibrator: Any, table: Table, label: list[int], options: Namespace) -> Any:
+def _read_labels(
+    calibrator: Any, table: Table, label: list[int], options: Namespace, winners: Winners | None
+) -> Any:
     if isinstance(calibrator, MultilabelCalibrator):
         names = list(getattr(calibrator, "label_names_", ()))
         label = match_label_columns(table, label, names, len(calibrator.classes_))
@@ -67,4 +71,6 @@ def _read_labels(calibrator: Any, table: Table, label: list[int], options: Names
             "row. Name the one column that holds it."
         )
     found = labelled.read_labels(table, label, options, calibrator.n_features_in_)
+    if winners:
+        return winners.outcomes(found)
     return calibrator.classes_[found.places_among(calibrator.classes_.tolist())]

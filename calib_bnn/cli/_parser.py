@@ -6,6 +6,7 @@ import codecs
 import textwrap
 from typing import Any
 
+from calib_bnn._inputs.categories import UNSEEN_CATEGORIES
 from calib_bnn._inputs.headers import split_names
 from calib_bnn._inputs.scores import INPUT_TYPES
 from calib_bnn._inputs.weights import WEIGHT_TYPES
@@ -71,7 +72,14 @@ def make_parser() -> argparse.ArgumentParser:
         action="store_true",
         help="put no apostrophe before text that a spreadsheet would run as a formula",
     )
-    _add_table_options(apply, "in the order that fit took them (default: matched by name)")
+    _add_table_options(
+        apply, "in the order that fit took them (default: matched by name)"
+    ).add_argument(
+        "--input-type",
+        choices=INPUT_TYPES,
+        default="auto",
+        help="confirm that the scores are of the kind that fit saw, though they look like another",
+    )
 
     report = _add_command(
         commands,
@@ -151,6 +159,12 @@ def _add_labelled_options(command: argparse.ArgumentParser) -> None:
         "(default: from the header, or else the sorted labels)",
     )
     table.add_argument(
+        "--predicted",
+        metavar="COLUMN",
+        help="the predicted class, where the one score is the confidence in it (default: found "
+        "by its name and values)",
+    )
+    table.add_argument(
         "--categorical",
         type=_names,
         metavar="A,B,...",
@@ -222,6 +236,12 @@ def _add_table_options(command: argparse.ArgumentParser, scores_help: str) -> An
         type=_names,
         metavar="A,B,...",
         help=f"the score columns, or patterns such as 'logit_*' {scores_help}",
+    )
+    columns.add_argument(
+        "--unseen-categories",
+        choices=UNSEEN_CATEGORIES,
+        help="common: give the common curve to any category that the fit did not see, even if all "
+        "are new or one looks respelt",
     )
     return columns
 

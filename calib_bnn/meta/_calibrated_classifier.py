@@ -17,11 +17,20 @@ from calib_bnn._core.draws import INTERVAL_DRAWS, Uncertainty, central_interval,
 from calib_bnn._core.folds import adopt
 from calib_bnn._inputs.advice import advise, already_judged
 from calib_bnn._inputs.arrays import Floats, Ints, Seed
-from calib_bnn._inputs.covariates import NamedColumns, as_table, column_of, find_columns, listed
+from calib_bnn._inputs.categories import check_categories
+from calib_bnn._inputs.covariates import (
+    NamedColumns,
+    as_table,
+    categories_of,
+    column_of,
+    find_columns,
+    is_coded,
+    listed,
+)
 from calib_bnn._inputs.labels import headers_of, read_labels, refuse_sentinel
 from calib_bnn._inputs.multilabel import note_label_names, share_of_right_rows
 from calib_bnn._inputs.params import check_count, check_flag, is_auto
-from calib_bnn._inputs.weights import read_weights, warn_if_weights_balance_classes
+from calib_bnn._inputs.weights import check_balancing, read_weights
 from calib_bnn.bnn import BNNCalibrator
 from calib_bnn.exceptions import AmbiguousScoresWarning, WeakEvidenceWarning
 from calib_bnn.meta import _held_out
@@ -50,6 +59,12 @@ def _offers(method: str) -> Callable[["CalibratedClassifier"], bool]:
         )
         and not (wrapper._is_multilabel and method == "predict_uncertainty")
     )
+
+
+@_own_scores
+def _fit_to_own_scores(*arguments: Any) -> Any:
+    """A classifier that learned these very labels cannot have its columns mixed up."""
+    return fit_calibrator(*arguments)
 
 
 def _warn_if_too_few_rows(tests: list[Ints]) -> None:
@@ -170,7 +185,7 @@ class CalibratedClassifier(ClassifierMixin, CalibratorWrapper, HeldOutScorer):
             f.train if has_kernel_folds else None for f in folds[: len(classifiers)]
         ]
         self.calibrators_ = Parallel(n_jobs=self.n_jobs if keeps_folds else 1)(
-            delayed(fit_calibrator)(
+            delayed(fit_calibrator if folds[0].train is None else _fit_to_own_scores)(
                 adopt(template, input_type=_held_out.INPUT_TYPE_OF[method], classes=self.classes_),
                 job._replace(X=None),
                 rows,
@@ -282,8 +297,8 @@ class CalibratedClassifier(ClassifierMixin, CalibratorWrapper, HeldOutScorer):
                 self.classes_, max(len(self.classes_), _MOST_SUBSET_LABEL), "calibrator__classes"
             )
         weights = job.calibrator_params.get("sample_weight")
-        if weights is not None and self._weight_type() != "sampling":
-            warn_if_weights_balance_classes(read_weights(weights, len(job.y)), job.y)
+        if weights is not None and self._weight_type() == "auto":
+            check_balancing(read_weights(weights, len(job.y)), job.y)
 
     def _check_covariates(self, template: Any, X: Any) -> Any:
         if listed(getattr(template, "covariates", None)):
@@ -304,15 +319,24 @@ class CalibratedClassifier(ClassifierMixin, CalibratorWrapper, HeldOutScorer):
         if not self._fitted_covariates:
             return None
         table = as_table(X)
-        pairs = zip(
-            self._fitted_covariates, find_columns(table, self._fitted_covariates), strict=True
-        )
+        names = [one if isinstance(one, str) else f"x{one}" for one in self._fitted_covariates]
+        places = dict(zip(names, find_columns(table, self._fitted_covariates), strict=True))
         return NamedColumns(
-            {one if isinstance(one, str) else f"x{one}": column_of(table, i) for one, i in pairs}
+            {name: column_of(table, place) for name, place in places.items()},
+            [name for name, place in places.items() if is_coded(table, place)],
         )
+
+    def _check_categories(self, covariates: NamedColumns) -> None:
+        """Against all that the members know, since each has seen only its fold."""
+        for name in self.calibrators_[0].categories_:
+            known = {one for each in self.calibrators_ for one in each.categories_.get(name, ())}
+            if getattr(self.calibrator, "unseen_categories", "auto") != "common":
+                check_categories(name, categories_of(covariates[name]), known)
 
     def _member_scores(self, X: Any) -> list[Any]:
         covariates = self._pick_covariates(X)
+        if covariates is not None:
+            self._check_categories(covariates)
         members = [
             class_scores(
                 classifier,
@@ -334,4 +358,4 @@ def _beside(scores: Floats, covariates: NamedColumns) -> NamedColumns:
     while any(name.startswith(prefix) for name in covariates.columns):
         prefix = f"_{prefix}"
     named = {f"{prefix}{index}": column for index, column in enumerate(scores.T)}
-    return NamedColumns(named | covariates.arrays)
+    return NamedColumns(named | covariates.arrays, covariates.coded)

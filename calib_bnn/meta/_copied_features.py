@@ -74,7 +74,7 @@ def _chances_of_equal_values(X: Any, distinct: Ints) -> Iterator[float]:
 def _is_measured(column: NDArray[Any]) -> bool:
     """Whether it holds fractions, running text or whole records, and no codes or names."""
     if column.dtype.kind == "f":
-        return bool(np.any(np.rint(column) < column))
+        return bool(np.any(np.floor(column) < column))
 
     def is_rich(value: Any) -> bool:
         if isinstance(value, dict):

@@ -1,5 +1,6 @@
 """Fitting a user's model on folds, with ``X`` and the metadata left as they were given."""
 
+import sys
 import warnings
 from collections.abc import Callable
 from numbers import Integral
@@ -20,7 +21,7 @@ from sklearn.utils.metadata_routing import (
 )
 from sklearn.utils.validation import has_fit_parameter
 
-from calib_bnn._core.folds import given_splits, split_groups, warn_if_parted
+from calib_bnn._core.folds import check_parted, given_splits, split_groups
 from calib_bnn._core.state import Versioned
 from calib_bnn._inputs.arrays import Floats, Ints
 from calib_bnn._inputs.labels import read_groups
@@ -121,6 +122,15 @@ class Job(NamedTuple):
     groups: Ints | None  # where some rows share one
     copies: Ints | None  # where some rows are copies: a code that those share
 
+    def targets(self, rows: Ints | slice = slice(None)) -> Any:
+        """For the estimator, which under the array API needs them where ``X`` is."""
+        is_dispatched = get_config()["array_api_dispatch"] and self.y.dtype.kind in "biuf"
+        if is_dispatched and hasattr(self.X, "new_tensor"):  # torch has no namespace of its own.
+            return sys.modules["torch"].asarray(self.y[rows].copy(), device=self.X.device)
+        if is_dispatched and hasattr(self.X, "__array_namespace__"):
+            return self.X.__array_namespace__().asarray(self.y[rows], device=self.X.device)
+        return self.y[rows]
+
     def trained_weights(self) -> Floats:
         """Those that reach the estimator, or its last step."""
         given = (value for name, value in self.fit_params.items() if name.endswith("sample_weight"))
@@ -137,7 +147,9 @@ def params_of_rows(params: dict[str, Any], rows: Ints, n_rows: int) -> dict[str,
 
 def fit_on_rows(estimator: Any, job: Job, train: Ints) -> Any:
     params = params_of_rows(job.fit_params, train, len(job.y))
-    return clone(estimator).fit(take_rows(estimator, job.X, train, train), job.y[train], **params)
+    return clone(estimator).fit(
+        take_rows(estimator, job.X, train, train), job.targets(train), **params
+    )
 
 
 def _originals(copies: Ints) -> Ints:
@@ -147,6 +159,19 @@ def _originals(copies: Ints) -> Ints:
 
 def _copies_of(chosen: Ints, places: Ints) -> Ints:
     return np.flatnonzero(np.isin(places, chosen))
+
+
+def _with_copies_whole(splits: list[Split], copies: Ints) -> list[Split]:
+    """Each copy goes to the side on which its original is."""
+    originals = _originals(copies)
+    whole = [(_copies_of(train, originals), _copies_of(test, originals)) for train, test in splits]
+    whole = [(train, test) for train, test in whole if len(test)]
+    if not whole or not all(len(train) for train, _ in whole):
+        raise ValueError(
+            "A split of cv has nothing on one side but copies of the rows on the other. Set cv to "
+            "an integer; or, if equal rows are independent observations, weight_type='counts'."
+        )
+    return whole
 
 
 def _split_groups(job: Job, labels: NDArray[Any], n_folds: int) -> list[Split]:
@@ -243,15 +268,14 @@ class CrossFitter(MetaEstimatorMixin, Versioned):
         splits = given_splits(splitter, job.X, job.y, **job.split_params)
         if not splits:
             raise ValueError("cv gave no splits. If it is a spent generator, pass a list instead.")
-        warn_if_parted(job.groups, splits, "a group")
-        if splitter is self.cv:  # A list of splits was chosen row by row.
-            warn_if_parted(job.copies, splits, "copies of a row")
-        return splits
+        is_listed = splitter is not self.cv
+        check_parted(job.groups, splits, is_listed)
+        return splits if is_listed or job.copies is None else _with_copies_whole(splits, job.copies)
 
     def _fit_all_rows(self, job: Job) -> Any:
         if isinstance(self.estimator, FrozenEstimator):
             return self.estimator
-        return clone(self.estimator).fit(job.X, job.y, **job.fit_params)
+        return clone(self.estimator).fit(job.X, job.targets(), **job.fit_params)
 
     def _copy_input_attributes(self, fitted: Any, X: Any) -> None:
         for name in ("n_features_in_", "feature_names_in_"):

@@ -16,6 +16,7 @@ from calib_bnn._core.draws import Uncertainty
 from calib_bnn._core.folds import adopt, group_arguments, splits_by_group
 from calib_bnn._core.state import Versioned, with_default_calibrator, with_parameters
 from calib_bnn._inputs.advice import advise
+from calib_bnn._inputs.agreement import check_timing
 from calib_bnn._inputs.arrays import Floats, Seed
 from calib_bnn._inputs.dense import DenseScores, values_in
 from calib_bnn._inputs.labels import find_sentinel, read_groups, read_labels
@@ -26,6 +27,7 @@ from calib_bnn.exceptions import WeakEvidenceWarning
 from calib_bnn.meta._thinning import Labelled, join, take_census, thin
 from calib_bnn.meta._wrapper import offers, own_clone
 
+_TIMED_POSITIONS = 200
 # A gigabyte of float32. Rows as long as a vocabulary reach it long before max_rows.
 _MOST_SCORES = 1 << 28
 
@@ -120,6 +122,7 @@ class DenseCalibrator(Versioned):
         census = take_census(blocks())
         if getattr(calibrator, "classes", None) is None:
             self._refuse_sentinel(census.classes, max(2, scores.width))
+            _check_timing(scores, blocks(), census.classes)
 
         n_labelled = int(census.counts.sum())
         if is_sampled := 0 < most < n_labelled:
@@ -254,6 +257,20 @@ class DenseCalibrator(Versioned):
             arrays = scores.map_rows(lambda rows: function(rows)[..., None])
             arrays = [array.squeeze(1 + scores.axis) for array in arrays]
         return [list(each) if scores.is_list else each[0] for each in zip(*arrays, strict=True)]
+
+
+def _check_timing(scores: DenseScores, blocks: Iterator[Labelled], classes: NDArray[Any]) -> None:
+    """On the first positions, since a sample keeps no neighbours together."""
+    if (
+        scores.width > 2
+        and classes.dtype.kind in "iu"
+        and 0 <= classes[0] <= classes[-1] < scores.width
+    ):
+        rows = next(blocks)
+        while len(rows.labels) < _TIMED_POSITIONS and (more := next(blocks, None)):
+            rows = join(iter([rows, more]))
+        first = slice(5 * _TIMED_POSITIONS)
+        check_timing(scores.take(rows.positions[first]), rows.labels[first])
 
 
 def _read_groups(groups: Any, scores: DenseScores) -> NDArray[Any] | None:

@@ -10,12 +10,10 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.parallel import Parallel, delayed
 
 from calib_bnn._core.folds import describe_stranded, find_stranded
-from calib_bnn._inputs.advice import advise
-from calib_bnn._inputs.arrays import Floats, Ints, as_numbers
+from calib_bnn._inputs.arrays import Floats, Ints, as_numbers, unwrap
 from calib_bnn._inputs.labels import encode_labels, read_labels
 from calib_bnn._inputs.multilabel import is_label_matrix, read_label_matrix, read_score_matrix
 from calib_bnn._inputs.params import check_choice
-from calib_bnn.exceptions import WeakEvidenceWarning
 from calib_bnn.meta._cross_fitting import CrossFitter, Job, Split, fit_on_rows, take_rows
 from calib_bnn.meta._fold_scales import compared_rows, to_final_scale
 
@@ -84,7 +82,9 @@ def class_scores(classifier: Any, method: str, X: Any, classes: NDArray[Any] | N
         return _label_scores(classifier, method, X)
     scores = as_numbers(getattr(classifier, method)(X), f"The output of {method}")
     scores = scores.reshape(len(scores), -1).astype(np.result_type(scores, np.float32), copy=False)
-    columns = encode_labels(np.asarray(classifier.classes_), classes, "classes_")
+    columns = encode_labels(
+        np.asarray(unwrap(classifier.classes_, "classes_")), classes, "classes_"
+    )
     is_margin = method == "decision_function" and scores.shape[1] == 1 and len(columns) == 2
     if is_margin and len(classes) == 2:
         return scores if columns[1] == 1 else -scores
@@ -102,18 +102,25 @@ def class_scores(classifier: Any, method: str, X: Any, classes: NDArray[Any] | N
     return aligned
 
 
-def check_stranded(labels: NDArray[Any], splits: list[Split] | None) -> None:
-    """Judge the test rows of classes that their training folds lack."""
-    if splits:
-        rows, n_tested = (
-            np.concatenate(find_stranded(labels, splits)),
-            sum(len(s[1]) for s in splits),
-        )
-        message = describe_stranded(labels, rows, n_tested)
-        if message and len(rows) > n_tested / 2:
-            raise ValueError(message)
-        if message:
-            advise(message, WeakEvidenceWarning)
+def without_stranded(labels: NDArray[Any], splits: list[Split]) -> list[Split]:
+    """A fold cannot score a class that its training rows lack. Other folds' rows stand for it.
+
+    Where no fold can, a few such rows stay, and more are refused.
+    """
+    stranded = find_stranded(labels, splits)
+    if not any(map(len, stranded)):
+        return splits
+    pairs = list(zip(splits, stranded, strict=True))
+    scored = np.concatenate([labels[np.setdiff1d(test, lost)] for (_, test), lost in pairs])
+    splits = [
+        (train, test[~(np.isin(test, lost) & np.isin(labels[test], scored))])
+        for (train, test), lost in pairs
+    ]
+    splits = [(train, test) for train, test in splits if len(test)]
+    rows = np.concatenate(find_stranded(labels, splits))
+    if message := describe_stranded(labels, rows, sum(len(test) for _, test in splits)):
+        raise ValueError(message)
+    return splits
 
 
 class ScoredFold(NamedTuple):
@@ -154,9 +161,7 @@ class HeldOutScorer(CrossFitter):
 
     def _splits(self, job: Job) -> list[Split] | None:
         splits = super()._splits(job)
-        if not self._is_multilabel:
-            check_stranded(job.y, splits)
-        return splits
+        return splits if not splits or self._is_multilabel else without_stranded(job.y, splits)
 
     def _pool(
         self, job: Job, folds: list[ScoredFold], final: Any, method: str

@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from calib_bnn._core.digest import digest_rows
 from calib_bnn._core.draws import INTERVAL_DRAWS, central_interval
 from calib_bnn._core.folds import adopt, group_arguments
+from calib_bnn._core.lone_column import choose_label_input_type
 from calib_bnn._core.maps import DRAW_ELEMENTS, Map, Smoothing, chain
 from calib_bnn._core.parameter_docs import with_shared_docs
 from calib_bnn._core.reading import ScoreReader, learn_reader
@@ -34,14 +35,16 @@ from calib_bnn._inputs.arrays import (
 from calib_bnn._inputs.memory import check_memory
 from calib_bnn._inputs.multilabel import (
     check_label_order,
+    check_unmarked,
     note_label_names,
+    pair_by_name,
     read_label_matrix,
     read_score_matrix,
     share_of_right_rows,
 )
 from calib_bnn._inputs.observations import Observations, find_observations, label_rows
 from calib_bnn._inputs.params import check_choice, check_count, draw_seed
-from calib_bnn._inputs.scores import LARGE_BATCH, SCORE_TYPES, check_values, warn_if_kind_differs
+from calib_bnn._inputs.scores import SCORE_TYPES, check_values
 from calib_bnn._inputs.weights import (
     judge_counts,
     read_weights,
@@ -56,7 +59,16 @@ from calib_bnn.meta._wrapper import offers, own_clone, weight_type_of
 class LabelReader(ScoreReader, name="label_reader", version=1):
     """From scores (n, L) to margins (n, L). Each score is read as a lone column's is."""
 
+    # The score column of each label, where their headers gave another order.
+    label_columns: Ints | None = None
+
+    def by_label(self, xp: Namespace, scores: Array) -> Array:
+        if self.label_columns is None:
+            return scores
+        return xp.take(scores, self.label_columns, axis=1)
+
     def apply(self, xp: Namespace, scores: Array) -> Array:
+        scores = self.by_label(xp, scores)
         logits = super().apply(xp, xp.reshape(scores, (-1, 1)))
         return xp.reshape(logits[:, 1] - logits[:, 0], (-1, scores.shape[1]))
 
@@ -136,11 +148,17 @@ class MultilabelCalibrator(ClassifierMixin, Versioned):
         if input_type == "auto":
             input_type = getattr(self.calibrator, "input_type", "auto")
         check_choice("input_type", input_type, SCORE_TYPES)
-        scores = read_score_matrix(X)
+        scores = given = read_score_matrix(X)
+        check_memory(
+            f"MultilabelCalibrator on {len(scores):,} rows of {scores.shape[1]:,} labels",
+            (100.0 if self.calibrator is None else 32.0) * scores.size,
+            "Fit on a random sample of the rows.",
+        )
         validate_data(self, X if hasattr(X, "columns") else scores, skip_check_array=True)
         labels = read_label_matrix(y, scores.shape)
         note_label_names(self, y)
-        check_label_order(X, getattr(self, "label_names_", range(scores.shape[1])), "X")
+        if (columns := pair_by_name(X, y, scores.shape[1])) is not None:
+            scores = scores[:, columns]
         weight_type = weight_type_of(self)
         weights = read_weights(sample_weight, len(scores), weight_type)
         if weight_type == "counts":
@@ -150,8 +168,12 @@ class MultilabelCalibrator(ClassifierMixin, Versioned):
             raise ValueError("Every label in y is NaN or has no weight. Pass some that are known.")
 
         check_values(scores)
-        self._digest = digest_rows(scores, labels, weights)
+        self._digest = digest_rows(given, labels, weights)
+        check_unmarked(scores, labels, getattr(self, "label_names_", range(scores.shape[1])))
         seen = find_observations(label_rows(scores, labels), weights, weight_type, groups)
+        input_type = choose_label_input_type(
+            scores[seen.rows], labels[seen.rows], seen.weights, input_type
+        )
         reader = LabelReader(**vars(learn_reader(scores[seen.rows].reshape(-1, 1), input_type)))
         margins, labels = reader.logits(scores)[seen.rows], labels[seen.rows]
         self.classes_, self.weight_type_ = np.arange(scores.shape[1]), seen.weight_type
@@ -163,7 +185,7 @@ class MultilabelCalibrator(ClassifierMixin, Versioned):
             self._fitted_map = self._fit_pooled(margins, labels == 1, cells)
         else:
             self._fit_each(scores[seen.rows], labels, seen)
-        self._reader = reader
+        self._reader = reader.replace(label_columns=columns)
         return self
 
     def predict_proba(self, X: ArrayLike) -> Floats:
@@ -214,11 +236,6 @@ class MultilabelCalibrator(ClassifierMixin, Versioned):
         return tags
 
     def _fit_pooled(self, margins: Floats, outcomes: Flags, cells: Floats) -> Map:
-        check_memory(
-            f"The pooled map on {len(margins):,} rows of {margins.shape[1]:,} labels",
-            100.0 * margins.size,
-            "Fit on a random sample of the rows.",
-        )
         _warn_if_constant(outcomes.reshape(-1, 1), cells.reshape(-1, 1), "In all labels together,")
         rows = probe_rows(*margins.shape)
         if rise(margins[rows].ravel(), outcomes[rows].ravel(), cells[rows].ravel()) < -PLAIN:
@@ -252,12 +269,13 @@ class MultilabelCalibrator(ClassifierMixin, Versioned):
     def _read_scores(self, X: ArrayLike) -> NDArray[Any]:
         check_is_fitted(self)
         scores = read_score_matrix(X, self.n_features_in_)
-        check_label_order(X, getattr(self, "label_names_", self.classes_), "X")
+        if not hasattr(self, "feature_names_in_"):
+            names = getattr(self, "label_names_", self.classes_)
+            columns = self._reader.label_columns
+            check_label_order(X, names if columns is None else names[np.argsort(columns)], "X")
         named = X if hasattr(X, "columns") else scores
         validate_data(self, named, reset=False, skip_check_array=True)
-        if len(scores) >= LARGE_BATCH:
-            seen = self.input_type_, self._reader.fitted_range, self.total_weight_
-            warn_if_kind_differs(scores.reshape(-1, 1), *seen)
+        self._reader.check_kind(scores.reshape(-1, 1), self.input_type_, self.input_type != "auto")
         return scores
 
     def _predict_rows(self, scores: NDArray[Any]) -> Floats:
@@ -269,6 +287,7 @@ class MultilabelCalibrator(ClassifierMixin, Versioned):
         return proba
 
     def _ask_each(self, method: str, scores: NDArray[Any], **options: Any) -> Floats:
+        scores = self._reader.by_label(np, scores)
         with already_judged(AmbiguousScoresWarning):
             answers = [
                 np.asarray(getattr(member, method)(scores[:, label, None], **options))[..., 1]

@@ -8,9 +8,14 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar, cast
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from calib_bnn._inputs.arrays import Floats, Ints, preview
+from calib_bnn._inputs.arrays import Floats, Ints
 from calib_bnn._inputs.labels import headers_of
-from calib_bnn._inputs.multilabel import is_label_matrix, read_label_matrix
+from calib_bnn._inputs.multilabel import (
+    check_unmarked,
+    is_label_matrix,
+    pair_by_name,
+    read_label_matrix,
+)
 from calib_bnn._inputs.observations import Observations, Rows
 from calib_bnn._inputs.params import check_choice
 from calib_bnn._inputs.scores import sum_tolerance
@@ -101,12 +106,9 @@ def read_multilabel(
             "labels names the columns' classes, but y_true is a matrix of yes-or-no labels. Leave "
             "it out; to judge some labels only, pass their columns."
         )
-    named, predicted = headers_of(y_true), headers_of(y_proba)
-    if named != predicted and set(named) == set(predicted):
-        raise ValueError(
-            f"y_true has the columns {preview(named)}, but {name} has {preview(predicted)}. Put "
-            "them in the same order."
-        )
+    if (columns := pair_by_name(y_proba, y_true, truth.shape[1])) is not None:
+        proba = proba[:, columns]
+    check_unmarked(proba, truth, headers_of(y_true) or range(truth.shape[1]))
     weights = read_weights(sample_weight, len(proba))
     weights = weights * ~np.isnan(truth).all(axis=1)  # Such a row is no observation.
     if not weights.any():

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from calib_bnn._inputs.agreement import warn_if_labels_are_shifted
+from calib_bnn._inputs.agreement import check_order
 from calib_bnn._inputs.arrays import Floats, Ints, as_numbers, first_row, row_blocks
-from calib_bnn._inputs.labels import classes_in_headers, encode_labels, name_columns, read_labels
+from calib_bnn._inputs.labels import describe_matrix, encode_labels, name_columns, read_labels
 from calib_bnn._inputs.multilabel import is_label_matrix
+from calib_bnn._inputs.named_columns import classes_in_headers
 from calib_bnn._inputs.observations import Observations, Rows, find_observations
 from calib_bnn._inputs.params import check_choice
 from calib_bnn._inputs.scores import OVERSHOOT, UNDERSHOOT, sum_tolerance
@@ -198,19 +199,19 @@ def read_predictions(
         return Predictions(np.asarray(y_true), y_proba, weights, np.arange(y_proba.n_classes))
     if is_label_matrix(y_true):
         raise ValueError(
-            f"y_true has shape {np.shape(y_true)}, but this function takes one label a row. For "
-            "one-hot rows pass y_true.argmax(axis=1). For yes-or-no labels, call it for each "
+            f"y_true has shape {np.shape(y_true)}, but this function takes one label a row. "
+            f"{describe_matrix(y_true, 'y_true')} To judge yes-or-no labels, call it for each "
             f"label j with y_true[:, j] and {name}[:, j], on the rows where that label is known."
         )
     truth = read_labels(y_true, len(values := as_numbers(y_proba, name)), "y_true")
     proba = read_probabilities(values, name)
-    if labels is None:
-        labels = classes_in_headers(y_proba, truth)
-    classes = name_columns(truth, proba.n_classes, labels, "labels")
+    by_header = None if labels is not None else classes_in_headers(y_proba, truth, proba.values)
+    names = labels if by_header is None else by_header.classes
+    classes = name_columns(truth, proba.n_classes, names, "labels")
     codes = encode_labels(truth, classes, "y_true")
     weights = read_weights(sample_weight, len(proba))
-    if labels is None:
-        warn_if_labels_are_shifted(proba.values, codes, weights, classes, "labels")
+    if labels is None and not (by_header and by_header.is_certain):
+        check_order(proba.values, codes, weights, classes, "labels")
     return Predictions(codes, proba, weights, classes)
 
 

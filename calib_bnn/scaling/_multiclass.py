@@ -68,7 +68,11 @@ class MulticlassScaling(PenalisedCalibrator):
 
     def _learn_reader(self, scores: NDArray[Any]) -> ScoreReader:
         reader = super()._learn_reader(scores)
-        if reader.input_type == "logits" and scores.shape[1] > 1 and float(scores.min()) >= -HUGE:
+        if (
+            reader.input_type == "logits"
+            and scores.shape[1] > 1
+            and float(scores.min()) >= reader.mask_below
+        ):
             # A minus infinity that comes later must still be recognisable as a mask.
             return reader.replace(floor_gap=HUGE)
         return reader

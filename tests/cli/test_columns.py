@@ -96,7 +96,10 @@ def test_class_without_a_row_keeps_its_column(headers, scores, labels, shell):
         (frame(["rf", "svm"], expit(MARGIN[:, None] + NOISE), SPAM), "cannot tell which"),
         (frame(["score"], MARGIN.round()[:, None], SPAM).assign(age=NOISE[:, 0]), "cannot tell"),
         (frame(["score_a", "score_b"], MARGIN[:, None] + NOISE, SPAM), "not look like one model"),
-        (frame(["svm"], MARGIN[:, None], SPAM, income=1e4 * NOISE[:, 0]), "'svm' alone fits"),
+        (
+            frame(["svm"], MARGIN[:, None], SPAM, income=1e4 * NOISE[:, 0]),
+            "'income', 'svm': .*not look like one model",
+        ),
         (frame("ab", LOGITS[:, :2], income=1e4 * NOISE[:, 0]), "'income' varies over 100 times"),
         (frame(["s0", "s1", "s2"], age=NOISE[:, 0]), "cannot tell which of 'age', 's0'"),
         (pd.DataFrame({"id": range(N), "label": SPAM}), "no column of scores"),
@@ -105,8 +108,8 @@ def test_class_without_a_row_keeps_its_column(headers, scores, labels, shell):
         (frame(NUMBERED, labels=["", *CODES[1:]]), "row 2, column 'label': the label is missing"),
         (frame("abc", labels=np.array(["x", "y", "NA"])[CODES]), "looks like a missing value"),
         (frame("abc", labels=np.array(["x", "y", "X"])[CODES]), "only in case"),
-        (frame(NUMBERED, labels=NAMES[::-1][CODES]), "fit --classes='émeu,dog,cat' far better"),
-        (frame(["score"], -MARGIN[:, None], SPAM), "fit --classes='spam,ham' far better"),
+        (frame(NUMBERED, labels=NAMES[::-1][CODES]), "--classes='émeu,dog,cat'"),
+        (frame(["score"], -MARGIN[:, None], SPAM), "--classes='spam,ham'"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -190,14 +193,13 @@ def test_one_typo_does_not_turn_probabilities_into_logits(headers, scores, label
     assert shell.fit("in.csv", "--input-type", "logits")["input_type"] == "logits"
 
 
-def test_lone_column_that_could_be_log_probabilities_gets_a_warning(shell):
-    shell.fit(saved(frame(["logprob"], np.log(expit(MARGIN[:, None])), SPAM)))
-    assert "If they are log-probabilities" in shell.err
-
-
-def test_lone_column_that_could_be_percentages_gets_a_warning(shell):
-    shell.fit(saved(frame(["score"], 100 * expit(MARGIN[:, None]), SPAM)))
-    assert "warning: The scores run from 0 to 100" in shell.err
+@pytest.mark.parametrize(
+    ("input_type", "form"), [("log_probabilities", np.log), ("percent", lambda p: 100 * p)]
+)
+def test_the_labels_show_what_a_lone_column_holds(input_type, form, shell):
+    result = shell.fit(saved(frame(["score"], form(expit(MARGIN[:, None])), SPAM)))
+    assert result["input_type"] == input_type
+    assert_allclose(applied(shell, "in.csv"), expected(expit(MARGIN), SPAM), atol=1e-6)
 
 
 def test_apply_asks_when_a_score_column_is_missing(shell):
@@ -208,10 +210,14 @@ def test_apply_asks_when_a_score_column_is_missing(shell):
     assert_allclose(applied(shell, "in.csv", "--scores", "b,a,logit_2"), expected())
 
 
-def test_apply_warns_of_a_column_for_a_further_class(shell):
-    shell.fit(saved(frame(NUMBERED)))
-    assert_allclose(applied(shell, saved(frame(NUMBERED, logit_3=NOISE[:, 0]))), expected())
-    assert "warning: The calibrator has no class for 'logit_3'" in shell.err
+@pytest.mark.parametrize(
+    ("headers", "further"), [(NUMBERED, "logit_3"), ([f"s_{name}" for name in NAMES], "s_owl")]
+)
+def test_apply_refuses_a_column_for_a_further_class(headers, further, shell):
+    shell.fit(saved(frame(headers)))
+    new = saved(frame(headers, **{further: NOISE[:, 0]}))
+    assert f"no class for {further!r}" in shell.refusal("apply", "m.calib", new, "-o", "out.csv")
+    assert_allclose(applied(shell, new, "--scores", ",".join(headers)), expected())
 
 
 def test_apply_matches_a_calibrator_from_python_by_class(shell):

@@ -98,10 +98,9 @@ def test_row_of_totals_is_refused(shell):
     assert f"row {N + 2}, column 'id': 'Total' sums up" in shell.refusal(*APPLY, "out.csv")
 
 
-def test_probabilities_for_a_calibrator_of_logits_get_a_warning(shell):
+def test_probabilities_for_a_calibrator_of_logits_are_refused(shell):
     frame(NAMES, PROBA).to_csv("in.csv", index=False)
-    shell.result(*APPLY, "out.csv", "--quiet")
-    assert shell.err.startswith("warning: These scores look like probabilities")
+    assert "These scores look like probabilities" in shell.refusal(*APPLY, "out.csv")
 
 
 def test_report(shell, monkeypatch):

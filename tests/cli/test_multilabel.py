@@ -84,7 +84,14 @@ MISSPELT = table(names=["s_dog", "s_cats", "s_owl"])
     [
         (table(ONE_HOT), [], "one-hot classes or separate labels"),
         (with_cell(LABELS, "", table(ONE_HOT)), [], "add --multilabel"),
-        (table(np.where(Y, "1", "")), [], "write 0 where it does not apply"),
+        (table(np.where(Y, "1", "")), [], "Write 0 where it does not apply"),
+        (table().assign(y_owl=np.where(Y[:, 2], "1", "")), [], "no cell of 'y_owl' says"),
+        (table().assign(y_owl=np.where(Y[:, 2], "1", "NA")), [], "is 1 or NaN and never 0"),
+        (
+            table(),
+            ["--label", "y_cat,y_dog", "--scores", "logit_dog,logit_cat"],
+            "'logit_dog' is named after another label",
+        ),
         (with_cell("y_dog", -1), [], "row 5, column 'y_dog': '-1' is not a yes-or-no label"),
         (with_cell("logit_dog", ""), [], "row 5, column 'logit_dog': the cell is empty"),
         (with_cell("logit_dog", 1.5, table(scores=expit(LOGITS))), [], "359 of 360 cells look"),
@@ -108,22 +115,11 @@ def test_refusals(shell, frame, options, message):
     assert message in shell.refusal(*FIT, *options)
 
 
-@pytest.mark.parametrize(
-    ("frame", "options", "message"),
-    [
-        (table(ONE_HOT), ["--multilabel"], "Wrote m.calib"),
-        (table().assign(y_owl=np.where(Y[:, 2], "1", "")), [], "warning: 'y_owl': no cell is 0"),
-        (
-            table(),
-            ["--label", "y_cat,y_dog", "--scores", "logit_dog,logit_cat"],
-            "warning: 'logit_dog' is named after another label",
-        ),
-    ],
-)
-def test_doubtful_tables_that_are_taken(shell, frame, options, message):
-    write(frame)
-    shell.result(*FIT, *options)
-    assert message in shell.err
+def test_what_settles_a_doubtful_table(shell):
+    write(table(ONE_HOT))
+    assert shell.result(*FIT, "--multilabel")["n_rows"] == len(Y)
+    write(table().assign(y_owl=np.where(np.arange(len(Y)) < 3, "1", "NA")))
+    assert shell.result(*FIT)["classes"] == ["y_cat", "y_dog", "y_owl"]
 
 
 def test_report(shell, monkeypatch):

@@ -43,7 +43,7 @@ def test_a_calibrator_from_python_finds_its_columns(shell):
         (LOGS, RANKS + 1, [], "the label '4'"),
         (LOGS, np.where(RANKS == 3, "none", RANKS), [], "the label 'none'"),
         (LOGS, RANKS.clip(max=2) + 1, [], "have the label 1, and 0 have 0"),
-        (LOGS[:, :1], 1 * (RANKS == 0), ["--scores", "logprob_1"], "1 goes with the higher"),
+        (LOGS[:, :1], 1 * (RANKS == 0), ["--scores", "logprob_1"], "0 goes with the lower"),
         (LOGS[:, [0, 2, 1]], RANKS, [], "row 2, column 'logprob_3': top-k log-probabilities must"),
         (np.exp(LOGS), RANKS, [], "is above 0, and so no log-probability"),
         (LOGS, RANKS, ["--classes", "a,b,c,d"], "Leave out --classes"),
@@ -54,10 +54,10 @@ def test_refusals(shell, logs, ranks, options, message):
     assert message in shell.refusal(*shell.fit_command("t.csv", *TOP_K, *options))
 
 
-def test_ranks_from_1_with_0_for_a_miss_get_a_warning(shell):
+def test_ranks_from_1_with_0_for_a_miss_are_refused_unless_they_are_listed(shell):
     write(ranks=(RANKS + 1) % 4)
-    shell.fit("t.csv", *TOP_K)
-    assert "Renumber the labels if they count from 1" in shell.err
+    assert "Renumber the labels" in shell.refusal(*shell.fit_command("t.csv", *TOP_K))
+    assert shell.fit("t.csv", *TOP_K, "--classes", "0,1,2,3")["classes"] == [0, 1, 2, 3]
 
 
 def test_report(shell, monkeypatch):

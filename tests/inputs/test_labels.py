@@ -7,11 +7,11 @@ import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.special import softmax
+from scipy.special import expit, softmax
 
 import calib_bnn as cb
 from calib_bnn._inputs.labels import encode_labels
-from calib_bnn.exceptions import AmbiguousScoresWarning, WeakEvidenceWarning
+from calib_bnn.exceptions import WeakEvidenceWarning
 from calib_bnn.metrics import expected_calibration_error
 from calib_bnn.report import calibration_report
 from tests.common import for_each_calibrator, make, overconfident
@@ -59,18 +59,91 @@ def test_ordinary_labels_pass_in_silence(names):
 @pytest.mark.parametrize(
     ("labels", "better"), [(np.where(CODES == 3, -1, CODES), "0 to 3"), (CODES + 1, "1 to 4")]
 )
-def test_labels_that_fit_shifted_columns_draw_a_warning(labels, better):
-    with pytest.warns(AmbiguousScoresWarning, match=f"classes {better} far better"):
+def test_labels_that_fit_shifted_columns_are_refused(labels, better):
+    with pytest.raises(ValueError, match=f"classes {better} far better"):
         cb.TemperatureScaling().fit(LOGITS[labels < 4], labels[labels < 4])
-    with pytest.warns(AmbiguousScoresWarning, match="with labels="):
+    with pytest.raises(ValueError, match="with labels="):
         expected_calibration_error(labels[labels < 4], softmax(LOGITS[labels < 4], axis=1))
 
 
-def test_columns_of_two_models_draw_a_warning():
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["spam", "ham"],
+        ["a", "c", "b", "d"],
+        [2, 0, 1],
+        [*map(str, range(12))],
+        [*map(str, range(200))],
+    ],
+    ids=len,
+)
+def test_an_order_that_the_labels_contradict_is_refused_until_it_is_named(names):
+    logits, codes, proba = overconfident(max(400, 20 * len(names)), len(names))
+    labels = np.array(names)[codes]
+    with pytest.raises(ValueError, match=r"far better.*labels="):
+        expected_calibration_error(labels, proba)
+    with pytest.raises(ValueError, match="classes="):
+        cb.TemperatureScaling().fit(logits, labels)
+    error = expected_calibration_error(labels, proba, labels=names)
+    assert error == expected_calibration_error(codes, proba)
+    model = cb.TemperatureScaling(classes=names).fit(logits, labels)
+    assert model.score(logits, labels) == np.mean(logits.argmax(axis=1) == codes)
+
+
+@given(st.integers(0, 999), st.integers(2, 30), st.integers(1, 400), st.sampled_from([0, 0.3, 3]))
+def test_a_model_whose_columns_are_in_order_is_never_refused(seed, n_classes, n_rows, signal):
+    rng = np.random.default_rng(seed)
+    logits, bias = rng.normal(size=(n_rows, n_classes)), rng.normal(0, 2, n_classes)
+    labels = (signal * logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
+    assert 0 <= expected_calibration_error(labels, softmax(logits + bias, axis=1)) <= 1
+
+
+@pytest.mark.parametrize(
+    ("headers", "names"),
+    [
+        (["p_owl", "p_cat", "p_eel", "p_dog"], NAMES),
+        (["Owl score", "Cat score", "Eel score", "Dog score"], NAMES),
+        (["logit_0", "logit_10", "logit_2", "logit_3"], [0, 10, 2, 3]),
+        (["s4", "s1", "s3", "s2"], [3.0, 0.0, 2.0, 1.0]),
+        (["p_yes", "p_no"], [1, 0]),
+        (["P(True)", "P(False)"], [True, False]),
+    ],
+    ids=str,
+)
+def test_headers_name_the_classes_as_in_a_file(headers, names):
+    logits, codes, proba = overconfident(400, len(names))
+    scores, labels = pd.DataFrame(proba, columns=headers), np.array(names)[codes]
+    predicted = cb.TemperatureScaling().fit(scores, labels).predict(scores)
+    np.testing.assert_array_equal(predicted, np.array(names)[logits.argmax(axis=1)])
+    assert expected_calibration_error(labels, scores) == expected_calibration_error(codes, proba)
+
+
+@pytest.mark.parametrize(("header", "names"), [("p_ham", ["ham", "spam"]), ("prob_0", [0, 1])])
+def test_a_lone_column_is_of_the_class_that_it_names(header, names):
+    _, codes, proba = overconfident(400, 2)
+    scores, labels = pd.Series(proba[:, 0], name=header), np.array(names)[codes]
+    model = cb.IdentityCalibrator().fit(scores, labels)
+    np.testing.assert_allclose(model.predict_proba(scores), proba, atol=1e-12)
+
+
+@pytest.mark.parametrize("votes", [[[4, 1], [1, 4]], [[0.8, 0.2], [0.3, 0.7]], [0.8, 0.2]])
+def test_soft_labels_are_pointed_to_their_recipe(votes):
+    for call in (cb.TemperatureScaling().fit, lambda p, y: expected_calibration_error(y, p)):
+        with pytest.raises(ValueError, match="Soft labels") as caught:
+            call([[0.9, 0.1], [0.2, 0.8]], np.array(votes))
+        assert "argmax" not in str(caught.value)
+
+
+def test_columns_of_two_models_are_refused():
     both = np.hstack([LOGITS, LOGITS / 3])
-    with pytest.warns(AmbiguousScoresWarning, match="4 of those classes have no row"):
+    with pytest.raises(ValueError, match="4 of those classes have no row"):
         cb.VectorScaling().fit(both, CODES)
-    cb.VectorScaling(classes=range(8)).fit(both, CODES)
+    assert cb.VectorScaling(classes=range(8)).fit(both, CODES).score(both, CODES) > 0.6
+    rng = np.random.default_rng(0)
+    margins = rng.normal(size=(300, 2))
+    for scores in margins, expit(margins):
+        with pytest.raises(ValueError, match="covariates"):
+            cb.PlattScaling().fit(scores, rng.logistic(size=300) < 1.5 * margins.sum(axis=1))
 
 
 @for_each_calibrator(but=["BNNCalibratorCV"])

@@ -46,3 +46,24 @@ def test_exports_keep_masks_in_columns_of_any_order():
     model = cb.VectorScaling(classes=[2, 0, 1]).fit(logits[:, [2, 0, 1]], labels)
     assert model.predict_proba(logits[::2, [2, 0, 1]])[:, 2].max() == 0
     assert_exports_agree(model, logits[:20, [2, 0, 1]])
+
+
+@pytest.mark.parametrize("sentinels", [[-9999], [-65504], [-1e9], [-9999, -65504, -np.inf]])
+def test_a_sentinel_gives_the_result_of_minus_infinity(sentinels):
+    logits, labels, _ = overconfident(400, 4)
+    is_cut = logits < logits.max(axis=1, keepdims=True) - 12
+
+    def result(values):
+        scores = np.where(is_cut, np.resize(values, logits.shape), logits)
+        return cb.VectorScaling().fit(scores, labels).predict_proba(scores)
+
+    np.testing.assert_allclose(result(sentinels), result([-np.inf]), atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "form", [lambda z: -np.exp(-z / 2), lambda z: z + np.array([-5e5, 5e5, 0, 0])]
+)
+def test_logits_that_are_only_very_low_are_no_masks(form):
+    logits, labels, _ = overconfident(400, 4)
+    model = cb.VectorScaling(classes=range(4)).fit(form(logits), labels)
+    assert model.predict_proba(form(logits)).min() > 0

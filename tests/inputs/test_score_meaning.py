@@ -1,5 +1,7 @@
 """Scorecards, percentages, log-probabilities, and scores of another kind than the fit saw."""
 
+import warnings
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -75,8 +77,8 @@ def test_coefficients_are_in_the_units_of_the_scorecard(model):
     ids=repr,
 )
 @pytest.mark.parametrize(("sign", "message"), [(-1, "cannot turn"), (1, "even odds near 7")])
-def test_a_map_without_a_bias_warns_of_a_scorecard(model, sign, message):
-    with pytest.warns(AmbiguousScoresWarning, match=message):
+def test_a_map_without_a_bias_refuses_a_scorecard(model, sign, message):
+    with pytest.raises(ValueError, match=message):
         model.fit(720 + sign * 40 * Z, Y)
 
 
@@ -86,8 +88,8 @@ def test_the_wrong_class_s_probability_is_turned_round_with_a_warning():
     assert loss_over_truth(model.predict_proba(expit(-NEW)), NEW) < 1.03
 
 
-def test_distances_in_place_of_scores_draw_a_warning():
-    with pytest.warns(AmbiguousScoresWarning, match="lowest score"):
+def test_distances_in_place_of_scores_are_refused():
+    with pytest.raises(ValueError, match="lowest score"):
         cb.TemperatureScaling().fit(20 - LOGITS, LABELS)
 
 
@@ -137,18 +139,27 @@ def test_values_that_a_form_cannot_have_are_refused(input_type, scores, message)
 
 
 @pytest.mark.parametrize(
-    ("scores", "remedy"),
+    ("level", "signal", "form", "input_type"),
     [
-        (100 * expit(Z + 3), "'percent'"),
-        (10 * expit(Z), "'percent'"),
-        (log_expit(Z), "'log_probabilities'"),
+        (0, 2.5, lambda z: (100 * expit(z)).round().clip(1, 99), "percent"),
+        (-3, 0.6, lambda z: (100 * expit(z)).round().clip(1, 99), "percent"),
+        (1, 1.5, log_expit, "log_probabilities"),
+        (1, 1.5, lambda z: log_expit(3 * z), "log_probabilities"),
+        (0, 1.5, lambda z: z - z.max(), "logits"),
+        (0, 1.5, lambda z: (z - z.max()) / 10, "logits"),
+        (-2, 1.5, lambda z: 40 - 5 * z, "logits"),
     ],
 )
-def test_auto_warns_where_another_reading_is_plausible(scores, remedy):
-    with pytest.warns(AmbiguousScoresWarning, match=remedy) as caught:
-        assert cb.PlattScaling().fit(scores, Y).input_type_ == "logits"
-    assert [warning.filename for warning in caught] == [__file__]
-    cb.PlattScaling(input_type="logits").fit(scores, Y)
+def test_the_labels_show_what_a_lone_column_holds(level, signal, form, input_type):
+    z, y = events(2000, level, signal=signal)
+    for model, scores, labels in (
+        (cb.PlattScaling(), form(z), y),
+        (cb.MultilabelCalibrator(), form(z).reshape(-1, 2), y.reshape(-1, 2)),
+    ):
+        with warnings.catch_warnings(action="ignore", category=AmbiguousScoresWarning):
+            proba = model.fit(scores, labels).predict_proba(scores)
+        assert model.input_type_ == input_type
+        assert np.abs(proba[:, labels.ndim % 2 :].ravel() - expit(z)).mean() < 0.025
 
 
 @pytest.mark.parametrize(
@@ -162,11 +173,11 @@ def test_auto_warns_where_another_reading_is_plausible(scores, remedy):
         (scorecard(Z), Y, "auto", Z, "far from the usual"),
     ],
 )
-def test_a_large_batch_of_another_kind_draws_a_warning(fitted, labels, input_type, served, message):
+def test_a_batch_of_another_kind_is_refused(fitted, labels, input_type, served, message):
     model = cb.PlattScaling(input_type=input_type).fit(fitted, labels)
-    with pytest.warns(AmbiguousScoresWarning, match=message):
-        model.predict_proba(served)
-    model.predict_proba(served[:10])
+    with pytest.raises(ValueError, match=message):
+        model.predict_proba(served[: 60 if "far" in message else 32])
+    model.predict_proba(served[:9])
     model.predict_proba(np.sort(fitted, axis=0)[-100:])
 
 
@@ -175,15 +186,23 @@ def test_weak_log_odds_that_stay_below_zero_pass_in_silence(seed):
     assert cb.PlattScaling().fit(*events(1000, -2.6, seed, signal=0.8)).input_type_ == "logits"
 
 
+def test_margins_that_happen_to_lie_within_0_and_1_can_be_vouched_for():
+    model, grid = cb.PlattScaling().fit(Z, Y), np.linspace(0, 1, 50)
+    with pytest.raises(ValueError, match="input_type='logits'"):
+        model.predict_proba(grid)
+    proba = model.set_params(input_type="logits").predict_proba(grid)
+    np.testing.assert_allclose(proba[:, 1], expit(grid), atol=0.07)
+
+
 def test_probabilities_that_were_fitted_as_logits_may_be_served():
     proba = softmax(LOGITS, axis=1)
     assert cb.TemperatureScaling(input_type="logits").fit(proba, LABELS).score(proba, LABELS) > 0.6
 
 
 @pytest.mark.parametrize("n_targets", [2, 3, 6])
-def test_several_targets_at_once_draw_a_warning(n_targets):
+def test_several_targets_at_once_are_refused(n_targets):
     scores, labels = np.transpose([events(300, seed=seed) for seed in range(n_targets)], (1, 2, 0))
-    with pytest.warns(AmbiguousScoresWarning, match="each column alone"):
+    with pytest.raises(ValueError, match="each column alone"):
         MultiOutputClassifier(cb.TemperatureScaling()).fit(scores, labels.astype(int))
 
 

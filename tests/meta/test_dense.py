@@ -14,7 +14,6 @@ from sklearn.model_selection import GridSearchCV, KFold
 
 import calib_bnn as cb
 from calib_bnn._inputs import dense
-from calib_bnn.exceptions import WeakEvidenceWarning
 from calib_bnn.metrics import get_scorer
 from tests.common import events, make, overconfident
 from tests.export.common import EXPORTS, through_jax, through_torch
@@ -248,6 +247,19 @@ def test_long_rows_are_sampled_before_max_rows(monkeypatch):
     assert [wrap(max_rows=most).fit(X, y).n_rows_ for most in (1000, None)] == [100, 192]
 
 
-def test_folds_that_would_split_an_image_draw_a_warning():
-    with pytest.warns(WeakEvidenceWarning, match="both sides"):
+def test_folds_that_would_split_an_image_are_refused():
+    with pytest.raises(ValueError, match="both sides"):
         wrap(make(cb.AutoCalibrator, cv=KFold(4))).fit(*images()[:2])
+
+
+@pytest.mark.parametrize("max_rows", [None, 100])
+def test_a_language_model_s_labels_must_be_shifted(max_rows):
+    rng = np.random.default_rng(0)
+    table, ids = rng.normal(0, 3, (30, 30)), np.zeros((20, 40), int)
+    for place in range(1, 40):
+        ids[:, place] = (table[ids[:, place - 1]] + rng.gumbel(size=(20, 30))).argmax(axis=1)
+    logits = table[ids] + rng.normal(0, 0.01, (20, 40, 30))
+    with pytest.raises(ValueError, match=r"next position's label.*shift"):
+        wrap(max_rows=max_rows, class_axis=-1).fit(logits, ids)
+    fitted = wrap(max_rows=max_rows, class_axis=-1, random_state=0).fit(logits[:, :-1], ids[:, 1:])
+    assert fitted.calibrator_.temperature_ == pytest.approx(1, abs=0.25)

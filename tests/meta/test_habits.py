@@ -3,19 +3,26 @@
 import joblib
 import numpy as np
 import pytest
+import torch
 from sklearn import config_context
 from sklearn.base import clone
 from sklearn.datasets import load_diabetes
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import BayesianRidge, LogisticRegression
-from sklearn.metrics import log_loss
-from sklearn.model_selection import GroupKFold, KFold, LeavePOut, RepeatedStratifiedKFold
+from sklearn.model_selection import (
+    GroupKFold,
+    KFold,
+    LeavePOut,
+    RepeatedStratifiedKFold,
+    TimeSeriesSplit,
+)
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.class_weight import compute_sample_weight
 
 import calib_bnn as cb
-from calib_bnn.exceptions import AmbiguousWeightsWarning, WeakEvidenceWarning
+from calib_bnn.exceptions import WeakEvidenceWarning
 from calib_bnn.regression import CalibratedRegressor
 from tests.common import events, overconfident
 
@@ -42,15 +49,10 @@ def test_folds_of_rows_sorted_by_class_are_refused(compose):
         compose(cv=KFold(4)).fit(X, np.arange(300) // 75)
 
 
-@pytest.mark.parametrize("make", [wrapped, piped, search])
-def test_a_class_within_one_fold_draws_a_warning(make):
+def test_a_search_warns_of_a_class_within_one_fold():
     order = np.argsort(Y != 0, kind="stable")
     with pytest.warns(WeakEvidenceWarning, match=r"saw no row of their class \(\[0\]\)"):
-        model = make(cv=KFold(3)).fit(X[order], Y[order])
-    if make is wrapped:
-        assert log_loss(Y, model.predict_proba(X)) < 1.1 * log_loss(
-            Y, wrapped().fit(X, Y).predict_proba(X)
-        )
+        search(cv=KFold(3)).fit(X[order], Y[order])
 
 
 def test_an_ensemble_of_starved_calibrators_draws_a_warning():
@@ -67,13 +69,29 @@ def test_a_sentinel_is_refused_unless_the_calibrator_names_it(compose):
     assert compose(named).fit(X, labels).score(X, labels) > 0.6
 
 
-def test_class_balancing_weights_draw_a_warning():
+def test_class_balancing_weights_are_refused_until_their_type_is_given():
     scores, labels = events(400, level=-1.5)
-    for weights in compute_sample_weight("balanced", labels), 1 + 2 * labels:
-        with pytest.warns(AmbiguousWeightsWarning, match="undoes calibration"):
-            wrapped().fit(scores[:, None], labels, sample_weight=weights)
-        wrapped(weight_type="sampling").fit(scores[:, None], labels, sample_weight=weights)
+    balanced = compute_sample_weight("balanced", labels)
+    for model, weights in (
+        (wrapped, balanced),
+        (wrapped, 1 + 2 * labels),
+        (cb.PlattScaling, balanced),
+    ):
+        with pytest.raises(ValueError, match=r"undoes calibration.*weight_type"):
+            model().fit(scores[:, None], labels, sample_weight=weights)
+        fitted = model(weight_type="sampling").fit(scores[:, None], labels, sample_weight=weights)
+        assert fitted.score(scores[:, None], labels, weights) > 0.65
     wrapped().fit(scores[:, None], labels, sample_weight=1 + np.arange(400) % 3)
+
+
+def test_tensors_stay_tensors_under_array_api_dispatch(monkeypatch):
+    monkeypatch.setenv("SCIPY_ARRAY_API", "1")
+    model = cb.CalibratedClassifier(LinearDiscriminantAnalysis(), cb.TemperatureScaling())
+    expected = clone(model).fit(X, Y).predict_proba(X)
+    with config_context(array_api_dispatch=True):
+        model.fit(torch.tensor(X), torch.tensor(Y))
+        assert isinstance(model.estimators_[0].classes_, torch.Tensor)
+        np.testing.assert_allclose(model.predict_proba(torch.tensor(X)), expected, atol=1e-6)
 
 
 def test_the_wrappers_hand_on_sampling_weights():
@@ -147,12 +165,20 @@ def test_a_progress_bar_needs_no_streaming_backend(capsys):
 
 
 @pytest.mark.parametrize("compose", [wrapped, piped])
-def test_a_small_class_within_one_group_survives(compose):
-    labels, features = np.where(GROUPS == 0, 4, Y), X + 30 * (GROUPS == 0)[:, None]
+def test_a_class_that_no_fold_can_score_is_refused(compose):
     cv = list(GroupKFold(3).split(X, groups=GROUPS))
-    with pytest.warns(WeakEvidenceWarning, match=r"their class \(\[4\]\)"):
-        model = compose(cb.IsotonicCalibrator(), cv=cv).fit(features, labels)
-    assert np.all(model.predict(features[:10]) == 4)
+    with pytest.raises(ValueError, match=r"their class \(\[4\]\)"):
+        compose(cv=cv).fit(X, np.where(GROUPS == 0, 4, Y))
+
+
+def test_a_class_that_starts_late_is_calibrated_on_the_folds_that_know_it():
+    order = np.argsort(np.random.RandomState(0).rand(len(Y)) + 0.35 * (Y == 0))
+    splits = list(TimeSeriesSplit(4).split(X))
+    assert 0 not in Y[order][splits[0][0]]
+    n_lost = np.sum(Y[order][splits[0][1]] == 0)
+    model = wrapped(cv=splits).fit(X[order], Y[order])
+    assert n_lost > 0
+    assert model.calibrators_[0].total_weight_ == sum(len(test) for _, test in splits) - n_lost
 
 
 def test_a_frozen_classifier_takes_groups_that_nothing_uses():

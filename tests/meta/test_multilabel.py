@@ -115,7 +115,8 @@ def test_a_search_prefers_the_pooled_map_on_few_rows():
         (lambda X, y: (X, 2 * y - 1), "has -1 in row 0"),
         (lambda X, y: (X, y * np.nan), "Every label"),
         (lambda X, y: (X, [["a"], ["a", "b"]] * 150), "MultiLabelBinarizer"),
-        (lambda X, y: (pd.DataFrame(X), pd.DataFrame(y).iloc[:, ::-1]), "in the order"),
+        (lambda X, y: (X, np.where(np.arange(6) + y, y, np.nan)), "'0' is 1 or NaN and never 0"),
+        (lambda X, y: (X, 0.5 * y), "Soft labels"),
     ],
 )
 def test_bad_input_is_named(change, message):
@@ -179,3 +180,18 @@ def test_columns_in_another_order_are_refused_after_the_fit():
     ):
         with pytest.raises(ValueError, match="in the order"):
             call()
+
+
+@pytest.mark.parametrize("calibrator", [None, cb.PlattScaling()], ids=repr)
+def test_scores_and_labels_are_paired_by_name(calibrator, tmp_path):
+    X, y = tagged()[:2]
+    names, order = np.array(["ant", "bee", "cat", "dog", "eel", "fox"]), [2, 0, 1, 5, 3, 4]
+    scores = pd.DataFrame(X, columns=np.char.add("logit_", names))
+    labels = pd.DataFrame(y[:, order], columns=np.char.add("y_", names[order]))
+    expected = cb.MultilabelCalibrator(calibrator).fit(X[:, order], y[:, order])
+    cb.save(cb.MultilabelCalibrator(calibrator).fit(scores, labels), tmp_path / "m.calib")
+    model = cb.load(tmp_path / "m.calib")
+    np.testing.assert_allclose(model.predict_proba(scores), expected.predict_proba(X[:, order]))
+    np.testing.assert_allclose(
+        cb.export.to_jax(model)(X), expected.predict_proba(X[:, order]), atol=1e-4
+    )

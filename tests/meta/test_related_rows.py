@@ -26,7 +26,6 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 
 import calib_bnn as cb
-from calib_bnn.exceptions import WeakEvidenceWarning
 from calib_bnn.regression import CalibratedRegressor
 from tests.common import near_copies
 
@@ -79,11 +78,19 @@ def test_blank_rows_beside_copies_are_not_one_observation():
     assert wrapped(LogisticRegression()).fit(X, y).calibrators_[0].n_observations_ > 400
 
 
-def test_a_splitter_that_parts_groups_or_copies_draws_a_warning():
-    with pytest.warns(WeakEvidenceWarning, match="a group on both sides"):
+def test_a_splitter_that_parts_groups_is_refused_unless_its_splits_are_listed():
+    with pytest.raises(ValueError, match="a group on both sides"):
         wrapped(cv=StratifiedKFold()).fit(X, Y, groups=PATIENTS)
-    with pytest.warns(WeakEvidenceWarning, match="copies of a row on both sides"):
-        wrapped(cv=StratifiedKFold()).fit(FEATURES[PATIENTS], Y)
+    listed = wrapped(cv=list(StratifiedKFold().split(X, Y))).fit(X, Y, groups=PATIENTS)
+    assert listed.score(X, Y) > 0.5
+
+
+def test_a_splitter_s_folds_keep_copies_whole():
+    copied, cv = FEATURES[PATIENTS], StratifiedKFold(shuffle=True, random_state=0)
+    noise = np.random.default_rng(0).integers(2, size=len(FEATURES))[PATIENTS]
+    model = cb.CalibratedClassifier(KNeighborsClassifier(1), cb.PlattScaling(), cv=cv)
+    # A neighbour that is a copy would be right every time.
+    assert model.fit(copied, noise).predict_proba(copied).max() < 0.7
 
 
 class Watched(ClassifierMixin, BaseEstimator):

@@ -88,9 +88,14 @@ def test_one_hot_rows_are_labels_only_where_something_says_so():
     assert ece(Y, [[0.75, 0.75], [0.25, 0.25]]) == pytest.approx(0.5)
 
 
+def test_columns_are_paired_by_name():
+    Y, proba = draw()
+    scores = pd.DataFrame(proba[:, [1, 2, 0]], columns=["p_b", "p_c", "p_a"])
+    assert ece(pd.DataFrame(Y, columns=[*"abc"]), scores) == ece(Y, proba)
+
+
 def test_refusals():
     Y, proba = draw()
-    frames = pd.DataFrame(Y, columns=[*"abc"]), pd.DataFrame(proba, columns=[*"bac"])
     for arguments, options, message in [
         ((Y, proba[:, :2]), {}, r"\(120, 3\); expected \(120, 2\)"),
         ((2 * Y - 1, proba), {}, "has -1 in row"),
@@ -99,7 +104,6 @@ def test_refusals():
         ((Y, proba), {"labels": [0, 1, 2]}, "Leave it out"),
         ((Y, proba), {"average": "micro"}, "average must be"),
         ((Y[:, 0], proba[:, 0]), {"average": None}, "one class a row"),
-        (frames, {}, "same order"),
     ]:
         with pytest.raises(ValueError, match=message):
             ece(*arguments, **options)

@@ -1,9 +1,9 @@
 """Columns that describe a row, as covariates and segments do: numbers, dates or categories."""
 
 import re
-import unicodedata
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -12,22 +12,22 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from calib_bnn._inputs.arrays import Ints
+from calib_bnn._inputs.categories import gist
+from calib_bnn._inputs.dates import (
+    MOST_GRADES,
+    DateError,
+    are_dates,
+    find_order,
+    may_need_order,
+    read_dates,
+)
+from calib_bnn._inputs.missing import MISSING_WORDS, reads_as_missing
 from calib_bnn._inputs.quoting import listing, quote
-from calib_bnn.cli._columns.label_column import MISSING, as_labels
+from calib_bnn.cli._columns.label_column import as_labels
 from calib_bnn.cli._tables.cells import as_text, number_fault
 from calib_bnn.cli._tables.numerals import read_either, read_numbers
 from calib_bnn.cli._tables.refusals import Note
 from calib_bnn.cli._tables.table import RowBatch, Table, tidy
-
-_DATE = re.compile(
-    r"(\d{4})[-/](\d\d)[-/](\d\d)([ T]\d\d:\d\d(?::\d\d)?)?([.\d]*(?:Z| UTC)?|[.\d]*[+-][\d:]+)"
-)
-_MONTH = r"[-/. ](\d\d?|[^\W\d]{3,})[-/. ]"
-# Not 20-45-77 or 1.2.10, which are codes.
-_ANY_DATE = re.compile(rf"(\d{{4}}{_MONTH}\d\d?|\d\d?{_MONTH}\d{{4}}|\d+/\d+/\d+)([ T].*)?")
-_EMPTY = ["", *MISSING]
-# Grades such as 1, 2, 3 and X are categories. Among more values than this, a word is a slip.
-_MOST_GRADES = 24
 
 
 class Attribute(NamedTuple):
@@ -38,6 +38,8 @@ class Attribute(NamedTuple):
     kind: Literal["number", "date", "category"]
     mark: str  # the decimal mark of the file
     categories: Sequence[str] = ()  # as a fit saw them
+    date_order: str = ""
+    on_clock: bool = False  # for segments, whose month is that of their own time zone
 
     def read(self, batch: RowBatch) -> NDArray[Any]:
         self.table.check_lists(batch, [self.column])
@@ -47,20 +49,39 @@ class Attribute(NamedTuple):
         texts, codes = distinct_texts(cells)
         if self.kind == "category":
             return self._categories(texts)[codes]
-        dates = np.empty(len(texts), "datetime64[s]")
-        for code, text in enumerate(texts):
-            try:
-                dates[code] = _as_date(text)
-            except ValueError:
-                cause = f"{quote(text)} is not a date of the form 2025-01-31. Write it so."
-                row = batch.rows[np.argmax(codes == code)]
-                raise self.table.cell_error(row, self.column, cause) from None
-        return dates[codes]
+        with self._naming_row():
+            return read_dates(texts, self.date_order, on_clock=self.on_clock)[codes]
+
+    def with_date_order(self, usual: str = "") -> "Attribute":
+        """The whole file decides, since its first days may all be 12 or less."""
+
+        def texts() -> Iterator[str]:
+            for batch in self.table.batches():
+                self.table.check_lists(batch, [self.column])
+                yield from distinct_texts(batch.columns[self.column])[0]
+
+        first = distinct_texts(self.table.first_batch.columns[self.column])[0]
+        if self.kind != "date" or not may_need_order(first):
+            return self._replace(date_order=usual)
+        with self._naming_row():
+            return self._replace(date_order=find_order(texts(), usual))
+
+    @contextmanager
+    def _naming_row(self) -> Iterator[None]:
+        try:
+            yield
+        except DateError as error:
+            for batch in self.table.batches():
+                texts, codes = distinct_texts(batch.columns[self.column])
+                if error.text in texts:
+                    row = batch.rows[np.argmax(codes == texts.index(error.text))]
+                    raise self.table.cell_error(row, self.column, str(error)) from None
+            raise
 
     def _numbers(self, cells: pa.Array, rows: Ints) -> NDArray[Any]:
         texts = as_text(cells)
         mark = "." if pa.types.is_floating(cells.type) else self.mark
-        is_empty = pc.is_in(pc.utf8_lower(pc.utf8_trim_whitespace(texts)), pa.array(_EMPTY))
+        is_empty = pc.is_in(pc.utf8_lower(pc.utf8_trim_whitespace(texts)), pa.array(MISSING_WORDS))
         values = read_numbers(pa.chunked_array([pc.if_else(is_empty, None, texts)]), mark)
         for row in np.flatnonzero(~np.isfinite(values) & ~np.asarray(is_empty)):
             cause = number_fault(texts[row].as_py(), mark)
@@ -71,31 +92,40 @@ class Attribute(NamedTuple):
         spelt = {tidy(each): each for each in self.categories}
         meant = {_meaning(text): each for text, each in spelt.items()}
         values = [spelt.get(text) or meant.get(_meaning(text), text) or None for text in texts]
-        if self.categories and (new := set(filter(None, values)).difference(self.categories)):
-            warnings.warn(
-                f"{self.table.quote([self.column])} has {listing(map(quote, sorted(new)), 6)}, "
-                "which fit did not see. Those rows get the common curve.",
-                stacklevel=2,
-            )
         return np.array(values, dtype=object)
 
 
-def read_attributes(
+def find_attributes(
     table: Table, columns: list[int], mark: str, role: str, note: Note, coded: Sequence[str] | None
-) -> dict[str, NDArray[Any]]:
-    """Whole columns, each of the kind that its cells show, unless it is among the ``coded``."""
+) -> list[Attribute]:
+    """Each is of the kind that its cells show, unless it is among the ``coded``."""
     declared = [table.require(name, "--categorical") for name in coded or ()]
     if not columns:
-        return {}
+        return []
     whole = table.gather(columns)
     attributes = [
         Attribute(table, column, "category", mark)
         if column in declared
-        else _find_attribute(table, column, whole, mark)
+        else _find_attribute(table, column, whole, mark).with_date_order()
         for column in columns
     ]
     note_attributes(role, attributes, note)
+    return attributes
+
+
+def read_whole(attributes: list[Attribute]) -> dict[str, NDArray[Any]]:
+    if not attributes:
+        return {}
+    table = attributes[0].table
+    whole = table.gather([each.column for each in attributes])
     return {table.names[each.column]: each.read(whole) for each in attributes}
+
+
+def read_segments(
+    table: Table, columns: list[int], mark: str, note: Note, coded: Sequence[str] | None
+) -> dict[str, NDArray[Any]]:
+    found = find_attributes(table, columns, mark, "Segments", note, coded)
+    return read_whole([each._replace(on_clock=True) for each in found])
 
 
 def note_attributes(role: str, attributes: list[Attribute], note: Note) -> None:
@@ -106,19 +136,17 @@ def note_attributes(role: str, attributes: list[Attribute], note: Note) -> None:
 def _find_attribute(table: Table, column: int, batch: RowBatch, mark: str) -> Attribute:
     """Text in a Parquet file, and codes such as 007, are never numbers."""
     texts, _ = distinct_texts(batch.columns[column])
-    filled = [text for text in texts if text.lower() not in _EMPTY]
+    filled = [text for text in texts if not reads_as_missing(text)]
     if not filled:
         cause = "this and every other cell of the column is empty. Fill it in, or leave it out."
         raise table.cell_error(batch.rows[0], column, cause)
 
-    def holds(n_fitting: int) -> bool:
-        return n_fitting == len(filled) or n_fitting > max(_MOST_GRADES, len(filled) / 2)
-
     is_coded = _is_declared_text(table, column) or any(re.match(r"0\d+$", t) for t in filled)
-    if not is_coded and holds(sum(read_either(text) is not None for text in filled)):
+    n_numbers = 0 if is_coded else sum(read_either(text) is not None for text in filled)
+    # Grades such as 1, 2, 3 and X are categories.
+    if n_numbers == len(filled) or n_numbers > max(MOST_GRADES, len(filled) / 2):
         return Attribute(table, column, "number", mark)
-    n_dates = sum(bool(_ANY_DATE.fullmatch(text)) for text in filled)
-    if n_dates > _MOST_GRADES or (holds(n_dates) and any(map(_DATE.fullmatch, filled))):
+    if are_dates(filled):
         return Attribute(table, column, "date", mark)
     _warn_of_spellings(table, column, texts)
     return Attribute(table, column, "category", mark)
@@ -148,25 +176,12 @@ def _meaning(text: str) -> str:
     return str(as_labels([text])[0])
 
 
-def _as_date(text: str) -> np.datetime64:
-    """The time on the clock, whatever its zone."""
-    if text.lower() in _EMPTY:
-        return np.datetime64("NaT", "s")
-    if not (found := _DATE.fullmatch(text)):
-        raise ValueError(text)
-    return np.datetime64("{}-{}-{}{}".format(*found.groups("")), "s")
-
-
 def _warn_of_spellings(table: Table, column: int, texts: list[str]) -> None:
     first: dict[str, str] = {}
-    pairs = [(first.setdefault(_bare(text), text), text) for text in sorted(set(texts))]
+    pairs = [(first.setdefault(gist(text), text), text) for text in sorted(set(texts))]
     if alike := [f"{quote(one)} and {quote(other)}" for one, other in pairs if one != other]:
         warnings.warn(
             f"{table.quote([column])} has {listing(alike, 4)}, which are taken as different "
             "categories. If they are one, spell them alike.",
             stacklevel=2,
         )
-
-
-def _bare(text: str) -> str:
-    return unicodedata.normalize("NFKC", text).casefold().rstrip(".")

@@ -2,12 +2,13 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from fnmatch import fnmatchcase
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from calib_bnn._inputs import headers
 from calib_bnn._inputs.labels import name_columns
+from calib_bnn._inputs.named_columns import ColumnChoice, by_numbers, by_order, class_families
 from calib_bnn._inputs.quoting import listing, quote
 from calib_bnn._inputs.scores import sum_tolerance
 from calib_bnn.cli._columns.label_column import Label
@@ -21,14 +22,6 @@ _ASK = "Name them with --scores, as in --scores a,b,c or --scores 'logit_*'."
 _ROWS_FOR_A_PATTERN = 10
 
 
-class ColumnChoice(NamedTuple):
-    """Score columns and their classes. A lone column is the score of the second class."""
-
-    columns: list[int]
-    classes: list[Any]
-    matched_by: Literal["name", "number", "order"]
-
-
 class NoColumnError(InputError):
     """The columns are clear, but the labels do not fit them."""
 
@@ -37,7 +30,7 @@ class NoColumnError(InputError):
         self.reason = (
             f"has no score column among {table.quote(columns)}. Correct the label, or name the "
             "columns with --scores and their classes with --classes."
-        )
+        ) + " For the confidence in a predicted class, add --predicted." * (len(columns) == 1)
         super().__init__(f"{table.name}: the class {quote(labels[-1])} {self.reason}")
 
 
@@ -196,11 +189,8 @@ class ColumnFinder:
         return {c: names[c] for c in columns if has_header or not names[c].isdigit()}
 
     def _named_families(self, columns: list[int]) -> Iterator[dict[int, Any]]:
-        label_of = {str(label): label for label in self._labels}
-        if type(self._labels[0]) is not int and self._table.has_header:
-            for family in headers.named_families(self._names(columns), list(label_of)):
-                classes = {column: label_of.get(name, name) for column, name in family.items()}
-                yield {c: x for c, x in classes.items() if type(x) is type(self._labels[0])}
+        if self._table.has_header:
+            yield from class_families(self._names(columns), self._labels)
 
     def _numbered_families(self) -> list[dict[int, int]]:
         families = headers.numbered_families(self._names(self._free))
@@ -217,9 +207,8 @@ class ColumnFinder:
         return ColumnChoice(list(family), list(family.values()), "name")
 
     def _from_numbers(self, numbers: dict[int, int]) -> ColumnChoice | None:
-        if type(self._labels[0]) is int and set(self._labels) <= numbers.keys():
-            return ColumnChoice(list(numbers.values()), list(numbers), "number")
-        return self._from_order(list(numbers.values()), is_complete=True)
+        columns = list(numbers.values())
+        return by_numbers(numbers, self._labels) or self._from_order(columns, is_complete=True)
 
     def _from_order(self, columns: list[int], *, is_complete: bool) -> ColumnChoice | None:
         """Give the columns to the sorted labels. ``is_complete``: every one is surely a class."""
@@ -229,27 +218,10 @@ class ColumnFinder:
             labels = name_columns(np.array(self._labels), max(2, len(columns)), None).tolist()
         except ValueError:
             return None
-        # Columns such as logit_yes and logit_no stand for 1 and 0, or for True and False.
-        answers = [headers.answer_in(self._table.names[column]) for column in columns]
-        if labels == [0, 1] and len(set(answers) - {None}) == len(columns):
-            return ColumnChoice(columns, labels if answers[-1] else labels[::-1], "number")
-        # A name that mentions a class overrules the order.
-        label_of = {str(label): label for label in labels}
-        mentioned = {
-            column: label_of[found]
-            for column, name in self._names(columns).items()
-            if not name.isdigit() and (len(columns) == 1 or type(labels[0]) is not int)
-            if (found := headers.label_in(name, list(label_of))) is not None
-        }
-        if not mentioned:
-            return ColumnChoice(columns, labels, "order")
-        others = [label for label in labels if label not in mentioned.values()]
-        if len(columns) == 1:
-            classes = [*others, *mentioned.values()]
-            return ColumnChoice(columns, classes, "number" if type(labels[0]) is int else "name")
-        if len(others) > 1 or len(mentioned) + len(others) != len(labels):
-            raise NoColumnError(self._table, columns, others)
-        return ColumnChoice(columns, [mentioned.get(c, *others[:1]) for c in columns], "name")
+        choice = by_order(columns, self._names(columns), labels)
+        if unnamed := [label for label in labels if label not in choice.classes]:
+            raise NoColumnError(self._table, columns, unnamed)
+        return choice
 
     def hold_scores(self, columns: list[int]) -> bool:
         """Mostly numbers, with no id among them, and not all whole beside likelier fractions."""

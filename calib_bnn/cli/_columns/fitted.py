@@ -1,14 +1,16 @@
 """The columns of a new table that are the scores of a fitted calibrator."""
 
-import warnings
 from collections.abc import Collection
 from typing import Any
 
-from calib_bnn._inputs.headers import numbered_families
+import numpy as np
+
+from calib_bnn._inputs.headers import label_stems, numbered_families
+from calib_bnn._inputs.named_columns import class_families
 from calib_bnn._inputs.quoting import listing, quote
 from calib_bnn.cli._columns.finder import ColumnFinder, columns_by_pattern
 from calib_bnn.cli._columns.label_column import as_labels
-from calib_bnn.cli._columns.label_matrix import label_stems
+from calib_bnn.cli._tables.cells import sample_numbers
 from calib_bnn.cli._tables.refusals import InputError
 from calib_bnn.cli._tables.table import Table
 
@@ -49,8 +51,8 @@ def match_columns(
             f"The calibrator takes {n_columns} score column{'s' * (n_columns > 1)}, but "
             f"{table.name} gives {len(columns)}: {table.quote(columns)}. Name them with --scores."
         )
-    if table.has_header and not patterns:
-        _warn_of_further_classes(table, columns, noun)
+    if table.has_header and not patterns and noun == "class" and n_columns > 1:
+        _check_for_further_classes(table, columns, classes, taken)
     return columns
 
 
@@ -125,12 +127,24 @@ def _by_class(
     return choice.columns
 
 
-def _warn_of_further_classes(table: Table, columns: list[int], noun: str) -> None:
-    for numbers in numbered_families(dict(enumerate(table.names))):
-        if set(columns) < set(numbers.values()):
-            extras = table.quote([column for column in numbers.values() if column not in columns])
-            warnings.warn(
-                f"The calibrator has no {noun} for {extras}, named like its score columns. Check "
-                "that the file is from the model that it was fitted on.",
-                stacklevel=3,
+def _check_for_further_classes(
+    table: Table, columns: list[int], classes: list[Any], taken: Collection[int]
+) -> None:
+    """Without them, the other classes' probabilities would be made to sum to 1."""
+    names = {column: table.names[column] for column in table.others(*taken)}
+    families = [list(numbers.values()) for numbers in numbered_families(names)]
+    # Where the headers are the bare classes, any other column has their pattern.
+    if isinstance(classes[0], str) and len(names[columns[0]]) > len(classes[0]):
+        families += map(list, class_families(names, classes))
+    sample = sample_numbers(table)
+    if np.allclose(sample[:, columns].sum(axis=1), 1, atol=1e-3):  # They leave nothing to others.
+        return
+    is_numeric = np.mean(~np.isnan(sample), axis=0) >= 0.5
+    for family in families:
+        extras = [column for column in family if column not in columns and is_numeric[column]]
+        if extras and set(columns) < set(family):
+            raise InputError(
+                f"{table.name}: the calibrator has no class for {table.quote(extras)}, named like "
+                f"its score columns {table.quote(columns)}. If the model has gained a class, fit "
+                "again; if these are no scores, name those that are with --scores."
             )

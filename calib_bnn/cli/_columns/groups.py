@@ -1,11 +1,12 @@
 """The column of ``--groups``."""
 
 import numpy as np
+import pyarrow as pa
 
 from calib_bnn._inputs.arrays import Ints
+from calib_bnn._inputs.missing import reads_as_missing
 from calib_bnn._inputs.quoting import quote
 from calib_bnn.cli._columns.attributes import distinct_texts
-from calib_bnn.cli._columns.label_column import MISSING
 from calib_bnn.cli._tables.refusals import InputError
 from calib_bnn.cli._tables.table import Table
 
@@ -27,12 +28,11 @@ def read_group_codes(table: Table, column: list[int]) -> Ints | None:
     whole = table.gather(column)
     table.check_lists(whole, column)
     texts, codes = distinct_texts(whole.columns[column[0]])
-    is_missing = np.array([not text or text.lower() in MISSING for text in texts])[codes]
+    is_missing = np.array(list(map(reads_as_missing, texts)))[codes]
     if is_missing.any():
         cause = (
             f"{quote(texts[codes[row := is_missing.argmax()]])} means that the group is missing. "
             "Give it another name, of its own if the row is related to no other."
         )
         raise table.cell_error(whole.rows[row], column[0], cause)
-    code_of: dict[str, int] = {}
-    return np.array([code_of.setdefault(text, len(code_of)) for text in texts])[codes]
+    return pa.array(texts).dictionary_encode().indices.to_numpy()[codes]

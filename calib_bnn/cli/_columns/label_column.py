@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from calib_bnn._inputs.arrays import Ints
+from calib_bnn._inputs.missing import reads_as_missing
 from calib_bnn._inputs.quoting import listing, quote
 from calib_bnn.cli._tables.cells import as_text
 from calib_bnn.cli._tables.numerals import read_number
@@ -17,7 +18,6 @@ from calib_bnn.cli._tables.table import NameIndex, Table, tidy
 Label: TypeAlias = str | int | bool
 
 _FLAGS = {"true": True, "false": False}
-MISSING = {"na", "n/a", "#n/a", "<na>", "nan", "null", "?", "-"}
 
 
 def _as_label(text: str) -> Label:
@@ -80,7 +80,7 @@ class LabelColumn:
 
     def placeholder(self) -> Label | None:
         """A value such as NA, which more likely marks a missing label than names a class."""
-        return next((value for value in self.values if str(value).lower() in MISSING), None)
+        return next((value for value in self.values if reads_as_missing(value)), None)
 
     def refuse(self, value: Any, reason: str) -> InputError:
         """An error that points at the first row with this value."""

@@ -1,23 +1,21 @@
 """Several columns of yes-or-no labels, and the score column of each."""
 
-import re
-import warnings
-from collections.abc import Iterable, Sequence
-from itertools import takewhile
+from collections.abc import Iterable
+from itertools import compress
 
 import numpy as np
 
 from calib_bnn._inputs import headers
 from calib_bnn._inputs.arrays import Floats
+from calib_bnn._inputs.missing import reads_as_missing
 from calib_bnn._inputs.quoting import quote
 from calib_bnn.cli._columns.finder import ColumnFinder
-from calib_bnn.cli._columns.label_column import MISSING, as_labels
+from calib_bnn.cli._columns.label_column import as_labels
 from calib_bnn.cli._tables.cells import as_text
 from calib_bnn.cli._tables.refusals import InputError
 from calib_bnn.cli._tables.table import RowBatch, Table, tidy
 
-# Not the dash, which is how a spreadsheet may show 0.
-_UNKNOWN = {"", *MISSING} - {"-"}
+_EMPTY = -1.0
 _ASK = "List them with --scores, in the order of --label."
 
 
@@ -26,28 +24,25 @@ def read_label_columns(table: Table, columns: list[int], batches: Iterable[RowBa
     labels = np.concatenate(
         [np.column_stack([_read_cells(table, c, batch) for c in columns]) for batch in batches]
     )
-    if not np.any(labels == 0):
+    is_empty, has_zero = labels == _EMPTY, np.any(labels == 0, axis=0)
+    is_unmarked = ~has_zero & is_empty.any(axis=0) & np.any(labels == 1, axis=0)
+    if unmarked := list(compress(columns, is_unmarked | ~has_zero.any())):
         raise InputError(
-            f"{table.name}: no cell of {table.quote(columns)} says that a label does not apply. An "
-            "empty cell means that it is not known; write 0 where it does not apply."
+            f"{table.name}: no cell of {table.quote(unmarked)} says that the label does not apply, "
+            "so an empty cell could mean that, or that it is not known. Write 0 where it does not "
+            "apply, and NA where it is not known."
         )
-    is_unmarked = np.isnan(labels).any(axis=0) & ~np.any(labels == 0, axis=0)
-    if unmarked := [c for c, is_so in zip(columns, is_unmarked, strict=True) if is_so]:
-        warnings.warn(
-            f"{table.quote(unmarked)}: no cell is 0, and the empty ones are read as not known. If "
-            "they mean that the label does not apply, write 0 in them.",
-            stacklevel=2,
-        )
-    return labels
+    return np.where(is_empty, np.nan, labels)
 
 
 def _read_cells(table: Table, column: int, batch: RowBatch) -> Floats:
     table.check_lists(batch, [column])
     coded = as_text(batch.columns[column]).dictionary_encode()
     texts, codes = [tidy(text) for text in coded.dictionary.to_pylist()], coded.indices.to_numpy()
-    values = np.full(len(texts), np.nan)
+    values = np.array([np.nan if text else _EMPTY for text in texts])
     for code, text in enumerate(texts):
-        if text.lower() not in _UNKNOWN:
+        # A dash is how a spreadsheet may show 0.
+        if text == "-" or not reads_as_missing(text):
             [value] = as_labels([text])
             if (answer := headers.ANSWERS.get(text.lower(), value)) not in (0, 1):
                 cause = (
@@ -73,10 +68,11 @@ def pair_scores(
     if named and given and not is_listed:  # A pattern gives no order of its own.
         return named[0]
     if given:
-        if doubt := _find_crossed(table, labels, given, named):
-            if not is_listed:
-                raise InputError(f"{table.name}: {doubt} List both options' columns name by name.")
-            warnings.warn(f"{doubt} Check the order of both lists.", stacklevel=2)
+        # Two lists that were typed out outweigh a stray word, but not a whole pattern of names.
+        if (doubt := _find_crossed(table, labels, given, named)) and (named or not is_listed):
+            raise InputError(
+                f"{table.name}: {doubt} List both options' columns name by name, in one order."
+            )
         return given
     named = list(filter(ColumnFinder(table, [0, 1], taken).hold_scores, named))
     if len(named) > 1:
@@ -92,7 +88,7 @@ def pair_scores(
 
 def _find_crossed(table: Table, labels: list[int], given: list[int], named: list[list[int]]) -> str:
     """A pair by position whose score is named after another label, in words."""
-    stems = label_stems([table.names[column] for column in labels])
+    stems = headers.label_stems([table.names[column] for column in labels])
     texts = [stem for stem in stems if not stem.isdigit()]  # One list may count from 1.
     for place, column in enumerate(given):
         name = table.names[column]
@@ -110,24 +106,7 @@ def _find_crossed(table: Table, labels: list[int], given: list[int], named: list
 
 
 def _named_after(table: Table, labels: list[int], columns: list[int]) -> list[list[int]]:
-    """Each set of columns that names every label once, in one pattern and in the labels' order."""
     if not table.has_header and table.names[labels[0]].isdigit():
         return []
-    stems = label_stems([table.names[column] for column in labels])
-    found = []
-    for family in headers.named_families({c: table.names[c] for c in columns}, stems):
-        column_of = {stem: column for column, stem in family.items()}
-        if sorted(stem for stem in family.values() if stem in stems) == sorted(set(stems)):
-            found.append([column_of[stem] for stem in stems])
-    return [each for each in found if len(set(each)) == len(labels)]
-
-
-def label_stems(names: Sequence[str]) -> list[str]:
-    """``cat, dog`` for ``y_cat, y_dog``: the names without the words that all share at an end."""
-    parts = [re.findall(r"[^\W\d_]+|\d+|.", name) for name in names]
-    for _ in ("start", "end"):
-        shared = takewhile(lambda words: len(set(words)) == 1, zip(*parts, strict=False))
-        length = len(list(shared))
-        parts = [each[length:][::-1] for each in parts]
-    stems = list(map("".join, parts))
-    return stems if all(stems) else list(names)
+    names = {column: table.names[column] for column in columns}
+    return headers.named_after([table.names[column] for column in labels], names)

@@ -1,26 +1,30 @@
 """Reading a whole table of scores with its labels."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from calib_bnn._core.lone_column import choose_input_type, choose_label_input_type
 from calib_bnn._core.reading import ScoreReader, learn_reader
-from calib_bnn._inputs.agreement import warn_if_columns_are_mismatched
+from calib_bnn._inputs import agreement
 from calib_bnn._inputs.arrays import Floats, Ints
 from calib_bnn._inputs.covariates import NamedColumns
 from calib_bnn._inputs.headers import sounds_like_a_score, split_names
 from calib_bnn._inputs.labels import encode_labels, find_sentinel
+from calib_bnn._inputs.multilabel import check_unmarked
+from calib_bnn._inputs.named_columns import ColumnChoice
 from calib_bnn._inputs.quoting import listing, quote
 from calib_bnn.cli._columns import finder, value_checks
-from calib_bnn.cli._columns.attributes import read_attributes
-from calib_bnn.cli._columns.finder import ColumnChoice, ColumnFinder, NoColumnError
+from calib_bnn.cli._columns.attributes import Attribute, find_attributes, read_segments, read_whole
+from calib_bnn.cli._columns.finder import ColumnFinder, NoColumnError
 from calib_bnn.cli._columns.groups import groups_column, read_group_codes
 from calib_bnn.cli._columns.label_column import LabelColumn, as_labels
 from calib_bnn.cli._columns.label_matrix import pair_scores, read_label_columns
+from calib_bnn.cli._columns.winners import Winners, find_winners, of_other_class
 from calib_bnn.cli._tables.cells import NumberReader
 from calib_bnn.cli._tables.opening import open_table
 from calib_bnn.cli._tables.refusals import MAX_SCORES, InputError, Note
@@ -28,6 +32,7 @@ from calib_bnn.cli._tables.table import NameIndex, RowBatch, Table
 from calib_bnn.cli._tables.text import TextOptions
 
 _LABEL_HEADERS = ("label", "labels", "class", "target", "y_true")
+_OWN_CLASS = "If it is a class of its own, name all the classes with --classes."
 _COLUMNS = "give each label a column of 0 and 1, and name them all, as in --label 'y_*'."
 
 
@@ -38,6 +43,7 @@ class ColumnOptions(Protocol):
     multilabel: bool  # even if every row has exactly one
     scores: list[str] | None
     classes: list[str] | None
+    predicted: str | None
     weight: str | None
     groups: str | None
     covariates: list[str] | None
@@ -60,13 +66,24 @@ class LabelledScores(NamedTuple):
     covariates: dict[str, NDArray[Any]] = {}  # noqa: RUF012
     by: dict[str, NDArray[Any]] = {}  # noqa: RUF012
     groups: Ints | None = None
+    attributes: Sequence[Attribute] = ()  # how the covariates were read
+    winners: Winners | None = None  # where the file's score is a predicted class's confidence
+
+    @property
+    def feature_names(self) -> list[str]:
+        """A winner's confidence has become a class's score, and must not pass for what it was."""
+        return [f"p_{self.classes[1]}"] if self.winners and self.winners.classes else self.names
 
     @property
     def X(self) -> Any:
         """What a calibrator takes."""
         if not self.covariates:
             return self.scores
-        return NamedColumns(dict(zip(self.names, self.scores.T, strict=True)) | self.covariates)
+        scores = dict(zip(self.feature_names, self.scores.T, strict=True))
+        pairs = zip(self.covariates, self.attributes, strict=True)
+        return NamedColumns(
+            scores | self.covariates, [name for name, each in pairs if each.kind == "category"]
+        )
 
 
 def read_labelled(
@@ -91,7 +108,11 @@ def read_labelled(
         raise InputError(f"--label {options.label} gives one column. For --multilabel, {_COLUMNS}")
     width = len(given or table.others(*taken))
     labels = read_labels(table, label, options, width)
-    if options.input_type == "top_k":
+    if winners := find_winners(table, labels, taken, given, options):
+        _refuse_placeholders(labels, len(labels.values))
+        choice = winners.choice()
+        winners.note(note)
+    elif options.input_type == "top_k":
         choice = _choose_ranks(table, labels, taken, given, options)
         finder.note_columns(table, choice.columns, choice.classes[:-1], taken, note, "rank")
     else:
@@ -107,35 +128,44 @@ def read_labelled(
     scores, weights, rows = _read_numbers(table, batches, options, columns, weight)
     check_label_count(table, options.label, len(labels.codes), len(rows))
     mark = NumberReader(table, columns + weight, options.decimal).mark
-    covariates = read_attributes(table, described, mark, "Covariates", note, options.categorical)
-    segments = read_attributes(table, by, mark, "Segments", note, options.categorical)
+    attributes = find_attributes(table, described, mark, "Covariates", note, options.categorical)
+    segments = read_segments(table, by, mark, note, options.categorical)
 
-    reader = learn_reader(scores, options.input_type)
+    y, input_type = np.array(labels.values)[labels.codes], options.input_type
+    if winners:
+        scores, y = (
+            winners.scores(table.gather([winners.predicted]), scores),
+            winners.outcomes(labels),
+        )
+        input_type = winners.input_type
+    codes, counts = encode_labels(y, np.array(choice.classes)), _counts(weights, rows)
+    input_type = choose_input_type(scores, codes, counts, input_type)
+    reader = learn_reader(scores, input_type)
     value_checks.check_readable(table, columns, scores, rows, reader)
     is_logit = reader.input_type == "logits"
-    if is_logit and options.input_type == "auto":
+    if options.input_type == "auto" and not winners and (is_logit or input_type == "percent"):
         value_checks.check_assumed_logits(table, columns, scores, rows, is_lone=len(columns) == 1)
-    input_type = _note_type(reader, options, len(rows), note)
-    y = np.array(labels.values)[labels.codes]
-    if input_type == "top_k":
-        value_checks.check_ranks(table, scores, y, weights)
-    if not options.classes and choice.matched_by != "name":
-        codes = encode_labels(y, np.array(choice.classes))
+    input_type = _note_type(reader, input_type, len(rows), note)
+    if not options.classes and input_type == "top_k":
+        with value_checks.about(table, columns):
+            agreement.check_ranks(scores, codes, counts)
+    elif not options.classes and choice.matched_by != "name":
         if is_logit and not given and choice.matched_by == "order":
-            value_checks.check_one_model(table, columns, reader.logits(scores), codes)
+            value_checks.check_one_scale(table, columns, reader.logits(scores))
         # A lone "logit_0" may be class 0's, or just the first output of a network that has one.
         is_first = len(columns) == 1 and choice.classes == [1, 0]
-        if is_first and value_checks.separation(scores[:, 0], codes) < -2:
+        if is_first and agreement.rise(scores[:, 0], codes == 1, np.ones(len(codes))) < -2:
             choice.classes.reverse()
             note(f"The labels show it to be the score of {quote(choice.classes[1])} instead.")
         # Points on a scorecard often fall as the risk rises, and a calibrator sees to that.
         elif not (len(columns) == 1 and is_logit and scores.min() >= 0):
-            value_checks.check_order(table, columns, choice.classes, scores, codes)
-            counts = np.ones(len(codes))
-            warn_if_columns_are_mismatched(scores, codes, counts, np.array(choice.classes))
+            with value_checks.about(table, columns):
+                agreement.check_columns(scores, codes, counts, np.array(choice.classes))
+                if len(columns) <= 2:
+                    agreement.check_order(scores, codes, counts, np.array(choice.classes))
     is_mirrored = len(columns) == 1 and choice.classes[0] > choice.classes[1]
     if is_mirrored:
-        scores = _of_other_class(scores, reader)
+        scores = of_other_class(np.diff(reader.logits(scores)) if is_logit else scores, input_type)
     return LabelledScores(
         scores,
         y,
@@ -144,9 +174,11 @@ def read_labelled(
         input_type,
         *_names(table, columns),
         is_mirrored,
-        covariates,
+        read_whole(attributes),
         segments,
         read_group_codes(table, grouping),
+        attributes,
+        winners,
     )
 
 
@@ -209,9 +241,14 @@ def _read_multilabel(
     given: list[int],
     taken: list[int],
 ) -> LabelledScores:
-    if options.classes or options.input_type == "top_k":
+    unfit = {
+        "--classes": options.classes,
+        "--predicted": options.predicted,
+        "--input-type top_k": options.input_type == "top_k",
+    }
+    if flag := next((flag for flag, value in unfit.items() if value), None):
         raise InputError(
-            f"{'--classes' if options.classes else '--input-type top_k'} is for one class a row, "
+            f"{flag} is for one class a row, "
             f"but --label gives the yes-or-no labels {table.quote(label)}. Leave it out."
         )
     cells = limited(table, table.batches(), len(label), is_estimate=True)
@@ -227,13 +264,16 @@ def _read_multilabel(
     names = [table.names[column] for column in label]
     finder.note_columns(table, columns, names, taken, note, "label")
     scores, weights, rows = _read_numbers(table, batches, options, columns, weight)
-    reader = learn_reader(scores.reshape(-1, 1), options.input_type)
+    with value_checks.about(table, label):
+        check_unmarked(scores, y, names)
+    input_type = choose_label_input_type(scores, y, _counts(weights, rows), options.input_type)
+    reader = learn_reader(scores.reshape(-1, 1), input_type)
     for place, column in enumerate(columns):
         value_checks.check_readable(table, [column], scores[:, place, None], rows, reader)
     if reader.input_type == "logits" and options.input_type == "auto":
         value_checks.check_assumed_logits(table, columns, scores, rows, is_lone=True)
         value_checks.check_one_kind(table, columns, scores)
-    input_type = _note_type(reader, options, len(rows), note)
+    input_type = _note_type(reader, input_type, len(rows), note)
     if n_unknown := np.count_nonzero(np.isnan(y)):
         note(f"Not known: {n_unknown:,} of the {y.size:,} label cells.")
     return LabelledScores(scores, y, weights, names, input_type, *_names(table, columns), False)
@@ -264,14 +304,19 @@ def read_weights(table: Table, column: int, mark: str | None) -> Floats:
     return weights
 
 
+def _counts(weights: Floats | None, rows: Ints) -> Floats:
+    """For the checks, in which no row is more than one observation."""
+    return np.ones(len(rows)) if weights is None else weights / (weights.max() or 1.0)
+
+
 def _check_weights(table: Table, column: int, weights: Floats, rows: Ints) -> None:
     if weights[row := np.argmax(weights < 0)] < 0:
         cause = f"the weight {weights[row]:g} is negative. Weights are 0 or more."
         raise table.cell_error(rows[row], column, cause)
 
 
-def _note_type(reader: ScoreReader, options: ColumnOptions, n_rows: int, note: Note) -> str:
-    input_type = reader.input_type if options.input_type == "auto" else options.input_type
+def _note_type(reader: ScoreReader, input_type: str, n_rows: int, note: Note) -> str:
+    input_type = reader.input_type if input_type == "auto" else input_type
     note(f"Read {n_rows:,} rows of {input_type.replace('top_k', 'top-k log-probabilities')}.")
     return input_type
 
@@ -279,15 +324,6 @@ def _note_type(reader: ScoreReader, options: ColumnOptions, n_rows: int, note: N
 def _names(table: Table, columns: list[int]) -> tuple[list[str], bool]:
     names = [table.names[column] for column in columns]
     return names, table.has_header or not names[0].isdigit()
-
-
-def _of_other_class(scores: Floats, reader: ScoreReader) -> Floats:
-    if reader.input_type == "logits":
-        return np.diff(-reader.logits(scores), axis=1)
-    if reader.is_logarithm:
-        with np.errstate(divide="ignore"):
-            return np.log(reader.normalise(np, scores)[:, :1])
-    return reader.certainty - scores
 
 
 def limited(
@@ -350,23 +386,25 @@ def _choose(
             raise labels.refuse(suspect, error.reason + hint) from None
         raise
     if choice.matched_by != "name":
-        remedy = "If it is a class of its own, name all the classes with --classes."
-        if placeholder is not None:
-            raise labels.refuse(placeholder, f"looks like a missing value. {remedy}")
-        _refuse_sentinel(labels, len(choice.classes))
+        _refuse_placeholders(labels, len(choice.classes))
         for value, usual in zip(labels.values, spellings, strict=True):
             if value != usual:
-                raise labels.refuse(value, f"differs from {quote(usual)} only in case. {remedy}")
+                raise labels.refuse(
+                    value, f"differs from {quote(usual)} only in case. {_OWN_CLASS}"
+                )
     return choice
 
 
 def _choose_ranks(
     table: Table, labels: LabelColumn, taken: list[int], given: list[int], options: ColumnOptions
 ) -> ColumnChoice:
-    if options.classes:
-        raise InputError("With --input-type top_k the classes are ranks. Leave out --classes.")
     columns = given or ColumnFinder(table, [0, 1], taken).find_ranked()
     ranks = list(range(len(columns) + 1))
+    if options.classes and as_labels(options.classes) != ranks:
+        raise InputError(
+            f"With --input-type top_k the classes are the ranks 0 to {ranks[-1]}. "
+            "Leave out --classes."
+        )
     # One stray word turns every label into text, so each is read alone.
     for value in labels.values:
         if (rank := as_labels([str(value)])[0]) not in ranks or isinstance(rank, bool):
@@ -376,6 +414,12 @@ def _choose_ranks(
                 f"0, or {ranks[-1]} where it is none of them.",
             )
     return ColumnChoice(columns, ranks, "name")
+
+
+def _refuse_placeholders(labels: LabelColumn, n_classes: int) -> None:
+    if (placeholder := labels.placeholder()) is not None:
+        raise labels.refuse(placeholder, f"looks like a missing value. {_OWN_CLASS}")
+    _refuse_sentinel(labels, n_classes)
 
 
 def _refuse_sentinel(labels: LabelColumn, n_classes: int) -> None:

@@ -1,20 +1,16 @@
 """What the values of the chosen columns, and their labels, say against that choice."""
 
-import math
-import warnings
 from bisect import bisect_left
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import linear_sum_assignment
 
 from calib_bnn._core.reading import ScoreReader
-from calib_bnn._inputs.agreement import rise
 from calib_bnn._inputs.arrays import Floats, Ints, row_blocks
 from calib_bnn._inputs.headers import words
-from calib_bnn._inputs.quoting import listing, quote
+from calib_bnn._inputs.quoting import quote
 from calib_bnn._inputs.scores import sum_tolerance
 from calib_bnn.cli._tables.cells import as_text
 from calib_bnn.cli._tables.refusals import InputError
@@ -25,52 +21,24 @@ _SUMMARY_WORDS = {"total", "totals", "sum", "mean", "average"}
 _ROWS_FOR_A_KIND = 30
 
 
-def separation(scores: Floats, codes: Ints) -> float:
-    return rise(scores, codes == 1, np.ones(len(codes)))
-
-
-def check_one_model(table: Table, columns: list[int], logits: Floats, codes: Ints) -> None:
+def check_one_scale(table: Table, columns: list[int], logits: Floats) -> None:
     """Refuse columns that were taken for logits only because there is one for each class."""
-    doubt = f"{table.name}: {table.quote(columns)} do not look like one model's scores"
-    if len(columns) == 2:
-        # Two logits of one model tell the classes apart by their difference; two others do not.
-        alone = [abs(separation(column, codes)) for column in logits.T]
-        if max(alone) - abs(separation(logits[:, 1] - logits[:, 0], codes)) > 3:
-            raise InputError(
-                f"{doubt} of two classes: {table.quote([columns[np.argmax(alone)]])} alone fits "
-                "the labels far better. Name one column, or both, with --scores."
-            )
-    elif (spreads := logits.std(axis=0)).max() > 100 * np.sort(spreads)[-2] > 0:
+    spreads = logits.std(axis=0)
+    if len(columns) > 2 and spreads.max() > 100 * np.sort(spreads)[-2] > 0:
         raise InputError(
-            f"{doubt}: {table.quote([columns[spreads.argmax()]])} varies over 100 times as much as "
-            "the rest. Name the score columns with --scores."
+            f"{table.name}: {table.quote(columns)} do not look like one model's scores: "
+            f"{table.quote([columns[spreads.argmax()]])} varies over 100 times as much as the "
+            "rest. Name the score columns with --scores."
         )
 
 
-def check_order(
-    table: Table, columns: list[int], classes: list[Any], scores: Floats, codes: Ints
-) -> None:
-    """Refuse an assumed order of the classes when the labels plainly follow another."""
-    n_classes = len(classes)
-    if scores.shape[1] == 1:
-        predicted = (scores[:, 0] > np.median(scores)).astype(int)
-    else:
-        predicted = scores.argmax(axis=1)
-    pairs = np.bincount(codes * n_classes + predicted, minlength=n_classes**2)
-    counts = np.bincount(codes, minlength=n_classes).clip(min=1)[:, None]
-    recalls = pairs.reshape(n_classes, -1) / counts
-    labels, places = linear_sum_assignment(recalls + 1e-9 * np.eye(n_classes), maximize=True)
-    moved = labels[labels != places]
-    best, assumed = recalls[moved, places[moved]], recalls[moved, moved]
-    # The best of all K! orders gains something by chance; this is far beyond that.
-    chance = 3 + math.sqrt(2 * math.lgamma(n_classes + 1))
-    if (best - assumed).sum() > chance * math.sqrt(((best + assumed) / counts[moved, 0]).sum()):
-        better = ",".join(str(classes[label]) for label in np.argsort(places))
-        raise InputError(
-            f"{table.name}: the header does not name the classes, and the labels contradict the "
-            f"order {listing(map(quote, classes))} for {table.quote(columns)}. They "
-            f"fit --classes={better!r} far better. Pass that, or the order that you know is right."
-        )
+@contextmanager
+def about(table: Table, columns: list[int]) -> Iterator[None]:
+    """Say which columns of which file a calibrator's own rule has refused."""
+    try:
+        yield
+    except ValueError as error:
+        raise InputError(f"{table.name}, {table.quote(columns)}: {error}") from None
 
 
 def sums_to(total: float, scores: Floats) -> NDArray[np.bool_]:
@@ -149,24 +117,6 @@ def check_one_kind(table: Table, columns: list[int], scores: Floats) -> None:
             f"probabilities, but {table.quote([columns[is_inside.argmin()]])} is not from 0 to 1. "
             "Give every label the same kind of score, or say which it is with --input-type."
         )
-
-
-def check_ranks(table: Table, scores: Floats, ranks: Ints, weights: Floats | None) -> None:
-    """Labels that count from 1, or that say "right" with a 1, may all be valid ranks too."""
-    rule = (
-        "With --input-type top_k the label 0 says that the answer with the largest score is right, "
-        f"and {scores.shape[1]} that none of the scored ones is. Renumber the labels"
-    )
-    if scores.shape[1] == 1:
-        if separation(scores[:, 0], ranks) > 3:
-            raise InputError(f"{table.name}: the label 1 goes with the higher scores. {rule}.")
-        return
-    first, second = np.bincount(ranks, weights, minlength=2)[:2]
-    if second - first > 3 * math.sqrt(first + second):
-        seen = f"{table.name}: {second:,.0f} rows have the label 1, and {first:,.0f} have 0."
-        if not first:
-            raise InputError(f"{seen} {rule}.")
-        warnings.warn(f"{seen} {rule} if they count from 1.", stacklevel=2)
 
 
 def check_last_row(

@@ -1,0 +1,83 @@
+"""Whether one column outside [0, 1] holds margins, percentages or log-probabilities.
+
+Its values cannot tell: points may run from 0 to 100, and a rare event's margins are all negative.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from calib_bnn._core.margins import regress, sample_margins
+from calib_bnn._core.reading import learn_reader
+from calib_bnn._core.rows import CalibrationSet
+from calib_bnn._inputs.agreement import PLAIN
+from calib_bnn._inputs.arrays import Floats, Ints
+from calib_bnn._inputs.scores import OVERSHOOT, UNDERSHOOT
+
+# In summed log loss: a likelihood ratio that chance seldom gives.
+_PLAIN_GAIN = PLAIN**2 / 2
+_TELLING_ROWS = 10
+
+
+def choose_input_type(scores: NDArray[Any], labels: Ints, weights: Floats, given: str) -> str:
+    """``given``, unless that is ``"auto"`` and the labels show a lone column to be no margins."""
+    other = _other_input_type(scores) if given == "auto" and scores.shape[1] == 1 else None
+    return other if other and _fits_better(other, scores, labels, weights) else given
+
+
+def choose_label_input_type(
+    scores: NDArray[Any], labels: Floats, weights: Floats, given: str
+) -> str:
+    """Likewise for a matrix of yes-or-no labels, whose scores are all of one kind."""
+    if given != "auto" or (other := _other_input_type(scores)) is None:
+        return given
+    is_known = ~np.isnan(labels)
+    cells = scores[is_known][:, None], labels[is_known].astype(np.intp)
+    counts = np.broadcast_to(weights[:, None], labels.shape)[is_known]
+    return other if _fits_better(other, *cells, counts) else given
+
+
+def _other_input_type(scores: NDArray[Any]) -> str | None:
+    """What else than margins these values could be, if they are no probabilities."""
+    low, high = float(scores.min()), float(scores.max())
+    if low >= 0 and 1 + OVERSHOOT < high <= 100:
+        return "percent"
+    # Far below 0 a log-probability is the log-odds, and a rare event's few margins may come near 0.
+    if low < -UNDERSHOOT and high <= UNDERSHOOT and np.sum(scores > np.log(0.5)) >= _TELLING_ROWS:
+        return "log_probabilities"
+    return None
+
+
+def _fits_better(other: str, scores: NDArray[Any], labels: Ints, weights: Floats) -> bool:
+    """Whether the labels plainly fit the ``other`` reading better than they fit margins.
+
+    The shape of the curve decides, with a line through each reading's log-odds. Where the shapes
+    fit alike, the reading wins that needs only a temperature.
+    """
+    if not (kept := weights > 0).all():
+        scores, labels, weights = scores[kept], labels[kept], weights[kept]
+    if len(np.unique(labels)) < 2:
+        return False
+    (scaled, line), (other_scaled, other_line) = (
+        _losses(CalibrationSet(learn_reader(scores, kind).logits(scores), labels, weights))
+        for kind in ("logits", other)
+    )
+    # A margin between two logits is never negative either, and its curve may bend as a logarithm.
+    is_plausible = other == "log_probabilities" or other_scaled < scaled
+    has_shape = is_plausible and other_line < line - _PLAIN_GAIN
+    has_level = other_scaled < min(scaled - _PLAIN_GAIN, line + _PLAIN_GAIN)
+    return has_shape or has_level
+
+
+def _losses(data: CalibrationSet) -> tuple[float, float]:
+    """Under the best temperature, and under the best rising line."""
+    margins = sample_margins(data)
+    values, ones = margins.values, np.ones(len(margins.values))
+    (scale,), _, scaled = regress(values[None] / (np.abs(values).max() or 1.0), margins)
+    standard = (values - values.mean()) / (values.std() or 1.0)
+    (slope, _), _, line = regress(np.stack([standard, ones]), margins)
+    return (
+        scaled if scale > 0 else regress(0 * ones[None], margins)[2],
+        line if slope > 0 else regress(ones[None], margins)[2],
+    )

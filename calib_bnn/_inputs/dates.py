@@ -1,0 +1,157 @@
+"""Dates written as text. Covariates, segments and the shell all read them here."""
+
+import datetime
+import re
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from calib_bnn._inputs.missing import reads_as_missing
+from calib_bnn._inputs.quoting import quote
+
+# Among more values than this, one that does not fit is a slip, and no category of its own.
+MOST_GRADES = 24
+
+_MONTHS = [
+    "january",
+    "february",
+    "march",
+    "april",
+    "may",
+    "june",
+    "july",
+    "august",
+    "september",
+    "october",
+    "november",
+    "december",
+]
+_DATE = re.compile(
+    r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
+    r"(\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?([-/. ])\s?(\d\d?|[a-z]{3,9})(?:st|nd|rd|th)?"
+    r"(?:\2|[.,]? )(\d{1,4})\.?"
+    r"(?:(?:t|,? )(\d\d?)((?::\d\d){1,2}(?:[.,]\d+)?) ?([ap]m)? ?(z|utc|gmt|[-+][\d:]{2,5})?)?"
+)
+
+
+class DateError(ValueError):
+    """``text`` stands among dates, and cannot be read as one."""
+
+    def __init__(self, text: str, cause: str) -> None:
+        super().__init__(f"{quote(text)} {cause}")
+        self.text = text
+
+
+class _Parts(NamedTuple):
+    fields: tuple[str, str, str]
+    orders: tuple[str, ...]  # in which the fields could stand, such as "dmy"
+    time: str
+    is_afternoon: bool | None
+
+
+def _split(text: str) -> _Parts | None:
+    if not (found := _DATE.fullmatch(" ".join(text.lower().split()))):
+        return None
+    first, mark, second, third, hour, rest, half, zone = found.groups("")
+    if first.isalpha() or second.isalpha():
+        orders = ["mdy"] if first.isalpha() else ["ymd"] if len(first) == 4 else ["dmy"]
+    elif len(first) == 4:
+        orders = ["ymd"]
+    elif mark != "/" and len(first + second + third) < 6:  # Such as the version 1.2.10.
+        return None
+    else:
+        # Only those who put the day first write points.
+        orders = ["dmy"] + ["mdy"] * (mark != ".") + ["ymd"] * (len(first) == len(third) == 2)
+    time = f"{hour:0>2}{rest or ':00'}{'+00:00' if zone.isalpha() else zone}"
+    return _Parts((first, second, third), tuple(orders), time, half == "pm" if half else None)
+
+
+def _moment(parts: _Parts, order: str) -> datetime.datetime | None:
+    """A form that has only one order is read in that."""
+    order = parts.orders[0] if len(parts.orders) == 1 else order
+    if order not in parts.orders:
+        return None
+    year, month, day = (parts.fields[order.index(field)] for field in "ymd")
+    names = [str(place + 1) for place, name in enumerate(_MONTHS) if name.startswith(month)]
+    if len(year) not in (2, 4):
+        return None
+    try:
+        century = 0 if len(year) == 4 else 1900 if int(year) > 68 else 2000  # As POSIX has it.
+        date = datetime.date(century + int(year), int(names[0] if names else month), int(day))
+        time = datetime.time.fromisoformat(parts.time)
+    except ValueError:
+        return None
+    if parts.is_afternoon is not None:
+        time = time.replace(hour=time.hour % 12 + 12 * parts.is_afternoon)
+    return datetime.datetime.combine(date, time)
+
+
+def are_dates(texts: Iterable[str]) -> bool:
+    """For the distinct values of a column. Among many dates, a word is a slip."""
+    filled = [text for text in texts if not reads_as_missing(text)]
+    most = max(MOST_GRADES, len(filled) // 2)
+    n_dates = 0
+    for n_seen, parts in enumerate(map(_split, filled), 1):
+        n_dates += bool(parts and any(_moment(parts, order) for order in parts.orders))
+        if n_dates > MOST_GRADES or n_seen - n_dates > most:
+            break
+    return n_dates > MOST_GRADES or n_dates == len(filled) > 0
+
+
+def may_need_order(texts: list[str]) -> bool:
+    """False for the start of a column whose dates have one order, as 2025-01-31 has."""
+    forms = [parts for parts in map(_split, texts[:1000]) if parts]
+    return not forms or any(len(parts.orders) > 1 for parts in forms)
+
+
+def find_order(texts: Iterable[str], usual: str = "") -> str:
+    """``"dmy"``, ``"mdy"`` or ``"ymd"`` for a column such as 31/01/2025, or "" if it needs none.
+
+    The ``usual`` order is taken wherever the values allow it.
+    """
+    years: dict[str, set[int]] = {"dmy": set(), "mdy": set(), "ymd": set()}
+    example = doubtful = ""
+    for text in texts:
+        if (parts := _split(text)) is None or len(parts.orders) == 1:
+            continue
+        moments = {order: found for order in years if (found := _moment(parts, order))}
+        if not moments:
+            cause = (
+                f"cannot be a date in the order of {quote(example)}" if example else "is no date"
+            )
+            raise DateError(text, f"{cause}. Write every date as in 2025-01-31.")
+        if len(moments) < len(years):
+            example = text
+        if not doubtful and len({moments.get(order) for order in ("dmy", "mdy")} - {None}) > 1:
+            doubtful = text
+        years = {order: years[order] | {moment.year} for order, moment in moments.items()}
+    if not any(years.values()) or usual in years:
+        return usual
+    # Days that are taken for years spread over decades.
+    spans = {order: max(seen) - min(seen) for order, seen in years.items()}
+    best = [order for order, span in spans.items() if span == min(spans.values())]
+    if doubtful and {"dmy", "mdy"} <= set(best):
+        raise DateError(
+            doubtful,
+            "could have the day or the month first, and no date of the column tells which. Write "
+            "the dates as in 2025-01-31; or, if they are names, give the column a "
+            "categorical type (--categorical in the shell).",
+        )
+    return best[0]
+
+
+def read_dates(texts: list[str], order: str, *, on_clock: bool = False) -> NDArray[Any]:
+    """In UTC where a text gives its zone, unless the time ``on_clock`` is wanted."""
+    moments: list[Any] = []
+    for text in texts:
+        parts = _split(text)
+        if (moment := parts and _moment(parts, order)) and moment.tzinfo:
+            shift = datetime.timedelta() if on_clock else moment.utcoffset()
+            moments.append(np.datetime64(moment.replace(tzinfo=None)) - np.timedelta64(shift))
+        elif moment or reads_as_missing(text):
+            moments.append(moment)
+        else:
+            raise DateError(text, "is not a date. Write it as in 2025-01-31.")
+    return np.array(moments, "datetime64[us]")

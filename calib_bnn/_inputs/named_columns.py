@@ -1,0 +1,121 @@
+"""The class of each score column, as far as the headers tell. For Python and the shell alike."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from calib_bnn._inputs import headers
+from calib_bnn._inputs.agreement import PLAIN, rise
+from calib_bnn._inputs.labels import headers_of, name_columns
+
+
+class ColumnChoice(NamedTuple):
+    """Score columns and their classes. A lone column is the score of the second class."""
+
+    columns: list[int]
+    classes: list[Any]
+    matched_by: Literal["name", "number", "order"]
+
+
+class HeaderClasses(NamedTuple):
+    classes: NDArray[Any]  # in column order
+    is_certain: bool  # A number may count the columns, and be no class.
+
+
+def class_families(names: Mapping[int, str], labels: Sequence[Any]) -> Iterator[dict[int, Any]]:
+    """Columns that name classes in one pattern. The commonest ``labels`` come first."""
+    if type(labels[0]) is not int:
+        label_of = {str(label): label for label in labels}
+        for family in headers.named_families(names, list(label_of)):
+            classes = {column: label_of.get(name, name) for column, name in family.items()}
+            yield {c: x for c, x in classes.items() if type(x) is type(labels[0])}
+
+
+def by_numbers(numbers: dict[int, int], labels: Sequence[Any]) -> ColumnChoice | None:
+    if type(labels[0]) is int and set(labels) <= numbers.keys():
+        return ColumnChoice(list(numbers.values()), list(numbers), "number")
+    return None
+
+
+def by_order(columns: list[int], names: Mapping[int, str], labels: list[Any]) -> ColumnChoice:
+    """Give the columns to the sorted ``labels``, unless their names mention other ones.
+
+    Where the mentions contradict each other, ``classes`` lacks some labels.
+    """
+    # Columns such as logit_yes and logit_no stand for 1 and 0, or for True and False.
+    answers = [headers.answer_in(names.get(column, "")) for column in columns]
+    if labels == [0, 1] and len(set(answers) - {None}) == len(columns):
+        return ColumnChoice(columns, labels if answers[-1] else labels[::-1], "number")
+    label_of = {str(label): label for label in labels}
+    mentioned = {
+        column: label_of[found]
+        for column, name in names.items()
+        if not name.isdigit() and (len(columns) == 1 or type(labels[0]) is not int)
+        if (found := headers.label_in(name, list(label_of))) is not None
+    }
+    if not mentioned:
+        return ColumnChoice(columns, labels, "order")
+    others = [label for label in labels if label not in mentioned.values()]
+    if len(columns) == 1:
+        classes = [*others, *mentioned.values()]
+        return ColumnChoice(columns, classes, "number" if type(labels[0]) is int else "name")
+    if len(others) > 1 or len(mentioned) + len(others) != len(labels):
+        return ColumnChoice(columns, list(dict.fromkeys(mentioned.values())), "name")
+    return ColumnChoice(columns, [mentioned.get(c, *others[:1]) for c in columns], "name")
+
+
+def classes_in_headers(
+    table: Any, labels: NDArray[Any], scores: NDArray[Any]
+) -> HeaderClasses | None:
+    """For a data frame, or a named series, that holds only ``scores``."""
+    given = headers_of(table) or [getattr(table, "name", None)] * (scores.shape[1] == 1)
+    if not given or given == [None]:
+        return None
+    present, counts = np.unique(labels, return_counts=True)
+    is_number = labels.dtype.kind in "iuf"
+    commonest = present[np.argsort(-counts, kind="stable")]
+    known = [int(label) for label in commonest] if is_number else commonest.tolist()
+    choice = _choose(dict(enumerate(map(str, given))), known)
+    if choice is None or (len(choice.classes), set(known) - set(choice.classes)) != (
+        max(2, len(given)),
+        set(),
+    ):
+        return None
+    classes = np.array(choice.classes, dtype=float if labels.dtype.kind == "f" else None)
+    if len(present) == len(classes):
+        classes = classes.astype(labels.dtype)
+    if len(given) > 1:
+        return HeaderClasses(classes[np.argsort(choice.columns)], choice.matched_by == "name")
+    # A lone "pred_0" may be class 0's, or only the first of several models.
+    if choice.matched_by == "order" or (
+        is_number and rise(scores[:, 0], labels == classes[1], np.ones(len(labels))) < PLAIN
+    ):
+        return None
+    return HeaderClasses(classes, True)
+
+
+def _choose(names: dict[int, str], labels: list[Any]) -> ColumnChoice | None:
+    columns, texts = list(names), list(names.values())
+    if len(columns) > 1 and len(set(texts)) == len(texts):
+        if type(labels[0]) is str and set(labels) <= set(texts):
+            return ColumnChoice(columns, texts, "name")
+        if type(labels[0]) is int and all(re.fullmatch(r"-?\d{1,18}(\.0)?", t) for t in texts):
+            numbers = {int(text.removesuffix(".0")): column for column, text in names.items()}
+            if choice := by_numbers(numbers, labels):
+                return choice
+    for family in class_families(names, labels):
+        if len(set(family.values())) == len(columns) > 1:
+            return ColumnChoice(list(family), list(family.values()), "name")
+    for numbers in headers.numbered_families(names):
+        if len(numbers) == len(columns):
+            if choice := by_numbers(numbers, labels):
+                return choice
+            columns = list(numbers.values())
+    try:
+        ordered = name_columns(np.array(labels), max(2, len(columns)), None).tolist()
+    except ValueError:
+        return None
+    return by_order(columns, names, ordered)

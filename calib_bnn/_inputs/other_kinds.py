@@ -1,0 +1,82 @@
+"""New scores of another kind than the fit saw. What is out of range is refused as it is read."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from calib_bnn._inputs.advice import refuse
+from calib_bnn._inputs.agreement import probe_rows
+from calib_bnn._inputs.arrays import Flags, row_keys
+from calib_bnn._inputs.scores import OVERSHOOT, sum_tolerance
+
+# Fewer rows may have been typed in to try the map out.
+_TELLING_ROWS = 10
+# A rare event's few rows can all lie far out.
+_LARGE_BATCH = 50
+# A service judges millions of batches.
+_NO_CHANCE = 1e-9
+
+
+class Fitted(NamedTuple):
+    input_type: str
+    is_stated: bool
+    least: float
+    most: float
+    unit_share: float
+
+
+def _like_shares_of(total: float, scores: NDArray[Any]) -> Flags:
+    is_inside: Any = ((scores >= 0) & (scores <= total * (1 + OVERSHOOT))).all(axis=1)
+    if scores.shape[1] == 1:
+        return is_inside
+    sums = scores.clip(0, total).sum(axis=1, dtype=np.float64)
+    return is_inside & (np.abs(sums / total - 1) <= sum_tolerance(scores.shape[1]))
+
+
+def share_like_probabilities(scores: NDArray[Any]) -> float:
+    """By Laplace's rule, so that a few rows rule nothing out."""
+    probe = scores[probe_rows(*scores.shape)]
+    is_like = _like_shares_of(1, probe) | (probe.shape[1] > 1) & _like_shares_of(100, probe)
+    return float(is_like.sum() + 1) / (len(probe) + 2)
+
+
+def check_kind(scores: NDArray[Any], fitted: Fitted) -> None:
+    is_lone = scores.shape[1] == 1
+    if len(scores) < _TELLING_ROWS or fitted.input_type not in ("logits", "percent"):
+        return
+    if not is_lone and (fitted.input_type == "percent" or scores[0].min() < 0):
+        return
+    # Margins may truly all lie in [0, 1], so the user's word counts. Older files hold no range.
+    if is_lone and ((fitted.is_stated and fitted.input_type == "logits") or fitted.most == np.inf):
+        return
+    if seen := _describe(scores[probe_rows(*scores.shape)], fitted):
+        remedy = "Give it the same kind of score that it was fitted on."
+        if is_lone and fitted.input_type == "logits":
+            remedy += " If they are, say so with set_params(input_type='logits') (--input-type)."
+        elif is_lone:
+            remedy += " If they are, pass them together with some ordinary rows."
+        refuse(
+            f"These scores {seen}, but the calibrator was fitted on {fitted.input_type}. {remedy}"
+        )
+
+
+def _describe(scores: NDArray[Any], fitted: Fitted) -> str | None:
+    is_lone, n_distinct = scores.shape[1] == 1, len(np.unique(row_keys(scores)))
+    if n_distinct < _TELLING_ROWS or len(np.unique(scores)) <= 2:  # As the rows of an identity.
+        return None
+    for total, name in ((1, "probabilities"), (100, "percentages"))[: 1 if is_lone else 2]:
+        was_alike = 0 <= fitted.least <= fitted.most <= total * (1 + OVERSHOOT)
+        is_no_chance = fitted.unit_share**n_distinct < _NO_CHANCE
+        if is_no_chance and not was_alike and _like_shares_of(total, scores).all():
+            return f"look like {name}"
+    reach = (fitted.most - fitted.least) / 2
+    if is_lone and len(scores) >= _LARGE_BATCH and reach > 0:
+        below, above = np.mean(scores < fitted.least - reach), np.mean(scores > fitted.most + reach)
+        # A wider spread on both sides, or some rows far out, is extrapolation.
+        if max(below, above) == 1 or (above > 0.25 and _like_shares_of(100, scores).all()):
+            return (
+                f"lie from {scores.min():.3g} to {scores.max():.3g}, far from the usual "
+                f"{fitted.least:.3g} to {fitted.most:.3g}"
+            )
+    return None

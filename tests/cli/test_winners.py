@@ -1,0 +1,78 @@
+"""Files that hold the predicted class and the confidence in it."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy.special import expit
+
+from tests.cli.samples import applied, expected
+from tests.common import events, overconfident
+
+Z, Y = events(400, level=-0.5, signal=2)
+ANSWERS = np.array(["no", "yes"])
+PYCARET = pd.DataFrame(
+    {
+        "sex": np.arange(400) % 2,
+        "label": Y,
+        "prediction_label": 1 * (Z > 0),
+        "prediction_score": expit(abs(Z)),
+    }
+)
+WEKA = pd.DataFrame(
+    {
+        "inst#": range(1, 401),
+        "label": np.array(["1:no", "2:yes"])[Y],
+        "predicted": np.array(["1:no", "2:yes"])[1 * (Z > 0)],
+        "error": np.where((Z > 0) == Y, "", "+"),
+        "prediction": expit(abs(Z)),
+    }
+)
+
+
+def saved(table):
+    table.to_csv("in.csv", index=False)
+    return "in.csv"
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        PYCARET,
+        WEKA,
+        pd.DataFrame(
+            {"label": ANSWERS[Y], "pred": ANSWERS[1 * (Z > 0)], "conf": 100 * expit(abs(Z))}
+        ),
+        PYCARET.assign(prediction_score=expit(Z)),
+    ],
+    ids=["PyCaret", "Weka", "percent", "one class's score"],
+)
+def test_two_classes_each_get_their_probability(table, shell):
+    shell.fit(saved(table))
+    new = saved(table.drop(columns="label"))
+    assert_allclose(applied(shell, new), expected(expit(Z), Y), atol=1e-6)
+
+
+def test_more_classes_get_the_probability_that_the_winner_is_correct(shell):
+    _, labels, proba = overconfident(800, 3)
+    names, winners, confidence = np.array(["cat", "dog", "eel"]), proba.argmax(1), proba.max(1)
+    table = pd.DataFrame({"label": names[labels], "predicted": names[winners], "score": confidence})
+    shell.fit(saved(table[:400]))
+    wanted = expected(confidence[:400], (labels == winners)[:400])
+    assert_allclose(applied(shell, "in.csv"), wanted, atol=1e-6)
+    assert "'p_wrong', 'p_correct'" in shell.err
+    report = shell.result("report", saved(table[400:]), "--label", "label", "--model", "m.calib")
+    assert report["events"]["observed"] == pytest.approx(np.mean((labels == winners)[400:]))
+
+
+def test_a_column_whose_name_does_not_tell_must_be_named(shell):
+    table = saved(PYCARET.rename(columns={"prediction_label": "result"}))
+    assert "such as 'result' holds" in shell.refusal(*shell.fit_command(table))
+    shell.fit(table, "--predicted", "result")
+    assert_allclose(applied(shell, table), expected(expit(Z), Y), atol=1e-6)
+
+
+def test_a_label_that_says_whether_the_winner_was_right_is_left_alone(shell):
+    is_right = 1 * ((Z > 0) == Y)
+    shell.fit(saved(PYCARET.assign(label=is_right)))
+    assert_allclose(applied(shell, "in.csv"), expected(expit(abs(Z)), is_right), atol=1e-6)
