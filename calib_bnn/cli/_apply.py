@@ -74,7 +74,7 @@ def _predict_on_host(calibrator: Calibrator | MultilabelCalibrator, scores: Floa
         return calibrator._predict_rows(scores, on_host=True)
     if not calibrator.calibrators_:
         return calibrator._predict_rows(scores)
-    pairs = zip(calibrator.calibrators_, scores.T, strict=True)
+    pairs = zip(calibrator.calibrators_, calibrator._reader.by_label(np, scores).T, strict=True)
     return np.column_stack([_predict_on_host(each, own[:, None])[:, 1] for each, own in pairs])
 
 

@@ -22,7 +22,7 @@ def run(options: Namespace, console: Console) -> tuple[dict[str, Any], str]:
     calibrator = load(options.model)
     is_dense = isinstance(calibrator, DenseCalibrator)
     inner = calibrator.calibrator_ if is_dense else for_tables(calibrator, options.model)
-    to_onnx(calibrator, options.output)
+    to_onnx(calibrator, options.output, dtype=options.dtype)
     width, classes = inner.n_features_in_, outcome_names(inner)
     shapes = [f"(n, {width})", f"(n, {len(classes)})"]
     if is_dense:
@@ -31,4 +31,6 @@ def run(options: Namespace, console: Console) -> tuple[dict[str, Any], str]:
         f"Wrote {options.output}: from 'scores' {shapes[0]}, read as {inner.input_type_}, to "
         f"'probabilities' {shapes[1]}."
     )
+    if (winners := getattr(inner, "winner_columns_", None)) and not winners["top_label"]:
+        console.warn(f"Give it the score of class {classes[1]!r}, not the winner's confidence.")
     return {"output": options.output, "n_score_columns": width, "classes": classes}, ""

@@ -117,6 +117,12 @@ def make_parser() -> argparse.ArgumentParser:
     export = _add_command(commands, "export", "write a saved calibrator as an ONNX model")
     export.add_argument("model", help=_MODEL)
     export.add_argument("-o", "--output", required=True, metavar="FILE", help="a .onnx file")
+    export.add_argument(
+        "--dtype",
+        choices=["float32", "float64"],
+        default="float32",
+        help="of its input and output; float64 for covariates that float32 cannot hold",
+    )
     return parser
 
 

@@ -93,7 +93,7 @@ def build_model(portable: Map, calibrator: Any, dtype: str) -> onnx.ModelProto:
 
     width, rank, axis, need_float64 = layout_of(calibrator)
     if dtype == "float32":
-        refuse_float32(need_float64, "Export with to_onnx(..., dtype='float64') from Python.")
+        refuse_float32(need_float64, "Export with dtype='float64' (--dtype float64 in the shell).")
     ends_type = getattr(ndx, dtype)
     shape: list[Any] = ["n", *(f"size_{index}" for index in range(1, (rank or 2) - 1))]
     axis, n_outputs = axis % (len(shape) + 1), len(calibrator.classes_)

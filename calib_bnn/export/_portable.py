@@ -54,7 +54,8 @@ def _unchecked_map(calibrator: Any) -> Map:
     _check_exportable(calibrator)
     if isinstance(calibrator, MultilabelCalibrator):
         if calibrator.calibrators_:
-            return _EachLabel(tuple(map(_unchecked_map, calibrator.calibrators_)))
+            members = tuple(map(_unchecked_map, calibrator.calibrators_))
+            return _EachLabel(members, calibrator._reader.label_columns)
         return chain(calibrator._reader, calibrator._fitted_map.prepared())
     reader, width = calibrator._reader, calibrator.n_features_in_
     fitted = transform(calibrator._current_map(on_host=True).prepared(), Opaque, _refuse_member)
@@ -105,8 +106,10 @@ def on_rows(
 
 class _EachLabel(Map):
     members: tuple[Map, ...]
+    columns: Any = None  # of each label's score, where they stand in another order
 
     def apply(self, xp: Namespace, scores: Array) -> Array:
+        scores = scores if self.columns is None else xp.take(scores, self.columns, axis=1)
         pairs = (member.apply(xp, scores[:, i : i + 1]) for i, member in enumerate(self.members))
         return xp.concat([pair[:, 1:] for pair in pairs], axis=1)
 
