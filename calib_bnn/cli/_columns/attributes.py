@@ -168,7 +168,11 @@ def _is_declared_text(table: Table, column: int) -> bool:
     name = stored.schema.names[table.origins[column]]
     if any((each["name"], each["pandas_type"]) == (name, "categorical") for each in notes):
         return True
-    return pa.types.is_dictionary(kind) or kind in (pa.string(), pa.large_string())
+    return pa.types.is_dictionary(kind) or kind in (
+        pa.string(),
+        pa.large_string(),
+        pa.string_view(),
+    )
 
 
 def _meaning(text: str) -> str:

@@ -9,14 +9,10 @@ from numpy.typing import NDArray
 
 from calib_bnn._core.reading import ScoreReader
 from calib_bnn._inputs.arrays import Floats, Ints, row_blocks
-from calib_bnn._inputs.headers import words
-from calib_bnn._inputs.quoting import quote
 from calib_bnn._inputs.scores import sum_tolerance
-from calib_bnn.cli._tables.cells import as_text
 from calib_bnn.cli._tables.refusals import InputError
-from calib_bnn.cli._tables.table import RowBatch, Table
+from calib_bnn.cli._tables.table import Table
 
-_SUMMARY_WORDS = {"total", "totals", "sum", "mean", "average"}
 # With fewer rows, logits may stay within [0, 1] by chance.
 _ROWS_FOR_A_KIND = 30
 
@@ -117,17 +113,3 @@ def check_one_kind(table: Table, columns: list[int], scores: Floats) -> None:
             f"probabilities, but {table.quote([columns[is_inside.argmin()]])} is not from 0 to 1. "
             "Give every label the same kind of score, or say which it is with --input-type."
         )
-
-
-def check_last_row(
-    table: Table, batch: RowBatch, kept: list[int], last: Floats, sums: Floats, n_rows: int
-) -> None:
-    """A spreadsheet's row of totals looks like any other row of logits, but for its sums."""
-    if n_rows < 3 or not np.isfinite(sums).all():
-        return
-    if any(np.allclose(last, (sums - last) / n, rtol=0.01, atol=0.01) for n in (1, n_rows - 1)):
-        for column in kept:
-            cell = as_text(batch.columns[column][-1:])[0].as_py()
-            if _SUMMARY_WORDS.intersection(words(cell)):
-                cause = f"{quote(cell)} sums up the other rows, and is no example. Remove the row."
-                raise table.cell_error(batch.rows[-1], column, cause)
