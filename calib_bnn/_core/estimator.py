@@ -67,8 +67,8 @@ _THINNED = 2 / 3
 class Calibrator(ClassifierMixin, Versioned, ABC):
     """A classifier whose ``X`` is another model's scores.
 
-    A subclass implements ``_fit``. Its only private state is the reader, the map and the factors
-    by which the classes' probabilities are multiplied at the end.
+    A subclass implements ``_fit``. Its only private state is the reader, the map, the factors
+    by which the classes' probabilities are multiplied at the end, and a digest of the rows.
     """
 
     smoothing: bool = True

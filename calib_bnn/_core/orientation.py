@@ -13,7 +13,7 @@ from calib_bnn._core.margins import Line, Margins, centring_line, sample_margins
 from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._core.temperature import usable_scale
 from calib_bnn._inputs.advice import advise, refuse
-from calib_bnn._inputs.agreement import PLAIN, SURE, rise, scores_fall
+from calib_bnn._inputs.agreement import MANY_ROWS, PLAIN, SURE, rise, scores_fall
 from calib_bnn._inputs.arrays import Floats
 from calib_bnn.exceptions import AmbiguousScoresWarning
 
@@ -41,10 +41,12 @@ def orient(data: CalibrationSet, traits: Traits, method: str, reading: Reading) 
     if traits == Traits():
         return Line()
     if data.n_classes > 2:
-        if scores_fall(*data[:3]):
-            _object_to_fall(
-                None if traits.has_bias and not traits.rises else method, data.n_classes
-            )
+        if not scores_fall(*data[:3]):
+            return Line()
+        if traits.has_bias:
+            _object_to_fall(None, data.n_classes)
+            return Line(-1.0 if traits.rises else 1.0)
+        _object_to_fall(method, data.n_classes)
         return Line()
     input_type, is_stated, width = reading
     margins = sample_margins(data)
@@ -52,8 +54,9 @@ def orient(data: CalibrationSet, traits: Traits, method: str, reading: Reading) 
     if abs(trend) < PLAIN:
         return Line()
     if trend < 0 and not (traits.may_reverse and traits.has_bias):
-        if trend * np.sqrt(tempered(data).total_weight / data.total_weight) < -SURE:
-            _object_to_fall(method, width)
+        n_observations = tempered(data).total_weight
+        is_sure = trend * np.sqrt(n_observations / data.total_weight) < -SURE
+        _object_to_fall(method, width, is_sure and n_observations > MANY_ROWS)
         return Line()
     # A scorecard may well fall, but a class's probability or its own logit does not.
     if trend < 0 and (width == 2 or input_type == "probabilities"):
@@ -74,8 +77,8 @@ def towards_sample(line: Line, population: CalibrationSet, factors: Floats) -> L
     return Line(scale * line.slope, scale * offsets - np.log(factors))
 
 
-def _object_to_fall(unable: str | None, width: int) -> None:
-    """A refusal from the method that is ``unable`` to turn the scores round, and else a warning."""
+def _object_to_fall(unable: str | None, width: int, is_sure: bool = True) -> None:
+    """A method that is ``unable`` to turn the scores round refuses, unless chance may be why."""
     seen = "The higher the score of a class, the rarer that class is"
     remedy = "A lone column must be the score of the second class: pass -X or 1 - X."
     if width == 2:
@@ -83,10 +86,9 @@ def _object_to_fall(unable: str | None, width: int) -> None:
     elif width > 2:
         seen = "The true class tends to have its row's lowest score"
         remedy = "If these are distances, losses or ranks, pass -X."
-    if unable:
-        refuse(f"{seen}, and {unable} cannot turn that round. {remedy}")
-    else:
-        advise(f"{seen}, and the map has turned that round. {remedy}", AmbiguousScoresWarning)
+    outcome = f"{unable} cannot turn that round" if unable else "the map has turned that round"
+    object_with = refuse if unable and is_sure else advise
+    object_with(f"{seen}, and {outcome}. {remedy}", AmbiguousScoresWarning)
 
 
 def _check_centre(margins: Margins, method: str, is_stated: bool) -> None:

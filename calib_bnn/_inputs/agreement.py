@@ -16,7 +16,7 @@ from calib_bnn.exceptions import AmbiguousScoresWarning, WeakEvidenceWarning
 PLAIN, SURE = 3.0, 4.0
 # Where every class that occurs has this many rows, further classes are unlikely to turn up.
 _WELL_SEEN = 5
-_SEVERAL, _MANY_ROWS = 10, 30
+_SEVERAL, MANY_ROWS = 10, 30
 _PROBE_SCORES, _LEAST_PROBE_ROWS = 1 << 15, 200
 # The assignment of columns to classes takes cubic time.
 _MOST_ASSIGNED = 1000
@@ -229,7 +229,7 @@ def _check_classes_without_rows(
     counts = np.bincount(codes, weights, n_classes)
     seen, rows = np.flatnonzero(counts), probe_rows(*scores.shape)
     scores, codes, weights = scores[rows], codes[rows], _as_rows(weights[rows])
-    if not 1 < len(seen) < n_classes or len(codes) < _MANY_ROWS:
+    if not 1 < len(seen) < n_classes or len(codes) <= MANY_ROWS:
         return
     message = (
         f"X has {n_classes} columns, but {n_classes - len(seen)} of those classes have no row: the "
@@ -271,7 +271,7 @@ def check_ranks(scores: NDArray[Any], ranks: Ints, weights: Floats) -> None:
 
 
 def warn_if_one_class(codes: Ints, weights: Floats, classes: NDArray[Any]) -> None:
-    if weights.sum() >= _MANY_ROWS and codes.min() == codes.max():
+    if weights.sum() >= MANY_ROWS and codes.min() == codes.max():
         advise(
             f"Every row has the label {classes.tolist()[codes[0]]!r}, so the map and its intervals "
             "rest on no event of another class, only on the prior. Add rows that have one.",

@@ -115,6 +115,14 @@ def check_logarithms(scores: NDArray[Any], high: float, first_index: int) -> Non
         )
 
 
+def of_other_class(scores: NDArray[Any], input_type: str) -> NDArray[Any]:
+    """For a lone score. What is out of range stays so."""
+    if input_type == "log_probabilities":
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return np.where(scores > OVERSHOOT, scores, np.log(-np.expm1(scores.clip(max=0))))
+    return {"logits": 0, "percent": 100, "probabilities": 1}[input_type] - scores
+
+
 def count_classes(width: int, input_type: str) -> int:
     """How many classes so many score columns stand for."""
     return width + 1 if input_type == "top_k" else max(2, width)

@@ -29,6 +29,7 @@ _FIT_OPTIONS = {
     "preserve_accuracy": "--preserve-accuracy",
     "covariates": "--covariates",
     "classes": "--classes",
+    "predicted": "--predicted",
 }
 
 
@@ -95,6 +96,7 @@ def _of_scores(options: Namespace, console: Console) -> tuple[CalibrationReport,
     )
     return report, {
         "scores": data.names,
+        "predicted": [data.winners.record()["predicted"]] if data.winners else [],
         "labels": data.classes if data.labels.ndim == 2 else [options.label],
         "covariates": list(data.covariates),
         "by": list(data.by),
@@ -108,13 +110,8 @@ def _of_saved_model(options: Namespace, console: Console) -> tuple[CalibrationRe
             "Leave out one of them."
         )
     calibrator: Any = load_calibrator(options.model)
-    if options.input_type not in ("auto", calibrator.input_type_):
-        raise InputError(
-            f"{options.model} was fitted on {calibrator.input_type_}, and cannot read "
-            f"{options.input_type}. Give it the same kind of score, and leave out --input-type."
-        )
     rows = read_new_rows(calibrator, options, console)
-    event = options.event
+    event, winners = options.event, getattr(calibrator, "winner_columns_", None)
     if rows.labels.ndim == 1:
         width = calibrator.n_features_in_ - len(covariates_of(calibrator))
         event = _event(options, calibrator._column_classes().tolist(), width)
@@ -136,6 +133,7 @@ def _of_saved_model(options: Namespace, console: Console) -> tuple[CalibrationRe
     )
     return report, {
         "scores": rows.names,
+        "predicted": [winners["predicted"]] if winners else [],
         "labels": outcome_names(calibrator) if rows.labels.ndim == 2 else [options.label],
         "covariates": [str(each.name) for each in covariates_of(calibrator)],
         "by": list(rows.by),

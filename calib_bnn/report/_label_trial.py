@@ -40,7 +40,7 @@ class LabelTrial(HeldOutTrial):
         # The whole set is judged once, as the calibrator would judge it, and the folds are not.
         whole = adopt(self._calibrator, self._seed).fit(X, y, weights, groups)
         self.input_type, self.n_observations = whole.input_type_, whole.n_observations_
-        scores = read_score_matrix(X)
+        scores = whole._reader.by_label(np, read_score_matrix(X))
         labels = read_label_matrix(y, scores.shape)
         names = headers_of(y) or headers_of(X) or range(labels.shape[1])
         self.classes = np.fromiter(names, dtype=object)

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from calib_bnn._core.digest import Outcomes
 from calib_bnn._inputs.arrays import Floats
+from calib_bnn._inputs.scores import of_other_class
 from calib_bnn.scaling import IdentityCalibrator
 
 
@@ -22,7 +22,7 @@ def refuse_own_rows(
     if reader.column_order is not None:
         readings = [(scores, reader.column_order[labels])]
         if scores.shape[1] == 1:  # The shell fits a first class's score as that of the second.
-            readings.append((_of_other_class(scores, reader), labels))
+            readings.append((of_other_class(scores, calibrator.input_type_), labels))
     for rows in (Outcomes.of(*reading, weights) for reading in readings):
         if any(digest.is_of(rows) for digest in getattr(calibrator, "_digest", ())):
             raise ValueError(
@@ -30,12 +30,3 @@ def refuse_own_rows(
                 "it looks right whatever it is worth. Pass new labelled rows alone. To judge the "
                 "method on these rows by cross-validation, leave out refit=False (--model)."
             )
-
-
-def _of_other_class(scores: NDArray[Any], reader: Any) -> NDArray[Any]:
-    if reader.input_type == "logits":
-        return -scores
-    if reader.is_logarithm:
-        with np.errstate(divide="ignore"):
-            return np.log(reader.normalise(np, scores)[:, :1])
-    return reader.certainty - scores

@@ -225,6 +225,6 @@ def test_a_saved_model_keeps_its_categories(fitted, tmp_path):
     assert_array_equal(cb.load(tmp_path / "model.calib").predict_proba(X), fitted.predict_proba(X))
 
 
-def test_a_category_in_another_spelling_draws_a_warning(fitted):
-    with pytest.warns(UserWarning, match="'North', which is taken for a new category"):
+def test_a_category_in_another_spelling_is_refused(fitted):
+    with pytest.raises(ValueError, match="'North', but fit saw 'north'"):
         fitted.predict_proba(rows(region=["North"]))

@@ -50,7 +50,7 @@ def test_also_after_one_stray_logit_in_the_fit(stray, no_networks):
 
 @pytest.mark.filterwarnings("ignore::calib_bnn.exceptions.AmbiguousScoresWarning")
 def test_a_fit_s_own_line_does_not_turn_a_monotone_curve_round(no_networks):
-    log_odds, labels = events(400)
+    log_odds, labels = events(400, signal=0.3)  # It falls too little to be refused.
     model = bnn(monotone=True, weight_type="sampling")
     model.fit(-log_odds, labels, sample_weight=np.where(labels, 1, 10))
     assert np.diff(model.sample_proba(np.linspace(-3, 3, 7))[..., 1]).min() >= 0

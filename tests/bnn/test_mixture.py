@@ -134,7 +134,7 @@ def test_beyond_the_classes_that_have_a_matrix():
 
 def test_a_model_s_size_does_not_grow_with_its_rows(no_networks):
     sizes = [len(pickle.dumps(bnn().fit(*overconfident(n)[:2]))) for n in (200, 4000)]
-    assert sizes[1] < sizes[0] + 100
+    assert sizes[1] < sizes[0] + 1000  # The digest of the rows has up to 1 kB.
 
 
 @pytest.mark.parametrize(("n_classes", "shift"), [(2, 0), (2, 40), (3, 0)])

@@ -17,7 +17,6 @@ from sklearn.metrics import log_loss, roc_auc_score
 import calib_bnn as cb
 from calib_bnn.bnn import _prior
 from calib_bnn.datasets import make_scores
-from calib_bnn.exceptions import AmbiguousScoresWarning
 from tests.common import events, loss_over_truth, overconfident
 from tests.export.common import assert_exports_agree
 
@@ -119,9 +118,8 @@ def test_monotone_with_the_other_options():
     grid = np.linspace(-4, 4, 40)
     assert np.all(np.diff(model.predict_proba(grid)[:, 1]) > 0)
     np.testing.assert_array_equal(model.predict(grid), grid > 0)
-    with pytest.warns(AmbiguousScoresWarning, match="cannot turn that round"):
-        falling = bnn(monotone=True, max_iter=100).fit(-scores, labels)
-    assert np.all(np.diff(falling.predict_proba(grid)[:, 1]) > 0)
+    with pytest.raises(ValueError, match="cannot turn that round"):
+        bnn(monotone=True).fit(-scores, labels)
     with pytest.raises(ValueError, match="for two classes"):
         bnn(monotone=True).fit(*overconfident()[:2])
 

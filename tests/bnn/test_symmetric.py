@@ -11,7 +11,6 @@ from scipy.special import rel_entr, softmax
 
 import calib_bnn as cb
 from calib_bnn._variational.programs import run_compiled
-from calib_bnn.exceptions import AmbiguousScoresWarning
 from tests.common import assert_is_distribution, make, overconfident
 from tests.export.common import assert_exports_agree
 
@@ -96,7 +95,7 @@ def test_a_label_that_is_not_on_offer():
         cb.BNNCalibrator(symmetric=True).fit(X, y)
     X, y, _ = overconfident(40, 2500)
     X[7, y[7]] = -np.inf
-    with pytest.warns(AmbiguousScoresWarning, match="left out"):
+    with pytest.raises(ValueError, match="first in row 7"):
         make(cb.BNNCalibrator).fit(X, y)
 
 

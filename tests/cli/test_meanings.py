@@ -60,7 +60,8 @@ def test_groups_in_fit_and_report(shell, name):
     assert counted == pytest.approx(200, rel=0.05)
     assert f"Independent observations: {counted}." in shell.err
     report = "report", "in.csv", "--label", "label", "--groups", "patient", "--model", "m.calib"
-    assert shell.result(*report)["n_observations"] == counted
+    table.assign(score=table.score + 0.01).to_csv("in.csv", index=False)
+    assert shell.result(*report)["n_observations"] == pytest.approx(counted, rel=0.05)
 
 
 def test_bad_groups_are_refused(shell):

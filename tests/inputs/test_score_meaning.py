@@ -93,6 +93,13 @@ def test_distances_in_place_of_scores_are_refused():
         cb.TemperatureScaling().fit(20 - LOGITS, LABELS)
 
 
+@for_each_calibrator(but=[*NO_BIAS, "BNNCalibratorCV", "AutoCalibrator"])
+def test_a_map_with_a_bias_turns_distances_round(kind):
+    with pytest.warns(AmbiguousScoresWarning, match="has turned that round"):
+        model = with_bias(kind).fit(20 - LOGITS, LABELS)
+    assert model.score(20 - LOGITS, LABELS) > np.mean(LOGITS.argmax(axis=1) == LABELS) - 0.05
+
+
 def test_fixed_bins_that_miss_the_scores_are_refused():
     with pytest.raises(ValueError, match=r"one bin.*strategy='quantile'"):
         cb.HistogramBinning(n_bins=10, strategy="uniform").fit(scorecard(Z), Y)

@@ -18,13 +18,14 @@ from calib_bnn._inputs.labels import encode_labels, find_sentinel
 from calib_bnn._inputs.multilabel import check_unmarked
 from calib_bnn._inputs.named_columns import ColumnChoice
 from calib_bnn._inputs.quoting import listing, quote
+from calib_bnn._inputs.scores import of_other_class
 from calib_bnn.cli._columns import finder, value_checks
 from calib_bnn.cli._columns.attributes import Attribute, find_attributes, read_segments, read_whole
 from calib_bnn.cli._columns.finder import ColumnFinder, NoColumnError
 from calib_bnn.cli._columns.groups import groups_column, read_group_codes
 from calib_bnn.cli._columns.label_column import LabelColumn, as_labels
 from calib_bnn.cli._columns.label_matrix import pair_scores, read_label_columns
-from calib_bnn.cli._columns.winners import Winners, find_winners, of_other_class
+from calib_bnn.cli._columns.winners import Winners, find_winners
 from calib_bnn.cli._tables.cells import NumberReader
 from calib_bnn.cli._tables.opening import open_table
 from calib_bnn.cli._tables.refusals import MAX_SCORES, InputError, Note

@@ -11,7 +11,7 @@ from calib_bnn._inputs.agreement import PLAIN, rise
 from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.headers import is_bookkeeping, words
 from calib_bnn._inputs.named_columns import ColumnChoice
-from calib_bnn._inputs.scores import OVERSHOOT
+from calib_bnn._inputs.scores import OVERSHOOT, of_other_class
 from calib_bnn.cli._columns.attributes import distinct_texts
 from calib_bnn.cli._columns.finder import ColumnFinder
 from calib_bnn.cli._columns.label_column import LabelColumn, as_labels
@@ -76,13 +76,6 @@ class Winners(NamedTuple):
 
     def _winners(self, batch: RowBatch) -> LabelColumn:
         return LabelColumn(self.table, self.predicted, [batch.columns[self.predicted]], batch.rows)
-
-
-def of_other_class(scores: Floats, input_type: str) -> Floats:
-    if input_type == "log_probabilities":
-        with np.errstate(divide="ignore", invalid="ignore"):
-            return np.where(scores > OVERSHOOT, scores, np.log(-np.expm1(scores.clip(max=0))))
-    return {"logits": 0, "percent": 100, "probabilities": 1}[input_type] - scores
 
 
 def _meanings(values: Sequence[Any]) -> NDArray[Any]:

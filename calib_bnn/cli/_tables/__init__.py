@@ -1,1 +1,1 @@
-"""Table files, read a batch of rows at a time. Needs pyarrow and charset-normalizer."""
+"""Table files, read a batch of rows at a time. Needs the ``cli`` extra."""
