@@ -12,7 +12,9 @@ from numpy.typing import NDArray
 from scipy.special import gammaln, xlogy
 
 from calib_bnn._core.record import Record
+from calib_bnn._inputs.advice import is_wanted
 from calib_bnn._inputs.arrays import Flags, Floats, row_blocks
+from calib_bnn.exceptions import SmallWeightsWarning
 
 # A file that was saved again may have been rounded, so there is a digest for each of these.
 _DECIMALS = (3, 4, 6)
@@ -78,7 +80,9 @@ class RowDigest(Record, name="row_digest", version=1):
 
 
 def digest_rows(scores: NDArray[Any], labels: Any, weights: Floats) -> tuple[RowDigest, ...]:
-    """The arguments are those of ``Outcomes.of``."""
+    """The arguments are those of ``Outcomes.of``. An inner fit leaves it to the outer one."""
+    if not is_wanted(SmallWeightsWarning):
+        return ()
     rows, digests = Outcomes.of(scores, labels, weights), []
     for decimals in _DECIMALS:
         tally, halvings = _tally(rows, decimals, 0, _MOST_SCORES)
@@ -145,9 +149,11 @@ def _surprises(tally: _Tally) -> NDArray[np.uint64]:
 
 def _sketch(keys: NDArray[np.uint64], n_bits: int) -> Flags:
     """Each key votes on every bit."""
-    words = _mix(keys[:, None] + np.arange(math.ceil(n_bits / 64), dtype=np.uint64))
-    votes = np.unpackbits(words.astype("<u8").view(np.uint8), axis=1)[:, :n_bits]
-    return votes.sum(axis=0, dtype=np.int32) > len(keys) // 2
+    offsets, votes = np.arange(math.ceil(n_bits / 64), dtype=np.uint64), np.zeros(n_bits, np.int32)
+    for rows in row_blocks(len(keys), n_bits):
+        words = _mix(keys[rows, None] + offsets).astype("<u8")
+        votes += np.unpackbits(words.view(np.uint8), axis=1)[:, :n_bits].sum(axis=0, dtype=np.int32)
+    return votes > len(keys) // 2
 
 
 def _mix(keys: NDArray[Any]) -> NDArray[np.uint64]:

@@ -181,7 +181,7 @@ def learn_reader(scores: NDArray[Any], input_type: str) -> ScoreReader:
         unit_share=share_like_probabilities(scores),
     )
     if certainty is None:
-        level = find_mask_level(scores)
+        level = find_mask_level(scores, *reader.fitted_range)
         return reader.replace(mask_below=level, floor_gap=_widest_gap(scores, level) + math.log(2))
     least, has_zero = 1.0, False
     for rows in row_blocks(*scores.shape):

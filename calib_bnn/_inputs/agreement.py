@@ -85,13 +85,12 @@ def check_order(
     """
     rows: Any = probe_rows(*scores.shape)
     picks = _picks(scores[rows])
-    if np.mean(picks == codes[rows]) < 0.25 and len(picks) < 20 * len(classes):
+    if np.mean(picks == codes[rows]) < 0.05 and len(picks) < 20 * len(classes):
         # Among many classes, the probe holds too few rows of each.
         rows = np.random.default_rng(0).permutation(len(codes))[: 20 * _MOST_ASSIGNED]
         blocks = row_blocks(len(rows), len(classes))
         picks = np.concatenate([_picks(scores[rows[block]]) for block in blocks])
-    misses = np.bincount(codes[rows], weights[rows] * np.where(picks == codes[rows], -1, 1))
-    if misses.max() <= 0:  # No class could gain by another column.
+    if _count_movable(picks, codes[rows], len(classes)) < SURE**2:
         return
     rows = np.arange(len(picks)) if isinstance(rows, slice) else rows
     # A row that was drawn twice would vouch for itself.
@@ -118,6 +117,14 @@ def check_order(
             f"{seen}, but the labels fit the order {preview(better)} far better. Name the class of "
             f"each column with {remedy}, in the order that you know is right."
         )
+
+
+def _count_movable(picks: Ints, codes: Ints, n_classes: int) -> int:
+    """The rows whose class picks one other column again and again, and more often than its own."""
+    is_hit = picks == codes
+    hits = np.bincount(codes[is_hit], minlength=n_classes)
+    pairs, counts = np.unique((codes * n_classes + picks)[~is_hit], return_counts=True)
+    return int(counts[counts > np.maximum(hits[pairs // n_classes], 1)].sum())
 
 
 def _picks(scores: NDArray[Any]) -> Ints:

@@ -78,13 +78,14 @@ def find_certainty(scores: NDArray[Any], input_type: str) -> float | None:
     return 1.0
 
 
-def find_mask_level(scores: NDArray[Any]) -> float:
+def find_mask_level(scores: NDArray[Any], low: float, high: float) -> float:
     """Below this a logit is a mask. A tight cluster, ten times as far out as the rest, is masks.
 
-    Logits that are only very low, as naive Bayes gives them, leave no such gap.
+    Logits that are only very low, as naive Bayes gives them, leave no such gap. ``low`` and
+    ``high`` are the least and the greatest score.
     """
-    level, high = -HUGE, float(scores.max())
-    low = _least_from(scores, level)
+    level = -HUGE
+    low = low if low >= level else _least_from(scores, level)
     while low <= -_LEAST_SENTINEL:  # Half precision and a service may each have written theirs.
         least = _least_from(scores, low / 2)
         cluster = scores[(scores >= np.float64(low)) & (scores < np.float64(low / 2))]
@@ -99,8 +100,6 @@ def find_mask_level(scores: NDArray[Any]) -> float:
 
 
 def _least_from(scores: NDArray[Any], floor: float) -> float:
-    if (least := float(scores.min())) >= floor:
-        return least
     blocks = (scores[rows].astype(np.float64) for rows in row_blocks(*scores.shape))
     return min(float(block.min(where=block >= floor, initial=np.inf)) for block in blocks)
 

@@ -98,7 +98,7 @@ def test_a_saved_model_of_several_labels(shell):
         ({}, "--by region", "no column 'region' for --by"),
         ({"label": "maybe"}, "", "row 7, column 'label': the label 'maybe' (1 row) is none of"),
         ({"age": "old"}, "--by age", "row 7, column 'age': 'old' is not a number"),
-        ({"day": "01/02/2025"}, "--by day", "row 7, column 'day': '01/02/2025' is not a date"),
+        ({"day": "01/02/2025"}, "--by day", "row 7, column 'day': '01/02/2025' could have the day"),
     ],
 )
 def test_refusals(shell, change, options, words):
