@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit, rel_entr, softmax
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import KFold
 from sklearn.pipeline import make_pipeline
 
 import calib_bnn as cb
@@ -223,6 +224,18 @@ def test_a_saved_model_keeps_its_categories(fitted, tmp_path):
     cb.save(fitted, tmp_path / "model.calib")
     X = rows(region=["south", "unseen", None])
     assert_array_equal(cb.load(tmp_path / "model.calib").predict_proba(X), fitted.predict_proba(X))
+
+
+def test_an_ensemble_knows_the_categories_of_all_its_folds(no_networks):
+    X, y, _ = patients(300)
+    X["region"] = np.repeat([*"abcdef"], 50)
+    blind = make_pipeline(
+        make_column_transformer(("passthrough", ["margin"])), LogisticRegression()
+    )
+    model = cb.CalibratedClassifier(blind, covariates=["region"], cv=KFold(2), ensemble=True)
+    assert_is_distribution(model.fit(X, y).predict_proba(X[:100]), (100, 2))
+    with pytest.raises(ValueError, match="saw none of them"):
+        model.predict_proba(X[:2].assign(region=["x", "y"]))
 
 
 def test_a_category_in_another_spelling_is_refused(fitted):

@@ -1,6 +1,5 @@
 """Reading a whole table of scores with its labels."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -14,27 +13,30 @@ from calib_bnn._inputs import agreement
 from calib_bnn._inputs.arrays import Floats, Ints
 from calib_bnn._inputs.covariates import NamedColumns
 from calib_bnn._inputs.headers import sounds_like_a_score, split_names
-from calib_bnn._inputs.labels import encode_labels, find_sentinel
+from calib_bnn._inputs.labels import encode_labels
 from calib_bnn._inputs.multilabel import check_unmarked
-from calib_bnn._inputs.named_columns import ColumnChoice
-from calib_bnn._inputs.quoting import listing, quote
+from calib_bnn._inputs.quoting import quote
 from calib_bnn._inputs.scores import of_other_class
 from calib_bnn.cli._columns import finder, value_checks
 from calib_bnn.cli._columns.attributes import Attribute, find_attributes, read_segments, read_whole
-from calib_bnn.cli._columns.finder import ColumnFinder, NoColumnError
+from calib_bnn.cli._columns.choosing import (
+    AS_LABEL_COLUMNS,
+    choose_columns,
+    choose_for_classes,
+    choose_ranks,
+    refuse_placeholders,
+)
 from calib_bnn.cli._columns.groups import groups_column, read_group_codes
-from calib_bnn.cli._columns.label_column import LabelColumn, as_labels
+from calib_bnn.cli._columns.label_column import LabelColumn
 from calib_bnn.cli._columns.label_matrix import pair_scores, read_label_columns
 from calib_bnn.cli._columns.winners import Winners, find_winners
 from calib_bnn.cli._tables.cells import NumberReader
 from calib_bnn.cli._tables.opening import open_table
 from calib_bnn.cli._tables.refusals import MAX_SCORES, InputError, Note
-from calib_bnn.cli._tables.table import NameIndex, RowBatch, Table
+from calib_bnn.cli._tables.table import RowBatch, Table
 from calib_bnn.cli._tables.text import TextOptions
 
 _LABEL_HEADERS = ("label", "labels", "class", "target", "y_true")
-_OWN_CLASS = "If it is a class of its own, name all the classes with --classes."
-_COLUMNS = "give each label a column of 0 and 1, and name them all, as in --label 'y_*'."
 
 
 class ColumnOptions(Protocol):
@@ -106,21 +108,23 @@ def read_labelled(
         found = _read_multilabel(table, batches, options, note, label, weight, given, taken)
         return found._replace(groups=read_group_codes(table, grouping))
     if options.multilabel:
-        raise InputError(f"--label {options.label} gives one column. For --multilabel, {_COLUMNS}")
+        raise InputError(
+            f"--label {options.label} gives one column. For --multilabel, {AS_LABEL_COLUMNS}"
+        )
     width = len(given or table.others(*taken))
     labels = read_labels(table, label, options, width)
     if winners := find_winners(table, labels, taken, given, options):
-        _refuse_placeholders(labels, len(labels.values))
+        refuse_placeholders(labels, len(labels.values))
         choice = winners.choice()
         winners.note(note)
     elif options.input_type == "top_k":
-        choice = _choose_ranks(table, labels, taken, given, options)
+        choice = choose_ranks(table, labels, taken, given, options.classes)
         finder.note_columns(table, choice.columns, choice.classes[:-1], taken, note, "rank")
     else:
         if options.classes:
-            choice = _choose_for_classes(table, labels, taken, given, options.classes)
+            choice = choose_for_classes(table, labels, taken, given, options.classes)
         else:
-            choice = _choose(table, labels, taken, given, note)
+            choice = choose_columns(table, labels, taken, given, note)
         finder.note_columns(table, choice.columns, choice.classes, taken, note)
     columns = choice.columns
     for column in by:
@@ -366,88 +370,3 @@ def _read_label_file(options: ColumnOptions, header_row: int = 0) -> LabelColumn
         if header_row or table.has_header or str(cells[0]).strip().lower() not in _LABEL_HEADERS:
             return _read_labels(table, 0, 1)
     return _read_label_file(options, rows[0])
-
-
-def _choose(
-    table: Table, labels: LabelColumn, taken: list[int], given: list[int], note: Note
-) -> ColumnChoice:
-    spellings, placeholder = labels.usual_spellings(), labels.placeholder()
-    try:
-        choice = ColumnFinder(table, labels.commonest_first(), taken).find(given)
-    except InputError as error:
-        if spellings != labels.values:
-            note("Labels that differ only in letter case are taken as one class.")
-            labels.rename(spellings)
-            return _choose(table, labels, taken, given, note)
-        _refuse_sentinel(labels, len(labels.values))
-        if isinstance(error, NoColumnError):
-            suspect = placeholder if placeholder in error.labels else error.labels[-1]
-            is_list = re.search(r"[,;|]", str(suspect))
-            hint = f" If a row has several labels, {_COLUMNS}" if is_list else ""
-            raise labels.refuse(suspect, error.reason + hint) from None
-        raise
-    if choice.matched_by != "name":
-        _refuse_placeholders(labels, len(choice.classes))
-        for value, usual in zip(labels.values, spellings, strict=True):
-            if value != usual:
-                raise labels.refuse(
-                    value, f"differs from {quote(usual)} only in case. {_OWN_CLASS}"
-                )
-    return choice
-
-
-def _choose_ranks(
-    table: Table, labels: LabelColumn, taken: list[int], given: list[int], options: ColumnOptions
-) -> ColumnChoice:
-    columns = given or ColumnFinder(table, [0, 1], taken).find_ranked()
-    ranks = list(range(len(columns) + 1))
-    if options.classes and as_labels(options.classes) != ranks:
-        raise InputError(
-            f"With --input-type top_k the classes are the ranks 0 to {ranks[-1]}. "
-            "Leave out --classes."
-        )
-    # One stray word turns every label into text, so each is read alone.
-    for value in labels.values:
-        if (rank := as_labels([str(value)])[0]) not in ranks or isinstance(rank, bool):
-            raise labels.refuse(
-                value,
-                f"is no rank among {table.quote(columns)}. Give the rank of the right answer from "
-                f"0, or {ranks[-1]} where it is none of them.",
-            )
-    return ColumnChoice(columns, ranks, "name")
-
-
-def _refuse_placeholders(labels: LabelColumn, n_classes: int) -> None:
-    if (placeholder := labels.placeholder()) is not None:
-        raise labels.refuse(placeholder, f"looks like a missing value. {_OWN_CLASS}")
-    _refuse_sentinel(labels, n_classes)
-
-
-def _refuse_sentinel(labels: LabelColumn, n_classes: int) -> None:
-    if (sentinel := find_sentinel(np.array(labels.values), n_classes)) is not None:
-        remedy = "Remove those rows, or if it is a class, name all the classes with --classes."
-        raise labels.refuse(sentinel, f"usually marks padding. {remedy}") from None
-
-
-def _choose_for_classes(
-    table: Table, labels: LabelColumn, taken: list[int], given: list[int], names: list[str]
-) -> ColumnChoice:
-    classes = as_labels(names)
-    if len(set(classes)) < max(2, len(classes)):
-        raise InputError("--classes must name two or more classes, each once.")
-    index = NameIndex(map(str, classes))
-    for value in labels.values:
-        if len(index.find(str(value))) != 1:
-            raise labels.refuse(value, f"is not among --classes {listing(map(quote, classes))}.")
-    labels.rename([classes[index.find(str(value))[0]] for value in labels.values])
-    if not given:
-        found = ColumnFinder(table, classes, taken).find()
-        if found.matched_by == "name":
-            return found
-        given = found.columns
-    if max(2, len(given)) != len(classes):
-        raise InputError(
-            f"--classes names {len(classes)} classes, but the {len(given)} score columns are "
-            f"{table.quote(given)}. Name one class for each column."
-        )
-    return ColumnChoice(given, classes, "order")
