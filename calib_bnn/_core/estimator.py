@@ -243,7 +243,9 @@ class Calibrator(ClassifierMixin, Versioned, ABC):
         self._digest = digest_rows(scores, order[codes], weights)
         seen = find_observations(given, weights, self.weight_type, groups)
         scores, codes, self.weight_type_ = scores[seen.rows], codes[seen.rows], seen.weight_type
-        self.input_type_ = choose_input_type(scores, order[codes], seen.weights, self.input_type)
+        self.input_type_ = choose_input_type(
+            scores, order[codes], seen.weights, self.input_type, has_bias=self._may_have_bias()
+        )
         self._reader = self._learn_reader(scores)
         if np.any(np.diff(order) < 0):
             self._reader = self._reader.replace(column_order=order)
@@ -293,6 +295,11 @@ class Calibrator(ClassifierMixin, Versioned, ABC):
             self._reader = self._reader.replace(**line._asdict())
             data = data._replace(logits=self._reader.logits(scores))
         return data
+
+    def _may_have_bias(self) -> bool:
+        """Before the scores have been read."""
+        self._reader = ScoreReader("logits")
+        return self._traits().has_bias
 
     def _reading(self, width: int) -> Reading:
         return Reading(self._reader.input_type, self.input_type != "auto", width)

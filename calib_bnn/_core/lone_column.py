@@ -17,48 +17,56 @@ from calib_bnn._inputs.scores import OVERSHOOT, UNDERSHOOT
 
 # In summed log loss: a likelihood ratio that chance seldom gives.
 _PLAIN_GAIN = PLAIN**2 / 2
-_TELLING_ROWS = 10
+_ROWS_OVER_HALF = 5
 
 
-def choose_input_type(scores: NDArray[Any], labels: Ints, weights: Floats, given: str) -> str:
+def choose_input_type(
+    scores: NDArray[Any], labels: Ints, weights: Floats, given: str, *, has_bias: bool = True
+) -> str:
     """``given``, unless that is ``"auto"`` and the labels show a lone column to be no margins."""
-    other = _other_input_type(scores) if given == "auto" and scores.shape[1] == 1 else None
-    return other if other and _fits_better(other, scores, labels, weights) else given
+    other = _other_type(scores, has_bias) if given == "auto" and scores.shape[1] == 1 else None
+    return _judge(other, scores, labels, weights, has_bias) if other else given
 
 
 def choose_label_input_type(
     scores: NDArray[Any], labels: Floats, weights: Floats, given: str
 ) -> str:
     """Likewise for a matrix of yes-or-no labels, whose scores are all of one kind."""
-    if given != "auto" or (other := _other_input_type(scores)) is None:
+    if given != "auto" or (other := _other_type(scores, has_bias=True)) is None:
         return given
     is_known = ~np.isnan(labels)
     cells = scores[is_known][:, None], labels[is_known].astype(np.intp)
     counts = np.broadcast_to(weights[:, None], labels.shape)[is_known]
-    return other if _fits_better(other, *cells, counts) else given
+    return _judge(other, *cells, counts, has_bias=True)
 
 
-def _other_input_type(scores: NDArray[Any]) -> str | None:
-    """What else than margins these values could be, if they are no probabilities."""
+def _other_type(scores: NDArray[Any], has_bias: bool) -> str | None:
+    """What else than margins these values could be, where that would matter."""
     low, high = float(scores.min()), float(scores.max())
     if low >= 0 and 1 + OVERSHOOT < high <= 100:
-        return "percent"
+        # A map with a bias follows small percentages as they are, and counts may later pass 100.
+        return "percent" if not has_bias or np.sum(scores > 50) >= _ROWS_OVER_HALF else None
     # Far below 0 a log-probability is the log-odds, and a rare event's few margins may come near 0.
-    if low < -UNDERSHOOT and high <= UNDERSHOOT and np.sum(scores > np.log(0.5)) >= _TELLING_ROWS:
+    if low < -UNDERSHOOT and high <= UNDERSHOOT and np.sum(scores > -np.log(2)) >= _ROWS_OVER_HALF:
         return "log_probabilities"
     return None
 
 
-def _fits_better(other: str, scores: NDArray[Any], labels: Ints, weights: Floats) -> bool:
-    """Whether the labels plainly fit the ``other`` reading better than they fit margins.
+def _judge(other: str, scores: NDArray[Any], labels: Ints, weights: Floats, has_bias: bool) -> str:
+    """The ``other`` type if the labels fit it better than they fit margins, and else ``"auto"``.
 
     The shape of the curve decides, with a line through each reading's log-odds. Where the shapes
     fit alike, the reading wins that needs only a temperature.
     """
-    if not (kept := weights > 0).all():
+    if not (kept := weights > 0).any():
+        return "auto"
+    if not kept.all():
         scores, labels, weights = scores[kept], labels[kept], weights[kept]
-    if len(np.unique(labels)) < 2:
-        return False
+    if labels.min() == labels.max():  # Positive margins would have promised events.
+        return other if other == "percent" and not (has_bias or labels.any()) else "auto"
+    # An SVM's margins lie near -1 where events are rare, and that is no chance of 37%.
+    if other != "percent" and 3 * (weights @ labels) < weights @ np.exp(scores[:, 0]):
+        return "auto"
     (scaled, line), (other_scaled, other_line) = (
         _losses(CalibrationSet(learn_reader(scores, kind).logits(scores), labels, weights))
         for kind in ("logits", other)
@@ -66,8 +74,9 @@ def _fits_better(other: str, scores: NDArray[Any], labels: Ints, weights: Floats
     # A margin between two logits is never negative either, and its curve may bend as a logarithm.
     is_plausible = other == "log_probabilities" or other_scaled < scaled
     has_shape = is_plausible and other_line < line - _PLAIN_GAIN
-    has_level = other_scaled < min(scaled - _PLAIN_GAIN, line + _PLAIN_GAIN)
-    return has_shape or has_level
+    # Without a bias, margins of one sign would put every row on one side of even odds.
+    has_level = other_scaled < min(scaled - _PLAIN_GAIN * has_bias, line + _PLAIN_GAIN)
+    return other if has_shape or has_level else "auto"
 
 
 def _losses(data: CalibrationSet) -> tuple[float, float]:

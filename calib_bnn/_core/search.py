@@ -64,6 +64,9 @@ class SearchCalibrator(Calibrator):
         n_folds = check_count("cv", self.cv, minimum=2)
         return self._search(deal_folds(data, n_folds, seed), seed)
 
+    def _may_have_bias(self) -> bool:
+        return True
+
     def _finish_fit(self, fitted: Map, data: CalibrationSet) -> Self:
         # The warnings come from here, where the form of the user's columns is known.
         traits, reading = self._chosen_traits(), self._reading(self.n_features_in_)

@@ -119,6 +119,15 @@ def check_order(
         )
 
 
+def advantage(scores: NDArray[Any], codes: Ints, others: Ints) -> float:
+    """How much better the rows fit the columns ``codes`` than ``others``, in standard errors."""
+    if scores.shape[1] <= 2:
+        return rise(_margins(scores), codes == 1, np.ones(len(codes)))
+    picks = _picks(scores)
+    gains = 1.0 * (picks == codes) - (picks == others)
+    return float(gains.sum() / np.sqrt(gains @ gains + 1))
+
+
 def _count_movable(picks: Ints, codes: Ints, n_classes: int) -> int:
     """The rows whose class picks one other column again and again, and more often than its own."""
     is_hit = picks == codes

@@ -96,14 +96,15 @@ def column_of(table: Any, position: int) -> NDArray[Any]:
                 )
         return column
     column = table[headers[position]]
-    if _has_categorical_type(column):
+    if has_categorical_type(column):
         values = column.to_pylist() if hasattr(column, "to_pylist") else column.to_list()
         return _convert(np.array(values, dtype=object), _spell, object)
     return np.asarray(column)
 
 
-def _has_categorical_type(column: Any) -> bool:
-    return str(getattr(column, "dtype", None) or column.type).startswith(_CATEGORICAL_TYPES)
+def has_categorical_type(column: Any) -> bool:
+    kind = column.dtype if hasattr(column, "dtype") else getattr(column, "type", "")
+    return str(kind).startswith(_CATEGORICAL_TYPES)
 
 
 def is_coded(table: Any, position: int) -> bool:
@@ -111,9 +112,7 @@ def is_coded(table: Any, position: int) -> bool:
     if not (headers := headers_of(table)):
         return False
     name = headers[position]
-    return (
-        name in table.coded if type(table) is NamedColumns else _has_categorical_type(table[name])
-    )
+    return name in table.coded if type(table) is NamedColumns else has_categorical_type(table[name])
 
 
 def kind_of(column: NDArray[Any]) -> str:

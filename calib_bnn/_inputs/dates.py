@@ -3,6 +3,7 @@
 import datetime
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,6 +29,7 @@ _MONTHS = [
     "november",
     "december",
 ]
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?)?")
 _DATE = re.compile(
     r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
     r"(\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?([-/. ])\s?(\d\d?|[a-z]{3,9})(?:st|nd|rd|th)?"
@@ -114,7 +116,7 @@ def find_order(texts: Iterable[str], usual: str = "") -> str:
     years: dict[str, set[int]] = {"dmy": set(), "mdy": set(), "ymd": set()}
     example = doubtful = ""
     for text in texts:
-        if (parts := _split(text)) is None or len(parts.orders) == 1:
+        if _ISO_DATE.fullmatch(text) or (parts := _split(text)) is None or len(parts.orders) == 1:
             continue
         moments = {order: found for order in years if (found := _moment(parts, order))}
         if not moments:
@@ -144,6 +146,9 @@ def find_order(texts: Iterable[str], usual: str = "") -> str:
 
 def read_dates(texts: list[str], order: str, *, on_clock: bool = False) -> NDArray[Any]:
     """In UTC where a text gives its zone, unless the time ``on_clock`` is wanted."""
+    if all(not text or _ISO_DATE.fullmatch(text) for text in texts):
+        with suppress(ValueError):  # NumPy is far quicker, but does not say which text is at fault.
+            return np.array(texts, "datetime64[us]")
     moments: list[Any] = []
     for text in texts:
         parts = _split(text)
@@ -153,5 +158,5 @@ def read_dates(texts: list[str], order: str, *, on_clock: bool = False) -> NDArr
         elif moment or reads_as_missing(text):
             moments.append(moment)
         else:
-            raise DateError(text, "is not a date. Write it as in 2025-01-31.")
+            raise DateError(text, "is not a date. Write it as in 2025-01-31, or leave it empty.")
     return np.array(moments, "datetime64[us]")

@@ -91,8 +91,16 @@ def label_in(name: str, labels: Sequence[str]) -> str | None:
     """The label whose words stand in the name; the longest, if several do."""
     text = _phrase(name)
     found = [label for label in labels if _phrase(label).strip() and _phrase(label) in text]
+    # Labels such as <=50K and >50K have the same words.
+    found = [label for label in found if label.casefold() in name.casefold()] or found
     found.sort(key=len)
     return found[-1] if found and (len(found) == 1 or len(found[-2]) < len(found[-1])) else None
+
+
+def names_only(name: str, label: str) -> bool:
+    """True for ``p_ham`` and ``ham``, but ``no_show_risk`` only mentions ``no``."""
+    own = words(label)
+    return [word for word in words(name) if word in own or not _SCORE_WORDS.fullmatch(word)] == own
 
 
 def label_stems(names: Sequence[str]) -> list[str]:

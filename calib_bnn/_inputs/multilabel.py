@@ -7,10 +7,11 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.sparse import issparse
 
 from calib_bnn._inputs.advice import refuse
-from calib_bnn._inputs.agreement import SURE, rise
+from calib_bnn._inputs.agreement import PLAIN, SURE, probe_rows, rise
 from calib_bnn._inputs.arrays import Floats, Ints, as_numbers, preview, unwrap
-from calib_bnn._inputs.headers import named_after
+from calib_bnn._inputs.headers import label_stems, named_after
 from calib_bnn._inputs.labels import SOFT_LABELS, headers_of
+from calib_bnn._inputs.named_columns import by_order
 from calib_bnn._inputs.weights import read_weights
 
 
@@ -62,19 +63,37 @@ def read_score_matrix(X: Any, n_labels: int | None = None) -> NDArray[Any]:
     return scores
 
 
-def pair_by_name(scores: Any, labels: Any, n_labels: int) -> Ints | None:
+def pair_by_name(X: Any, y: Any, scores: NDArray[Any], labels: Floats) -> Ints | None:
     """The score column of each label, where the headers of both tables give another order."""
-    names, numbered = list(map(str, headers_of(scores))), list(map(str, range(n_labels)))
-    label_names = list(map(str, headers_of(labels)))
+    columns = _named_columns(X, headers_of(y), scores.shape[1])
+    if columns is None:
+        return None
+    # Headers may only count the columns, so the labels can overrule them.
+    rows = probe_rows(*scores.shape)
+    outcomes, is_known = (labels[rows] == 1).ravel(), 1.0 * ~np.isnan(labels[rows]).ravel()
+    by_name, by_place = (
+        abs(rise(each.ravel(), outcomes, is_known + 1e-12))
+        for each in (scores[rows][:, columns], scores[rows])
+    )
+    return None if by_place > by_name + PLAIN else columns
+
+
+def _named_columns(X: Any, label_names: Any, n_labels: int) -> Ints | None:
+    names, numbered = list(map(str, headers_of(X))), list(map(str, range(n_labels)))
+    label_names = list(map(str, label_names))
     # Without headers, a label is known by its position.
-    if not label_names and sorted(names) != sorted(numbered):
+    if not names or (not label_names and sorted(names) != sorted(numbered)):
         return None
     label_names = label_names or numbered
     if sorted(names) == sorted(set(label_names)):
-        found = [[names.index(name) for name in label_names]]
+        found = [names.index(name) for name in label_names]
+    elif in_one_pattern := named_after(label_names, dict(enumerate(names))):
+        found = in_one_pattern[0]
     else:
-        found = named_after(label_names, dict(enumerate(names))) if names else []
-    return np.array(found[0]) if found and found[0] != sorted(found[0]) else None
+        stems = label_stems(label_names)
+        mentioned = by_order(list(range(n_labels)), dict(enumerate(names)), stems).classes
+        found = list(map(mentioned.index, stems)) if sorted(mentioned) == sorted(set(stems)) else []
+    return np.array(found) if found != sorted(found) and len(set(found)) == n_labels else None
 
 
 def check_unmarked(scores: NDArray[Any], labels: Floats, names: Any) -> None:
@@ -91,7 +110,7 @@ def check_unmarked(scores: NDArray[Any], labels: Floats, names: Any) -> None:
 def check_label_order(table: Any, names: Any, name: str = "y") -> None:
     """Columns are matched by position, which their headers may contradict."""
     seen, expected = (list(map(str, each)) for each in (headers_of(table), names))
-    if seen != expected and set(seen) == set(expected):
+    if len(seen) == len(expected) and _named_columns(table, expected, len(seen)) is not None:
         raise ValueError(
             f"{name} has the columns {preview(seen)}, but the labels are in the order "
             f"{preview(expected)}. Put the columns in that order."

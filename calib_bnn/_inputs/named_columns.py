@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from calib_bnn._inputs import headers
-from calib_bnn._inputs.agreement import PLAIN, rise
-from calib_bnn._inputs.labels import headers_of, name_columns
+from calib_bnn._inputs.agreement import PLAIN, advantage, probe_rows
+from calib_bnn._inputs.labels import encode_labels, headers_of, name_columns
 
 
 class ColumnChoice(NamedTuple):
@@ -17,12 +17,12 @@ class ColumnChoice(NamedTuple):
 
     columns: list[int]
     classes: list[Any]
-    matched_by: Literal["name", "number", "order"]
+    matched_by: Literal["name", "number", "mention", "order"]
 
 
 class HeaderClasses(NamedTuple):
     classes: NDArray[Any]  # in column order
-    is_certain: bool  # A number may count the columns, and be no class.
+    is_certain: bool  # If not, the labels may still contradict them.
 
 
 def class_families(names: Mapping[int, str], labels: Sequence[Any]) -> Iterator[dict[int, Any]]:
@@ -59,12 +59,13 @@ def by_order(columns: list[int], names: Mapping[int, str], labels: list[Any]) ->
     if not mentioned:
         return ColumnChoice(columns, labels, "order")
     others = [label for label in labels if label not in mentioned.values()]
+    is_plain = all(headers.names_only(names[c], str(label)) for c, label in mentioned.items())
+    matched_by: Any = "name" if is_plain and type(labels[0]) is not int else "mention"
     if len(columns) == 1:
-        classes = [*others, *mentioned.values()]
-        return ColumnChoice(columns, classes, "number" if type(labels[0]) is int else "name")
+        return ColumnChoice(columns, [*others, *mentioned.values()], matched_by)
     if len(others) > 1 or len(mentioned) + len(others) != len(labels):
-        return ColumnChoice(columns, list(dict.fromkeys(mentioned.values())), "name")
-    return ColumnChoice(columns, [mentioned.get(c, *others[:1]) for c in columns], "name")
+        return ColumnChoice(columns, list(dict.fromkeys(mentioned.values())), matched_by)
+    return ColumnChoice(columns, [mentioned.get(c, *others[:1]) for c in columns], matched_by)
 
 
 def classes_in_headers(
@@ -74,7 +75,10 @@ def classes_in_headers(
     given = headers_of(table) or [getattr(table, "name", None)] * (scores.shape[1] == 1)
     if not given or given == [None]:
         return None
-    present, counts = np.unique(labels, return_counts=True)
+    rows = probe_rows(*scores.shape)
+    present, counts = np.unique(labels[rows], return_counts=True)
+    if len(present) < max(2, len(given)):
+        present, counts = np.unique(labels, return_counts=True)
     is_number = labels.dtype.kind in "iuf"
     commonest = present[np.argsort(-counts, kind="stable")]
     known = [int(label) for label in commonest] if is_number else commonest.tolist()
@@ -88,13 +92,16 @@ def classes_in_headers(
     if len(present) == len(classes):
         classes = classes.astype(labels.dtype)
     if len(given) > 1:
-        return HeaderClasses(classes[np.argsort(choice.columns)], choice.matched_by == "name")
-    # A lone "pred_0" may be class 0's, or only the first of several models.
-    if choice.matched_by == "order" or (
-        is_number and rise(scores[:, 0], labels == classes[1], np.ones(len(labels))) < PLAIN
-    ):
-        return None
-    return HeaderClasses(classes, True)
+        classes = classes[np.argsort(choice.columns)]
+    # Digits may only count the columns, and a word may stand in a name by chance.
+    if choice.matched_by == "name" and not all(str(label).isdigit() for label in choice.classes):
+        return HeaderClasses(classes, is_certain=True)
+    usual = np.sort(classes)
+    if np.array_equal(classes, usual):
+        return HeaderClasses(classes, is_certain=False)
+    gain = advantage(scores[rows], *(encode_labels(labels[rows], c) for c in (classes, usual)))
+    is_borne_out = gain > (PLAIN if choice.matched_by == "mention" else -PLAIN)
+    return HeaderClasses(classes if is_borne_out else usual, is_certain=False)
 
 
 def _choose(names: dict[int, str], labels: list[Any]) -> ColumnChoice | None:

@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from calib_bnn._core.binning import assign_bins, equal_mass_edges
 from calib_bnn._inputs.arrays import Flags, Floats, Ints, check_length, unwrap
-from calib_bnn._inputs.dates import are_dates, find_order, read_dates
+from calib_bnn._inputs.covariates import has_categorical_type
+from calib_bnn._inputs.dates import DateError, are_dates, find_order, read_dates
 from calib_bnn._inputs.missing import is_blank
 
 MISSING = "(missing)"
@@ -24,7 +25,7 @@ class Segments(NamedTuple):
 
 def read_segments(by: ArrayLike, weights: Floats, n_quantiles: int) -> Segments:
     values = _read_column(by, len(weights))
-    is_categorical = str(getattr(by, "dtype", "")) == "category"
+    is_categorical = has_categorical_type(by)
     if values.dtype.kind in "OU" and not is_categorical:
         values = _with_dates_read(values)
     missing, kept = _is_missing(values), weights > 0
@@ -42,7 +43,7 @@ def read_segments(by: ArrayLike, weights: Floats, n_quantiles: int) -> Segments:
             names = distinct.astype(str).tolist()
             listed = (
                 list(map(str, getattr(getattr(by, "dtype", None), "categories", ())))
-                if is_categorical
+                if str(getattr(by, "dtype", "")) == "category"
                 else []
             )
             if set(names) <= set(listed):  # A pandas category has an order of its own.
@@ -85,7 +86,10 @@ def _with_dates_read(values: NDArray[Any]) -> NDArray[Any]:
     texts = ["" if text == "None" else text for text in distinct.tolist()]
     if not are_dates(texts):
         return values
-    return read_dates(texts, find_order(texts), on_clock=True)[codes]
+    try:
+        return read_dates(texts, find_order(texts), on_clock=True)[codes]
+    except DateError as error:
+        raise ValueError(f"by holds dates, but {error}") from None
 
 
 def _narrow(values: NDArray[Any]) -> NDArray[Any]:

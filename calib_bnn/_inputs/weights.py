@@ -129,7 +129,7 @@ def judge_counts(weights: Floats, scores: NDArray[Any]) -> None:
 def check_balancing(weights: Floats, labels: NDArray[Any], *, is_exact: bool = False) -> None:
     """Such weights help a classifier to learn, but describe a population that does not exist.
 
-    ``is_exact``: only weights by class that make all classes equal count.
+    ``is_exact``: only weights by class that make the classes about equal count.
     """
     if np.count_nonzero(kept := weights > 0) < _MANY_ROWS:
         return
@@ -140,7 +140,9 @@ def check_balancing(weights: Floats, labels: NDArray[Any], *, is_exact: bool = F
     totals = np.bincount(codes, weights)
     before, after = counts.max() / counts.min(), totals.max() / totals.min()
     is_by_class = np.allclose(weights, weights[first][codes], rtol=1e-6, atol=0)
-    is_even = after < 1.01 and (is_by_class or not (is_exact or are_counts(weights)))
+    # Weights that were worked out before a split balance its parts only up to chance.
+    slack = min(3 / np.sqrt(counts.min()), np.log(before) / 4) if is_by_class else 0.01
+    is_even = np.log(after) < slack and (is_by_class or not (is_exact or are_counts(weights)))
     if before > 1.25 * after and (is_even or (is_by_class and not is_exact)):
         refuse(
             f"sample_weight balances the classes: the rarest has {counts.min() / counts.sum():.1%} "

@@ -24,6 +24,8 @@ def run(options: Namespace, console: Console) -> tuple[dict[str, Any], str]:
     name = describe_method(calibrator)
     console.note(f"Fitting {name}...")
     calibrator.fit(data.X, data.labels, data.weights, groups=data.groups)
+    if calibrator.input_type_ != data.input_type:
+        console.note(f"For this method, the labels show them to be {calibrator.input_type_}.")
     n_observations = round(calibrator.n_observations_)
     console.note(f"Independent observations: {n_observations:,}.")
     if data.labels.ndim == 1:
@@ -45,7 +47,7 @@ def run(options: Namespace, console: Console) -> tuple[dict[str, Any], str]:
         "method": name,
         "n_rows": len(data.labels),
         "n_observations": n_observations,
-        "input_type": data.input_type,
+        "input_type": calibrator.input_type_,
         "score_columns": data.names,
         "classes": data.classes,
     }

@@ -157,7 +157,7 @@ class MultilabelCalibrator(ClassifierMixin, Versioned):
         validate_data(self, X if hasattr(X, "columns") else scores, skip_check_array=True)
         labels = read_label_matrix(y, scores.shape)
         note_label_names(self, y)
-        if (columns := pair_by_name(X, y, scores.shape[1])) is not None:
+        if (columns := pair_by_name(X, y, scores, labels)) is not None:
             scores = scores[:, columns]
         weight_type = weight_type_of(self)
         weights = read_weights(sample_weight, len(scores), weight_type)

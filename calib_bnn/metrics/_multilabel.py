@@ -106,7 +106,7 @@ def read_multilabel(
             "labels names the columns' classes, but y_true is a matrix of yes-or-no labels. Leave "
             "it out; to judge some labels only, pass their columns."
         )
-    if (columns := pair_by_name(y_proba, y_true, truth.shape[1])) is not None:
+    if (columns := pair_by_name(y_proba, y_true, proba, truth)) is not None:
         proba = proba[:, columns]
     check_unmarked(proba, truth, headers_of(y_true) or range(truth.shape[1]))
     weights = read_weights(sample_weight, len(proba))

@@ -14,6 +14,7 @@ from calib_bnn._inputs.arrays import Floats, Ints
 from calib_bnn._inputs.covariates import listed
 from calib_bnn._inputs.labels import encode_labels, read_groups, read_labels
 from calib_bnn._inputs.observations import Rows, find_observations
+from calib_bnn._inputs.scores import of_other_class
 from calib_bnn._inputs.weights import are_counts, read_weights
 from calib_bnn.meta import MultilabelCalibrator
 from calib_bnn.meta._candidates import default_candidates
@@ -145,7 +146,9 @@ class HeldOutTrial:
         scores, covariates = split_columns(baseline, X)
         order = baseline._reader.column_order
         # The scores stay as given, since some maps treat probabilities and logits differently.
-        scores = scores if order is None else scores[:, order]
+        if order is not None:
+            is_lone = scores.shape[1] == 1
+            scores = of_other_class(scores, self.input_type) if is_lone else scores[:, order]
         codes = encode_labels(read_labels(np.ravel(y) if np.ndim(y) > 1 else y), self.classes)
         table = np.hstack([scores, covariates]) if self._kinds else scores
         rows = CalibrationSet(table, codes, read_weights(weights, len(scores)))

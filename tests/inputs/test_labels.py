@@ -124,6 +124,32 @@ def test_a_lone_column_is_of_the_class_that_it_names(header, names):
     scores, labels = pd.Series(proba[:, 0], name=header), np.array(names)[codes]
     model = cb.IdentityCalibrator().fit(scores, labels)
     np.testing.assert_allclose(model.predict_proba(scores), proba, atol=1e-12)
+    named, bare = (
+        calibration_report(X, labels, cb.PlattScaling(), compare=False, random_state=0).to_dict()
+        for X in (scores, proba[:, 1])
+    )
+    for when in ("before", "after"):
+        losses = [each["metrics"]["log_loss"][when]["estimate"] for each in (named, bare)]
+        assert losses[0] == pytest.approx(losses[1], abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("headers", "names"),
+    [
+        (["no_show_prob"], ["no", "yes"]),
+        (["P(>50K)"], ["<=50K", ">50K"]),
+        (["model_a"], ["A", "B"]),
+        (["p_show", "p_no_show"], ["no", "yes"]),
+        (range(12), sorted(map(str, range(12)))),
+        ([f"prob_{place}" for place in range(12)], sorted(map(str, range(12)))),
+    ],
+    ids=str,
+)
+def test_a_stray_word_or_a_count_in_a_header_names_no_class(headers, names):
+    _, codes, proba = overconfident(400, len(names))
+    scores = pd.DataFrame(proba[:, -len(headers) :], columns=headers)
+    error = expected_calibration_error(np.array(names)[codes], scores)
+    assert error == pytest.approx(expected_calibration_error(codes, proba))
 
 
 @pytest.mark.parametrize("votes", [[[4, 1], [1, 4]], [[0.8, 0.2], [0.3, 0.7]], [0.8, 0.2]])

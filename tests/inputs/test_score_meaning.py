@@ -149,7 +149,7 @@ def test_values_that_a_form_cannot_have_are_refused(input_type, scores, message)
     ("level", "signal", "form", "input_type"),
     [
         (0, 2.5, lambda z: (100 * expit(z)).round().clip(1, 99), "percent"),
-        (-3, 0.6, lambda z: (100 * expit(z)).round().clip(1, 99), "percent"),
+        (-3, 0.6, lambda z: (100 * expit(z)).round().clip(1, 99), "logits"),
         (1, 1.5, log_expit, "log_probabilities"),
         (1, 1.5, lambda z: log_expit(3 * z), "log_probabilities"),
         (0, 1.5, lambda z: z - z.max(), "logits"),
@@ -195,10 +195,19 @@ def test_weak_log_odds_that_stay_below_zero_pass_in_silence(seed):
 
 def test_margins_that_happen_to_lie_within_0_and_1_can_be_vouched_for():
     model, grid = cb.PlattScaling().fit(Z, Y), np.linspace(0, 1, 50)
+    np.testing.assert_allclose(model.predict_proba(grid)[:, 1], expit(grid), atol=0.07)
+    chosen = NEW[(NEW > 0) & (NEW < 1)]
     with pytest.raises(ValueError, match="input_type='logits'"):
-        model.predict_proba(grid)
-    proba = model.set_params(input_type="logits").predict_proba(grid)
-    np.testing.assert_allclose(proba[:, 1], expit(grid), atol=0.07)
+        model.predict_proba(chosen)
+    with pytest.warns(AmbiguousScoresWarning, match="like probabilities"):
+        proba = model.set_params(input_type="logits").predict_proba(chosen)
+    np.testing.assert_allclose(proba[:, 1], expit(chosen), atol=0.07)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_few_small_percentages_are_no_margins_to_a_map_without_a_bias(seed):
+    z, y = events(100, -2, seed, signal=0.6)
+    assert cb.TemperatureScaling().fit(100 * expit(z), y).input_type_ == "percent"
 
 
 def test_probabilities_that_were_fitted_as_logits_may_be_served():

@@ -81,6 +81,8 @@ def test_class_balancing_weights_are_refused_until_their_type_is_given():
             model().fit(scores[:, None], labels, sample_weight=weights)
         fitted = model(weight_type="sampling").fit(scores[:, None], labels, sample_weight=weights)
         assert fitted.score(scores[:, None], labels, weights) > 0.65
+    with pytest.raises(ValueError, match="balances"):
+        cb.PlattScaling().fit(scores[:200], labels[:200], sample_weight=balanced[:200])
     wrapped().fit(scores[:, None], labels, sample_weight=1 + np.arange(400) % 3)
 
 

@@ -92,6 +92,10 @@ def test_columns_are_paired_by_name():
     Y, proba = draw()
     scores = pd.DataFrame(proba[:, [1, 2, 0]], columns=["p_b", "p_c", "p_a"])
     assert ece(pd.DataFrame(Y, columns=[*"abc"]), scores) == ece(Y, proba)
+    scores.columns = ["p_b", "p_c", "p_as"]
+    assert ece(pd.DataFrame(Y, columns=[*"abc"]), scores) == ece(Y, proba)
+    # These only count the columns.
+    assert ece(pd.DataFrame(Y, columns=[*"120"]), pd.DataFrame(proba)) == ece(Y, proba)
 
 
 def test_refusals():
