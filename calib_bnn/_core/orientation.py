@@ -102,7 +102,8 @@ def _check_centre(margins: Margins, method: str, is_stated: bool) -> None:
             f"even odds near {even:.3g}. Use a map with a bias, such as PlattScaling or "
             "BNNCalibrator, or subtract that number from the scores."
         )
-        if is_stated:
+        # An SVM's margins are in units of 1, and a rare event's may all lie within one of 0.
+        if is_stated or (low <= 0 and abs(even) <= 1):
             return advise(message, AmbiguousScoresWarning)
         refuse(
             f"{message} If they are percentages, log-probabilities or logits after all, say so "

@@ -14,6 +14,9 @@ from calib_bnn._inputs.quoting import quote
 
 # Among more values than this, one that does not fit is a slip, and no category of its own.
 MOST_GRADES = 24
+_DECADES = 15
+# In two digits these could be years of birth, or of maturity.
+_TWO_CENTURIES = range(2045, 2069)
 
 _MONTHS = [
     "january",
@@ -65,7 +68,7 @@ def _split(text: str) -> _Parts | None:
         return None
     else:
         # Only those who put the day first write points.
-        orders = ["dmy"] + ["mdy"] * (mark != ".") + ["ymd"] * (len(first) == len(third) == 2)
+        orders = ["dmy"] + ["mdy", "ymd"][: 1 + (len(first) == len(third) == 2)] * (mark != ".")
     time = f"{hour:0>2}{rest or ':00'}{'+00:00' if zone.isalpha() else zone}"
     return _Parts((first, second, third), tuple(orders), time, half == "pm" if half else None)
 
@@ -115,8 +118,12 @@ def find_order(texts: Iterable[str], usual: str = "") -> str:
     """
     years: dict[str, set[int]] = {"dmy": set(), "mdy": set(), "ymd": set()}
     example = doubtful = ""
+    iso_days: set[int] = set()
     for text in texts:
-        if _ISO_DATE.fullmatch(text) or (parts := _split(text)) is None or len(parts.orders) == 1:
+        if _ISO_DATE.fullmatch(text):
+            iso_days.add(int(text[8:10]))
+            continue
+        if (parts := _split(text)) is None or len(parts.orders) == 1:
             continue
         moments = {order: found for order in years if (found := _moment(parts, order))}
         if not moments:
@@ -129,19 +136,27 @@ def find_order(texts: Iterable[str], usual: str = "") -> str:
         if not doubtful and len({moments.get(order) for order in ("dmy", "mdy")} - {None}) > 1:
             doubtful = text
         years = {order: years[order] | {moment.year} for order, moment in moments.items()}
+    if example and iso_days and max(iso_days) <= 12 and not doubtful:
+        raise DateError(
+            example,
+            "is text among dates whose days are all 12 or less, as where a spreadsheet has swapped "
+            "the day and the month wherever it could. Import the dates again in the right order.",
+        )
     if not any(years.values()) or usual in years:
         return usual
-    # Days that are taken for years spread over decades.
     spans = {order: max(seen) - min(seen) for order, seen in years.items()}
-    best = [order for order, span in spans.items() if span == min(spans.values())]
-    if doubtful and {"dmy", "mdy"} <= set(best):
+    # The year seldom comes first in two digits. Days that are taken for years span decades.
+    others = [order for order in spans if order != "ymd"]
+    if "ymd" in spans and all(spans[order] > spans["ymd"] + _DECADES for order in others):
+        return "ymd"
+    if doubtful and len(others) > 1:
         raise DateError(
             doubtful,
             "could have the day or the month first, and no date of the column tells which. Write "
-            "the dates as in 2025-01-31; or, if they are names, give the column a "
-            "categorical type (--categorical in the shell).",
+            "the dates as in 2025-01-31; or, if they are names, give the column a categorical type "
+            "(--categorical in fit and report).",
         )
-    return best[0]
+    return others[0]
 
 
 def read_dates(texts: list[str], order: str, *, on_clock: bool = False) -> NDArray[Any]:
@@ -152,7 +167,10 @@ def read_dates(texts: list[str], order: str, *, on_clock: bool = False) -> NDArr
     moments: list[Any] = []
     for text in texts:
         parts = _split(text)
-        if (moment := parts and _moment(parts, order)) and moment.tzinfo:
+        moment = parts and _moment(parts, order)
+        if moment and moment.year in _TWO_CENTURIES and str(moment.year) not in text:
+            raise DateError(text, "could be of either century. Write the year in four digits.")
+        if moment and moment.tzinfo:
             shift = datetime.timedelta() if on_clock else moment.utcoffset()
             moments.append(np.datetime64(moment.replace(tzinfo=None)) - np.timedelta64(shift))
         elif moment or reads_as_missing(text):

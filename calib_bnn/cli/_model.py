@@ -69,7 +69,7 @@ class ModelColumns:
         self.scores = match_columns(
             table, names, classes, width - len(covariates), options.scores, self._noun, taken
         )
-        self.winners = _match_winners(calibrator, table, self.scores)
+        self.winners = _match_winners(calibrator, table, self.scores, options.predicted)
         if self.winners:
             self.winners.note(note)
         else:
@@ -126,10 +126,16 @@ class ModelColumns:
         return NamedColumns(dict(zip(names, columns, strict=True)))
 
 
-def _match_winners(calibrator: Any, table: Table, scores: list[int]) -> Winners | None:
+def _match_winners(
+    calibrator: Any, table: Table, scores: list[int], name: str | None
+) -> Winners | None:
     if not (saved := getattr(calibrator, "winner_columns_", None)):
+        if name is not None:
+            raise InputError(
+                "The calibrator was fitted without a predicted class. Drop --predicted."
+            )
         return None
-    predicted = table.require(saved["predicted"], "the predicted class, which fit saw")
+    predicted = table.require(name or saved["predicted"], "--predicted")
     classes = [] if saved["top_label"] else calibrator.classes_.tolist()
     return Winners(table, predicted, scores[0], classes, calibrator.input_type_)
 

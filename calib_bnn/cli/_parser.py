@@ -165,12 +165,6 @@ def _add_labelled_options(command: argparse.ArgumentParser) -> None:
         "(default: from the header, or else the sorted labels)",
     )
     table.add_argument(
-        "--predicted",
-        metavar="COLUMN",
-        help="the predicted class, where the one score is the confidence in it (default: found "
-        "by its name and values)",
-    )
-    table.add_argument(
         "--categorical",
         type=_names,
         metavar="A,B,...",
@@ -242,6 +236,12 @@ def _add_table_options(command: argparse.ArgumentParser, scores_help: str) -> An
         type=_names,
         metavar="A,B,...",
         help=f"the score columns, or patterns such as 'logit_*' {scores_help}",
+    )
+    columns.add_argument(
+        "--predicted",
+        metavar="COLUMN",
+        help="the predicted class, where the one score is the confidence in it (default: found "
+        "by its name and values)",
     )
     columns.add_argument(
         "--unseen-categories",

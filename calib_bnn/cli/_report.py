@@ -29,7 +29,6 @@ _FIT_OPTIONS = {
     "preserve_accuracy": "--preserve-accuracy",
     "covariates": "--covariates",
     "classes": "--classes",
-    "predicted": "--predicted",
 }
 
 
@@ -87,7 +86,7 @@ def _of_scores(options: Namespace, console: Console) -> tuple[CalibrationReport,
         data.X,
         labels,
         calibrator,
-        by=data.by,
+        by=_segments(data.by),
         pos_label=_event(options, data.classes, data.scores.shape[1]),
         sample_weight=data.weights,
         groups=data.groups,
@@ -123,7 +122,7 @@ def _of_saved_model(options: Namespace, console: Console) -> tuple[CalibrationRe
         rows.X,
         rows.labels,
         calibrator,
-        by=rows.by,
+        by=_segments(rows.by),
         refit=False,
         pos_label=event,
         sample_weight=rows.weights,
@@ -133,10 +132,20 @@ def _of_saved_model(options: Namespace, console: Console) -> tuple[CalibrationRe
     )
     return report, {
         "scores": rows.names,
-        "predicted": [winners["predicted"]] if winners else [],
+        "predicted": [options.predicted or winners["predicted"]] if winners else [],
         "labels": outcome_names(calibrator) if rows.labels.ndim == 2 else [options.label],
         "covariates": [str(each.name) for each in covariates_of(calibrator)],
         "by": list(rows.by),
+    }
+
+
+def _segments(columns: dict[str, Any]) -> dict[str, Any]:
+    """What has been read as a category must not be taken for dates again."""
+    return {
+        name: pa.array(values, pa.string()).dictionary_encode()
+        if values.dtype == object
+        else values
+        for name, values in columns.items()
     }
 
 

@@ -116,7 +116,6 @@ def test_a_short_list_of_scores_is_refused_with_its_row(shell):
         ("cp1250", ["Dvořák", "Jiří"]),
         ("cp1250", ["Łódź", "Wałęsa"]),
         ("cp932", ["東京", "ねこ"]),
-        ("mac-roman", ["Müller", "Köln"]),
     ],
 )
 def test_another_code_page_is_not_taken_for_windows_1252(through, shell, encoding, names):

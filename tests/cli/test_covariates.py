@@ -49,3 +49,12 @@ def test_renamed_categories_are_refused_until_the_common_curve_is_asked_for(mode
         with pytest.raises(ValueError, match=words):
             model.set_params(unseen_categories="auto").predict_proba(new)
         assert_allclose(model.set_params(unseen_categories="common").predict_proba(new), common)
+
+
+def test_segments_that_are_declared_categories_are_no_dates(shell):
+    TABLE.assign(label=Y, day=["01/02/2025", "01/03/2025", None] * 200).to_csv(
+        "in.csv", index=False
+    )
+    report = "report", "in.csv", "--label", "label", "--method", "temperature", "--by", "day"
+    assert "day or the month first" in shell.refusal(*report)
+    assert "01/03/2025" in str(shell.result(*report, "--categorical", "day")["segments"])

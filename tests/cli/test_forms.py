@@ -115,7 +115,9 @@ def test_form_gives_the_clean_result(form, shell, fitted):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16", "utf-16-le", "utf-16-be"])
-@pytest.mark.parametrize("labels", [("HIVER", "ÉTÉ"), ("süß", "Äpfel"), ("café", "thé")], ids=str)
+@pytest.mark.parametrize(
+    "labels", [("HIVER", "ÉTÉ"), ("süß", "Äpfel"), ("café", "thé"), ("it’s", "ok")], ids=str
+)
 def test_accents_in_a_short_file(labels, encoding, shell):
     text = "score;label\n0.2;{0}\n0.4;{1}\n0.3;{0}\n0.9;{1}\n".format(*labels)
     # With an even number of bytes, any text is also valid UTF-16.

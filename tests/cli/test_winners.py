@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy.special import expit
+from sklearn.metrics import log_loss
 
 from tests.cli.samples import applied, expected
 from tests.common import events, overconfident
@@ -44,13 +45,48 @@ def saved(table):
             {"label": ANSWERS[Y], "pred": ANSWERS[1 * (Z > 0)], "conf": 100 * expit(abs(Z))}
         ),
         PYCARET.assign(prediction_score=expit(Z)),
+        PYCARET.assign(prediction_label=np.char.add("LABEL_", (1 * (Z > 0)).astype(str))),
+        PYCARET.assign(prediction_label=np.where(Z > 0, "POSITIVE", "NEGATIVE")),
+        PYCARET.assign(
+            prediction_label=1 * (Z > -2), prediction_score=expit(np.where(Z > -2, Z, -Z))
+        ),
     ],
-    ids=["PyCaret", "Weka", "percent", "one class's score"],
+    ids=["PyCaret", "Weka", "percent", "one class's score", "LABEL_1", "POSITIVE", "threshold"],
 )
 def test_two_classes_each_get_their_probability(table, shell):
     shell.fit(saved(table))
     new = saved(table.drop(columns="label"))
     assert_allclose(applied(shell, new), expected(expit(Z), Y), atol=1e-6)
+
+
+@pytest.mark.parametrize("is_winner", [False, True])
+def test_a_long_sorted_file_is_judged_whole(is_winner, shell):
+    z, y = (part[np.argsort(events(80_000, level=2)[1])] for part in events(80_000, level=2))
+    table = pd.DataFrame(
+        {"label": y, "pred": 1 * (z > 0), "score": expit(abs(z) if is_winner else z)}
+    )
+    shell.fit(saved(table))
+    assert_allclose(applied(shell, saved(table[:50])), expected(expit(z), y)[:50], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("change", "options", "words"),
+    [
+        ({"prediction_label": np.where(Z > 0, "spam", "ham")}, [], "not named as the labels are"),
+        ({"label": Y + 1}, ["--predicted", "prediction_label"], "not named as the labels are"),
+        ({"prediction_label": ["?", *(1 * (Z[1:] > 0))]}, [], "row 2, column 'prediction_label'"),
+        ({"label": [7, *Y[1:]]}, [], "row 2, column 'label'"),
+    ],
+)
+def test_classes_that_do_not_match_are_refused(change, options, words, shell):
+    assert words in shell.refusal(*shell.fit_command(saved(PYCARET.assign(**change)), *options))
+
+
+def test_the_report_can_judge_each_predicted_class(shell):
+    options = "--method", "temperature", "--by", "prediction_label"
+    report = shell.result("report", saved(PYCARET), "--label", "label", *options)
+    loss = report["metrics"]["log_loss"]["before"]["estimate"]
+    assert loss == pytest.approx(log_loss(Y, expit(Z)))
 
 
 def test_more_classes_get_the_probability_that_the_winner_is_correct(shell):

@@ -30,7 +30,7 @@ FORMS = [
 
 
 @pytest.mark.parametrize("form", FORMS)
-@given(st.datetimes(datetime.datetime(2001, 1, 1), datetime.datetime(2040, 1, 1)))
+@given(st.datetimes(datetime.datetime(2001, 1, 1), datetime.datetime(2030, 1, 1)))
 def test_a_month_of_dates_is_read_as_strptime_reads_it(form, start):
     texts = [(start + datetime.timedelta(days)).strftime(form) for days in range(32)]
     expected = [datetime.datetime.strptime(text, form) for text in texts]
@@ -47,12 +47,19 @@ def test_codes_are_no_dates(texts):
     ("texts", "message"),
     [
         (["01/02/2025", "01/03/2025"], "day or the month first"),
+        (["2025-02-01", "13/01/2025"], "spreadsheet has swapped"),
+        (["15/06/55"], "either century"),
         (["13/02/2025", "02/14/2025"], "cannot be a date in the order of '13/02/2025'"),
     ],
 )
 def test_dates_with_two_readings_are_refused(texts, message):
     with pytest.raises(ValueError, match=message):
-        find_order(texts)
+        read_dates(texts, find_order(texts))
+
+
+@pytest.mark.parametrize("texts", [["15/11/23", "15/12/23", "15/01/24"], ["31.12.23", "31.12.24"]])
+def test_a_year_of_two_digits_comes_last_unless_that_spans_decades(texts):
+    assert read_dates(texts, find_order(texts))[-1].item().year == 2024
 
 
 def test_segments_are_months_however_the_dates_are_written():

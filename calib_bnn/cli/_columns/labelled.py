@@ -29,7 +29,8 @@ from calib_bnn.cli._columns.choosing import (
 from calib_bnn.cli._columns.groups import groups_column, read_group_codes
 from calib_bnn.cli._columns.label_column import LabelColumn
 from calib_bnn.cli._columns.label_matrix import pair_scores, read_label_columns
-from calib_bnn.cli._columns.winners import Winners, find_winners
+from calib_bnn.cli._columns.winner_finder import find_winners
+from calib_bnn.cli._columns.winners import Winners
 from calib_bnn.cli._tables.cells import NumberReader
 from calib_bnn.cli._tables.opening import open_table
 from calib_bnn.cli._tables.refusals import MAX_SCORES, InputError, Note
@@ -113,7 +114,7 @@ def read_labelled(
         )
     width = len(given or table.others(*taken))
     labels = read_labels(table, label, options, width)
-    if winners := find_winners(table, labels, taken, given, options):
+    if winners := find_winners(table, labels, taken, by + described, given, options):
         refuse_placeholders(labels, len(labels.values))
         choice = winners.choice()
         winners.note(note)

@@ -11,7 +11,7 @@ from calib_bnn.cli._tables.refusals import MAX_LINE_LENGTH, InputError
 WESTERN = "cp1252"
 _ENCODINGS = [
     *("utf-8", "utf-8-sig", *(f"utf-{n}{end}" for n in (16, 32) for end in ("", "-le", "-be"))),
-    *(WESTERN, "cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "mac-roman"),
+    *(WESTERN, "cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256"),
     *("cp932", "cp949", "gb18030"),
 ]
 _UNDECODED = re.compile("[\ud800-\udfff\0]")

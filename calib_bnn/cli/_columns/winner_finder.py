@@ -1,0 +1,221 @@
+"""Whether a lone score is one class's, or the confidence in whichever class was predicted."""
+
+import re
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.metrics import roc_auc_score
+
+from calib_bnn._inputs.agreement import PLAIN, rise
+from calib_bnn._inputs.arrays import Floats
+from calib_bnn._inputs.headers import is_bookkeeping, words
+from calib_bnn._inputs.missing import reads_as_missing
+from calib_bnn._inputs.scores import OVERSHOOT, of_other_class
+from calib_bnn.cli._columns.attributes import distinct_texts
+from calib_bnn.cli._columns.finder import ColumnFinder
+from calib_bnn.cli._columns.label_column import LabelColumn, as_labels
+from calib_bnn.cli._columns.winners import Winners, meanings, misnamed
+from calib_bnn.cli._tables.cells import NumberReader
+from calib_bnn.cli._tables.refusals import InputError
+from calib_bnn.cli._tables.table import Table
+
+_PREDICTED = re.compile(
+    r"(.* )?(y?pred(s|ict|icted|ictions?)?|y?hat|argmax|winner|guess)( .*)?|label"
+)
+# As PyCaret and Weka call it, among others.
+_CONFIDENCE = re.compile(r"(.* )?conf(idence)?( .*)?|prediction( score)?")
+# The area under the curve by which a score still counts as having made the predictions.
+_MADE_THEM = 0.98
+# A third label with a smaller share, beside two predicted classes, is a slip.
+_SLIP_SHARE = 0.01
+
+
+class WinnerOptions(Protocol):
+    predicted: str | None
+    classes: list[str] | None
+    input_type: str
+    decimal: str | None
+
+
+def find_winners(
+    table: Table,
+    labels: LabelColumn,
+    taken: list[int],
+    described: list[int],
+    given: list[int],
+    options: WinnerOptions,
+) -> Winners | None:
+    """None where the scores' classes do not change from row to row.
+
+    The predicted class may also be among the ``described`` columns: the segments and covariates.
+    """
+    candidates = table.others(*set(taken).difference(described), *given)
+    if options.predicted is not None:
+        return _as_named(table, labels, taken, candidates, given, options)
+    if options.classes or options.input_type == "top_k" or len(given) > 1 or not table.has_header:
+        return None
+    found = []
+    for column in candidates:
+        if _may_predict(table, column, labels) and (
+            confidence := _lone_score(table, labels, [*taken, column], given)
+        ):
+            seen = _Columns(table, column, confidence[0], labels, options)
+            found += [seen.winners] * seen.are_winners()
+    named = [each for each in found if _is_named(table, each.predicted, _PREDICTED)]
+    if len(named) == 1 or not found:
+        return next(iter(named), None)
+    raise _in_doubt(table, found[0].confidence, [each.predicted for each in named or found])
+
+
+def _is_named(table: Table, column: int, pattern: re.Pattern[str]) -> bool:
+    return bool(pattern.fullmatch(" ".join(words(table.names[column]))))
+
+
+def _in_doubt(table: Table, confidence: int, predicted: list[int]) -> InputError:
+    return InputError(
+        f"{table.name}: {table.quote([confidence])} could be the confidence in a predicted class, "
+        f"such as {table.quote(predicted)} holds. If it is, name that column with --predicted; if "
+        "it is the score of one class, name the classes with --classes, that one last."
+    )
+
+
+def _as_named(
+    table: Table,
+    labels: LabelColumn,
+    taken: list[int],
+    candidates: list[int],
+    given: list[int],
+    options: WinnerOptions,
+) -> Winners:
+    column = table.require(str(options.predicted), "--predicted")
+    if options.classes or options.input_type == "top_k" or column not in candidates:
+        raise InputError(
+            "--predicted needs a column of its own, and takes no --classes or top-k scores."
+        )
+    columns = given or ColumnFinder(table, [0, 1], [*taken, column]).find().columns
+    if len(columns) != 1:
+        raise InputError(
+            f"--predicted takes one column of confidence, but there are {table.quote(columns)}. "
+            "Name it with --scores."
+        )
+    winners = _Columns(table, column, columns[0], labels, options).winners
+    if winners.classes and winners.input_type == "auto":
+        raise InputError(
+            f"{table.name}: {table.quote(columns)} holds no probabilities. Say what it holds with "
+            "--input-type."
+        )
+    return winners
+
+
+def _may_predict(table: Table, column: int, labels: LabelColumn) -> bool:
+    """Whether most of its first cells are classes, or it is named so and has two values."""
+    is_named = _is_named(table, column, _PREDICTED)
+    texts, codes = distinct_texts(table.first_batch.columns[column][:50])
+    seen, known = meanings(texts), meanings(labels.values)
+    if any(re.fullmatch(r"-?\d*[.,]\d+", text) for text in set(seen).difference(known)):
+        return False
+    if is_named and len(texts) <= 2 == len(known):
+        return True
+    is_free = is_named or not is_bookkeeping(table.names[column])
+    return is_free and bool(np.isin(seen, known)[codes].mean() > 0.5)
+
+
+def _lone_score(table: Table, labels: LabelColumn, taken: list[int], given: list[int]) -> list[int]:
+    """The only column of scores, if there is no set of columns that has one for each class."""
+    for classes in (labels.commonest_first(), [0, 1]):
+        try:
+            choice = ColumnFinder(table, classes, taken).find(given)
+        except InputError:
+            continue
+        return choice.columns if len(choice.columns) == 1 else []
+    return []
+
+
+class _Columns:
+    """The whole of a column that may hold the predicted class, and of the score beside it."""
+
+    def __init__(
+        self, table: Table, predicted: int, score: int, labels: LabelColumn, options: WinnerOptions
+    ) -> None:
+        whole = table.gather([predicted, score])
+        numbers = NumberReader(table, [score], options.decimal, options.input_type == "percent")
+        self._values, self._labels = numbers.read(whole)[:, 0], labels
+        texts, codes = distinct_texts(whole.columns[predicted])
+        self._picks = meanings(texts)[codes]
+        self._picked = [text for text in texts if not reads_as_missing(text)]
+        classes = self._find_two_classes()
+        input_type = options.input_type
+        if classes and input_type == "auto":
+            input_type = _type_of_confidence(self._values)
+        self.winners = Winners(table, predicted, score, classes, input_type)
+
+    def _find_two_classes(self) -> list[Any]:
+        """Spelt as the labels are. There are none where the classes are more."""
+        labels, picked = self._labels, set(meanings(self._picked))
+        shares = np.bincount(labels.codes) / len(labels.codes)
+        usual = [
+            label
+            for label, share in zip(labels.values, shares, strict=True)
+            if len(picked) > 2 or share > _SLIP_SHARE or meanings([label])[0] in picked
+        ]
+        spelt = [*self._picked, *(usual if len(usual) > 1 else labels.values)]
+        classes = list(dict(zip(meanings(spelt), map(str, spelt), strict=True)).values())
+        return sorted(as_labels(classes)) if len(classes) == 2 else []
+
+    def are_winners(self) -> bool:
+        table, predicted, score, classes, input_type = self.winners
+        labels, values = self._labels, self._values
+        if len(labels.codes) != len(values):
+            return False
+        is_named, truth = _is_named(table, predicted, _PREDICTED), meanings(labels.values)
+        if not classes:
+            return self._are_of_more_classes(truth, is_named)
+        if input_type == "auto":
+            return False
+        second = meanings(classes)[1]
+        is_second, is_event = self._picks == second, (truth == second)[labels.codes]
+        turned = np.where(is_second, values, of_other_class(values, input_type))
+        says_confidence = is_named and _is_named(table, score, _CONFIDENCE)
+        if is_second.all():  # Both readings give the same here, but not in a later file.
+            return says_confidence
+        if not is_second.any():
+            return is_named and bool(np.all(values >= turned))
+        # The predicted class follows from a threshold on the second class's score.
+        if not _made(turned, is_second):
+            return False
+        as_winner, as_given = (
+            rise(each, is_event, np.ones(len(each))) for each in (turned, values)
+        )
+        if not is_named:  # Beside scores above a half, any column of 0 and 1 passes that test.
+            return as_winner > abs(as_given) + PLAIN
+        if _made(values, is_second):
+            return says_confidence
+        # The label may say whether the winner was right, as it mostly is for either class.
+        excess = np.sum(2.0 * is_event[~is_second] - 1) / np.sqrt(np.sum(~is_second))
+        return not (excess > PLAIN / 2 and as_given > as_winner)
+
+    def _are_of_more_classes(self, truth: NDArray[Any], is_named: bool) -> bool:
+        picked, labels = np.unique(meanings(self._picked)), self._labels
+        is_last = self._picks == picked[-1] if len(picked) else np.zeros(0, bool)
+        is_ordinary = len(picked) == 2 and _made(self._values, is_last)
+        if len(set(truth)) > 2:
+            return len(set(picked) & set(truth)) > 2 or (is_named and not is_ordinary)
+        # Two labels, and two predicted classes with other names.
+        could_be = is_named and len(picked) == 2 and not is_ordinary and self._values.min() >= 0.5
+        if could_be and abs(rise(1.0 * is_last, labels.codes == 1, np.ones(len(is_last)))) > PLAIN:
+            raise misnamed(self.winners.table, self.winners.predicted, self._picked, labels)
+        return False
+
+
+def _made(scores: Floats, is_predicted: NDArray[np.bool_]) -> bool:
+    return bool(roc_auc_score(is_predicted, np.nan_to_num(scores).clip(-1e30, 1e30)) > _MADE_THEM)
+
+
+def _type_of_confidence(values: Floats) -> str:
+    low, middle, high = values.min(), np.median(values), values.max()
+    if low >= 0 and high <= 1 + OVERSHOOT:
+        return "probabilities"
+    if low >= 0 and middle >= 50 and high <= 100:
+        return "percent"
+    return "log_probabilities" if high <= 0 and middle >= -np.log(2) else "auto"
