@@ -110,6 +110,8 @@ def _as_named(
 
 def _may_predict(table: Table, column: int, labels: LabelColumn) -> bool:
     """Whether most of its first cells are classes, or it is named so and has two values."""
+    if {"score", "confidence"} & set(words(table.names[column])):  # It may be 1 in most rows.
+        return False
     is_named = _is_named(table, column, _PREDICTED)
     texts, codes = distinct_texts(table.first_batch.columns[column][:50])
     seen, known = meanings(texts), meanings(labels.values)
