@@ -12,9 +12,8 @@ from numpy.typing import NDArray
 from scipy.special import gammaln, xlogy
 
 from calib_bnn._core.record import Record
-from calib_bnn._inputs.advice import is_wanted
 from calib_bnn._inputs.arrays import Flags, Floats, row_blocks
-from calib_bnn.exceptions import SmallWeightsWarning
+from calib_bnn._inputs.weights import is_inner_fit
 
 # A file that was saved again may have been rounded, so there is a digest for each of these.
 _DECIMALS = (3, 4, 6)
@@ -81,7 +80,7 @@ class RowDigest(Record, name="row_digest", version=1):
 
 def digest_rows(scores: NDArray[Any], labels: Any, weights: Floats) -> tuple[RowDigest, ...]:
     """The arguments are those of ``Outcomes.of``. An inner fit leaves it to the outer one."""
-    if not is_wanted(SmallWeightsWarning):
+    if is_inner_fit():
         return ()
     rows, digests = Outcomes.of(scores, labels, weights), []
     for decimals in _DECIMALS:

@@ -297,7 +297,7 @@ class Calibrator(ClassifierMixin, Versioned, ABC):
         return data
 
     def _may_have_bias(self) -> bool:
-        """Before the scores have been read."""
+        """Before the scores have been read, so ``_traits`` is shown a stand-in for the reader."""
         self._reader = ScoreReader("logits")
         return self._traits().has_bias
 

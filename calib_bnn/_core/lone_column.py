@@ -75,7 +75,8 @@ def _judge(other: str, scores: NDArray[Any], labels: Ints, weights: Floats, has_
     is_plausible = other == "log_probabilities" or other_scaled < scaled
     has_shape = is_plausible and other_line < line - _PLAIN_GAIN
     # Without a bias, margins of one sign would put every row on one side of even odds.
-    lead = _PLAIN_GAIN if has_bias else 0.0 if other == "percent" else _PLAIN_GAIN / 2
+    # That may be right where events are rare, so log-probabilities still need some lead.
+    lead = _PLAIN_GAIN * (1.0 if has_bias else {"percent": 0.0, "log_probabilities": 0.5}[other])
     has_level = other_scaled < min(scaled - lead, line + _PLAIN_GAIN)
     return other if has_shape or has_level else "auto"
 

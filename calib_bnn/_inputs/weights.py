@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from calib_bnn._inputs.advice import advise, already_judged, refuse
+from calib_bnn._inputs.advice import advise, already_judged, is_wanted, refuse
 from calib_bnn._inputs.arrays import Floats, Ints, as_numbers, check_length, first_row, row_keys
 from calib_bnn._inputs.params import check_choice
 from calib_bnn.exceptions import AmbiguousWeightsWarning, SmallWeightsWarning
@@ -152,6 +152,11 @@ def check_balancing(weights: Floats, labels: NDArray[Any], *, is_exact: bool = F
             f"population, set {_REMEDY}.",
             AmbiguousWeightsWarning,
         )
+
+
+def is_inner_fit() -> bool:
+    """Whether this runs under ``weights_already_judged``."""
+    return not is_wanted(SmallWeightsWarning)
 
 
 def weights_already_judged() -> AbstractContextManager[None]:

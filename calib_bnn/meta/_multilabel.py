@@ -32,6 +32,7 @@ from calib_bnn._inputs.arrays import (
     preview,
     row_blocks,
 )
+from calib_bnn._inputs.labels import headers_of
 from calib_bnn._inputs.memory import check_memory
 from calib_bnn._inputs.multilabel import (
     check_label_order,
@@ -269,9 +270,10 @@ class MultilabelCalibrator(ClassifierMixin, Versioned):
     def _read_scores(self, X: ArrayLike) -> NDArray[Any]:
         check_is_fitted(self)
         scores = read_score_matrix(X, self.n_features_in_)
-        if not hasattr(self, "feature_names_in_"):
+        columns = self._reader.label_columns
+        is_counted = columns is None and headers_of(X) == self.classes_.tolist()
+        if not (is_counted or hasattr(self, "feature_names_in_")):
             names = getattr(self, "label_names_", self.classes_)
-            columns = self._reader.label_columns
             check_label_order(X, names if columns is None else names[np.argsort(columns)], "X")
         named = X if hasattr(X, "columns") else scores
         validate_data(self, named, reset=False, skip_check_array=True)

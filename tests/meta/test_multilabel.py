@@ -195,3 +195,10 @@ def test_scores_and_labels_are_paired_by_name(calibrator, tmp_path):
     np.testing.assert_allclose(
         cb.export.to_jax(model)(X), expected.predict_proba(X[:, order]), atol=1e-4
     )
+
+
+def test_headers_that_only_count_the_columns_pair_nothing():
+    X, y = tagged()[:2]
+    model = pooled().fit(pd.DataFrame(X), pd.DataFrame(y, columns=[*"301254"]))
+    expected = pooled().fit(X, y).predict_proba(X)
+    np.testing.assert_allclose(model.predict_proba(pd.DataFrame(X)), expected)
