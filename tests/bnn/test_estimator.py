@@ -205,7 +205,7 @@ def test_settings_without_effect_draw_a_warning():
 
 @pytest.mark.skipif(jax.default_backend() == "gpu", reason="needs a machine without a GPU")
 def test_an_absent_gpu_is_an_error_that_says_how_to_install_it():
-    with pytest.raises(ValueError, match=r'pip install "jax\[cuda12\]"'):
+    with pytest.raises(ValueError, match=r'pip install "jax\[cuda13\]"'):
         fit(device="gpu")
 
 
