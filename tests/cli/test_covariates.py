@@ -58,3 +58,10 @@ def test_segments_that_are_declared_categories_are_no_dates(shell):
     report = "report", "in.csv", "--label", "label", "--method", "temperature", "--by", "day"
     assert "day or the month first" in shell.refusal(*report)
     assert "01/03/2025" in str(shell.result(*report, "--categorical", "day")["segments"])
+
+
+@pytest.mark.parametrize("form", ["${}.50", "{} kg"])
+def test_amounts_with_a_unit_are_not_taken_for_categories(form, shell):
+    TABLE.assign(label=Y, size=list(map(form.format, range(600)))).to_csv("in.csv", index=False)
+    command = "fit", "in.csv", "--label", "label", "-o", "m.calib", "--covariates", "size"
+    assert f"row 2, column 'size': {form.format(0)!r} is not a number" in shell.refusal(*command)

@@ -29,6 +29,8 @@ from calib_bnn.cli._tables.numerals import read_either, read_numbers
 from calib_bnn.cli._tables.refusals import Note
 from calib_bnn.cli._tables.table import RowBatch, Table, tidy
 
+_AMOUNT = re.compile(r"-?[$€£¥] ?-?[\d., ]+|-?[\d., ]+( [^\W\d]{1,3}|[$€£¥])")
+
 
 class Attribute(NamedTuple):
     """How one column is read. What is missing becomes NaN, NaT or None."""
@@ -145,6 +147,9 @@ def _find_attribute(table: Table, column: int, batch: RowBatch, mark: str) -> At
     n_numbers = 0 if is_coded else sum(read_either(text) is not None for text in filled)
     # Grades such as 1, 2, 3 and X are categories.
     if n_numbers == len(filled) or n_numbers > max(MOST_GRADES, len(filled) / 2):
+        return Attribute(table, column, "number", mark)
+    # Amounts would each be a category of their own, so reading them as numbers is left to fail.
+    if sum(map(bool, map(_AMOUNT.fullmatch, filled))) > max(MOST_GRADES, len(filled) / 2):
         return Attribute(table, column, "number", mark)
     if are_dates(filled):
         return Attribute(table, column, "date", mark)
