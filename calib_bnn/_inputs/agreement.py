@@ -51,11 +51,11 @@ def _excess_hits(picks: Ints, codes: Ints, weights: Floats, n_classes: int) -> f
     return float((weights @ (picks == codes) - total * chance) / np.sqrt(total * chance + 1))
 
 
-def _is_far_better(would_hit: Flags, is_hit: Flags, weights: Floats) -> bool:
+def _is_far_better(would_hit: Flags, is_hit: Flags, weights: Floats, least: float = SURE) -> bool:
     """McNemar's test, for a difference that is also large. Each row is one observation."""
     gained, lost = weights @ (would_hit & ~is_hit), weights @ (is_hit & ~would_hit)
     error = np.sqrt(weights**2 @ (would_hit != is_hit))
-    return bool(gained > 2 * lost and gained - lost > SURE * error)
+    return bool(gained > 2 * lost and gained - lost > least * error)
 
 
 def scores_fall(scores: NDArray[Any], codes: Ints, weights: Floats) -> bool:
@@ -90,7 +90,9 @@ def check_order(
         rows = np.random.default_rng(0).permutation(len(codes))[: 20 * _MOST_ASSIGNED]
         blocks = row_blocks(len(rows), len(classes))
         picks = np.concatenate([_picks(scores[rows[block]]) for block in blocks])
-    if _count_movable(picks, codes[rows], len(classes)) < SURE**2:
+    # The order of numbers is a convention, but that of names is only a guess.
+    least = PLAIN if classes.dtype.kind in "OU" else SURE
+    if _count_movable(picks, codes[rows], len(classes)) < least**2:
         return
     rows = np.arange(len(picks)) if isinstance(rows, slice) else rows
     # A row that was drawn twice would vouch for itself.
@@ -105,18 +107,28 @@ def check_order(
     for half in (is_odd, ~is_odd):
         places = _best_places(picks[half], codes[half], shares[half], len(classes))
         would_hit[~half] = (picks == places[codes])[~half]
-    if _is_far_better(would_hit, picks == codes, shares):
+    if _is_far_better(would_hit, picks == codes, shares, least):
         better = classes[np.argsort(_best_places(picks, codes, shares, len(classes)))]
-        seen = f"The columns were taken for the classes {preview(classes)}"
-        if scores.shape[1] == 1:
-            seen = f"The lone column was taken for the score of the second of {preview(classes)}"
-        remedy = naming(argument)
-        if argument == "classes" and len(classes) <= _SEVERAL:
-            remedy = f"classes=[...] (--classes={','.join(map(str, better))!r} in the shell)"
-        refuse(
-            f"{seen}, but the labels fit the order {preview(better)} far better. Name the class of "
-            f"each column with {remedy}, in the order that you know is right."
-        )
+        refuse(_describe_order(classes, better, argument, is_lone=scores.shape[1] == 1))
+
+
+def _describe_order(
+    classes: NDArray[Any], better: NDArray[Any], argument: str, *, is_lone: bool
+) -> str:
+    seen, remedy = "The columns were taken for the classes", naming(argument)
+    if is_lone:
+        seen = "The lone column was taken for the score of the second of"
+    if len(classes) > _SEVERAL:
+        moved = np.flatnonzero(classes != better)
+        seen = f"The columns {preview(moved)} were taken for the classes"
+        classes, better = classes[moved], better[moved]
+    elif argument == "classes":
+        remedy = f"classes=[...] (--classes={','.join(map(str, better))!r} in the shell)"
+    return (
+        f"{seen} {preview(classes, _SEVERAL)}, but the labels fit the order "
+        f"{preview(better, _SEVERAL)} far better. Name the class of each column with {remedy}, in "
+        "the order that you know is right."
+    )
 
 
 def advantage(scores: NDArray[Any], codes: Ints, others: Ints) -> float:
@@ -201,6 +213,14 @@ def _check_one_model(scores: NDArray[Any], codes: Ints, weights: Floats) -> None
     """One model's two logits tell the classes apart by their difference: all that a map sees."""
     rows = probe_rows(*scores.shape)
     pair = np.maximum(scores[rows], -HUGE, dtype=np.float64)
+    for winners, confidence in (pair.T, pair.T[::-1]):
+        is_confidence = 0.5 <= confidence.min() <= confidence.max() <= 1 and np.any(confidence < 1)
+        if len(pair) > MANY_ROWS and is_confidence and set(np.unique(winners)) == {0, 1}:
+            refuse(
+                "X's two columns look like a predicted class and the confidence in it. Pass "
+                "np.where(predicted == 1, confidence, 1 - confidence); or, if they are the scores "
+                f"of two classes, name those with {naming('classes')}."
+            )
     rest = codes[rows] == 1, _as_rows(weights[rows])
     best = max(abs(rise(values, *rest)) for values in (*pair.T, pair.sum(axis=1)))
     if best > SURE and abs(rise(_margins(pair), *rest)) < 0.8 * best:

@@ -32,6 +32,8 @@ _MONTHS = [
     "november",
     "december",
 ]
+# Such as 1.2.10, which is a date only among others.
+_VERSION = re.compile(r"(\d[-.]\d\d?|\d\d[-.]\d)[-.]\d\d?")
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?)?")
 _DATE = re.compile(
     r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
@@ -57,18 +59,17 @@ class _Parts(NamedTuple):
 
 
 def _split(text: str) -> _Parts | None:
-    if not (found := _DATE.fullmatch(" ".join(text.lower().split()))):
+    text = re.sub(r"^(\d\d)([a-z]{3})(\d\d)", r"\1-\2-\3", text.lower())  # As SAS writes them.
+    if not (found := _DATE.fullmatch(" ".join(text.split()))):
         return None
     first, mark, second, third, hour, rest, half, zone = found.groups("")
     if first.isalpha() or second.isalpha():
         orders = ["mdy"] if first.isalpha() else ["ymd"] if len(first) == 4 else ["dmy"]
     elif len(first) == 4:
         orders = ["ymd"]
-    elif mark != "/" and len(first + second + third) < 6:  # Such as the version 1.2.10.
-        return None
     else:
         # Only those who put the day first write points.
-        orders = ["dmy"] + ["mdy", "ymd"][: 1 + (len(first) == len(third) == 2)] * (mark != ".")
+        orders = ["dmy"] + ["mdy"] * (mark != ".") + ["ymd"] * (len(first) == len(third) == 2)
     time = f"{hour:0>2}{rest or ':00'}{'+00:00' if zone.isalpha() else zone}"
     return _Parts((first, second, third), tuple(orders), time, half == "pm" if half else None)
 
@@ -98,7 +99,8 @@ def are_dates(texts: Iterable[str]) -> bool:
     filled = [text for text in texts if not reads_as_missing(text)]
     most = max(MOST_GRADES, len(filled) // 2)
     n_dates = 0
-    for n_seen, parts in enumerate(map(_split, filled), 1):
+    for n_seen, text in enumerate(filled, 1):
+        parts = None if _VERSION.fullmatch(text) else _split(text)
         n_dates += bool(parts and any(_moment(parts, order) for order in parts.orders))
         if n_dates > MOST_GRADES or n_seen - n_dates > most:
             break

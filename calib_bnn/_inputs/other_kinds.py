@@ -14,7 +14,7 @@ from calib_bnn.exceptions import AmbiguousScoresWarning
 # Fewer rows may have been typed in to try the map out.
 _TELLING_ROWS = 10
 # A rare event's few rows can all lie far out.
-_LARGE_BATCH = 50
+_LARGE_BATCH = 25
 # A service judges millions of batches.
 _NO_CHANCE = 1e-9
 

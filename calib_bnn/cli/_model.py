@@ -5,6 +5,7 @@ from argparse import Namespace
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from calib_bnn._core import Calibrator
@@ -153,6 +154,7 @@ def _check_some_category_is_known(attribute: Attribute) -> None:
 def _column_meanings(calibrator: Calibrator | MultilabelCalibrator) -> tuple[list[Any], str]:
     """What each score column is for, and whether that is a class, a rank or a label."""
     if isinstance(calibrator, MultilabelCalibrator):
-        return outcome_names(calibrator), "label"
+        names, columns = outcome_names(calibrator), calibrator._reader.label_columns
+        return names if columns is None else [names[i] for i in np.argsort(columns)], "label"
     classes = calibrator._column_classes().tolist()
     return (classes[:-1], "rank") if calibrator.input_type_ == "top_k" else (classes, "class")

@@ -152,7 +152,7 @@ class MultilabelCalibrator(ClassifierMixin, Versioned):
         scores = given = read_score_matrix(X)
         check_memory(
             f"MultilabelCalibrator on {len(scores):,} rows of {scores.shape[1]:,} labels",
-            (100.0 if self.calibrator is None else 32.0) * scores.size,
+            (100.0 if self.calibrator is None else 56.0) * scores.size,
             "Fit on a random sample of the rows.",
         )
         validate_data(self, X if hasattr(X, "columns") else scores, skip_check_array=True)

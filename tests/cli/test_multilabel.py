@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from numpy.testing import assert_allclose
 from scipy.special import expit
 from sklearn.metrics import log_loss
 
@@ -135,3 +136,12 @@ def test_report(shell, monkeypatch):
         "PlattScaling for each label",
         "IsotonicCalibrator for each label",
     }
+
+
+def test_a_calibrator_that_paired_its_columns_by_name_is_applied_so(shell):
+    scores, labels = table()[["logit_owl", "logit_cat", "logit_dog"]], table()[LABELS]
+    model = MultilabelCalibrator().fit(scores, labels)
+    save(model, "m.calib")
+    scores.rename(columns=lambda name: name.replace("logit", "s")).to_csv("t.csv", index=False)
+    assert_allclose(applied(shell, "t.csv", "--scores", "s_*"), model.predict_proba(scores))
+    assert "'s_owl' for label 'y_owl'" in shell.err

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 from sklearn.metrics import log_loss
 
+from calib_bnn import PlattScaling
 from tests.cli.samples import applied, expected
 from tests.common import events, overconfident
 
@@ -75,11 +76,24 @@ def test_a_long_sorted_file_is_judged_whole(is_winner, shell):
         ({"prediction_label": np.where(Z > 0, "spam", "ham")}, [], "not named as the labels are"),
         ({"label": Y + 1}, ["--predicted", "prediction_label"], "not named as the labels are"),
         ({"prediction_label": ["?", *(1 * (Z[1:] > 0))]}, [], "row 2, column 'prediction_label'"),
+        ({"prediction_label": [-1, *(1 * (Z[1:] > 0))]}, [], "row 2, column 'prediction_label'"),
+        ({"prediction_score": abs(Z)}, [], "could be the confidence"),
+        ({"prediction_score": abs(2 * expit(Z) - 1)}, [], "could be the confidence"),
+        (
+            {"prediction_score": abs(2 * expit(Z) - 1)},
+            ["--predicted", "prediction_label"],
+            "is not the probability of the predicted class",
+        ),
         ({"label": [7, *Y[1:]]}, [], "row 2, column 'label'"),
     ],
 )
 def test_classes_that_do_not_match_are_refused(change, options, words, shell):
     assert words in shell.refusal(*shell.fit_command(saved(PYCARET.assign(**change)), *options))
+
+
+def test_python_is_told_how_to_convert_both_columns():
+    with pytest.raises(ValueError, match=r"np.where\(predicted == 1"):
+        PlattScaling().fit(PYCARET[["prediction_label", "prediction_score"]], Y)
 
 
 def test_the_report_can_judge_each_predicted_class(shell):

@@ -23,6 +23,8 @@ FORMS = [
     "%d.%m.%y",
     "%m/%d/%y",
     "%y/%m/%d",
+    "%y.%m.%d",
+    "%d%b%Y",
     "%d-%b-%y",
     "%B %d, %Y",
     "%A, %d %B %Y",
@@ -57,7 +59,7 @@ def test_dates_with_two_readings_are_refused(texts, message):
         read_dates(texts, find_order(texts))
 
 
-@pytest.mark.parametrize("texts", [["15/11/23", "15/12/23", "15/01/24"], ["31.12.23", "31.12.24"]])
+@pytest.mark.parametrize("texts", [["15/11/23", "15/12/23", "15/01/24"], ["31.12.23", "1.2.24"]])
 def test_a_year_of_two_digits_comes_last_unless_that_spans_decades(texts):
     assert read_dates(texts, find_order(texts))[-1].item().year == 2024
 

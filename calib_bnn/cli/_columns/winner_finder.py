@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.metrics import roc_auc_score
 
-from calib_bnn._inputs.agreement import PLAIN, rise
+from calib_bnn._inputs.agreement import PLAIN, SURE, rise
 from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.headers import is_bookkeeping, words
 from calib_bnn._inputs.missing import reads_as_missing
@@ -27,7 +27,7 @@ _PREDICTED = re.compile(
 _CONFIDENCE = re.compile(r"(.* )?conf(idence)?( .*)?|prediction( score)?")
 # The area under the curve by which a score still counts as having made the predictions.
 _MADE_THEM = 0.98
-# A third label with a smaller share, beside two predicted classes, is a slip.
+# A third class with a smaller share is a slip, where the other column has two.
 _SLIP_SHARE = 0.01
 
 
@@ -53,19 +53,49 @@ def find_winners(
     candidates = table.others(*set(taken).difference(described), *given)
     if options.predicted is not None:
         return _as_named(table, labels, taken, candidates, given, options)
-    if options.classes or options.input_type == "top_k" or len(given) > 1 or not table.has_header:
+    if options.classes or options.input_type == "top_k" or len(given) > 1:
         return None
     found = []
-    for column in candidates:
+    for column in candidates * table.has_header:
         if _may_predict(table, column, labels) and (
             confidence := _lone_score(table, labels, [*taken, column], given)
         ):
             seen = _Columns(table, column, confidence[0], labels, options)
             found += [seen.winners] * seen.are_winners()
     named = [each for each in found if _is_named(table, each.predicted, _PREDICTED)]
-    if len(named) == 1 or not found:
-        return next(iter(named), None)
+    if not found:
+        _check_one_direction(table, labels, taken, given, options)
+        return None
+    if len(named) == 1:
+        return named[0]
     raise _in_doubt(table, found[0].confidence, [each.predicted for each in named or found])
+
+
+def _check_one_direction(
+    table: Table, labels: LabelColumn, taken: list[int], given: list[int], options: WinnerOptions
+) -> None:
+    """Whatever the names and the scale: a confidence rises with one class where that is predicted,
+    and falls with it where the other is."""
+    batch = table.first_batch
+    is_event = labels.codes[: len(batch.rows)] == np.bincount(labels.codes).argmax()
+    if len(labels.values) != 2 or len(is_event) < len(batch.rows):
+        return
+    for column in table.others(*taken, *given):
+        if not 1 < len(distinct_texts(batch.columns[column][:50])[0]) <= 3:
+            continue
+        codes = distinct_texts(batch.columns[column])[1]
+        sides = [codes == code for code in np.argsort(-np.bincount(codes))[:2]]
+        if abs(_rise(1.0 * sides[0], is_event)) < SURE:
+            continue
+        for score in _lone_score(table, labels, [*taken, column], given):
+            values = NumberReader(table, [score], options.decimal).read(batch)[:, 0]
+            trends = [_rise(values[side], is_event[side]) for side in sides]
+            if min(trends) < -PLAIN and max(trends) > PLAIN:
+                raise _in_doubt(table, score, [column])
+
+
+def _rise(scores: Floats, is_event: NDArray[np.bool_]) -> float:
+    return rise(scores, is_event, np.ones(len(scores)))
 
 
 def _is_named(table: Table, column: int, pattern: re.Pattern[str]) -> bool:
@@ -99,13 +129,13 @@ def _as_named(
             f"--predicted takes one column of confidence, but there are {table.quote(columns)}. "
             "Name it with --scores."
         )
-    winners = _Columns(table, column, columns[0], labels, options).winners
-    if winners.classes and winners.input_type == "auto":
+    seen = _Columns(table, column, columns[0], labels, options)
+    if seen.winners.classes and not seen.holds_probabilities():
         raise InputError(
-            f"{table.name}: {table.quote(columns)} holds no probabilities. Say what it holds with "
-            "--input-type."
+            f"{table.name}: {table.quote(columns)} is not the probability of the predicted class. "
+            "If it is that in another form, such as log-odds, say which with --input-type."
         )
-    return winners
+    return seen.winners
 
 
 def _may_predict(table: Table, column: int, labels: LabelColumn) -> bool:
@@ -145,7 +175,13 @@ class _Columns:
         self._values, self._labels = numbers.read(whole)[:, 0], labels
         texts, codes = distinct_texts(whole.columns[predicted])
         self._picks = meanings(texts)[codes]
-        self._picked = [text for text in texts if not reads_as_missing(text)]
+        shares = np.bincount(codes) / len(codes)
+        named = [
+            (t, share) for t, share in zip(texts, shares, strict=True) if not reads_as_missing(t)
+        ]
+        usual = [text for text, share in named if share > _SLIP_SHARE]
+        is_pair = len(usual) == len(labels.values) == 2
+        self._picked = usual if is_pair else [text for text, _ in named]
         classes = self._find_two_classes()
         input_type = options.input_type
         if classes and input_type == "auto":
@@ -165,6 +201,19 @@ class _Columns:
         classes = list(dict(zip(meanings(spelt), map(str, spelt), strict=True)).values())
         return sorted(as_labels(classes)) if len(classes) == 2 else []
 
+    def holds_probabilities(self) -> bool:
+        """Of the two classes, the predicted one should mostly be the likelier."""
+        if self.winners.input_type == "auto":
+            return False
+        is_second, turned = self._turn()
+        return len(set(is_second)) == 1 or _made(turned, is_second, least=0.8)
+
+    def _turn(self) -> tuple[NDArray[np.bool_], Floats]:
+        """Where the second class is predicted; and its score, if the values are the winners'."""
+        is_second = self._picks == meanings(self.winners.classes)[1]
+        others = of_other_class(self._values, self.winners.input_type)
+        return is_second, np.where(is_second, self._values, others)
+
     def are_winners(self) -> bool:
         table, predicted, score, classes, input_type = self.winners
         labels, values = self._labels, self._values
@@ -175,20 +224,18 @@ class _Columns:
             return self._are_of_more_classes(truth, is_named)
         if input_type == "auto":
             return False
-        second = meanings(classes)[1]
-        is_second, is_event = self._picks == second, (truth == second)[labels.codes]
-        turned = np.where(is_second, values, of_other_class(values, input_type))
+        is_second, turned = self._turn()
+        is_event = (truth == meanings(classes)[1])[labels.codes]
         says_confidence = is_named and _is_named(table, score, _CONFIDENCE)
         if is_second.all():  # Both readings give the same here, but not in a later file.
             return says_confidence
         if not is_second.any():
             return is_named and bool(np.all(values >= turned))
-        # The predicted class follows from a threshold on the second class's score.
-        if not _made(turned, is_second):
+        # The predicted class follows from a threshold on the second class's score; or roughly so,
+        # where a confidence is only stated.
+        if not (_made(turned, is_second) or (says_confidence and self.holds_probabilities())):
             return False
-        as_winner, as_given = (
-            rise(each, is_event, np.ones(len(each))) for each in (turned, values)
-        )
+        as_winner, as_given = _rise(turned, is_event), _rise(values, is_event)
         if not is_named:  # Beside scores above a half, any column of 0 and 1 passes that test.
             return as_winner > abs(as_given) + PLAIN
         if _made(values, is_second):
@@ -205,13 +252,13 @@ class _Columns:
             return len(set(picked) & set(truth)) > 2 or (is_named and not is_ordinary)
         # Two labels, and two predicted classes with other names.
         could_be = is_named and len(picked) == 2 and not is_ordinary and self._values.min() >= 0.5
-        if could_be and abs(rise(1.0 * is_last, labels.codes == 1, np.ones(len(is_last)))) > PLAIN:
+        if could_be and abs(_rise(1.0 * is_last, labels.codes == 1)) > PLAIN:
             raise misnamed(self.winners.table, self.winners.predicted, self._picked, labels)
         return False
 
 
-def _made(scores: Floats, is_predicted: NDArray[np.bool_]) -> bool:
-    return bool(roc_auc_score(is_predicted, np.nan_to_num(scores).clip(-1e30, 1e30)) > _MADE_THEM)
+def _made(scores: Floats, is_predicted: NDArray[np.bool_], least: float = _MADE_THEM) -> bool:
+    return bool(roc_auc_score(is_predicted, np.nan_to_num(scores).clip(-1e30, 1e30)) > least)
 
 
 def _type_of_confidence(values: Floats) -> str:
