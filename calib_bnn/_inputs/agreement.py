@@ -22,8 +22,9 @@ _PROBE_SCORES, _LEAST_PROBE_ROWS = 1 << 15, 200
 _MOST_ASSIGNED = 1000
 
 
-def rise(scores: Floats, is_event: Flags, weights: Floats) -> float:
+def rise(scores: Floats, is_event: Flags, weights: Floats | None = None) -> float:
     """How far the area under the ROC curve is above 1/2, in standard errors of chance."""
+    weights = np.ones(len(scores)) if weights is None else weights
     _, groups = np.unique(scores, return_inverse=True)
     masses, rate = np.bincount(groups, weights), np.average(is_event, weights=weights)
     ranks = (masses.cumsum() - masses / 2) / masses.sum() - 0.5
@@ -32,13 +33,17 @@ def rise(scores: Floats, is_event: Flags, weights: Floats) -> float:
     return float(excess / np.sqrt(variance)) if variance > 1e-12 else 0.0
 
 
+def _probe_size(n_columns: int) -> int:
+    return max(_PROBE_SCORES // n_columns, _LEAST_PROBE_ROWS)
+
+
 def probe_rows(n_rows: int, n_columns: int) -> Ints | slice:
     """Enough rows to show a plain fault. A stride could fall in step with the labels."""
-    size = max(_PROBE_SCORES // n_columns, _LEAST_PROBE_ROWS)
+    size = _probe_size(n_columns)
     return slice(None) if n_rows <= size else np.random.default_rng(0).integers(n_rows, size=size)
 
 
-def _as_rows(weights: Floats) -> Floats:
+def as_rows(weights: Floats) -> Floats:
     """A weight may be no count, and so a row is never taken for more than one observation."""
     return weights / max(weights.max(), 1e-300)
 
@@ -134,7 +139,7 @@ def _describe_order(
 def advantage(scores: NDArray[Any], codes: Ints, others: Ints) -> float:
     """How much better the rows fit the columns ``codes`` than ``others``, in standard errors."""
     if scores.shape[1] <= 2:
-        return rise(_margins(scores), codes == 1, np.ones(len(codes)))
+        return rise(_margins(scores), codes == 1)
     picks = _picks(scores)
     gains = 1.0 * (picks == codes) - (picks == others)
     return float(gains.sum() / np.sqrt(gains @ gains + 1))
@@ -187,7 +192,7 @@ def _check_first_label(
         places = (classes[codes].astype(float) - first).clip(0, n_classes - 1).astype(np.intp)
         if (
             _is_far_better(picks + first == classes[codes], picks == codes, weights)
-            and _excess_hits(picks, places, _as_rows(weights), n_classes) > PLAIN
+            and _excess_hits(picks, places, as_rows(weights), n_classes) > PLAIN
         ):
             refuse(
                 f"The columns were taken for the classes {preview(classes)}, but the labels fit "
@@ -221,7 +226,7 @@ def _check_one_model(scores: NDArray[Any], codes: Ints, weights: Floats) -> None
                 "np.where(predicted == 1, confidence, 1 - confidence); or, if they are the scores "
                 f"of two classes, name those with {naming('classes')}."
             )
-    rest = codes[rows] == 1, _as_rows(weights[rows])
+    rest = codes[rows] == 1, as_rows(weights[rows])
     best = max(abs(rise(values, *rest)) for values in (*pair.T, pair.sum(axis=1)))
     if best > SURE and abs(rise(_margins(pair), *rest)) < 0.8 * best:
         refuse(
@@ -236,7 +241,7 @@ def _check_one_model(scores: NDArray[Any], codes: Ints, weights: Floats) -> None
 
 def check_timing(scores: NDArray[Any], codes: Ints) -> None:
     """For rows in their order in time, as the tokens of a text are."""
-    n_rows = min(len(codes), max(_PROBE_SCORES // scores.shape[1], _LEAST_PROBE_ROWS))
+    n_rows = _probe_size(scores.shape[1])
     picks, codes = scores[:n_rows].argmax(axis=1)[1:-1], codes[:n_rows]
     is_hit, ones = picks == codes[1:-1], np.ones(len(picks))
     for others, where, remedy in (
@@ -264,7 +269,7 @@ def _check_classes_without_rows(
     n_classes = len(classes)
     counts = np.bincount(codes, weights, n_classes)
     seen, rows = np.flatnonzero(counts), probe_rows(*scores.shape)
-    scores, codes, weights = scores[rows], codes[rows], _as_rows(weights[rows])
+    scores, codes, weights = scores[rows], codes[rows], as_rows(weights[rows])
     if not 1 < len(seen) < n_classes or len(codes) <= MANY_ROWS:
         return
     message = (
@@ -291,7 +296,7 @@ def _check_classes_without_rows(
 
 def check_ranks(scores: NDArray[Any], ranks: Ints, weights: Floats) -> None:
     """Labels that count from 1, or that say "right" with a 1, may all be valid ranks too."""
-    weights = _as_rows(weights)
+    weights = as_rows(weights)
     first, second = np.bincount(ranks, weights, minlength=2)[:2]
     seen = ""
     if scores.shape[1] > 1 and second - first > SURE * np.sqrt(first + second):

@@ -99,7 +99,7 @@ def _named_columns(X: Any, label_names: Any, n_labels: int) -> Ints | None:
 def check_unmarked(scores: NDArray[Any], labels: Floats, names: Any) -> None:
     """Refuse a label that is 1 or NaN, where the scores show that NaN stands for 0."""
     for label in np.flatnonzero(np.isnan(labels).any(axis=0) & ~(labels == 0).any(axis=0)):
-        if abs(rise(scores[:, label], labels[:, label] == 1, np.ones(len(labels)))) > SURE:
+        if abs(rise(scores[:, label], labels[:, label] == 1)) > SURE:
             refuse(
                 f"The label {str(names[label])!r} is 1 or NaN and never 0, and its scores tell the "
                 "two apart. NaN means not known, so it would get a probability near 1. Write 0 "

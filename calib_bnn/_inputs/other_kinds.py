@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from calib_bnn._inputs.advice import advise, refuse
 from calib_bnn._inputs.agreement import probe_rows
 from calib_bnn._inputs.arrays import Flags, row_keys
-from calib_bnn._inputs.scores import OVERSHOOT, sum_tolerance
+from calib_bnn._inputs.scores import OVERSHOOT, sums_to
 from calib_bnn.exceptions import AmbiguousScoresWarning
 
 # Fewer rows may have been typed in to try the map out.
@@ -29,10 +29,7 @@ class Fitted(NamedTuple):
 
 def _like_shares_of(total: float, scores: NDArray[Any]) -> Flags:
     is_inside: Any = ((scores >= 0) & (scores <= total * (1 + OVERSHOOT))).all(axis=1)
-    if scores.shape[1] == 1:
-        return is_inside
-    sums = scores.clip(0, total).sum(axis=1, dtype=np.float64)
-    return is_inside & (np.abs(sums / total - 1) <= sum_tolerance(scores.shape[1]))
+    return is_inside if scores.shape[1] == 1 else is_inside & sums_to(total, scores.clip(0, total))
 
 
 def share_like_probabilities(scores: NDArray[Any]) -> float:

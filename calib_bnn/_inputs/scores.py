@@ -28,6 +28,12 @@ def sum_tolerance(n_columns: int) -> float:
     return min(0.005 * n_columns + 1e-3, 0.25)
 
 
+def sums_to(total: float, scores: NDArray[Any]) -> NDArray[np.bool_]:
+    """The rows that are a share of ``total`` for each class, but for rounding."""
+    sums = scores.sum(axis=1, dtype=np.float64)
+    return np.abs(sums / total - 1) <= sum_tolerance(scores.shape[1])
+
+
 def check_values(scores: NDArray[Any], first_index: int = 0) -> tuple[float, float]:
     """Refuse NaN and plus infinity; return the least and greatest score."""
     low, high = float(scores.min()), float(scores.max())

@@ -92,6 +92,12 @@ class _Beside(Map):
         return xp.concat([logits, xp.astype(covariates, logits.dtype)], axis=1)
 
 
+def covariates_of(fitted: Any) -> tuple[Any, ...]:
+    """Each with its ``name``, ``position``, ``kind`` and ``categories``."""
+    layout = getattr(fitted, "_layout", None)
+    return () if layout is None else layout.covariates
+
+
 def learn_layout(table: Any, wanted: list[Any], is_used: Flags) -> TableLayout:
     positions, headers, found = columns.find_columns(table, wanted), headers_of(table), []
     if len(positions) == table.shape[1]:

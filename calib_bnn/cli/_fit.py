@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from calib_bnn.bnn._covariates import covariates_of
 from calib_bnn.cli._console import Console
 from calib_bnn.cli._methods import make_calibrator, suit_to_data
 from calib_bnn.cli._reading import check_output, read_dataset
 from calib_bnn.cli._tables.refusals import InputError
 from calib_bnn.persistence import save
-from calib_bnn.report._covariates import covariates_of
 from calib_bnn.report._held_out import describe_method
 
 

@@ -13,6 +13,7 @@ from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.categories import check_categories, check_spellings
 from calib_bnn._inputs.covariates import NamedColumns
 from calib_bnn._inputs.quoting import listing, quote
+from calib_bnn.bnn._covariates import covariates_of
 from calib_bnn.cli._columns import value_checks
 from calib_bnn.cli._columns.attributes import Attribute, note_attributes
 from calib_bnn.cli._columns.finder import note_columns
@@ -23,7 +24,6 @@ from calib_bnn.cli._tables.cells import NumberReader
 from calib_bnn.cli._tables.refusals import InputError, Note
 from calib_bnn.cli._tables.table import RowBatch, Table
 from calib_bnn.meta import MultilabelCalibrator
-from calib_bnn.report._covariates import covariates_of
 
 
 def expected_names(calibrator: Any, options: Namespace) -> list[str]:

@@ -7,13 +7,13 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 
+from calib_bnn.bnn._covariates import covariates_of
 from calib_bnn.cli._console import Console
 from calib_bnn.cli._methods import make_calibrator, outcome_names, suit_to_data
 from calib_bnn.cli._new_rows import read_new_rows
 from calib_bnn.cli._reading import check_output, load_calibrator, open_input, read_dataset
 from calib_bnn.cli._tables.refusals import InputError
 from calib_bnn.report import CalibrationReport, calibration_report
-from calib_bnn.report._covariates import covariates_of
 from calib_bnn.report._held_out import describe_method
 from calib_bnn.report._page import require_page_packages
 from calib_bnn.report._provenance import describe_file

@@ -16,8 +16,9 @@ from calib_bnn._core.numerics import Patched
 from calib_bnn._core.record import transform
 from calib_bnn._inputs.arrays import Array
 from calib_bnn._version import __version__
+from calib_bnn.bnn._covariates import covariates_of
 from calib_bnn.export._fusion import keep_products_apart
-from calib_bnn.export._portable import covariates_of, layout_of
+from calib_bnn.export._portable import layout_of
 from calib_bnn.export._precision import refuse_float32
 
 # A protocol buffer holds under 2 GiB, and the graph itself needs some of that.

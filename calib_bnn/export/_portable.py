@@ -17,6 +17,7 @@ from calib_bnn._core.record import transform
 from calib_bnn._core.state import is_ours
 from calib_bnn._inputs.arrays import Array, Namespace
 from calib_bnn._inputs.dense import check_dense_shape
+from calib_bnn.bnn._covariates import covariates_of
 from calib_bnn.export._precision import too_fine_for_float32
 from calib_bnn.export._validity import BadCodes, BadScores, Checked
 from calib_bnn.meta import CalibratedClassifier, DenseCalibrator, MultilabelCalibrator
@@ -33,11 +34,6 @@ def portable_map(calibrator: Any) -> Map:
         inner = portable_map(calibrator.calibrator_)
         return _EachLabel((inner,)) if calibrator._is_lone() else inner
     return Checked(_unchecked_map(calibrator), _checks(calibrator))
-
-
-def covariates_of(calibrator: Any) -> tuple[Any, ...]:
-    layout = getattr(calibrator, "_layout", None)
-    return layout.covariates if layout else ()
 
 
 def _checks(calibrator: Any) -> tuple[Map, ...]:

@@ -47,14 +47,17 @@ def rate_inflation(terms: Floats, events: Events) -> Inflation:
     """For an interval. Without both outcomes nothing shows that a group's rows ever differ."""
     if events.groups is None or 0 < events.outcomes.sum() < len(events.outcomes):
         return inflation(terms, events)
-    totals = np.bincount(events.groups, events.weights)
-    return Inflation(max(events.size() * float(totals @ totals / totals.sum() ** 2), 1.0))
+    return Inflation(max(events.size() / effective_number(events.weights, events.groups), 1.0))
+
+
+def effective_number(weights: Floats, groups: Ints | None) -> float:
+    """Kish's, of groups or else of rows."""
+    totals = weights if groups is None else np.bincount(groups, weights)
+    return float(totals.sum() ** 2 / (totals @ totals))
 
 
 def degrees_of_freedom(weights: Floats, groups: Ints | None) -> float:
-    """One less than the effective number of groups, or else of rows."""
-    totals = weights if groups is None else np.bincount(groups, weights)
-    return max(float(totals.sum() ** 2 / (totals @ totals)) - 1, 1.0)
+    return max(effective_number(weights, groups) - 1, 1.0)
 
 
 def group_effects(terms: Floats, events: Events) -> Floats:

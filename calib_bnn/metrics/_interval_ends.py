@@ -8,6 +8,7 @@ from calib_bnn._inputs.advice import advise
 from calib_bnn._inputs.arrays import Floats, Ints
 from calib_bnn._inputs.weights import are_counts
 from calib_bnn.exceptions import WeakEvidenceWarning
+from calib_bnn.metrics._grouped import effective_number
 from calib_bnn.metrics._multilabel import MultilabelPredictions
 from calib_bnn.metrics._predictions import Predictions
 
@@ -23,11 +24,8 @@ def noise_bias(draws: Floats, estimate: float) -> float:
 
 def unseen_share(weights: Floats, groups: Ints | None, level: float) -> float:
     """How common an outcome can be that no observation had (Clopper and Pearson's bound)."""
-    if groups is None and are_counts(weights):
-        size = weights.sum()
-    else:
-        totals = weights if groups is None else np.bincount(groups, weights)
-        size = totals.sum() ** 2 / (totals @ totals)
+    is_counted = groups is None and are_counts(weights)
+    size = weights.sum() if is_counted else effective_number(weights, groups)
     return float(-np.expm1(np.log((1 - level) / 2) / size))
 
 

@@ -8,16 +8,11 @@ from numpy.typing import NDArray
 from calib_bnn._core import CalibrationSet
 from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.covariates import NamedColumns, listed
+from calib_bnn.bnn._covariates import covariates_of
 
 
 def has_covariates(calibrator: Any) -> bool:
     return bool(listed(getattr(calibrator, "covariates", None)))
-
-
-def covariates_of(fitted: Any) -> tuple[Any, ...]:
-    """Each with its ``name``, ``position``, ``kind`` and ``categories``."""
-    layout = getattr(fitted, "_layout", None)
-    return () if layout is None else layout.covariates
 
 
 def split_columns(fitted: Any, X: Any) -> tuple[NDArray[Any], NDArray[Any]]:

@@ -17,11 +17,11 @@ from calib_bnn._inputs.multilabel import is_label_matrix
 from calib_bnn._inputs.params import check_choice, check_flag, draw_seed
 from calib_bnn._inputs.weights import WEIGHT_TYPES
 from calib_bnn.bnn import BNNCalibrator
+from calib_bnn.bnn._covariates import covariates_of
 from calib_bnn.meta import MultilabelCalibrator
 from calib_bnn.meta._wrapper import weight_type_of
 from calib_bnn.persistence._atomic import FilePath, atomic_write
 from calib_bnn.report._checks import FitNoise, check
-from calib_bnn.report._covariates import covariates_of
 from calib_bnn.report._evidence import (
     LEVEL,
     UNCALIBRATED,

@@ -10,9 +10,8 @@ from calib_bnn._inputs import headers
 from calib_bnn._inputs.labels import name_columns
 from calib_bnn._inputs.named_columns import ColumnChoice, by_numbers, by_order, class_families
 from calib_bnn._inputs.quoting import listing, quote
-from calib_bnn._inputs.scores import sum_tolerance
+from calib_bnn._inputs.scores import sum_tolerance, sums_to
 from calib_bnn.cli._columns.label_column import Label
-from calib_bnn.cli._columns.value_checks import sums_to
 from calib_bnn.cli._tables.cells import sample_numbers
 from calib_bnn.cli._tables.refusals import InputError, Note
 from calib_bnn.cli._tables.table import Table

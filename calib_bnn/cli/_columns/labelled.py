@@ -160,7 +160,7 @@ def read_labelled(
             value_checks.check_one_scale(table, columns, reader.logits(scores))
         # A lone "logit_0" may be class 0's, or just the first output of a network that has one.
         is_first = len(columns) == 1 and choice.classes == [1, 0]
-        if is_first and agreement.rise(scores[:, 0], codes == 1, np.ones(len(codes))) < -2:
+        if is_first and agreement.rise(scores[:, 0], codes == 1) < -2:
             choice.classes.reverse()
             note(f"The labels show it to be the score of {quote(choice.classes[1])} instead.")
         # Points on a scorecard often fall as the risk rises, and a calibrator sees to that.
@@ -311,8 +311,7 @@ def read_weights(table: Table, column: int, mark: str | None) -> Floats:
 
 
 def _counts(weights: Floats | None, rows: Ints) -> Floats:
-    """For the checks, in which no row is more than one observation."""
-    return np.ones(len(rows)) if weights is None else weights / (weights.max() or 1.0)
+    return np.ones(len(rows)) if weights is None else agreement.as_rows(weights)
 
 
 def _check_weights(table: Table, column: int, weights: Floats, rows: Ints) -> None:

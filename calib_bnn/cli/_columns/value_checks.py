@@ -5,11 +5,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
-from numpy.typing import NDArray
 
 from calib_bnn._core.reading import ScoreReader
 from calib_bnn._inputs.arrays import Floats, Ints, row_blocks
-from calib_bnn._inputs.scores import sum_tolerance
+from calib_bnn._inputs.scores import sums_to
 from calib_bnn.cli._tables.refusals import InputError
 from calib_bnn.cli._tables.table import Table
 
@@ -35,11 +34,6 @@ def about(table: Table, columns: list[int]) -> Iterator[None]:
         yield
     except ValueError as error:
         raise InputError(f"{table.name}, {table.quote(columns)}: {error}") from None
-
-
-def sums_to(total: float, scores: Floats) -> NDArray[np.bool_]:
-    """The rows that are a share of ``total`` for each class, but for rounding."""
-    return np.abs(scores.sum(axis=1) / total - 1) <= sum_tolerance(scores.shape[1])
 
 
 def check_readable(

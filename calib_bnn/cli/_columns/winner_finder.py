@@ -85,17 +85,13 @@ def _check_one_direction(
             continue
         codes = distinct_texts(batch.columns[column])[1]
         sides = [codes == code for code in np.argsort(-np.bincount(codes))[:2]]
-        if abs(_rise(1.0 * sides[0], is_event)) < SURE:
+        if abs(rise(1.0 * sides[0], is_event)) < SURE:
             continue
         for score in _lone_score(table, labels, [*taken, column], given):
             values = NumberReader(table, [score], options.decimal).read(batch)[:, 0]
-            trends = [_rise(values[side], is_event[side]) for side in sides]
+            trends = [rise(values[side], is_event[side]) for side in sides]
             if min(trends) < -PLAIN and max(trends) > PLAIN:
                 raise _in_doubt(table, score, [column])
-
-
-def _rise(scores: Floats, is_event: NDArray[np.bool_]) -> float:
-    return rise(scores, is_event, np.ones(len(scores)))
 
 
 def _is_named(table: Table, column: int, pattern: re.Pattern[str]) -> bool:
@@ -235,7 +231,7 @@ class _Columns:
         # where a confidence is only stated.
         if not (_made(turned, is_second) or (says_confidence and self.holds_probabilities())):
             return False
-        as_winner, as_given = _rise(turned, is_event), _rise(values, is_event)
+        as_winner, as_given = rise(turned, is_event), rise(values, is_event)
         if not is_named:  # Beside scores above a half, any column of 0 and 1 passes that test.
             return as_winner > abs(as_given) + PLAIN
         if _made(values, is_second):
@@ -252,7 +248,7 @@ class _Columns:
             return len(set(picked) & set(truth)) > 2 or (is_named and not is_ordinary)
         # Two labels, and two predicted classes with other names.
         could_be = is_named and len(picked) == 2 and not is_ordinary and self._values.min() >= 0.5
-        if could_be and abs(_rise(1.0 * is_last, labels.codes == 1)) > PLAIN:
+        if could_be and abs(rise(1.0 * is_last, labels.codes == 1)) > PLAIN:
             raise misnamed(self.winners.table, self.winners.predicted, self._picked, labels)
         return False
 
