@@ -234,17 +234,18 @@ class Calibrator(ClassifierMixin, Versioned, ABC):
         # A lone column is the second class's, unless its header says otherwise.
         if scores.shape[1] == 1 and self.input_type != "top_k" and by_header is None:
             order = np.arange(2)
+        places = order[codes]  # each label's column
         if self.classes is None and self.input_type == "top_k":
             agreement.check_ranks(scores, codes, weights)
         elif self.classes is None and not (by_header and by_header.is_certain):
-            agreement.check_columns(scores, order[codes], weights, columns)
+            agreement.check_columns(scores, places, weights, columns)
 
-        given = Rows(scores, order[codes], beside)
-        self._digest = digest_rows(scores, order[codes], weights)
+        given = Rows(scores, places, beside)
+        self._digest = digest_rows(scores, places, weights)
         seen = find_observations(given, weights, self.weight_type, groups)
         scores, codes, self.weight_type_ = scores[seen.rows], codes[seen.rows], seen.weight_type
         self.input_type_ = choose_input_type(
-            scores, order[codes], seen.weights, self.input_type, has_bias=self._may_have_bias()
+            scores, places[seen.rows], seen.weights, self.input_type, has_bias=self._may_have_bias()
         )
         self._reader = self._learn_reader(scores)
         if np.any(np.diff(order) < 0):

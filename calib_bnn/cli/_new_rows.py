@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from calib_bnn._inputs.arrays import Floats, Ints
 from calib_bnn.cli._columns import labelled
-from calib_bnn.cli._columns.attributes import read_segments
+from calib_bnn.cli._columns.attributes import read_attributes
 from calib_bnn.cli._columns.fitted import match_label_columns
 from calib_bnn.cli._columns.groups import groups_column, read_group_codes
 from calib_bnn.cli._columns.label_matrix import read_label_columns
@@ -48,12 +48,14 @@ def read_new_rows(calibrator: Any, options: Namespace, console: Console) -> NewR
         labelled.check_label_count(table, options.label, len(labels), len(scores))
         mark = NumberReader(table, columns.scores + weight, options.decimal).mark
         weights = labelled.read_weights(table, weight[0], mark) if weight else None
-        segments = read_segments(table, by, mark, console.note, options.categorical)
+        segments = read_attributes(table, by, mark, "Segments", console.note, options.categorical)
         groups = read_group_codes(table, grouping)
         names = [table.names[column] for column in columns.scores]
     calibrator.input_type = calibrator.input_type_  # Their kind has been judged.
     console.note(f"Read {len(scores):,} rows.")
-    return NewRows(columns.joined(scores, covariates), labels, weights, segments, groups, names)
+    return NewRows(
+        columns.joined(scores, covariates), labels, weights, segments.values, groups, names
+    )
 
 
 def _read_labels(

@@ -328,10 +328,11 @@ class CalibratedClassifier(ClassifierMixin, CalibratorWrapper, HeldOutScorer):
 
     def _check_categories(self, covariates: NamedColumns) -> None:
         """Against all that the members know, since each has seen only its fold."""
+        if getattr(self.calibrator, "unseen_categories", "auto") == "common":
+            return
         for name in self.calibrators_[0].categories_:
             known = {one for each in self.calibrators_ for one in each.categories_.get(name, ())}
-            if getattr(self.calibrator, "unseen_categories", "auto") != "common":
-                check_categories(name, categories_of(covariates[name]), known)
+            check_categories(name, categories_of(covariates[name]), known)
 
     def _member_scores(self, X: Any) -> list[Any]:
         covariates = self._pick_covariates(X)

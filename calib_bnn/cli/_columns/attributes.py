@@ -62,8 +62,8 @@ class Attribute(NamedTuple):
                 self.table.check_lists(batch, [self.column])
                 yield from distinct_texts(batch.columns[self.column])[0]
 
-        first = distinct_texts(self.table.first_batch.columns[self.column])[0]
-        if self.kind != "date" or not may_need_order(first):
+        first = self.table.first_batch.columns[self.column]
+        if self.kind != "date" or not may_need_order(distinct_texts(first)[0]):
             return self._replace(date_order=usual)
         with self._naming_row():
             return self._replace(date_order=find_order(texts(), usual))
@@ -97,13 +97,25 @@ class Attribute(NamedTuple):
         return np.array(values, dtype=object)
 
 
-def find_attributes(
-    table: Table, columns: list[int], mark: str, role: str, note: Note, coded: Sequence[str] | None
-) -> list[Attribute]:
+class Described(NamedTuple):
+    """Whole columns by name, and how each was read."""
+
+    values: dict[str, NDArray[Any]]
+    attributes: list[Attribute]
+
+
+def read_attributes(
+    table: Table,
+    columns: list[int],
+    mark: str,
+    role: Literal["Covariates", "Segments"],
+    note: Note,
+    coded: Sequence[str] | None,
+) -> Described:
     """Each is of the kind that its cells show, unless it is among the ``coded``."""
     declared = [table.require(name, "--categorical") for name in coded or ()]
     if not columns:
-        return []
+        return Described({}, [])
     whole = table.gather(columns)
     attributes = [
         Attribute(table, column, "category", mark)
@@ -112,22 +124,10 @@ def find_attributes(
         for column in columns
     ]
     note_attributes(role, attributes, note)
-    return attributes
-
-
-def read_whole(attributes: list[Attribute]) -> dict[str, NDArray[Any]]:
-    if not attributes:
-        return {}
-    table = attributes[0].table
-    whole = table.gather([each.column for each in attributes])
-    return {table.names[each.column]: each.read(whole) for each in attributes}
-
-
-def read_segments(
-    table: Table, columns: list[int], mark: str, note: Note, coded: Sequence[str] | None
-) -> dict[str, NDArray[Any]]:
-    found = find_attributes(table, columns, mark, "Segments", note, coded)
-    return read_whole([each._replace(on_clock=True) for each in found])
+    attributes = [each._replace(on_clock=role == "Segments") for each in attributes]
+    return Described(
+        {table.names[each.column]: each.read(whole) for each in attributes}, attributes
+    )
 
 
 def note_attributes(role: str, attributes: list[Attribute], note: Note) -> None:
@@ -146,10 +146,10 @@ def _find_attribute(table: Table, column: int, batch: RowBatch, mark: str) -> At
     is_coded = _is_declared_text(table, column) or any(re.match(r"0\d+$", t) for t in filled)
     n_numbers = 0 if is_coded else sum(read_either(text) is not None for text in filled)
     # Grades such as 1, 2, 3 and X are categories.
-    if n_numbers == len(filled) or n_numbers > max(MOST_GRADES, len(filled) / 2):
-        return Attribute(table, column, "number", mark)
+    many = max(MOST_GRADES, len(filled) / 2)
+    is_number = n_numbers == len(filled) or n_numbers > many
     # Amounts would each be a category of their own, so reading them as numbers is left to fail.
-    if sum(map(bool, map(_AMOUNT.fullmatch, filled))) > max(MOST_GRADES, len(filled) / 2):
+    if is_number or sum(map(bool, map(_AMOUNT.fullmatch, filled))) > many:
         return Attribute(table, column, "number", mark)
     if are_dates(filled):
         return Attribute(table, column, "date", mark)

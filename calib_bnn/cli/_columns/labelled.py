@@ -18,7 +18,7 @@ from calib_bnn._inputs.multilabel import check_unmarked
 from calib_bnn._inputs.quoting import quote
 from calib_bnn._inputs.scores import of_other_class
 from calib_bnn.cli._columns import finder, value_checks
-from calib_bnn.cli._columns.attributes import Attribute, find_attributes, read_segments, read_whole
+from calib_bnn.cli._columns.attributes import Attribute, read_attributes
 from calib_bnn.cli._columns.choosing import (
     AS_LABEL_COLUMNS,
     choose_columns,
@@ -134,8 +134,8 @@ def read_labelled(
     scores, weights, rows = _read_numbers(table, batches, options, columns, weight)
     check_label_count(table, options.label, len(labels.codes), len(rows))
     mark = NumberReader(table, columns + weight, options.decimal).mark
-    attributes = find_attributes(table, described, mark, "Covariates", note, options.categorical)
-    segments = read_segments(table, by, mark, note, options.categorical)
+    covariates = read_attributes(table, described, mark, "Covariates", note, options.categorical)
+    segments = read_attributes(table, by, mark, "Segments", note, options.categorical)
 
     y, input_type = np.array(labels.values)[labels.codes], options.input_type
     if winners:
@@ -156,7 +156,7 @@ def read_labelled(
         with value_checks.about(table, columns):
             agreement.check_ranks(scores, codes, counts)
     elif not options.classes and choice.matched_by != "name":
-        if is_logit and not given and choice.matched_by == "order":
+        if is_logit and not given and choice.matched_by == "order" and len(columns) > 2:
             value_checks.check_one_scale(table, columns, reader.logits(scores))
         # A lone "logit_0" may be class 0's, or just the first output of a network that has one.
         is_first = len(columns) == 1 and choice.classes == [1, 0]
@@ -180,10 +180,10 @@ def read_labelled(
         input_type,
         *_names(table, columns),
         is_mirrored,
-        read_whole(attributes),
-        segments,
+        covariates.values,
+        segments.values,
         read_group_codes(table, grouping),
-        attributes,
+        covariates.attributes,
         winners,
     )
 

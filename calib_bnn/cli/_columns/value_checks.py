@@ -17,9 +17,9 @@ _ROWS_FOR_A_KIND = 30
 
 
 def check_one_scale(table: Table, columns: list[int], logits: Floats) -> None:
-    """Refuse columns that were taken for logits only because there is one for each class."""
+    """For three or more columns, taken for logits only because there is one for each class."""
     spreads = logits.std(axis=0)
-    if len(columns) > 2 and spreads.max() > 100 * np.sort(spreads)[-2] > 0:
+    if spreads.max() > 100 * np.sort(spreads)[-2] > 0:
         raise InputError(
             f"{table.name}: {table.quote(columns)} do not look like one model's scores: "
             f"{table.quote([columns[spreads.argmax()]])} varies over 100 times as much as the "
