@@ -63,7 +63,6 @@ def test_copies_stay_together_unasked(groups):
 @pytest.mark.parametrize(
     "cv", [5, RepeatedStratifiedKFold(n_splits=2, n_repeats=2, random_state=0)]
 )
-@pytest.mark.filterwarnings("ignore:cv puts copies")
 def test_the_calibrator_is_told_of_copies_that_votes_would_hide(cv):
     rows = np.repeat(np.arange(200), 1 + np.arange(200) % 4)
     model = wrapped(KNeighborsClassifier(30), cv=cv).fit(FEATURES[rows], OUTCOMES[rows])
