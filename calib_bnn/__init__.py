@@ -1,6 +1,6 @@
 """Calibrated probabilities for any classifier, with uncertainty and evidence."""
 
-from calib_bnn._core.state import restore as _restore  # noqa: F401 (pickles name it)
+from calib_bnn._records.state import restore as _restore  # noqa: F401 (pickles name it)
 from calib_bnn._version import __version__
 from calib_bnn.bnn import BNNCalibrator, BNNCalibratorCV
 from calib_bnn.gp import DirichletGPCalibrator, GPCalibrator

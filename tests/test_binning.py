@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from calib_bnn._core.binning import assign_bins, equal_mass_edges, equal_width_edges
+from calib_bnn._inputs.binning import assign_bins, equal_mass_edges, equal_width_edges
 
 scores_and_counts = st.lists(
     st.tuples(st.floats(-1e6, 1e6) | st.sampled_from([0.0, 1.0]), st.integers(0, 4)), min_size=1

@@ -12,8 +12,8 @@ from sklearn.base import clone
 from threadpoolctl import ThreadpoolController
 
 import calib_bnn as cb
-from calib_bnn._core import threads
-from calib_bnn._variational import jax_maps, programs
+from calib_bnn._core import jax_maps
+from calib_bnn._devices import programs, threads
 from calib_bnn.regression import GPBetaCalibrator
 from tests.common import make, overconfident
 from tests.export.common import through_torch
@@ -94,7 +94,7 @@ def test_a_broken_plug_in_is_reported_in_jax_s_words(monkeypatch):
 def test_the_cpu_is_used_beside_a_broken_plug_in():
     script = """if True:
     from jax.extend.backend import register_backend_factory
-    from calib_bnn._variational.devices import find_devices
+    from calib_bnn._devices.finding import find_devices
 
     register_backend_factory("broken", lambda: 1 / 0, priority=400, fail_quietly=False)
     assert [device.platform for device in find_devices("cpu")] == ["cpu"]
@@ -129,7 +129,7 @@ def test_auto_predicts_with_numpy_where_jax_has_no_platform_left(monkeypatch):
 def test_auto_follows_the_default_device():
     script = """if True:
     import jax
-    from calib_bnn._variational.devices import find_devices
+    from calib_bnn._devices.finding import find_devices
     first, second = jax.devices("cpu")
     with jax.default_device(second):
         assert (find_devices("auto"), find_devices("cpu")) == ([second], [first])
@@ -143,7 +143,8 @@ def test_auto_predicts_on_an_accelerator_whatever_the_batch():
     script = """if True:
     import jax, numpy as np
     import calib_bnn as cb
-    from calib_bnn._variational import devices, jax_maps
+    from calib_bnn._core import jax_maps
+    from calib_bnn._core import on_device as devices
     from calib_bnn.datasets import make_scores
 
     results, run = [], jax_maps.run_compiled
@@ -171,7 +172,7 @@ def test_training_visits_the_host_once_for_many_steps():
     script = """if True:
     import jax
     import calib_bnn as cb
-    from calib_bnn._variational import training
+    from calib_bnn._inference.variational import training
     from calib_bnn.datasets import make_scores
 
     calls, run = [], training.run_compiled

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import expit
 
 from calib_bnn import BNNCalibrator
-from calib_bnn._variational.weights import WeightDraw
+from calib_bnn._inference.variational.weights import WeightDraw
 from calib_bnn.bnn._last_layer import fit_last_layers, last_layer_posterior
 from calib_bnn.bnn._training_rows import deal_rows, prepare_rows
 from calib_bnn.datasets import make_scores

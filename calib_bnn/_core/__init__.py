@@ -3,9 +3,9 @@
 from calib_bnn._core.draws import PosteriorCalibrator
 from calib_bnn._core.estimator import Calibrator
 from calib_bnn._core.orientation import Traits
-from calib_bnn._core.record import Record
 from calib_bnn._core.rows import CalibrationSet
-from calib_bnn._core.state import with_parameters
+from calib_bnn._records.record import Record
+from calib_bnn._records.state import with_parameters
 
 __all__ = [
     "CalibrationSet",

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from calib_bnn._core.binning import pool_ties
 from calib_bnn._core.maps import Map
 from calib_bnn._core.numerics import expit, log_expit
 from calib_bnn._inputs.arrays import Array, Floats, Namespace
+from calib_bnn._inputs.binning import pool_ties
 
 _WARP_KNOTS = 17
 

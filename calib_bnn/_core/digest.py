@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import gammaln, xlogy
 
-from calib_bnn._core.record import Record
 from calib_bnn._inputs.arrays import Flags, Floats, row_blocks
 from calib_bnn._inputs.weights import is_inner_fit
+from calib_bnn._records.record import Record
 
 # A file that was saved again may have been rounded, so there is a digest for each of these.
 _DECIMALS = (3, 4, 6)

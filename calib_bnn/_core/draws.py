@@ -11,10 +11,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from calib_bnn._core.estimator import Calibrator
 from calib_bnn._core.maps import DRAW_ELEMENTS, Map, Posterior, Scale
-from calib_bnn._core.state import with_parameters
 from calib_bnn._core.temperature import TemperatureFit
 from calib_bnn._inputs.arrays import Floats, Seed, row_blocks
 from calib_bnn._inputs.params import check_count, check_number
+from calib_bnn._records.state import with_parameters
 
 # Enough to put ten draws beyond each end of a 90% interval.
 INTERVAL_DRAWS = 200

@@ -21,11 +21,9 @@ from calib_bnn._core.orientation import Reading, Traits, orient, towards_sample
 from calib_bnn._core.parameter_docs import with_shared_docs
 from calib_bnn._core.rates import levelling_factors, rare_classes
 from calib_bnn._core.reading import RuleOut, ScoreReader, learn_reader, with_mask_rule
-from calib_bnn._core.record import holds
 from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._core.serving import remembered
-from calib_bnn._core.state import Versioned, with_parameters
-from calib_bnn._core.threads import for_blocks, using_cores
+from calib_bnn._devices.threads import for_blocks, using_cores
 from calib_bnn._inputs import agreement
 from calib_bnn._inputs.arrays import (
     CACHE_ELEMENTS,
@@ -58,6 +56,8 @@ from calib_bnn._inputs.weights import (
     read_weights,
     split_by_class,
 )
+from calib_bnn._records.record import holds
+from calib_bnn._records.state import Versioned, with_parameters
 
 # Weights that have nothing to do with the label seldom part two classes by more.
 _THINNED = 2 / 3

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from calib_bnn._core.numerics import expit, in_row_blocks, softmax
-from calib_bnn._core.record import Record
 from calib_bnn._inputs.arrays import Array, Floats, Namespace
+from calib_bnn._records.record import Record
 
 # The most numbers that the draws for a block of rows should hold.
 DRAW_ELEMENTS = 1 << 21

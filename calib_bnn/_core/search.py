@@ -13,10 +13,10 @@ from calib_bnn._core.maps import Map
 from calib_bnn._core.orientation import Traits, orient
 from calib_bnn._core.parameter_docs import with_shared_docs
 from calib_bnn._core.rows import CalibrationSet
-from calib_bnn._core.state import with_parameters
 from calib_bnn._inputs.arrays import Seed
 from calib_bnn._inputs.covariates import listed
 from calib_bnn._inputs.params import check_count, draw_seed
+from calib_bnn._records.state import with_parameters
 
 
 @with_parameters

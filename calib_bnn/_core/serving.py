@@ -7,7 +7,7 @@ from weakref import finalize
 import numpy as np
 
 from calib_bnn._core.maps import Map
-from calib_bnn._core.record import Record
+from calib_bnn._records.record import Record
 
 # Outside the estimators, so that predicting changes neither their state nor their pickles.
 # They are found by identity, since a subclass need not be hashable.

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from calib_bnn._core.binning import assign_bins, equal_mass_edges
 from calib_bnn._inputs.arrays import Flags, Floats, Ints, check_length, unwrap
+from calib_bnn._inputs.binning import assign_bins, equal_mass_edges
 from calib_bnn._inputs.covariates import has_categorical_type
 from calib_bnn._inputs.dates import DateError, are_dates, find_order, read_dates
 from calib_bnn._inputs.missing import is_blank

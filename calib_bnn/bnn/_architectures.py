@@ -6,8 +6,8 @@ from itertools import pairwise
 from typing import TypeAlias
 
 from calib_bnn._core import Record
+from calib_bnn._inference.variational.weights import Draw, WeightBlock, relu_blocks, relu_layers
 from calib_bnn._inputs.arrays import Array, Floats, Namespace
-from calib_bnn._variational.weights import Draw, WeightBlock, relu_blocks, relu_layers
 
 # The monotone part is linear in the gap between these. The learned prior was trained on them.
 SEGMENT_STARTS = (0.0, 0.5, 1.25, 2.5, 4.0, 6.0, 9.0, 14.0)

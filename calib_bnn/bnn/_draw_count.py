@@ -7,9 +7,9 @@ from scipy.special import entr, rel_entr
 
 from calib_bnn._core import CalibrationSet
 from calib_bnn._core.maps import Map, MeanOfDraws
-from calib_bnn._core.record import transform
 from calib_bnn._inputs.arrays import Floats, row_blocks
 from calib_bnn._inputs.scores import LEAST_SCORED
+from calib_bnn._records.record import transform
 
 DRAW_COUNTS = (2, 4, 8, 16, 32, 64, 128, 256)
 # A change in log loss below this share of it does not count as an improvement.

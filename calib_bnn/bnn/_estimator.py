@@ -10,18 +10,19 @@ from numpy.typing import ArrayLike, NDArray
 
 from calib_bnn._core import CalibrationSet, Traits, with_parameters
 from calib_bnn._core.maps import KeepTop, Map, MeanOfDraws, ScoreLine, Smoothing
+from calib_bnn._core.on_device import JittedInBulk, OnDevice
 from calib_bnn._core.parameter_docs import with_shared_docs
 from calib_bnn._core.reading import ScoreReader
-from calib_bnn._core.record import holds, parts_of, transform
+from calib_bnn._covariates.estimator import TakesCovariates
 from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.covariates import listed
 from calib_bnn._inputs.labels import encode_labels, read_labels
 from calib_bnn._inputs.params import check_count, draw_seed, is_auto
-from calib_bnn._variational.devices import JittedInBulk, OnDevice
-from calib_bnn.bnn._covariates import TakesCovariates
+from calib_bnn._records.record import holds, parts_of, transform
 from calib_bnn.bnn._draw_count import draws_by_error, draws_by_validation
 from calib_bnn.bnn._fitting import fit_posterior
 from calib_bnn.bnn._inspection import describe_posterior
+from calib_bnn.bnn._mixture import Mixture
 from calib_bnn.bnn._monotone import Rising
 from calib_bnn.bnn._parameters import check_parameters, is_symmetric
 from calib_bnn.bnn._posterior import NetworkPosterior, network_on_device
@@ -190,7 +191,11 @@ learning_rate_
         fit_curve = partial(self._fit, validation=self._read_validation(X_val, y_val))
         if covariates is None:
             return self._finish_fit(fit_curve(data), data)
-        return self._finish_fit_beside(fit_curve, data, covariates, rises=self.monotone)
+
+        def fit_equal_draws(rows: CalibrationSet) -> MeanOfDraws:
+            return transform(fit_curve(rows), Mixture, Mixture.with_draws_by_weight)
+
+        return self._finish_fit_beside(fit_equal_draws, data, covariates, rises=self.monotone)
 
     @property
     def posterior_(self) -> dict[str, dict[str, tuple[Floats, Floats]]]:

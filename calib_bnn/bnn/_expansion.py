@@ -10,11 +10,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from calib_bnn._core.jax_maps import precision
+from calib_bnn._devices.finding import is_accelerator
+from calib_bnn._devices.programs import run_compiled
+from calib_bnn._inference.variational.weights import WeightDraw, unflatten
 from calib_bnn._inputs.arrays import Floats, Ints
-from calib_bnn._variational.devices import is_accelerator
-from calib_bnn._variational.jax_maps import precision
-from calib_bnn._variational.programs import run_compiled
-from calib_bnn._variational.weights import WeightDraw, unflatten
 from calib_bnn.bnn._architectures import LastLayerNetwork
 from calib_bnn.bnn._laplace import Expansion
 from calib_bnn.bnn._learned import LastLayerPrior

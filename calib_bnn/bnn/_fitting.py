@@ -8,8 +8,8 @@ from tqdm.auto import tqdm
 
 from calib_bnn._core import CalibrationSet
 from calib_bnn._core.maps import MeanOfDraws, ScoreLine
-from calib_bnn._core.stacking import stacking_weights
-from calib_bnn._core.threads import using_cores
+from calib_bnn._devices.threads import using_cores
+from calib_bnn._inference.stacking import stacking_weights
 from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.scores import LEAST_SCORED
 from calib_bnn.bnn._last_layer import fit_last_layers

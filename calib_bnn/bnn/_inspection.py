@@ -7,9 +7,9 @@ import numpy as np
 
 from calib_bnn._core.draws import ScalePosterior
 from calib_bnn._core.maps import Map
-from calib_bnn._core.record import parts_of
+from calib_bnn._inference.variational.weights import unflatten
 from calib_bnn._inputs.arrays import Floats
-from calib_bnn._variational.weights import unflatten
+from calib_bnn._records.record import parts_of
 from calib_bnn.bnn._architectures import LastLayerNetwork, LearnedNetwork
 from calib_bnn.bnn._mixture import Mixture
 from calib_bnn.bnn._posterior import NetworkPosterior

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg.lapack import dtrtri
 
+from calib_bnn._inference.variational.weights import GaussianWeights
 from calib_bnn._inputs.arrays import Floats, Ints
-from calib_bnn._variational.weights import GaussianWeights
 
 _NEWTON_STEPS, _EVIDENCE_ROUNDS = 30, 5
 # What a step may still promise, in nats. That last step is taken too.

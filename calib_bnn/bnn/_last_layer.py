@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from calib_bnn._core import CalibrationSet
+from calib_bnn._devices.finding import find_devices
+from calib_bnn._inference.variational.weights import GaussianWeights
 from calib_bnn._inputs.arrays import Floats, row_blocks
-from calib_bnn._variational.devices import find_devices
-from calib_bnn._variational.weights import GaussianWeights
 from calib_bnn.bnn._architectures import SEGMENT_STARTS, LastLayer, LastLayerNetwork
 from calib_bnn.bnn._features import N_ROW_FEATURES
 from calib_bnn.bnn._laplace import Laplace, fit_laplace

@@ -9,8 +9,8 @@ from scipy.linalg import block_diag
 
 from calib_bnn._core import CalibrationSet
 from calib_bnn._core.maps import Map
+from calib_bnn._inference.variational.weights import WeightBlock, unflatten
 from calib_bnn._inputs.arrays import Array, Floats, Ints, Namespace, row_blocks
-from calib_bnn._variational.weights import WeightBlock, unflatten
 from calib_bnn.bnn import _prior
 from calib_bnn.bnn._architectures import LastLayer, LearnedShape
 from calib_bnn.bnn._basis import ClassRanks, LinearBasis, learn_basis, learn_class_ranks

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from calib_bnn._variational.weights import Draw, JoinedDraw, WeightDraw, unflatten
+from calib_bnn._inference.variational.weights import Draw, JoinedDraw, WeightDraw, unflatten
 from calib_bnn.bnn._architectures import LastLayer, LearnedNetwork, Network
 
 _MMCE_BANDWIDTH = 0.4

@@ -5,8 +5,8 @@ from typing import Any, Self
 import numpy as np
 
 from calib_bnn._core.maps import Map, MeanOfDraws, Posterior, Scale, chain
-from calib_bnn._core.record import parts_of, transform
 from calib_bnn._inputs.arrays import Array, Floats, Ints, Namespace
+from calib_bnn._records.record import parts_of, transform
 
 
 class Unchanged(Posterior, name="unchanged", version=1):

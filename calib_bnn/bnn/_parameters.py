@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from calib_bnn._devices.finding import check_device
 from calib_bnn._inputs.params import check_choice, check_count, check_flag, check_number, is_auto
-from calib_bnn._variational.devices import check_device
 from calib_bnn.bnn._symmetric import SYMMETRIC_ABOVE
 from calib_bnn.exceptions import NoEffectWarning
 

@@ -9,10 +9,10 @@ import numpy as np
 from calib_bnn._core.draws import draw_stream
 from calib_bnn._core.maps import Map, Posterior
 from calib_bnn._core.numerics import by_column, in_row_blocks, softmax
-from calib_bnn._core.record import parts_of
+from calib_bnn._core.on_device import on_device
+from calib_bnn._inference.variational.weights import GaussianWeights, WeightDraw, unflatten
 from calib_bnn._inputs.arrays import Array, Floats, Namespace, row_blocks
-from calib_bnn._variational.devices import on_device
-from calib_bnn._variational.weights import GaussianWeights, WeightDraw, unflatten
+from calib_bnn._records.record import parts_of
 from calib_bnn.bnn._architectures import LastLayer, LearnedNetwork, Network
 
 # Sizes in numbers, none of which affects a result. Weights beyond the first are not kept, but drawn

@@ -11,8 +11,8 @@ from scipy.linalg.lapack import dtrtri
 
 from calib_bnn._core.draws import draw_stream
 from calib_bnn._core.numerics import softmax
+from calib_bnn._inference.variational.weights import WeightDraw
 from calib_bnn._inputs.arrays import Floats, row_blocks
-from calib_bnn._variational.weights import WeightDraw
 from calib_bnn.bnn._architectures import SEGMENT_STARTS, segment_lengths
 from calib_bnn.bnn._features import N_ROW_FEATURES
 from calib_bnn.bnn._posterior import NetworkPosterior

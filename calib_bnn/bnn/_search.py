@@ -15,9 +15,9 @@ from calib_bnn._core.folds import Folds, fit_clone, for_rows
 from calib_bnn._core.maps import Map, chain
 from calib_bnn._core.reading import ScoreReader
 from calib_bnn._core.search import SearchCalibrator
-from calib_bnn._core.state import with_default_calibrator
 from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.params import check_count, check_number, draw_seed
+from calib_bnn._records.state import with_default_calibrator
 from calib_bnn.bnn._draw_count import log_loss_by_draws
 from calib_bnn.bnn._estimator import BNNCalibrator
 from calib_bnn.bnn._fitting import fit_each_beta

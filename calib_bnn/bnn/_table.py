@@ -9,8 +9,8 @@ from calib_bnn._core.curves import Lines
 from calib_bnn._core.maps import Map
 from calib_bnn._core.numerics import by_column
 from calib_bnn._core.reading import ScoreReader
-from calib_bnn._core.record import parts_of
 from calib_bnn._inputs.arrays import Array, Floats, Namespace
+from calib_bnn._records.record import parts_of
 
 # A piece is tried at its quarters, which then become knots too, so the error left is far smaller.
 _SHARES = np.linspace(0, 1, 5)

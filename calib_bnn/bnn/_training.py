@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from calib_bnn._inference.variational.schedule import Schedule
 from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.params import is_auto
-from calib_bnn._variational.schedule import Schedule
 from calib_bnn.bnn._architectures import (
     SEGMENT_STARTS,
     LearnedNetwork,
@@ -75,8 +75,8 @@ def train_networks(
     jobs: Sequence[Job], design: Design, params: dict[str, Any]
 ) -> list[tuple[NetworkPosterior, Floats]]:
     """Each network with its ELBO curve. ``params`` are those of a ``BNNCalibrator``."""
-    from calib_bnn._variational.elbo import Model
-    from calib_bnn._variational.training import Run, train
+    from calib_bnn._inference.variational.elbo import Model
+    from calib_bnn._inference.variational.training import Run, train
     from calib_bnn.bnn._likelihood import ClassificationLoss
 
     shared = jobs[0].settings

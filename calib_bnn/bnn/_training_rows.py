@@ -11,9 +11,9 @@ from calib_bnn._core import CalibrationSet
 from calib_bnn._core.base_map import fit_base_map
 from calib_bnn._core.folds import deal_folds
 from calib_bnn._core.maps import Map, chain
-from calib_bnn._core.record import parts_of
 from calib_bnn._core.temperature import fit_temperature
 from calib_bnn._inputs.arrays import Floats, Ints, row_blocks, row_keys
+from calib_bnn._records.record import parts_of
 from calib_bnn.bnn._features import (
     MATRIX_CLASSES,
     RowSummary,

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from calib_bnn.bnn._covariates import covariates_of
+from calib_bnn._covariates.layout import covariates_of
 from calib_bnn.cli._console import Console
 from calib_bnn.cli._methods import make_calibrator, suit_to_data
 from calib_bnn.cli._reading import check_output, read_dataset

@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from calib_bnn._core import Calibrator
+from calib_bnn._covariates.layout import covariates_of
 from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.categories import check_categories, check_spellings
 from calib_bnn._inputs.covariates import NamedColumns
 from calib_bnn._inputs.quoting import listing, quote
-from calib_bnn.bnn._covariates import covariates_of
 from calib_bnn.cli._columns import value_checks
 from calib_bnn.cli._columns.attributes import Attribute, note_attributes
 from calib_bnn.cli._columns.finder import note_columns

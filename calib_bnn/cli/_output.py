@@ -17,11 +17,11 @@ import pyarrow.parquet
 from numpy.typing import NDArray
 
 from calib_bnn._inputs.arrays import Floats
+from calib_bnn._records.atomic import atomic_write
 from calib_bnn.cli._tables.cells import as_text
 from calib_bnn.cli._tables.numerals import read_either
 from calib_bnn.cli._tables.refusals import InputError
 from calib_bnn.cli._tables.table import RowBatch, Table
-from calib_bnn.persistence._atomic import atomic_write
 
 # The columns that pass through, and the probabilities.
 OutputBatches: TypeAlias = Iterator[tuple[pa.RecordBatch, Floats]]

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from calib_bnn.bnn._covariates import covariates_of
+from calib_bnn._covariates.layout import covariates_of
 from calib_bnn.cli._console import Console
 from calib_bnn.cli._methods import make_calibrator, outcome_names, suit_to_data
 from calib_bnn.cli._new_rows import read_new_rows

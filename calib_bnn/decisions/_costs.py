@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from calib_bnn._core.binning import pool_ties
+from calib_bnn._evaluation.predictions import Events, read_predictions, read_probabilities
 from calib_bnn._inputs.arrays import Floats, as_numbers, first_row
-from calib_bnn.metrics._predictions import Events, read_predictions, read_probabilities
+from calib_bnn._inputs.binning import pool_ties
 from calib_bnn.metrics._proper import isotonic_fit
 
 

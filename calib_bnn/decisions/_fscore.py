@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from calib_bnn._core.binning import pool_ties
+from calib_bnn._evaluation.predictions import read_probabilities
+from calib_bnn._inputs.binning import pool_ties
 from calib_bnn._inputs.params import check_number
 from calib_bnn._inputs.weights import read_weights
-from calib_bnn.metrics._predictions import read_probabilities
 
 
 class FScoreThreshold(NamedTuple):

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from calib_bnn._evaluation.grouped import rate_inflation
+from calib_bnn._evaluation.predictions import Events, read_observations
+from calib_bnn._evaluation.rates import normal_quantile, weighty, wilson
 from calib_bnn._inputs.arrays import Floats, as_numbers
-from calib_bnn.metrics._grouped import rate_inflation
-from calib_bnn.metrics._predictions import Events, read_observations
-from calib_bnn.metrics._rates import normal_quantile, weighty, wilson
 
 
 class NetBenefit(NamedTuple):

@@ -6,13 +6,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
+from calib_bnn._evaluation.predictions import read_probabilities
 from calib_bnn._inputs.advice import advise
 from calib_bnn._inputs.arrays import Floats, as_numbers, first_row, preview
 from calib_bnn._inputs.params import check_count, check_number
 from calib_bnn._inputs.weights import read_weights
 from calib_bnn.decisions._label_shift import check_explained
 from calib_bnn.exceptions import WeakEvidenceWarning
-from calib_bnn.metrics._predictions import read_probabilities
 
 _ROUNDING = 1e-14
 # A standard error.

@@ -15,10 +15,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.custom_batching import custom_vmap
 
+from calib_bnn._core.jax_maps import NARROW, WIDE, precision
 from calib_bnn._core.maps import Map
 from calib_bnn._core.numerics import Patched
-from calib_bnn._core.record import put_back, take_out
-from calib_bnn._variational.jax_maps import NARROW, WIDE, precision
+from calib_bnn._records.record import put_back, take_out
 from calib_bnn.export._portable import Layout, on_rows
 from calib_bnn.export._precision import refuse_float32
 

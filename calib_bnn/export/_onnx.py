@@ -13,10 +13,10 @@ from spox.opset.ai.onnx import v21 as op
 
 from calib_bnn._core.maps import Map
 from calib_bnn._core.numerics import Patched
-from calib_bnn._core.record import transform
+from calib_bnn._covariates.layout import covariates_of
 from calib_bnn._inputs.arrays import Array
+from calib_bnn._records.record import transform
 from calib_bnn._version import __version__
-from calib_bnn.bnn._covariates import covariates_of
 from calib_bnn.export._fusion import keep_products_apart
 from calib_bnn.export._portable import layout_of
 from calib_bnn.export._precision import refuse_float32

@@ -13,11 +13,11 @@ from calib_bnn._core.curves import Steps
 from calib_bnn._core.estimator import Calibrator
 from calib_bnn._core.maps import Map, Opaque, chain
 from calib_bnn._core.reading import ScoreReader
-from calib_bnn._core.record import transform
-from calib_bnn._core.state import is_ours
+from calib_bnn._covariates.layout import covariates_of
 from calib_bnn._inputs.arrays import Array, Namespace
 from calib_bnn._inputs.dense import check_dense_shape
-from calib_bnn.bnn._covariates import covariates_of
+from calib_bnn._records.record import transform
+from calib_bnn._records.state import is_ours
 from calib_bnn.export._precision import too_fine_for_float32
 from calib_bnn.export._validity import BadCodes, BadScores, Checked
 from calib_bnn.meta import CalibratedClassifier, DenseCalibrator, MultilabelCalibrator

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from calib_bnn._core.maps import Map
-from calib_bnn._core.record import parts_of
-from calib_bnn.bnn._segments import Effects, Levels, Smooth
+from calib_bnn._covariates.effects import Effects, Levels, Smooth
+from calib_bnn._records.record import parts_of
 
 _LARGEST_EXACT = 2**24  # float32 holds every whole number up to here
 # How far rounding may move a segment's weights, which are in log-odds.

@@ -5,8 +5,8 @@ from typing import Any
 
 from calib_bnn._inputs.extras import require_extra
 from calib_bnn._inputs.params import check_choice
+from calib_bnn._records.atomic import FilePath, atomic_write
 from calib_bnn.export._portable import layout_of, portable_map
-from calib_bnn.persistence._atomic import FilePath, atomic_write
 
 
 def to_onnx(calibrator: Any, path: FilePath, *, dtype: str = "float32") -> None:

@@ -11,7 +11,7 @@ import torch
 
 from calib_bnn._core.maps import Map
 from calib_bnn._core.numerics import Patched
-from calib_bnn._core.record import put_back, take_out
+from calib_bnn._records.record import put_back, take_out
 from calib_bnn.export._portable import Layout, on_rows
 from calib_bnn.export._precision import refuse_float32
 

@@ -9,19 +9,24 @@ from scipy.special import softmax
 
 from calib_bnn._core import CalibrationSet, PosteriorCalibrator, Traits, with_parameters
 from calib_bnn._core.maps import Map, MeanOfDraws, Posterior, Softmax, chain
+from calib_bnn._core.on_device import on_device
+from calib_bnn._inference.variational.weights import Draw, WeightBlock
 from calib_bnn._inputs.arrays import Array, Floats, Ints, Namespace, row_blocks
 from calib_bnn._inputs.params import check_flag, draw_seed
-from calib_bnn._variational.devices import on_device
-from calib_bnn._variational.weights import Draw, WeightBlock
-from calib_bnn.gp._evidence import FIXED, Quadratic
-from calib_bnn.gp._kernel import (
+from calib_bnn._processes.evidence import FIXED, Quadratic
+from calib_bnn._processes.kernel import (
     LENGTH_SCALES,
     PREDICTION_DRAWS,
     InducingPoints,
     Positions,
     check_inducing,
 )
-from calib_bnn.gp._sparse import START_DEVIATION, SparsePosterior, count_steps, fit_sparse_posterior
+from calib_bnn._processes.sparse import (
+    START_DEVIATION,
+    SparsePosterior,
+    count_steps,
+    fit_sparse_posterior,
+)
 
 # The kernel's linear term corrects the temperature. It stops at this gap below the top logit, so
 # that no draw can bring a masked class back.

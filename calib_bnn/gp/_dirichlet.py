@@ -8,21 +8,22 @@ from sklearn.utils.validation import check_is_fitted
 from calib_bnn._core import CalibrationSet, Traits, with_parameters
 from calib_bnn._core.draws import INTERVAL_DRAWS, PosteriorCalibrator, antithetic_noise
 from calib_bnn._core.maps import Map, MeanOfDraws, Posterior, Reweigh, Softmax, chain
+from calib_bnn._core.on_device import on_device
 from calib_bnn._core.rates import RARE, rare_classes
-from calib_bnn._core.record import parts_of
 from calib_bnn._core.reductions import choose_reduction
 from calib_bnn._core.spanning import spanning_interval
+from calib_bnn._devices.finding import check_device
 from calib_bnn._inputs.arrays import Array, Floats, Namespace, row_blocks
 from calib_bnn._inputs.params import check_number, draw_seed, is_auto
-from calib_bnn._variational.devices import check_device, on_device
-from calib_bnn.gp._evidence import Quadratic, fit_amplitudes
-from calib_bnn.gp._kernel import (
+from calib_bnn._processes.evidence import Quadratic, fit_amplitudes
+from calib_bnn._processes.kernel import (
     LENGTH_SCALES,
     PREDICTION_DRAWS,
     InducingPoints,
     Positions,
     check_inducing,
 )
+from calib_bnn._records.record import parts_of
 from calib_bnn.nonparametric._spline import fit_spline
 from calib_bnn.nonparametric._tally import tally_rows
 

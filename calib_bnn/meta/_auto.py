@@ -15,11 +15,11 @@ from calib_bnn._core.estimator import whole_map
 from calib_bnn._core.folds import Folds, fit_and_predict, fit_clone, run_all
 from calib_bnn._core.maps import Blend, Map, Reweigh, chain
 from calib_bnn._core.search import SearchCalibrator
-from calib_bnn._core.stacking import stacking_weights
+from calib_bnn._devices.finding import check_device
+from calib_bnn._inference.stacking import stacking_weights
 from calib_bnn._inputs.arrays import Floats, Ints
 from calib_bnn._inputs.params import check_flag, is_auto
 from calib_bnn._inputs.scores import LEAST_SCORED
-from calib_bnn._variational.devices import check_device
 from calib_bnn.bnn import BNNCalibrator, BNNCalibratorCV
 from calib_bnn.meta._candidates import default_candidates, keep_the_order, name_candidates
 from calib_bnn.metrics import get_scorer, get_scorer_names

@@ -31,17 +31,17 @@ from calib_bnn._inputs.labels import headers_of, read_labels, refuse_sentinel
 from calib_bnn._inputs.multilabel import note_label_names, share_of_right_rows
 from calib_bnn._inputs.params import check_count, check_flag, is_auto
 from calib_bnn._inputs.weights import check_balancing, read_weights
+from calib_bnn._wrapping.cross_fitting import Job, kernel_columns
+from calib_bnn._wrapping.wrapper import CalibratorWrapper, fit_calibrator
 from calib_bnn.bnn import BNNCalibrator
 from calib_bnn.exceptions import AmbiguousScoresWarning, WeakEvidenceWarning
 from calib_bnn.meta import _held_out
-from calib_bnn.meta._cross_fitting import Job, kernel_columns
 from calib_bnn.meta._held_out import (
     HeldOutScorer,
     choose_response_method,
     class_scores,
 )
 from calib_bnn.meta._multilabel import MultilabelCalibrator
-from calib_bnn.meta._wrapper import CalibratorWrapper, fit_calibrator
 
 _LEAST_MEMBER_ROWS = 5
 # The labels may be a few of a larger scheme's, and 255 still marks the rows that have none.

@@ -11,7 +11,7 @@ from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.validation import check_is_fitted
 
 from calib_bnn._inputs.arrays import Floats
-from calib_bnn.meta._cross_fitting import Job
+from calib_bnn._wrapping.cross_fitting import Job
 from calib_bnn.meta._held_out import (
     HeldOutScorer,
     choose_response_method,

@@ -14,7 +14,6 @@ from sklearn.utils.validation import check_is_fitted
 from calib_bnn._core import Calibrator
 from calib_bnn._core.draws import Uncertainty
 from calib_bnn._core.folds import adopt, group_arguments, splits_by_group
-from calib_bnn._core.state import Versioned, with_default_calibrator, with_parameters
 from calib_bnn._inputs.advice import advise
 from calib_bnn._inputs.agreement import check_timing
 from calib_bnn._inputs.arrays import Floats, Seed
@@ -22,10 +21,11 @@ from calib_bnn._inputs.dense import DenseScores, values_in
 from calib_bnn._inputs.labels import find_sentinel, read_groups, read_labels
 from calib_bnn._inputs.params import check_count, draw_seed
 from calib_bnn._inputs.weights import read_weights
+from calib_bnn._records.state import Versioned, with_default_calibrator, with_parameters
+from calib_bnn._wrapping.wrapper import offers, own_clone
 from calib_bnn.bnn import BNNCalibrator
 from calib_bnn.exceptions import WeakEvidenceWarning
 from calib_bnn.meta._thinning import Labelled, join, take_census, thin
-from calib_bnn.meta._wrapper import offers, own_clone
 
 _TIMED_POSITIONS = 200
 # A gigabyte of float32. Rows as long as a vocabulary reach it long before max_rows.

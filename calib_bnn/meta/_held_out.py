@@ -14,7 +14,7 @@ from calib_bnn._inputs.arrays import Floats, Ints, as_numbers, unwrap
 from calib_bnn._inputs.labels import encode_labels, read_labels
 from calib_bnn._inputs.multilabel import is_label_matrix, read_label_matrix, read_score_matrix
 from calib_bnn._inputs.params import check_choice
-from calib_bnn.meta._cross_fitting import CrossFitter, Job, Split, fit_on_rows, take_rows
+from calib_bnn._wrapping.cross_fitting import CrossFitter, Job, Split, fit_on_rows, take_rows
 from calib_bnn.meta._fold_scales import compared_rows, to_final_scale
 
 INPUT_TYPE_OF = {"decision_function": "logits", "predict_proba": "probabilities"}

@@ -19,7 +19,6 @@ from calib_bnn._core.lone_column import choose_label_input_type
 from calib_bnn._core.maps import DRAW_ELEMENTS, Map, Smoothing, chain
 from calib_bnn._core.parameter_docs import with_shared_docs
 from calib_bnn._core.reading import ScoreReader, learn_reader
-from calib_bnn._core.state import Versioned, with_parameters
 from calib_bnn._inputs.advice import advise, already_judged
 from calib_bnn._inputs.agreement import PLAIN, probe_rows, rise
 from calib_bnn._inputs.arrays import (
@@ -51,10 +50,11 @@ from calib_bnn._inputs.weights import (
     read_weights,
     weights_already_judged,
 )
+from calib_bnn._records.state import Versioned, with_parameters
+from calib_bnn._wrapping.wrapper import offers, own_clone, weight_type_of
 from calib_bnn.exceptions import AmbiguousScoresWarning, WeakEvidenceWarning
 from calib_bnn.meta._label_evidence import count_evidence, mean_evidence
 from calib_bnn.meta._pooled import fit_pooled
-from calib_bnn.meta._wrapper import offers, own_clone, weight_type_of
 
 
 class LabelReader(ScoreReader, name="label_reader", version=1):

@@ -5,11 +5,11 @@ from numpy.typing import ArrayLike
 from scipy.fft import dct, idct
 from scipy.optimize import brentq
 
-from calib_bnn._core.binning import pool_ties
+from calib_bnn._evaluation.predictions import Events, read_predictions
 from calib_bnn._inputs.arrays import Floats
+from calib_bnn._inputs.binning import pool_ties
 from calib_bnn._inputs.params import check_number, is_auto
 from calib_bnn.metrics._multilabel import by_label
-from calib_bnn.metrics._predictions import Events, read_predictions
 
 GRID = np.linspace(0, 1, 4097)
 

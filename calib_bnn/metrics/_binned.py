@@ -6,19 +6,24 @@ from functools import partial
 import numpy as np
 from numpy.typing import ArrayLike
 
-from calib_bnn._core.binning import BIN_STRATEGIES, assign_bins, equal_mass_edges, equal_width_edges
-from calib_bnn._inputs.arrays import Floats
-from calib_bnn._inputs.params import check_choice, check_count, check_flag
-from calib_bnn._inputs.weights import WEIGHT_TYPES
-from calib_bnn.metrics._chunks import ChunkedPredictions, needs_chunks, streamed_equal_mass_edges
-from calib_bnn.metrics._multilabel import by_label
-from calib_bnn.metrics._predictions import (
+from calib_bnn._evaluation.predictions import (
     KINDS,
     Events,
     Predictions,
     read_observations,
     read_predictions,
 )
+from calib_bnn._inputs.arrays import Floats
+from calib_bnn._inputs.binning import (
+    BIN_STRATEGIES,
+    assign_bins,
+    equal_mass_edges,
+    equal_width_edges,
+)
+from calib_bnn._inputs.params import check_choice, check_count, check_flag
+from calib_bnn._inputs.weights import WEIGHT_TYPES
+from calib_bnn.metrics._chunks import ChunkedPredictions, needs_chunks, streamed_equal_mass_edges
+from calib_bnn.metrics._multilabel import by_label
 
 
 @by_label

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from calib_bnn._core.binning import edges_between_groups
+from calib_bnn._evaluation.predictions import Predictions, read_predictions
 from calib_bnn._inputs.arrays import (
     Floats,
     as_numbers,
@@ -17,9 +17,9 @@ from calib_bnn._inputs.arrays import (
     renumber_rows,
     row_blocks,
 )
+from calib_bnn._inputs.binning import edges_between_groups
 from calib_bnn._inputs.labels import name_columns, read_labels
 from calib_bnn._inputs.weights import read_weights
-from calib_bnn.metrics._predictions import Predictions, read_predictions
 
 # For exact equal-mass edges, histograms zoom in on the cuts. A cell is split this many ways in a
 # pass, so nine passes isolate any float64 in [0, 1].

@@ -3,11 +3,11 @@
 import numpy as np
 from scipy.special import expit, ndtri
 
-from calib_bnn._core.binning import assign_bins, equal_mass_edges
+from calib_bnn._evaluation.grouped import inflation
+from calib_bnn._evaluation.predictions import Events
+from calib_bnn._evaluation.rates import normal_quantile
 from calib_bnn._inputs.arrays import Floats
-from calib_bnn.metrics._grouped import inflation
-from calib_bnn.metrics._predictions import Events
-from calib_bnn.metrics._rates import normal_quantile
+from calib_bnn._inputs.binning import assign_bins, equal_mass_edges
 from calib_bnn.metrics._recalibration import SmoothCurve, smooth_curve
 
 _N_POINTS, _N_DRAWS, _N_SIZES = 64, 400, 8

@@ -4,14 +4,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import chdtrc
 
-from calib_bnn._core.binning import assign_bins
+from calib_bnn._evaluation.grouped import binned_effects
+from calib_bnn._evaluation.predictions import read_observations
+from calib_bnn._evaluation.rates import weighty
 from calib_bnn._inputs.arrays import Floats, Ints
+from calib_bnn._inputs.binning import assign_bins
 from calib_bnn._inputs.params import check_count
 from calib_bnn._inputs.weights import are_counts
 from calib_bnn.metrics._binned import event_edges
-from calib_bnn.metrics._grouped import binned_effects
-from calib_bnn.metrics._predictions import read_observations
-from calib_bnn.metrics._rates import weighty
 from calib_bnn.metrics._residuals import Residuals
 from calib_bnn.metrics._significance import CalibrationTestResult
 

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from calib_bnn._evaluation.grouped import effective_number
+from calib_bnn._evaluation.predictions import Predictions
 from calib_bnn._inputs.advice import advise
 from calib_bnn._inputs.arrays import Floats, Ints
 from calib_bnn._inputs.weights import are_counts
 from calib_bnn.exceptions import WeakEvidenceWarning
-from calib_bnn.metrics._grouped import effective_number
 from calib_bnn.metrics._multilabel import MultilabelPredictions
-from calib_bnn.metrics._predictions import Predictions
 
 
 def noise_bias(draws: Floats, estimate: float) -> float:

@@ -8,11 +8,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from calib_bnn._core.draws import central_interval
+from calib_bnn._evaluation.grouped import Inflation, degrees_of_freedom
+from calib_bnn._evaluation.predictions import observe, read_predictions
+from calib_bnn._evaluation.rates import normal_quantile
 from calib_bnn._inputs.arrays import Floats, Ints, Seed
 from calib_bnn._inputs.observations import Rows, label_rows
 from calib_bnn._inputs.params import check_choice, check_number, draw_seed
 from calib_bnn._inputs.weights import are_counts
-from calib_bnn.metrics._grouped import Inflation, degrees_of_freedom
 from calib_bnn.metrics._interval_ends import noise_bias, with_unseen_outcomes
 from calib_bnn.metrics._multilabel import (
     MEANS,
@@ -21,8 +23,6 @@ from calib_bnn.metrics._multilabel import (
     read_multilabel,
 )
 from calib_bnn.metrics._names import Metric
-from calib_bnn.metrics._predictions import observe, read_predictions
-from calib_bnn.metrics._rates import normal_quantile
 from calib_bnn.metrics._resampling import (
     as_statistic,
     bootstrap_weights,

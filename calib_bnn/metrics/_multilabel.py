@@ -8,6 +8,13 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar, cast
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from calib_bnn._evaluation.predictions import (
+    Predictions,
+    Probabilities,
+    given_unit,
+    observe,
+    read_probabilities,
+)
 from calib_bnn._inputs.arrays import Floats, Ints
 from calib_bnn._inputs.labels import headers_of
 from calib_bnn._inputs.multilabel import (
@@ -20,13 +27,6 @@ from calib_bnn._inputs.observations import Observations, Rows
 from calib_bnn._inputs.params import check_choice
 from calib_bnn._inputs.scores import sum_tolerance
 from calib_bnn._inputs.weights import read_weights
-from calib_bnn.metrics._predictions import (
-    Predictions,
-    Probabilities,
-    given_unit,
-    observe,
-    read_probabilities,
-)
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")

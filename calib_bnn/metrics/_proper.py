@@ -7,11 +7,11 @@ from numpy.typing import ArrayLike
 from scipy.optimize import isotonic_regression
 from scipy.special import xlogy
 
-from calib_bnn._core.binning import pool_ties
+from calib_bnn._evaluation.predictions import Events, Predictions, read_predictions
 from calib_bnn._inputs.arrays import Floats
+from calib_bnn._inputs.binning import pool_ties
 from calib_bnn._inputs.params import check_choice
 from calib_bnn.metrics._multilabel import by_label
-from calib_bnn.metrics._predictions import Events, Predictions, read_predictions
 
 
 class ScoreDecomposition(NamedTuple):

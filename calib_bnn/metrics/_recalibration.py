@@ -8,10 +8,10 @@ import numpy as np
 from scipy.interpolate import CubicSpline
 from scipy.special import expit, log_expit, logit
 
+from calib_bnn._evaluation.grouped import binned_effects, group_effects
+from calib_bnn._evaluation.predictions import Events
 from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.weights import are_counts, as_evidence
-from calib_bnn.metrics._grouped import binned_effects, group_effects
-from calib_bnn.metrics._predictions import Events
 
 # Half a vote among 100 trees.
 _LARGEST_STAND_IN = 0.005

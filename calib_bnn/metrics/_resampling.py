@@ -9,13 +9,13 @@ from typing import Any, TypeAlias
 import numpy as np
 from sklearn.metrics import log_loss
 
+from calib_bnn._evaluation.grouped import binned_effects
+from calib_bnn._evaluation.null import chances_in_sample, weights_by_label
+from calib_bnn._evaluation.predictions import Predictions
 from calib_bnn._inputs.arrays import Floats, Ints, Seed
 from calib_bnn._inputs.params import check_count, draw_seed
 from calib_bnn._inputs.weights import are_counts
-from calib_bnn.metrics._grouped import binned_effects
 from calib_bnn.metrics._names import METRICS, Metric, metric_name
-from calib_bnn.metrics._null import chances_in_sample, weights_by_label
-from calib_bnn.metrics._predictions import Predictions
 from calib_bnn.metrics._proper import ROW_LOSSES
 
 Statistic: TypeAlias = Callable[[Predictions], float]

@@ -6,9 +6,9 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit, logit, ndtr
 
+from calib_bnn._evaluation.null import chances_in_sample, weights_by_label
+from calib_bnn._evaluation.predictions import Events, Predictions, Probabilities
 from calib_bnn._inputs.arrays import Flags, Floats
-from calib_bnn.metrics._null import chances_in_sample, weights_by_label
-from calib_bnn.metrics._predictions import Events, Predictions, Probabilities
 
 # Keeps an event that was called impossible within reach of the tilting.
 _LEAST_CHANCE = 1e-12

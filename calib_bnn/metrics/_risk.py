@@ -6,20 +6,20 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import expit, logit
 
-from calib_bnn._core.binning import pool_ties
-from calib_bnn._inputs.advice import advise
-from calib_bnn._inputs.arrays import Floats
-from calib_bnn._inputs.weights import are_counts
-from calib_bnn.exceptions import WeakEvidenceWarning
-from calib_bnn.metrics._curve_gaps import curve_gaps
-from calib_bnn.metrics._grouped import inflation
-from calib_bnn.metrics._predictions import Events, read_observations
-from calib_bnn.metrics._rates import (
+from calib_bnn._evaluation.grouped import inflation
+from calib_bnn._evaluation.predictions import Events, read_observations
+from calib_bnn._evaluation.rates import (
     normal_quantile,
     observed_rate,
     weighty,
     wilson,
 )
+from calib_bnn._inputs.advice import advise
+from calib_bnn._inputs.arrays import Floats
+from calib_bnn._inputs.binning import pool_ties
+from calib_bnn._inputs.weights import are_counts
+from calib_bnn.exceptions import WeakEvidenceWarning
+from calib_bnn.metrics._curve_gaps import curve_gaps
 from calib_bnn.metrics._recalibration import finite_logits, regress
 
 

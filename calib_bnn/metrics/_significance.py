@@ -9,19 +9,19 @@ from numpy.typing import ArrayLike
 from scipy.special import gammainc, ndtr
 
 from calib_bnn._core.draws import central_interval
-from calib_bnn._inputs.arrays import Floats, Seed
-from calib_bnn._inputs.observations import Rows
-from calib_bnn._inputs.params import check_choice, check_number
-from calib_bnn._inputs.weights import are_counts, read_weights
-from calib_bnn.metrics._grouped import inflation
-from calib_bnn.metrics._names import Metric
-from calib_bnn.metrics._null import chances_in_sample, expects_few_errors, weights_by_label
-from calib_bnn.metrics._predictions import (
+from calib_bnn._evaluation.grouped import inflation
+from calib_bnn._evaluation.null import chances_in_sample, expects_few_errors, weights_by_label
+from calib_bnn._evaluation.predictions import (
     Predictions,
     observe,
     read_observations,
     read_probabilities,
 )
+from calib_bnn._inputs.arrays import Floats, Seed
+from calib_bnn._inputs.observations import Rows
+from calib_bnn._inputs.params import check_choice, check_number
+from calib_bnn._inputs.weights import are_counts, read_weights
+from calib_bnn.metrics._names import Metric
 from calib_bnn.metrics._resampling import (
     Statistic,
     as_statistic,

@@ -6,11 +6,11 @@ from itertools import combinations_with_replacement, islice
 import numpy as np
 from numpy.typing import ArrayLike
 
+from calib_bnn._evaluation.predictions import Predictions, read_observations
 from calib_bnn._inputs.arrays import Floats, Ints, row_blocks
 from calib_bnn._inputs.params import check_choice, check_count, check_number
 from calib_bnn._inputs.weights import are_counts
 from calib_bnn.metrics._multilabel import by_label
-from calib_bnn.metrics._predictions import Predictions, read_observations
 from calib_bnn.metrics._proper import ROW_LOSSES
 
 _TILE_ROWS = 256

@@ -8,12 +8,12 @@ import numpy as np
 from scipy.special import betaln, expit, softmax
 
 from calib_bnn._core import CalibrationSet, Record, Traits, with_parameters
-from calib_bnn._core.binning import equal_mass_binnings
 from calib_bnn._core.curves import Steps
 from calib_bnn._core.maps import Map
 from calib_bnn._core.reductions import Curve
 from calib_bnn._core.temperature import fit_temperature
 from calib_bnn._inputs.arrays import Floats, Ints
+from calib_bnn._inputs.binning import equal_mass_binnings
 from calib_bnn._inputs.params import check_number
 from calib_bnn.nonparametric._base import BinnedCalibrator, CurveProblem
 from calib_bnn.nonparametric._slopes import bin_knots, joined, sloped_draws

@@ -8,7 +8,6 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.special import betaincinv, expit, logit
 
 from calib_bnn._core import CalibrationSet, with_parameters
-from calib_bnn._core.binning import BIN_STRATEGIES, Binnings, equal_mass_binnings, equal_width_edges
 from calib_bnn._core.curves import Steps, inside_unit
 from calib_bnn._core.maps import Map, Reweigh
 from calib_bnn._core.reading import LEAST_NORMAL, ScoreReader
@@ -16,6 +15,12 @@ from calib_bnn._core.reductions import Curve
 from calib_bnn._inputs.advice import advise
 from calib_bnn._inputs.agreement import PLAIN, rise
 from calib_bnn._inputs.arrays import Floats, as_numbers, preview
+from calib_bnn._inputs.binning import (
+    BIN_STRATEGIES,
+    Binnings,
+    equal_mass_binnings,
+    equal_width_edges,
+)
 from calib_bnn._inputs.memory import check_memory
 from calib_bnn._inputs.params import check_choice, check_count, check_number, is_auto
 from calib_bnn.exceptions import AmbiguousScoresWarning, NoEffectWarning

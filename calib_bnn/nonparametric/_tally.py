@@ -6,10 +6,10 @@ import numpy as np
 from scipy.optimize import isotonic_regression
 from scipy.special import log_expit
 
-from calib_bnn._core.binning import edges_between_groups
 from calib_bnn._core.curves import Lines
 from calib_bnn._core.reductions import BinarySet
 from calib_bnn._inputs.arrays import Floats, Ints
+from calib_bnn._inputs.binning import edges_between_groups
 
 
 class Tally(NamedTuple):

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from calib_bnn._core.state import FORMAT_VERSION, check_format_version
+from calib_bnn._records.state import FORMAT_VERSION, check_format_version
 from calib_bnn._version import __version__
 from calib_bnn.exceptions import StorageError
 

@@ -8,7 +8,7 @@ from sklearn import metrics, model_selection
 from sklearn.base import BaseEstimator
 
 from calib_bnn import bnn, gp, meta, nonparametric, regression, scaling
-from calib_bnn._core.state import ESTIMATORS, is_ours
+from calib_bnn._records.state import ESTIMATORS, is_ours
 
 _SPLITTER_NAMES = """GroupKFold KFold LeaveOneOut RepeatedKFold RepeatedStratifiedKFold ShuffleSplit
 StratifiedKFold StratifiedShuffleSplit TimeSeriesSplit"""

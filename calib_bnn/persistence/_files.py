@@ -8,10 +8,10 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from calib_bnn._core.estimator import Calibrator, whole_map
+from calib_bnn._records.atomic import FilePath, atomic_write
 from calib_bnn.exceptions import StorageError
 from calib_bnn.meta import DenseCalibrator, MultilabelCalibrator
 from calib_bnn.persistence._archive import read_archive, write_archive
-from calib_bnn.persistence._atomic import FilePath, atomic_write
 from calib_bnn.persistence._tree import Decoder, Encoder
 from calib_bnn.regression import PredictiveDistribution
 

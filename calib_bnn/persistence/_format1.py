@@ -16,7 +16,7 @@ from scipy.special import logit
 from calib_bnn._core import draws
 from calib_bnn._core.estimator import whole_map
 from calib_bnn._core.maps import Map, MeanOfDraws, Scale, Smoothing, Softmax, chain
-from calib_bnn._core.state import MIGRATIONS, State, is_ours, restore
+from calib_bnn._records.state import MIGRATIONS, State, is_ours, restore
 
 # Each record's module and fields, and the version-1 record of today that has the same fields.
 _LAYOUT = """

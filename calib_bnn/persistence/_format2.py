@@ -2,9 +2,9 @@
 
 from calib_bnn._core.maps import Map
 from calib_bnn._core.numerics import in_row_blocks
-from calib_bnn._core.record import holds
-from calib_bnn._core.state import MIGRATIONS, State, is_ours
 from calib_bnn._inputs.arrays import CACHE_ELEMENTS, Array, Floats, Namespace
+from calib_bnn._records.record import holds
+from calib_bnn._records.state import MIGRATIONS, State, is_ours
 from calib_bnn.bnn._architectures import LastLayerNetwork
 
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 
 from calib_bnn._core import Record
-from calib_bnn._core.state import FORMAT_VERSION, PRIVATE_STATE, RECORDS, unknown
+from calib_bnn._records.state import FORMAT_VERSION, PRIVATE_STATE, RECORDS, unknown
 from calib_bnn.exceptions import StorageError
 from calib_bnn.metrics._names import METRICS
 from calib_bnn.metrics._scorers import Scorer

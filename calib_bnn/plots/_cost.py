@@ -5,9 +5,9 @@ from typing import Any, Self
 
 from numpy.typing import ArrayLike
 
+from calib_bnn._drawing.style import Axes, draw_band, draw_guide, draw_series, finish, get_axes
+from calib_bnn._evaluation.predictions import read_predictions
 from calib_bnn.decisions._costs import CostCurve, trace_cost_curve
-from calib_bnn.metrics._predictions import read_predictions
-from calib_bnn.plots._style import Axes, draw_band, draw_guide, draw_series, finish, get_axes
 from calib_bnn.plots._subjects import FromClassifierMixin, decision_column, named_models
 
 

@@ -7,15 +7,15 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from scipy.special import expit, logit
 
-from calib_bnn._core.binning import equal_width_edges
 from calib_bnn._core.draws import central_interval
+from calib_bnn._evaluation.predictions import Events, Predictions, Probabilities
+from calib_bnn._evaluation.rates import normal_quantile, weighty
 from calib_bnn._inputs.arrays import Floats, Seed
+from calib_bnn._inputs.binning import equal_width_edges
 from calib_bnn._inputs.params import check_choice
 from calib_bnn.metrics._binless import blur, cosine_spectrum
 from calib_bnn.metrics._binned import bin_totals, event_edges
-from calib_bnn.metrics._predictions import Events, Predictions, Probabilities
 from calib_bnn.metrics._proper import isotonic_fit
-from calib_bnn.metrics._rates import normal_quantile, weighty
 from calib_bnn.metrics._recalibration import finite_logits, smooth_curve
 from calib_bnn.metrics._resampling import consistent_samples
 

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
+from calib_bnn._drawing.style import Axes, draw_series, finish, get_axes
 from calib_bnn._inputs.arrays import as_numbers
 from calib_bnn._inputs.params import check_count, is_auto
-from calib_bnn.plots._style import Axes, draw_series, finish, get_axes
 
 
 class ElboCurveDisplay:

@@ -6,9 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import expit, logit
 
-from calib_bnn._inputs.arrays import Floats
-from calib_bnn.plots._curves import LogitCurve
-from calib_bnn.plots._style import (
+from calib_bnn._drawing.style import (
     MARKERS,
     Axes,
     draw_band,
@@ -17,6 +15,8 @@ from calib_bnn.plots._style import (
     finish,
     legend_share,
 )
+from calib_bnn._inputs.arrays import Floats
+from calib_bnn.plots._curves import LogitCurve
 
 _LAYERS = "_calib_bnn_layers"
 # In log-odds: the narrowest axis, and how far out a point can still widen it.

@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import expit
 
-from calib_bnn._core.binning import assign_bins, equal_width_edges, pool_ties
+from calib_bnn._drawing.style import Axes, draw_band, draw_guide, draw_series, finish, get_axes
+from calib_bnn._evaluation.predictions import Probabilities
 from calib_bnn._inputs.arrays import Floats, as_numbers
-from calib_bnn.metrics._predictions import Probabilities
+from calib_bnn._inputs.binning import assign_bins, equal_width_edges, pool_ties
 from calib_bnn.plots import _subjects
-from calib_bnn.plots._style import Axes, draw_band, draw_guide, draw_series, finish, get_axes
 
 _AVERAGED_BINS = 25
 _MOST_DOTS = 2000

@@ -6,9 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from calib_bnn.decisions._net_benefit import NetBenefit, trace_net_benefit
-from calib_bnn.metrics._predictions import read_observations
-from calib_bnn.plots._style import (
+from calib_bnn._drawing.style import (
     Axes,
     draw_band,
     draw_guide,
@@ -17,6 +15,8 @@ from calib_bnn.plots._style import (
     get_axes,
     legend_share,
 )
+from calib_bnn._evaluation.predictions import read_observations
+from calib_bnn.decisions._net_benefit import NetBenefit, trace_net_benefit
 from calib_bnn.plots._subjects import FromClassifierMixin, decision_column, named_models
 
 _VIEW = "_calib_bnn_view"

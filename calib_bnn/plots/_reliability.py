@@ -7,16 +7,17 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from calib_bnn._core.binning import BIN_STRATEGIES, equal_width_edges
-from calib_bnn._inputs.arrays import Seed
-from calib_bnn._inputs.params import check_choice, check_count, check_number
-from calib_bnn.metrics._predictions import (
+from calib_bnn._drawing.style import Axes, draw_band, draw_guide, draw_series, finish, get_axes
+from calib_bnn._evaluation.predictions import (
     KINDS,
     Events,
     Predictions,
     read_observations,
     read_predictions,
 )
+from calib_bnn._inputs.arrays import Seed
+from calib_bnn._inputs.binning import BIN_STRATEGIES, equal_width_edges
+from calib_bnn._inputs.params import check_choice, check_count, check_number
 from calib_bnn.plots._curves import (
     ReliabilityCurve,
     choose_tracer,
@@ -25,7 +26,6 @@ from calib_bnn.plots._curves import (
     spline_curve,
 )
 from calib_bnn.plots._logit_axes import draw_on_logit_axes, has_logit_axes
-from calib_bnn.plots._style import Axes, draw_band, draw_guide, draw_series, finish, get_axes
 from calib_bnn.plots._subjects import FromClassifierMixin, class_column, named_models
 
 _SCALES = ("linear", "logit")

@@ -6,9 +6,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from calib_bnn._core.binning import pool_ties
+from calib_bnn._drawing.style import COLORS, Axes, get_axes, plain
 from calib_bnn._inputs.arrays import Floats
-from calib_bnn.plots._style import COLORS, Axes, get_axes, plain
+from calib_bnn._inputs.binning import pool_ties
 from calib_bnn.plots._subjects import check_calibrator, probe, read_both_sides, uncalibrated
 
 _CORNERS = np.array([[0.0, 0.0], [1.0, 0.0], [0.5, np.sqrt(3) / 2]])

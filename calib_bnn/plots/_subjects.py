@@ -10,9 +10,9 @@ from scipy.special import softmax
 from sklearn.utils.validation import check_is_fitted
 
 from calib_bnn._core import Calibrator
+from calib_bnn._evaluation.predictions import Probabilities, read_probabilities
 from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.labels import encode_labels, read_labels
-from calib_bnn.metrics._predictions import Probabilities, read_probabilities
 
 
 def named_models(models: Any, name: str | None) -> list[tuple[str | None, Any]]:

@@ -9,7 +9,6 @@ from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from calib_bnn._core.parameter_docs import with_shared_docs
-from calib_bnn._core.state import Versioned, with_parameters
 from calib_bnn._inputs.arrays import Floats, as_numbers
 from calib_bnn._inputs.params import check_flag, check_number
 from calib_bnn._inputs.weights import (
@@ -17,6 +16,7 @@ from calib_bnn._inputs.weights import (
     warn_if_weights_are_small,
     warn_if_weights_look_sampled,
 )
+from calib_bnn._records.state import Versioned, with_parameters
 from calib_bnn.regression import _moments
 from calib_bnn.regression._distribution import PredictiveDistribution, Shape
 from calib_bnn.regression._evidence import count_evidence

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import expit, log_expit, logsumexp, ndtr
 
 from calib_bnn._inputs.arrays import Array, Floats, row_blocks
-from calib_bnn.gp._kernel import InducingPoints
+from calib_bnn._processes.kernel import InducingPoints
 from calib_bnn.regression._empirical import PiecewiseShape, logistic_logpdf, moments_of
 
 N_FUNCTIONS = 3  # ln a, ln b and c

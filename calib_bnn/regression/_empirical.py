@@ -7,8 +7,8 @@ from scipy.ndimage import gaussian_filter1d
 from scipy.special import expit, log_expit, logit
 
 from calib_bnn._core import Record
-from calib_bnn._core.binning import pool_ties
 from calib_bnn._inputs.arrays import Floats
+from calib_bnn._inputs.binning import pool_ties
 from calib_bnn.regression._moments import tame_range
 
 _LOG_ODDS_GRID = np.linspace(-40.0, 40.0, 8001)

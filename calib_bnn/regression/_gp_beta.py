@@ -10,12 +10,12 @@ from scipy.special import expit, log_expit
 
 from calib_bnn._core import Record, with_parameters
 from calib_bnn._core.curves import Lines
+from calib_bnn._inference.variational.weights import Draw, WeightBlock
 from calib_bnn._inputs.arrays import Array, Floats, Ints, Seed, row_blocks
 from calib_bnn._inputs.params import draw_seed
-from calib_bnn._variational.weights import Draw, WeightBlock
-from calib_bnn.gp._evidence import FIXED, Quadratic
-from calib_bnn.gp._kernel import InducingPoints, check_inducing, quantile_warp
-from calib_bnn.gp._sparse import SparsePosterior, count_steps, fit_sparse_posterior
+from calib_bnn._processes.evidence import FIXED, Quadratic
+from calib_bnn._processes.kernel import InducingPoints, check_inducing, quantile_warp
+from calib_bnn._processes.sparse import SparsePosterior, count_steps, fit_sparse_posterior
 from calib_bnn.regression import _beta_mixture as mixture
 from calib_bnn.regression._base import RegressionCalibrator
 from calib_bnn.regression._beta_mixture import N_FUNCTIONS, BetaMaps, BetaShape, RowMaps

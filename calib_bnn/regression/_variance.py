@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from calib_bnn._core.state import with_parameters
 from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.params import check_choice
+from calib_bnn._records.state import with_parameters
 from calib_bnn.regression._base import RegressionCalibrator
 from calib_bnn.regression._distribution import ScaledNormal
 from calib_bnn.regression._moments import ResidualSet, tame_range

@@ -9,8 +9,8 @@ from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 
 from calib_bnn._inputs.arrays import Floats, Ints, Seed
-from calib_bnn.meta._cross_fitting import Job, Split, fit_on_rows, take_rows
-from calib_bnn.meta._wrapper import CalibratorWrapper, fit_calibrator
+from calib_bnn._wrapping.cross_fitting import Job, Split, fit_on_rows, take_rows
+from calib_bnn._wrapping.wrapper import CalibratorWrapper, fit_calibrator
 from calib_bnn.regression._base import DistributionRegressor
 from calib_bnn.regression._distribution import PredictiveDistribution
 from calib_bnn.regression._moments import predict_moments, read_targets

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from calib_bnn._core import CalibrationSet
+from calib_bnn._covariates.layout import covariates_of
 from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.covariates import NamedColumns, listed
-from calib_bnn.bnn._covariates import covariates_of
 
 
 def has_covariates(calibrator: Any) -> bool:

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from calib_bnn._drawing.style import COLORS
 from calib_bnn._inputs.advice import already_judged
 from calib_bnn.plots import NetBenefitDisplay, ReliabilityDisplay
-from calib_bnn.plots._style import COLORS
 from calib_bnn.report._held_out import SIDES, HeldOut
 
 _COLORS = {"before": COLORS[1], "after": COLORS[0]}

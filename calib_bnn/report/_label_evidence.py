@@ -8,9 +8,10 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.stats import false_discovery_control
 
-from calib_bnn._core.binning import assign_bins, equal_width_edges
 from calib_bnn._core.draws import central_interval
+from calib_bnn._evaluation.predictions import Predictions, Probabilities
 from calib_bnn._inputs.arrays import Floats
+from calib_bnn._inputs.binning import assign_bins, equal_width_edges
 from calib_bnn.metrics import (
     ConsistencyTestResult,
     bootstrap_interval,
@@ -19,7 +20,6 @@ from calib_bnn.metrics import (
 )
 from calib_bnn.metrics._interval_ends import noise_bias
 from calib_bnn.metrics._intervals import bootstrap_degrees, recentre
-from calib_bnn.metrics._predictions import Predictions, Probabilities
 from calib_bnn.metrics._proper import ROW_LOSSES
 from calib_bnn.metrics._resampling import bootstrap_weights
 from calib_bnn.report._evidence import LEVEL, count_observations, count_resamples, plain_label

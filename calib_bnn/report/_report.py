@@ -11,16 +11,16 @@ from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
 from calib_bnn._core import Calibrator
+from calib_bnn._covariates.layout import covariates_of
 from calib_bnn._inputs.advice import already_judged
 from calib_bnn._inputs.arrays import Seed, preview
 from calib_bnn._inputs.multilabel import is_label_matrix
 from calib_bnn._inputs.params import check_choice, check_flag, draw_seed
 from calib_bnn._inputs.weights import WEIGHT_TYPES
+from calib_bnn._records.atomic import FilePath, atomic_write
+from calib_bnn._wrapping.wrapper import weight_type_of
 from calib_bnn.bnn import BNNCalibrator
-from calib_bnn.bnn._covariates import covariates_of
 from calib_bnn.meta import MultilabelCalibrator
-from calib_bnn.meta._wrapper import weight_type_of
-from calib_bnn.persistence._atomic import FilePath, atomic_write
 from calib_bnn.report._checks import FitNoise, check
 from calib_bnn.report._evidence import (
     LEVEL,

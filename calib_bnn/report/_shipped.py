@@ -10,6 +10,7 @@ from scipy.special import expit, softmax
 from calib_bnn._core import CalibrationSet
 from calib_bnn._core.evidence import tempered
 from calib_bnn._core.reading import ScoreReader
+from calib_bnn._evaluation.predictions import observe
 from calib_bnn._inputs.advice import already_judged
 from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.labels import encode_labels, headers_of, read_groups, read_labels
@@ -18,7 +19,6 @@ from calib_bnn._inputs.observations import Observations, Rows, label_rows
 from calib_bnn._inputs.weights import judge_counts, read_weights, split_by_class
 from calib_bnn.meta import MultilabelCalibrator
 from calib_bnn.meta._label_evidence import count_evidence, mean_evidence
-from calib_bnn.metrics._predictions import observe
 from calib_bnn.report._covariates import split_columns
 from calib_bnn.report._held_out import HeldOut, count_rows, with_exact_zeros
 from calib_bnn.report._own_rows import refuse_own_rows

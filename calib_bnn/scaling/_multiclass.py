@@ -9,12 +9,12 @@ from calib_bnn._core import CalibrationSet, Traits
 from calib_bnn._core.draws import INTERVAL_DRAWS
 from calib_bnn._core.maps import Map, MeanOfDraws, Scale, Softmax, chain
 from calib_bnn._core.reading import ScoreReader
-from calib_bnn._core.record import transform
 from calib_bnn._core.temperature import FLOAT32_FROM, row_maxima
 from calib_bnn._inputs.arrays import Floats, row_blocks
 from calib_bnn._inputs.memory import check_memory
 from calib_bnn._inputs.params import is_auto
 from calib_bnn._inputs.scores import HUGE
+from calib_bnn._records.record import transform
 from calib_bnn.scaling._curvature import ExplicitCurvature
 from calib_bnn.scaling._designs import ClassDesign, MatrixDesign, VectorDesign
 from calib_bnn.scaling._linear import Affine, AffinePosterior, AroundMasks, Units, learn_units

@@ -3,9 +3,9 @@
 from calib_bnn._core import CalibrationSet, Traits, with_parameters
 from calib_bnn._core.draws import INTERVAL_DRAWS, PosteriorCalibrator, ScalePosterior
 from calib_bnn._core.maps import Map, MeanOfDraws, Scale, Softmax, chain
-from calib_bnn._core.record import transform
 from calib_bnn._core.temperature import fit_temperature
 from calib_bnn._inputs.params import check_count
+from calib_bnn._records.record import transform
 from calib_bnn.scaling._laplace import has_laplace_posterior, posterior_seed
 
 

@@ -8,7 +8,7 @@ from sklearn.metrics import log_loss
 
 import calib_bnn as cb
 from calib_bnn._core import CalibrationSet
-from calib_bnn._core.record import holds
+from calib_bnn._records.record import holds
 from calib_bnn.bnn._discriminant import Discriminant, learn_discriminant
 from tests.export.common import assert_exports_agree
 

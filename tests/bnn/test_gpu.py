@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from calib_bnn import BNNCalibrator
-from calib_bnn._variational import jax_maps
+from calib_bnn._core import jax_maps
 from tests.common import overconfident
 
 pytestmark = pytest.mark.skipif(jax.default_backend() != "gpu", reason="needs a GPU")

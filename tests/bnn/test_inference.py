@@ -12,10 +12,10 @@ from scipy.special import log_expit, softmax
 from calib_bnn import BNNCalibrator
 from calib_bnn._core.base_map import fit_base_map
 from calib_bnn._core.rows import CalibrationSet
-from calib_bnn._variational.elbo import Model, Variational, expected_loss, kl_to_prior
-from calib_bnn._variational.schedule import Schedule, plan_chunks
-from calib_bnn._variational.training import Run, train
-from calib_bnn._variational.weights import WeightBlock, WeightDraw, unflatten
+from calib_bnn._inference.variational.elbo import Model, Variational, expected_loss, kl_to_prior
+from calib_bnn._inference.variational.schedule import Schedule, plan_chunks
+from calib_bnn._inference.variational.training import Run, train
+from calib_bnn._inference.variational.weights import WeightBlock, WeightDraw, unflatten
 from calib_bnn.bnn._architectures import PlainNetwork
 from calib_bnn.bnn._likelihood import ClassificationLoss, batch_mmce
 from calib_bnn.bnn._training import build_network

@@ -10,7 +10,7 @@ from sklearn.metrics import log_loss
 
 import calib_bnn as cb
 from calib_bnn._core import CalibrationSet
-from calib_bnn._variational.weights import WeightDraw, unflatten
+from calib_bnn._inference.variational.weights import WeightDraw, unflatten
 from calib_bnn.bnn import _last_layer, _members, _subsample
 from calib_bnn.bnn._expansion import Rows
 from calib_bnn.bnn._laplace import Expansion, Group, fit_laplace

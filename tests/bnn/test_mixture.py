@@ -15,7 +15,7 @@ from sklearn.metrics import log_loss
 
 import calib_bnn as cb
 from calib_bnn._core.maps import Scale
-from calib_bnn._core.stacking import stacking_weights
+from calib_bnn._inference.stacking import stacking_weights
 from calib_bnn.bnn._members import CrossFit
 from calib_bnn.bnn._mixture import MeanOfMixture, Mixture, Unchanged
 from calib_bnn.bnn._training_rows import deal_rows

@@ -5,7 +5,7 @@ from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.pipeline import make_pipeline
 
 from calib_bnn import BNNCalibrator, BNNCalibratorCV, CalibratedClassifier, ClassifierScores
-from calib_bnn._variational import training
+from calib_bnn._inference.variational import training
 from calib_bnn.metrics import ece_scorer
 from tests.common import overconfident
 

@@ -15,11 +15,10 @@ from scipy.special import expit
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from calib_bnn import TemperatureScaling, save
-from calib_bnn._core import serving
+from calib_bnn._core import jax_maps, serving
 from calib_bnn._core.estimator import whole_map
-from calib_bnn._core.record import holds
-from calib_bnn._core.threads import map_blocks, using_cores
-from calib_bnn._variational import jax_maps
+from calib_bnn._devices.threads import map_blocks, using_cores
+from calib_bnn._records.record import holds
 from calib_bnn.bnn._table import _Table
 from tests.bnn.test_prior import bnn
 from tests.common import events, overconfident

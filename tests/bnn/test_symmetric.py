@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import rel_entr, softmax
 
 import calib_bnn as cb
-from calib_bnn._variational.programs import run_compiled
+from calib_bnn._devices.programs import run_compiled
 from tests.common import assert_is_distribution, make, overconfident
 from tests.export.common import assert_exports_agree
 
@@ -32,7 +32,7 @@ def test_a_row_of_a_vocabulary_is_not_padded_to_many(monkeypatch):
     logits, labels, _ = overconfident(40, 40_000)
     model, shapes, run = make(cb.BNNCalibrator, max_iter=5).fit(logits, labels), [], run_compiled
     monkeypatch.setattr(
-        "calib_bnn._variational.jax_maps.run_compiled",
+        "calib_bnn._core.jax_maps.run_compiled",
         lambda *parts: shapes.append(parts[-1].shape) or run(*parts),
     )
     model.set_params(device="cpu:0").predict_proba(logits[:2])

@@ -146,7 +146,9 @@ def test_dirichlet_needs_no_jax(monkeypatch):
     monkeypatch.setattr(builtins, "__import__", refuse_jax)
     monkeypatch.delitem(sys.modules, "jax", raising=False)
     for name in list(sys.modules):
-        if name.startswith("calib_bnn._variational."):  # Some of these hold JAX already.
+        if name.startswith(
+            ("calib_bnn._inference.variational.", "calib_bnn._core.jax_maps")
+        ):  # Some of these hold JAX already.
             monkeypatch.delitem(sys.modules, name)
     DirichletGPCalibrator().fit([-2, 3], [0, 1]).predict_interval([1])
     with pytest.raises(ImportError, match="jax"):

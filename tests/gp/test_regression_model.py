@@ -6,8 +6,8 @@ from scipy.stats import multivariate_normal, norm
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF
 
-from calib_bnn.gp._evidence import Quadratic, fit_amplitudes
-from calib_bnn.gp._kernel import InducingPoints, quantile_warp
+from calib_bnn._processes.evidence import Quadratic, fit_amplitudes
+from calib_bnn._processes.kernel import InducingPoints, quantile_warp
 
 RNG = np.random.default_rng(0)
 X = RNG.random((60, 1))

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.integrate import quad
 
 from calib_bnn import BBQCalibrator
-from calib_bnn._core.binning import assign_bins, equal_mass_binnings, equal_mass_edges
+from calib_bnn._inputs.binning import assign_bins, equal_mass_binnings, equal_mass_edges
 from calib_bnn.nonparametric._bbq import bin_counts
 from tests.nonparametric.problems import noisy_problem, positive, small_problems, tally_of
 

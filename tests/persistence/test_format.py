@@ -16,7 +16,7 @@ from scipy.stats import norm
 
 import calib_bnn as cb
 from calib_bnn._core.maps import Map
-from calib_bnn._core.record import take_out
+from calib_bnn._records.record import take_out
 from calib_bnn.persistence import StorageError
 from tests.persistence.fixtures import SAVED, logits, predictions
 
@@ -28,6 +28,9 @@ def opened(path):
     return cb.load(path) if path.suffix == ".calib" else joblib.load(path)
 
 
+METHODS = r"calib_bnn\.(bnn|gp|scaling|nonparametric|_inference|_processes|_covariates|_core\.r)"
+
+
 def test_no_constant_in_the_source_changes_what_a_saved_calibrator_predicts(monkeypatch):
     paths = sorted(SAVED.parent.glob("saved*/*.calib"))
     paths = [path for path in paths if "named" not in path.stem]
@@ -36,7 +39,7 @@ def test_no_constant_in_the_source_changes_what_a_saved_calibrator_predicts(monk
 
     changed = set()
     for name, module in list(sys.modules.items()):
-        if re.match(r"calib_bnn\.(bnn|gp|scaling|nonparametric|_variational|_core\.r)", name):
+        if re.match(METHODS, name):
             for constant, value in list(vars(module).items()):
                 if constant.isupper() and type(value) in (int, float, tuple):
                     other = value[1:] if type(value) is tuple else value * 2
@@ -58,7 +61,7 @@ def test_a_pickle_names_no_module_that_could_move(name):
 
 def test_a_pickle_of_a_newer_format_is_refused(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("calib_bnn._core.state.FORMAT_VERSION", 99)
+        patch.setattr("calib_bnn._records.state.FORMAT_VERSION", 99)
         content = pickle.dumps(cb.IdentityCalibrator().fit(X, Y))
     with pytest.raises(StorageError, match=r"format version 99.*Upgrade"):
         pickle.loads(content)

@@ -18,8 +18,8 @@ from sklearn.model_selection import RepeatedStratifiedKFold, ShuffleSplit
 from sklearn.pipeline import make_pipeline
 
 from calib_bnn import CalibratedClassifier, IdentityCalibrator, TemperatureScaling, metrics
+from calib_bnn._records.atomic import atomic_write
 from calib_bnn.persistence import StorageError, load, save
-from calib_bnn.persistence._atomic import atomic_write
 from calib_bnn.persistence._tree import Decoder, Encoder
 
 X = np.random.RandomState(0).randn(30, 3)

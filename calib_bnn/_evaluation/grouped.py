@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr, ndtri, stdtr, stdtrit
 
-from calib_bnn._core.binning import assign_bins, equal_mass_edges
 from calib_bnn._core.design_effect import design_effects
+from calib_bnn._evaluation.predictions import Events
 from calib_bnn._inputs.arrays import Floats, Ints
-from calib_bnn.metrics._predictions import Events
+from calib_bnn._inputs.binning import assign_bins, equal_mass_edges
 
 _N_BINS = 10
 

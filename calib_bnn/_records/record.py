@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform
 
 import numpy as np
 
-from calib_bnn._core.state import RECORDS, is_ours, restore
+from calib_bnn._records.state import RECORDS, is_ours, restore
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from calib_bnn._variational.weights import (
+from calib_bnn._inference.variational.weights import (
     Draw,
     LocalDraw,
     WeightBlock,

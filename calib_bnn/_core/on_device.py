@@ -1,9 +1,7 @@
-"""Where JAX runs."""
+"""A fitted map as it runs under a ``device`` parameter."""
 
-import re
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -11,24 +9,15 @@ import numpy as np
 
 from calib_bnn._core.maps import Deferred, Map, MeanOfDraws
 from calib_bnn._core.numerics import in_row_blocks
-from calib_bnn._core.record import transform
+from calib_bnn._devices.finding import check_device, find_devices, is_accelerator
 from calib_bnn._inputs.arrays import Array, Floats, Namespace
+from calib_bnn._records.record import transform
 
 # The most activations that one call should hold: on an accelerator, and in a CPU's cache.
 _DEVICE_ELEMENTS, _CPU_ELEMENTS = 1 << 24, 1 << 18
 _LEAST_PADDED_ROWS = 64
 # For a block of fewer scores, NumPy is done long before JAX has compiled.
 _BULK_SCORES = 1 << 15
-_DEVICE = re.compile(r"auto|(cpu|gpu|cuda|tpu)(?::(\d+|all))?")
-
-
-def check_device(device: Any) -> re.Match[str]:
-    if not (isinstance(device, str) and (match := _DEVICE.fullmatch(device))):
-        raise ValueError(
-            "device must be 'auto', 'cpu', 'gpu' or 'tpu', or one of the last three with an index "
-            f"or 'all', as in 'gpu:1' and 'gpu:all'; got {device!r}."
-        )
-    return match
 
 
 def on_device(fitted: Map, device: str, width: int, *, jit_bulk: bool = False) -> Map:
@@ -55,10 +44,6 @@ def _predicting_devices(device: str) -> Sequence[Any]:
         return []
 
 
-def is_accelerator(device: Any) -> bool:
-    return device.platform != "cpu"
-
-
 class OnDevice(Deferred):
     """A map that takes and gives NumPy arrays, and runs in JAX."""
 
@@ -76,7 +61,7 @@ class OnDevice(Deferred):
         return self.fitted.averaged_draws()
 
     def _send(self, prepared: Map, n_draws: int) -> Map:
-        from calib_bnn._variational.jax_maps import on_devices
+        from calib_bnn._core.jax_maps import on_devices
 
         elements = _DEVICE_ELEMENTS if is_accelerator(self.devices[0]) else _CPU_ELEMENTS
         block_rows = 1 << (elements // (n_draws * self.width)).bit_length()
@@ -128,50 +113,3 @@ class _BySize(Map):
 
     def apply(self, xp: Namespace, rows: Array) -> Array:
         return (self.small if rows.size < _BULK_SCORES else self.large()).apply(np, rows)
-
-
-def find_devices(device: str) -> Sequence[Any]:
-    import jax
-
-    platform, index = check_device(device).groups()
-    default: Any = jax.config.jax_default_device  # type: ignore[attr-defined]
-    if platform is None and not isinstance(default, str | None):
-        return [default]
-    try:
-        if platform == "cpu":
-            # The first call starts every backend, and fails with any of them. The CPU's is then up.
-            with suppress(RuntimeError):
-                jax.local_devices(backend="cpu")
-        devices = jax.local_devices(backend=platform or default)
-    except (RuntimeError, AssertionError) as error:  # It asserts that some platform is left.
-        raise ValueError(
-            f"device={device!r} was asked for, but JAX can use no "
-            f'{platform.upper() if platform else "device"}. JAX says: "{error}" {_remedy(platform)}'
-        ) from error
-    if index == "all":
-        return devices
-    if int(index or 0) >= len(devices):
-        raise ValueError(
-            f"device={device!r} was asked for, but JAX finds only {len(devices)}, counted from 0."
-        )
-    return [devices[int(index or 0)]]
-
-
-def _remedy(platform: str | None) -> str:
-    if platform in (None, "cpu"):
-        return "Start Python with JAX_PLATFORMS=cpu, so that JAX starts the CPU's backend alone."
-    extra = "tpu" if platform == "tpu" else "cuda13"
-    return (
-        f'If its support is missing, pip install "jax[{extra}]". Or use set_params(device="cpu"); '
-        "a fitted calibrator keeps its state."
-    )
-
-
-def sharding(devices: Sequence[Any], split_axis: int | None = None) -> Any:
-    """A copy on every device, or a slice of one axis on each."""
-    import jax.sharding as js
-
-    if len(devices) == 1:
-        return devices[0]
-    axes = [] if split_axis is None else [*[None] * split_axis, "rows"]
-    return js.NamedSharding(js.Mesh(np.array(devices), ["rows"]), js.PartitionSpec(*axes))

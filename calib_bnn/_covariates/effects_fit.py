@@ -15,9 +15,9 @@ from scipy.special import softmax
 
 from calib_bnn._core import CalibrationSet
 from calib_bnn._core.maps import MeanOfDraws
+from calib_bnn._covariates.effects import Effects, Levels, Segmented, Smooth, Tilts, logarithm
 from calib_bnn._inputs.arrays import Floats, row_blocks
 from calib_bnn._inputs.memory import check_memory
-from calib_bnn.bnn._segments import Effects, Levels, Segmented, Smooth, Tilts, logarithm
 
 # Of an effect that is on, in log-odds. Each is as likely as the next.
 _DEVIATIONS = np.geomspace(0.04, 2.5, 13)

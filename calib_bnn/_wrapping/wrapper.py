@@ -10,7 +10,6 @@ from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_obje
 from sklearn.utils.validation import has_fit_parameter
 
 from calib_bnn._core.folds import adopt, group_arguments
-from calib_bnn._core.state import with_default_calibrator
 from calib_bnn._inputs.arrays import Floats, Ints, Seed
 from calib_bnn._inputs.params import check_choice
 from calib_bnn._inputs.weights import (
@@ -19,8 +18,9 @@ from calib_bnn._inputs.weights import (
     warn_if_weights_are_small,
     weights_already_judged,
 )
-from calib_bnn.meta._copied_features import row_codes
-from calib_bnn.meta._cross_fitting import CrossFitter, Job, params_of_rows
+from calib_bnn._records.state import with_default_calibrator
+from calib_bnn._wrapping.copied_features import row_codes
+from calib_bnn._wrapping.cross_fitting import CrossFitter, Job, params_of_rows
 
 
 class CalibratorWrapper(CrossFitter):

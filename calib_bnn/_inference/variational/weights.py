@@ -11,8 +11,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from calib_bnn._core import Record
 from calib_bnn._inputs.arrays import Array, Floats
+from calib_bnn._records.record import Record
 
 
 class WeightBlock(NamedTuple):

@@ -12,12 +12,12 @@ import numpy as np
 
 from calib_bnn._core import Record
 from calib_bnn._core.draws import antithetic_noise
+from calib_bnn._inference.variational.schedule import Schedule
+from calib_bnn._inference.variational.weights import GaussianWeights, WeightBlock
 from calib_bnn._inputs.arrays import Floats, Ints
 from calib_bnn._inputs.params import check_count, is_auto
-from calib_bnn._variational.schedule import Schedule
-from calib_bnn._variational.weights import GaussianWeights, WeightBlock
-from calib_bnn.gp._evidence import Quadratic, fit_amplitudes
-from calib_bnn.gp._kernel import InducingPoints
+from calib_bnn._processes.evidence import Quadratic, fit_amplitudes
+from calib_bnn._processes.kernel import InducingPoints
 
 _BATCH_SIZE = 256
 _LEARNING_RATE = 0.05
@@ -102,8 +102,8 @@ def _choose_basis(
 def _train(
     problem: Problem, inducing: InducingPoints, basis: Floats, n_steps: int, seed: int, device: str
 ) -> tuple[SparsePosterior, Floats]:
-    from calib_bnn._variational.elbo import Model
-    from calib_bnn._variational.training import Run, train
+    from calib_bnn._inference.variational.elbo import Model
+    from calib_bnn._inference.variational.training import Run, train
 
     blocks = (
         WeightBlock("process", (1, len(basis)), 1.0, START_DEVIATION),

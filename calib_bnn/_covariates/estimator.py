@@ -6,119 +6,22 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from calib_bnn._core import CalibrationSet, PosteriorCalibrator, Record
+from calib_bnn._core import CalibrationSet, PosteriorCalibrator
 from calib_bnn._core.maps import Map, MeanOfDraws, chain
-from calib_bnn._core.record import transform
+from calib_bnn._covariates.effects_fit import fit_segments, segmenting_terms
+from calib_bnn._covariates.layout import learn_layout
+from calib_bnn._covariates.scales import rescale_segments
 from calib_bnn._inputs import covariates as columns
-from calib_bnn._inputs.advice import advise, is_wanted
-from calib_bnn._inputs.arrays import Array, Flags, Floats, Ints, Namespace, as_numbers, preview
-from calib_bnn._inputs.categories import UNSEEN_CATEGORIES, check_categories
+from calib_bnn._inputs.advice import is_wanted
+from calib_bnn._inputs.arrays import Floats, Ints, as_numbers, preview
+from calib_bnn._inputs.categories import UNSEEN_CATEGORIES
 from calib_bnn._inputs.labels import check_header_order, headers_of
 from calib_bnn._inputs.params import check_choice, draw_seed
 from calib_bnn._inputs.weights import read_weights
-from calib_bnn.bnn._mixture import Mixture
-from calib_bnn.bnn._segment_fit import fit_segments, segmenting_terms
-from calib_bnn.bnn._segment_scales import rescale_segments
-from calib_bnn.exceptions import AmbiguousScoresWarning, WeakEvidenceWarning
+from calib_bnn.exceptions import AmbiguousScoresWarning
 
 # mc_samples="auto" judges the common curve, and small segments vary far more.
 _LEAST_DRAWS = 32
-_MANY_CATEGORIES = 100
-
-
-class Covariate(Record, name="covariate", version=1):
-    name: str
-    position: int
-    kind: str
-    categories: tuple[str, ...]
-    date_order: str = ""  # of the fit's dates, where they were written as 31/01/2025 is
-
-    def encode(self, table: Any) -> Floats:
-        column = columns.column_of(table, self.position)
-        if self.kind == "date":
-            return columns.encode_dates(column, self.name, self.date_order)
-        return columns.encode(column, self.name, self.kind, self.categories)
-
-
-class TableLayout(Record, name="table_layout", version=1):
-    width: int
-    covariates: tuple[Covariate, ...]
-
-    def positions(self) -> tuple[Ints, Ints]:
-        """Of the scores, and of the covariates."""
-        described = np.array([covariate.position for covariate in self.covariates])
-        return np.delete(np.arange(self.width), described), described
-
-    def scores(self, table: Any) -> Any:
-        """With their headers, which may name the classes."""
-        headers = headers_of(table) or range(self.width)
-        named = {headers[i]: columns.column_of(table, i) for i in self.positions()[0].tolist()}
-        for name, column in named.items():
-            if column.dtype.kind not in "iuf" and columns.kind_of(column) != "number":
-                raise ValueError(
-                    f"X's column {name!r} holds {preview(column[:3])}, which are no scores. List "
-                    "it in covariates, or drop it."
-                )
-        scores = columns.NamedColumns(named)
-        return scores if headers_of(table) else as_numbers(scores, "X")
-
-    def encode(self, table: Any) -> Floats:
-        """The covariates alone."""
-        return np.column_stack([covariate.encode(table) for covariate in self.covariates])
-
-    def check_categories(self, table: Any, encoded: Floats) -> None:
-        for one, codes in zip(self.covariates, encoded.T, strict=True):
-            if one.kind == "category" and np.any(codes == -1):
-                seen = columns.categories_of(columns.column_of(table, one.position))
-                check_categories(one.name, seen, one.categories)
-
-    def join(self, scores: Floats, covariates: Floats) -> Floats:
-        return np.hstack([scores, covariates])[:, np.argsort(np.concatenate(self.positions()))]
-
-    def around(self, reader: Map) -> Map:
-        return _Beside(reader, *self.positions())
-
-
-class _Beside(Map):
-    """From the table to ``[logits, covariates]``."""
-
-    reader: Map
-    scores: Ints
-    covariates: Ints
-
-    def apply(self, xp: Namespace, table: Array) -> Array:
-        logits = self.reader.apply(xp, xp.take(table, self.scores, axis=1))
-        covariates = xp.take(table, self.covariates, axis=1)
-        return xp.concat([logits, xp.astype(covariates, logits.dtype)], axis=1)
-
-
-def covariates_of(fitted: Any) -> tuple[Any, ...]:
-    """Each with its ``name``, ``position``, ``kind`` and ``categories``."""
-    layout = getattr(fitted, "_layout", None)
-    return () if layout is None else layout.covariates
-
-
-def learn_layout(table: Any, wanted: list[Any], is_used: Flags) -> TableLayout:
-    positions, headers, found = columns.find_columns(table, wanted), headers_of(table), []
-    if len(positions) == table.shape[1]:
-        raise ValueError(
-            f"All {len(positions)} columns of X are covariates. Put the scores beside them."
-        )
-    for position in positions:
-        column = columns.column_of(table, position)
-        kind = "category" if columns.is_coded(table, position) else columns.kind_of(column)
-        categories = columns.categories_of(column[is_used]) if kind == "category" else ()
-        name = str(headers[position]) if headers else f"x{position}"
-        if len(categories) > max(_MANY_CATEGORIES, is_used.sum() / 2):
-            advise(
-                f"The covariate {name!r} has {len(categories):,} categories in {is_used.sum():,} "
-                f"rows, such as {categories[0]!r}, so it can say little. If these are numbers or "
-                "dates, convert them from text; otherwise group them.",
-                WeakEvidenceWarning,
-            )
-        order = columns.date_order(column, name) if kind == "date" else ""
-        found.append(Covariate(name, position, kind, categories, order))
-    return TableLayout(table.shape[1], tuple(found))
 
 
 class TakesCovariates(PosteriorCalibrator):
@@ -157,7 +60,7 @@ class TakesCovariates(PosteriorCalibrator):
         terms, has_bias = segmenting_terms(covariates, is_category), self._traits().has_bias
         _, origin = self.score_line_
         scales, scaled = rescale_segments(data, covariates, terms, origin, has_bias=has_bias)
-        curve = transform(fit_curve(scaled), Mixture, Mixture.with_draws_by_weight)
+        curve = fit_curve(scaled)
         curve = curve.replace(n_draws=max(curve.n_draws, _LEAST_DRAWS))
         seed = draw_seed(self.random_state)
         fitted = fit_segments(

@@ -12,10 +12,10 @@ import numpy as np
 
 from calib_bnn._core.maps import Map
 from calib_bnn._core.numerics import Patched
-from calib_bnn._core.record import put_back, take_out
+from calib_bnn._devices.finding import sharding
+from calib_bnn._devices.programs import run_compiled
 from calib_bnn._inputs.arrays import Array, Floats
-from calib_bnn._variational.devices import sharding
-from calib_bnn._variational.programs import run_compiled
+from calib_bnn._records.record import put_back, take_out
 
 
 def _round(x: Array) -> Array:

@@ -22,7 +22,6 @@ from sklearn.utils.metadata_routing import (
 from sklearn.utils.validation import has_fit_parameter
 
 from calib_bnn._core.folds import check_parted, given_splits, split_groups
-from calib_bnn._core.state import Versioned
 from calib_bnn._inputs.arrays import Floats, Ints
 from calib_bnn._inputs.labels import read_groups
 from calib_bnn._inputs.weights import (
@@ -30,7 +29,8 @@ from calib_bnn._inputs.weights import (
     read_weights,
     with_mean_of_one,
 )
-from calib_bnn.meta._copied_features import find_copies
+from calib_bnn._records.state import Versioned
+from calib_bnn._wrapping.copied_features import find_copies
 
 Split = tuple[Ints, Ints]
 

@@ -9,9 +9,9 @@ from calib_bnn._core import CalibrationSet
 from calib_bnn._core.base_map import fit_base_map
 from calib_bnn._core.maps import Map
 from calib_bnn._core.numerics import softmax
+from calib_bnn._covariates.effects import Levels
 from calib_bnn._inputs.arrays import Array, Floats, Ints, Namespace
 from calib_bnn._inputs.scores import LEAST_SCORED
-from calib_bnn.bnn._segments import Levels
 
 
 class SegmentScales(Map, name="segment_scales", version=1):

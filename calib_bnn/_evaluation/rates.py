@@ -3,10 +3,10 @@
 import numpy as np
 from scipy.special import ndtri
 
+from calib_bnn._evaluation.grouped import rate_inflation
+from calib_bnn._evaluation.predictions import Events
 from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.params import check_number
-from calib_bnn.metrics._grouped import rate_inflation
-from calib_bnn.metrics._predictions import Events
 
 
 def normal_quantile(level: float) -> float:

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from calib_bnn._evaluation.predictions import Predictions
 from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.weights import are_counts
-from calib_bnn.metrics._predictions import Predictions
 
 # Where errors are this rare and this few, a statistic is too skewed for a symmetric approximation.
 _RARE_ERRORS, _FEW_ERRORS = 0.1, 100

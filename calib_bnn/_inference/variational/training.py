@@ -9,13 +9,25 @@ import numpy as np
 import optax
 from tqdm.auto import tqdm
 
+from calib_bnn._devices.finding import find_devices, sharding
+from calib_bnn._devices.programs import run_compiled
+from calib_bnn._inference.variational.elbo import (
+    Model,
+    Variational,
+    expected_loss,
+    is_random,
+    kl_to_prior,
+)
+from calib_bnn._inference.variational.schedule import (
+    CHUNK_STEPS,
+    NOISE_OFFSETS,
+    Chunk,
+    Schedule,
+    plan_chunks,
+)
+from calib_bnn._inference.variational.weights import GaussianWeights, per_weight
 from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.memory import check_memory
-from calib_bnn._variational.devices import find_devices, sharding
-from calib_bnn._variational.elbo import Model, Variational, expected_loss, is_random, kl_to_prior
-from calib_bnn._variational.programs import run_compiled
-from calib_bnn._variational.schedule import CHUNK_STEPS, NOISE_OFFSETS, Chunk, Schedule, plan_chunks
-from calib_bnn._variational.weights import GaussianWeights, per_weight
 from calib_bnn.exceptions import DivergenceError
 
 _LEAST_PADDED_ROWS = 8192

@@ -1,0 +1,1 @@
+"""Columns that describe a row, and their effects on a calibration curve."""

@@ -1,0 +1,1 @@
+"""Where work runs: JAX's devices and compiled programs, and the CPU's threads."""

@@ -1,0 +1,1 @@
+"""What metrics, decisions, plots and the report share: predictions beside their labels."""

@@ -1,0 +1,1 @@
+"""Solvers. They take a loss and arrays, and know no estimator."""

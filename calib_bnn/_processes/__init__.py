@@ -1,0 +1,1 @@
+"""Gaussian processes, for classification and regression alike."""

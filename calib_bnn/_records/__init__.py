@@ -1,0 +1,1 @@
+"""What files and pickles hold: named records, and an estimator's versioned state."""
