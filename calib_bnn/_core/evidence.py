@@ -31,9 +31,7 @@ def tempered(data: CalibrationSet) -> CalibrationSet:
     has_bias = data.n_classes <= _MOST_CLASSES
     line = platt_line(data) if data.n_classes == 2 else None
     moved = data if line is None else data._replace(logits=line.apply(np, data.logits))
-    n_fitted, sample = max(_FITTED_SCORES // data.n_classes, _FITTED_ROWS), moved
-    if len(data.labels) > n_fitted:
-        sample = moved.take(np.random.default_rng(0).integers(len(data.labels), size=n_fitted))
+    sample = moved.take(moved.sample_rows(max(_FITTED_SCORES // data.n_classes, _FITTED_ROWS)))
     scale, bias = fit_base_map(sample, with_bias=has_bias)
 
     common = np.argsort(-data.class_weights(), kind="stable")[: _MOST_BIASES * has_bias]

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from calib_bnn._inputs.arrays import Floats, Ints, row_keys
+from calib_bnn._inputs.sampling import with_replacement
 
 
 class CalibrationSet(NamedTuple):
@@ -16,6 +17,7 @@ class CalibrationSet(NamedTuple):
     weights: Floats  # (n,), positive: how many independent observations each row is worth
     groups: Ints | None = None  # (n,), equal for rows that must stay on one side of a split
     is_sampled: bool = False  # whether each row is one observation, however much it weighs
+    is_shuffled: bool = False  # whether they stand in the order of their hashes, which is random
 
     @property
     def n_classes(self) -> int:
@@ -31,18 +33,28 @@ class CalibrationSet(NamedTuple):
     def take(self, rows: Ints | slice | NDArray[np.bool_]) -> "CalibrationSet":
         parts = self.logits[rows], self.labels[rows], self.weights[rows]
         groups = None if self.groups is None else self.groups[rows]
-        return CalibrationSet(*parts, groups, self.is_sampled)
+        keeps_order = isinstance(rows, slice) or rows.dtype == bool
+        return CalibrationSet(*parts, groups, self.is_sampled, self.is_shuffled and keeps_order)
+
+    def sample_rows(self, size: int) -> Ints | slice:
+        """A random sample of at most ``size`` rows, for ``take`` or any array that runs beside.
+
+        Of shuffled rows it is the first, which cost no copy and do not depend on the order in which
+        the user gave them. ``merged`` shuffles; code that sorts by ``row_keys`` itself says so
+        with ``is_shuffled=True``.
+        """
+        return slice(size) if self.is_shuffled else with_replacement(len(self.labels), size)
 
     def reweighed(self, weights: Floats) -> "CalibrationSet":
         return self._replace(weights=weights).take(weights > 0)
 
     def merged(self) -> "CalibrationSet":
-        """Each distinct row once, with its total weight, in an order set by the values.
+        """Each distinct row once, with its total weight, shuffled by a hash of its values.
 
         A fit that samples these rows cannot tell weights from repeats, nor one order from another.
         """
         first, totals = self.distinct()
-        return self.take(first)._replace(weights=totals)
+        return self.take(first)._replace(weights=totals, is_shuffled=True)
 
     def keys(self) -> NDArray[np.uint64]:
         """A hash of each row's scores, label and group."""
