@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from calib_bnn._evaluation.bootstrap import noise_bias as noise_bias
 from calib_bnn._evaluation.grouped import effective_number
 from calib_bnn._evaluation.predictions import Predictions
 from calib_bnn._inputs.advice import advise
@@ -11,15 +12,6 @@ from calib_bnn._inputs.arrays import Floats, Ints
 from calib_bnn._inputs.weights import are_counts
 from calib_bnn.exceptions import WeakEvidenceWarning
 from calib_bnn.metrics._multilabel import MultilabelPredictions
-
-
-def noise_bias(draws: Floats, estimate: float) -> float:
-    """How far noise has raised an error such as the ECE. For a mean over the rows it is 0.
-
-    A resample has the noise twice over, so a gap that is all noise grows by a factor of √2.
-    """
-    growth = draws.mean() - estimate - 3 * draws.std() / np.sqrt(len(draws))
-    return max(float(growth), 0.0) / (2**0.5 - 1)
 
 
 def unseen_share(weights: Floats, groups: Ints | None, level: float) -> float:

@@ -5,17 +5,18 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from calib_bnn._core.draws import central_interval
-from calib_bnn._evaluation.grouped import Inflation, degrees_of_freedom
+from calib_bnn._evaluation.bootstrap import Bootstrap
+from calib_bnn._evaluation.bootstrap import bootstrap_degrees as bootstrap_degrees
+from calib_bnn._evaluation.bootstrap import recentre as recentre
 from calib_bnn._evaluation.predictions import observe, read_predictions
-from calib_bnn._evaluation.rates import normal_quantile
-from calib_bnn._inputs.arrays import Floats, Ints, Seed
+from calib_bnn._inputs.arrays import Floats, Seed
 from calib_bnn._inputs.observations import Rows, label_rows
 from calib_bnn._inputs.params import check_choice, check_number, draw_seed
 from calib_bnn._inputs.weights import are_counts
-from calib_bnn.metrics._interval_ends import noise_bias, with_unseen_outcomes
+from calib_bnn.metrics._interval_ends import with_unseen_outcomes
 from calib_bnn.metrics._multilabel import (
     MEANS,
     MultilabelPredictions,
@@ -25,7 +26,6 @@ from calib_bnn.metrics._multilabel import (
 from calib_bnn.metrics._names import Metric
 from calib_bnn.metrics._resampling import (
     as_statistic,
-    bootstrap_weights,
     consistent_samples,
     is_calibration_error,
     kind_of,
@@ -107,16 +107,12 @@ def bootstrap_interval(
     """
     check_number("level", level, 0, 1, strict=True)
     models = _read(y_true, labels, sample_weight, weight_type, groups, average, y_proba=y_proba)
-    [[estimate, extreme]], [draws] = _bootstrap(models, metric, level, n_resamples, random_state)
-    lower, upper = _end_draws(draws, estimate, extreme, models[0], level)
-    low = float(central_interval(lower, level)[0]) - noise_bias(draws, estimate)
+    bootstrap, [values], [unseen] = _bootstrap(models, metric, level, n_resamples, random_state)
+    floor = None
     if is_calibration_error(metric):
-        # A bin of one row, or of no event, has noise that resampling does not see.
-        low = min(low, estimate - _floor(models[0], metric, level, n_resamples, random_state))
-    if min(estimate, draws.min()) >= 0:
-        low = max(low, 0.0)
-    high = float(central_interval(upper, level)[1])
-    return BootstrapResult(estimate, low, high, float(draws.std(ddof=1)))
+        floor = _floor(models[0], metric, level, n_resamples, random_state)
+    interval = bootstrap.interval(values, unseen=unseen, noise_floor=floor)
+    return BootstrapResult(*interval, float(values[1:].std(ddof=1)))
 
 
 def compare_predictions(
@@ -159,17 +155,9 @@ def compare_predictions(
     check_number("level", level, 0, 1, strict=True)
     probas = {"first_proba": first_proba, "second_proba": second_proba}
     models = _read(y_true, labels, sample_weight, weight_type, groups, average, **probas)
-    figures, draws = _bootstrap(models, metric, level, n_resamples, random_state)
-    (first, first_extreme), (second, second_extreme) = figures
-    difference, extreme = first - second, first_extreme - second_extreme
-    lower, upper = _end_draws(draws[0] - draws[1], difference, extreme, models[0], level)
-    # Noise raises a small calibration error by more than a large one.
-    bias = noise_bias(draws[0], first) - noise_bias(draws[1], second)
-    lower, upper = lower - max(bias, 0.0), upper - min(bias, 0.0)
-    low, high = central_interval(lower, level)[0], central_interval(upper, level)[1]
-    n_beyond = min(np.count_nonzero(lower <= 0), np.count_nonzero(upper >= 0))
-    pvalue = min(2 * (int(n_beyond) + 1) / (len(lower) + 1), 1.0)
-    return ComparisonResult(difference, float(low), float(high), pvalue, first, second)
+    bootstrap, values, unseen = _bootstrap(models, metric, level, n_resamples, random_state)
+    interval, pvalue = bootstrap.difference(*values, unseen=unseen[0] - unseen[1])
+    return ComparisonResult(*interval, pvalue, *values[:, 0].tolist())
 
 
 def _read(
@@ -204,31 +192,21 @@ def _read(
 
 def _bootstrap(
     models: list[Any], metric: str | Metric, level: float, n_resamples: int, random_state: Seed
-) -> tuple[list[tuple[float, float]], Floats]:
-    """Each model's metric, without and with unseen outcomes; and its values on shared resamples."""
-    weights = models[0].weights
+) -> tuple[Bootstrap, Floats, Floats]:
+    """Each model's metric on shared resamples, and how far unseen outcomes could move it."""
+    first, weights = models[0], models[0].weights
     if (weights.sum() if are_counts(weights) else np.count_nonzero(weights)) < 2:
         raise ValueError("One row says nothing about sampling error. Pass at least two rows.")
-    statistic: Callable[[Any], float] = as_statistic(metric, models[0])
-    if isinstance(models[0], MultilabelPredictions):
-        statistic = partial(MultilabelPredictions.mean, statistic=statistic)
-    draws = [
-        [statistic(model._replace(weights=resampled)) for model in models]
-        for resampled in bootstrap_weights(weights, models[0].groups, n_resamples, random_state)
-    ]
-    estimates = extremes = [float(statistic(model)) for model in models]
-    if padded := with_unseen_outcomes(models, level):
-        extremes = [float(statistic(model)) for model in padded]
-    return list(zip(estimates, extremes, strict=True)), np.array(draws).T
-
-
-def _end_draws(
-    draws: Floats, estimate: float, extreme: float, model: Any, level: float
-) -> tuple[Floats, Floats]:
-    """The draws from which the lower end is read, and those for the upper."""
-    labels = model.truth if isinstance(model, MultilabelPredictions) else model.codes
-    draws = recentre(draws, estimate, bootstrap_degrees(labels, model.weights, model.groups), level)
-    return draws + min(extreme - estimate, 0.0), draws + max(extreme - estimate, 0.0)
+    statistic: Callable[[Any], float] = as_statistic(metric, first)
+    if isinstance(first, MultilabelPredictions):
+        labels, statistic = first.truth, partial(MultilabelPredictions.mean, statistic=statistic)
+    else:
+        labels = first.codes
+    bootstrap = Bootstrap(labels, weights, first.groups, level, n_resamples, random_state)
+    values = bootstrap.run(lambda drawn: [statistic(m._replace(weights=drawn)) for m in models]).T
+    padded = with_unseen_outcomes(models, level)
+    extremes = values[:, 0] if padded is None else np.array(list(map(statistic, padded)))
+    return bootstrap, values, extremes - values[:, 0]
 
 
 def _floor(
@@ -243,21 +221,3 @@ def _floor(
         return float(central_interval(np.array(list(map(statistic, samples))), level)[1])
 
     return model.mean(upper_end) if isinstance(model, MultilabelPredictions) else upper_end(model)
-
-
-def recentre(draws: Floats, estimate: float, degrees: float, level: float) -> Floats:
-    """The draws around the estimate, stretched as Student's t is for these degrees of freedom."""
-    z = normal_quantile(level)
-    return (draws - np.median(draws)) * Inflation(1 + 1 / degrees, degrees).widen(z) / z + estimate
-
-
-def bootstrap_degrees(labels: NDArray[Any], weights: Floats, groups: Ints | None) -> float:
-    """A few groups or heavy rows understate their own spread, as do the few that have events."""
-    if labels.ndim == 1:
-        is_rare = labels != np.bincount(labels, weights).argmax()
-    else:  # Any label has its rarer outcome.
-        is_rare = np.any(labels == (weights @ (labels == 1) <= weights @ (labels == 0)), axis=1)
-    parts = [each for each in (weights, weights * is_rare) if each.any()]
-    if groups is None and are_counts(weights):
-        return max(float(parts[-1].sum()) - 1, 1.0)
-    return min(degrees_of_freedom(each, groups) for each in parts)

@@ -7,7 +7,8 @@ from numpy.typing import ArrayLike
 from scipy.optimize import isotonic_regression
 from scipy.special import xlogy
 
-from calib_bnn._evaluation.predictions import Events, Predictions, read_predictions
+from calib_bnn._evaluation.losses import ROW_LOSSES
+from calib_bnn._evaluation.predictions import Events, read_predictions
 from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.binning import pool_ties
 from calib_bnn._inputs.params import check_choice
@@ -74,20 +75,3 @@ def _least_loss(frequencies: Floats, metric: str) -> Floats:
     if metric == "brier":
         return frequencies * (1 - frequencies)
     return -xlogy(frequencies, frequencies)
-
-
-def _true_class_proba(predictions: Predictions) -> Floats:
-    return predictions.proba.of(predictions.codes) / predictions.proba.sums
-
-
-def _row_log_losses(predictions: Predictions) -> Floats:
-    tiny = np.finfo(np.float64).eps  # Where scikit-learn clips.
-    return -np.log(np.clip(_true_class_proba(predictions), tiny, 1 - tiny))
-
-
-def _row_brier_scores(predictions: Predictions) -> Floats:
-    return predictions.proba.squared_norms - 2 * _true_class_proba(predictions) + 1
-
-
-# scikit-learn's scores row by row: its functions spend too long on checks to be resampled.
-ROW_LOSSES = {"log_loss": _row_log_losses, "brier": _row_brier_scores}

@@ -9,42 +9,20 @@ from typing import Any, TypeAlias
 import numpy as np
 from sklearn.metrics import log_loss
 
+from calib_bnn._evaluation.bootstrap import bootstrap_weights as bootstrap_weights
+from calib_bnn._evaluation.bootstrap import is_table, start_resampling
 from calib_bnn._evaluation.grouped import binned_effects
+from calib_bnn._evaluation.losses import ROW_LOSSES
 from calib_bnn._evaluation.null import chances_in_sample, weights_by_label
 from calib_bnn._evaluation.predictions import Predictions
 from calib_bnn._inputs.arrays import Floats, Ints, Seed
-from calib_bnn._inputs.params import check_count, draw_seed
 from calib_bnn._inputs.weights import are_counts
 from calib_bnn.metrics._names import METRICS, Metric, metric_name
-from calib_bnn.metrics._proper import ROW_LOSSES
 
 Statistic: TypeAlias = Callable[[Predictions], float]
 
 _MOST_REPEATED_ROWS = 10_000_000
 _MOST_CLASSES = 10
-
-
-def _start_resampling(n_resamples: int, random_state: Seed) -> np.random.Generator:
-    check_count("n_resamples", n_resamples, minimum=2)
-    return np.random.default_rng(draw_seed(random_state))
-
-
-def bootstrap_weights(
-    weights: Floats, groups: Ints | None, n_resamples: int, random_state: Seed
-) -> Iterator[Floats]:
-    """The weights of the rows in each resample of the observations, drawn with replacement."""
-    generator = _start_resampling(n_resamples, random_state)
-    is_counted, units = is_table(weights) and groups is None, _units(weights, groups)
-    present = np.unique(units[weights > 0])
-    for _ in range(n_resamples):
-        if is_counted:
-            counts = np.zeros(len(weights))
-            total = weights.sum()
-            counts[present] = generator.multinomial(int(total), weights[present] / total)
-            yield counts
-        else:
-            drawn = present[generator.integers(len(present), size=len(present))]
-            yield weights * np.bincount(drawn, minlength=units.max() + 1)[units]
 
 
 def consistent_samples(
@@ -60,7 +38,7 @@ def consistent_samples(
     Of rows in groups, a sample keeps only as many as they are worth to a curve of this ``kind``.
     Without labels nothing says how many that is, and each group shares its luck.
     """
-    generator = _start_resampling(n_resamples, random_state)
+    generator = start_resampling(n_resamples, random_state)
     shares_luck = predictions.groups is not None and not has_labels
     if is_table(predictions.weights) and not shares_luck:
         proba = predictions.proba.rows()
@@ -118,7 +96,7 @@ def consistent_counts(
     """Labels drawn as in ``consistent_samples``, as the weight of each class in each row."""
     proba = predictions.proba.rows()
     if is_table(predictions.weights):
-        generator = _start_resampling(n_resamples, random_state)
+        generator = start_resampling(n_resamples, random_state)
         for weights in _thinned(predictions, "top_label", n_resamples, generator):
             yield generator.multinomial(weights.astype(np.int64), proba).astype(float)
     else:
@@ -129,7 +107,7 @@ def consistent_counts(
 
 def signed_weights(weights: Floats, n_resamples: int, random_state: Seed) -> Floats:
     """The weights, then one column a resample in which each observation has a random sign."""
-    generator = _start_resampling(n_resamples, random_state)
+    generator = start_resampling(n_resamples, random_state)
     counts, each = (weights.astype(np.int64), 1.0) if are_counts(weights) else (1, weights)
     columns = np.empty((1 + int(n_resamples), len(weights)))
     columns[0] = weights
@@ -142,7 +120,7 @@ def signed_groups(
     predictions: Predictions, n_resamples: int, random_state: Seed
 ) -> Iterator[Floats]:
     """The weight of each class in each row, with a random sign for each group."""
-    generator, table = _start_resampling(n_resamples, random_state), predictions.class_weights()
+    generator, table = start_resampling(n_resamples, random_state), predictions.class_weights()
     units = _units(predictions.weights, predictions.groups)
     for _ in range(n_resamples):
         yield table * generator.choice([-1.0, 1.0], units.max() + 1)[units, None]
@@ -150,11 +128,6 @@ def signed_groups(
 
 def _units(weights: Floats, groups: Ints | None) -> Ints:
     return np.arange(len(weights)) if groups is None else groups
-
-
-def is_table(weights: Floats) -> bool:
-    """Whether some row stands for several observations."""
-    return weights.max() > 1 and are_counts(weights)
 
 
 def kind_of(metric: str | Metric, n_classes: int) -> str:

@@ -6,12 +6,12 @@ from itertools import combinations_with_replacement, islice
 import numpy as np
 from numpy.typing import ArrayLike
 
+from calib_bnn._evaluation.losses import ROW_LOSSES
 from calib_bnn._evaluation.predictions import Predictions, read_observations
 from calib_bnn._inputs.arrays import Floats, Ints, row_blocks
 from calib_bnn._inputs.params import check_choice, check_count, check_number
 from calib_bnn._inputs.weights import are_counts
 from calib_bnn.metrics._multilabel import by_label
-from calib_bnn.metrics._proper import ROW_LOSSES
 
 _TILE_ROWS = 256
 # Blocks are dealt from a fixed sample of this many, where the counts stand for more.
