@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import gammaln, xlogy
 
+from calib_bnn._inputs.advice import is_wanted
 from calib_bnn._inputs.arrays import Flags, Floats, row_blocks
-from calib_bnn._inputs.weights import is_inner_fit
 from calib_bnn._records.record import Record
 
 # A file that was saved again may have been rounded, so there is a digest for each of these.
@@ -80,7 +80,7 @@ class RowDigest(Record, name="row_digest", version=1):
 
 def digest_rows(scores: NDArray[Any], labels: Any, weights: Floats) -> tuple[RowDigest, ...]:
     """The arguments are those of ``Outcomes.of``. An inner fit leaves it to the outer one."""
-    if is_inner_fit():
+    if not is_wanted("digest"):
         return ()
     rows, digests = Outcomes.of(scores, labels, weights), []
     for decimals in _DECIMALS:

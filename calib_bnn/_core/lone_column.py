@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from calib_bnn._core.margins import regress, sample_margins
 from calib_bnn._core.reading import learn_reader
 from calib_bnn._core.rows import CalibrationSet
-from calib_bnn._inputs.agreement import PLAIN
 from calib_bnn._inputs.arrays import Floats, Ints
 from calib_bnn._inputs.scores import OVERSHOOT, UNDERSHOOT
+from calib_bnn._inputs.significance import PLAIN
 
 # In summed log loss: a likelihood ratio that chance seldom gives.
 _PLAIN_GAIN = PLAIN**2 / 2

@@ -27,6 +27,11 @@ class CalibrationSet(NamedTuple):
     def total_weight(self) -> float:
         return float(self.weights.sum())
 
+    @property
+    def weight_type(self) -> str:
+        """Under which an inner fit takes these weights as they are, and does not read them anew."""
+        return "sampling" if self.is_sampled else "counts"
+
     def class_weights(self) -> Floats:
         return np.bincount(self.labels, self.weights, self.n_classes).astype(np.float64)
 
@@ -62,7 +67,7 @@ class CalibrationSet(NamedTuple):
         return keys if self.groups is None else keys + row_keys(self.groups[:, None])
 
     def distinct(self) -> tuple[Ints, Floats]:
-        """Where the merged rows are, and their weights. Rows of two groups are never merged."""
+        """Where the merged rows are, shuffled, and their weights. No row spans two groups."""
         keys = self.keys()
         order = np.argsort(keys, kind="stable")
         keys = keys[order]

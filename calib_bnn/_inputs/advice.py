@@ -5,15 +5,20 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Literal, TypeAlias
 
 from calib_bnn.exceptions import AmbiguousScoresWarning
 
+# What an outer call can take upon itself: the advice and the refusals of one category of warning,
+# the check of a covariate's categories, or the digest of the rows. ``Warning`` covers them all.
+Topic: TypeAlias = type[Warning] | Literal["categories", "digest"]
+
 # Unlike a warnings filter, this is safe among threads.
-_JUDGED: ContextVar[tuple[type[Warning], ...]] = ContextVar("judged", default=())
+_JUDGED: ContextVar[tuple[Topic, ...]] = ContextVar("judged", default=())
 
 
-def is_wanted(category: type[Warning]) -> bool:
-    return not issubclass(category, _JUDGED.get())
+def is_wanted(topic: Topic) -> bool:
+    return {topic, Warning}.isdisjoint(_JUDGED.get())
 
 
 def advise(message: str, category: type[Warning]) -> None:
@@ -33,9 +38,9 @@ def refuse(message: str, category: type[Warning] = AmbiguousScoresWarning) -> No
 
 
 @contextmanager
-def already_judged(*categories: type[Warning]) -> Iterator[None]:
-    """For work on a part of the rows. Without categories, it covers all advice."""
-    token = _JUDGED.set(_JUDGED.get() + (categories or (Warning,)))
+def already_judged(*topics: Topic) -> Iterator[None]:
+    """For work on a part of the rows. Without topics, it covers them all."""
+    token = _JUDGED.set(_JUDGED.get() + (topics or (Warning,)))
     try:
         yield
     finally:

@@ -7,60 +7,21 @@ from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 
 from calib_bnn._inputs.advice import advise, refuse
-from calib_bnn._inputs.arrays import Flags, Floats, Ints, preview, row_blocks
+from calib_bnn._inputs.arrays import Floats, Ints, preview, row_blocks
+from calib_bnn._inputs.sampling import probe_rows, probe_size, without_replacement
 from calib_bnn._inputs.scores import HUGE
-from calib_bnn.exceptions import AmbiguousScoresWarning, WeakEvidenceWarning
+from calib_bnn._inputs.significance import PLAIN, SURE, as_rows, excess_hits, is_far_better, rise
+from calib_bnn._inputs.weak_evidence import (  # noqa: F401
+    MANY_ROWS,
+    SEVERAL,
+    WELL_SEEN,
+    warn_if_few_rows_for_each_class,
+    warn_if_one_class,
+)
+from calib_bnn.exceptions import AmbiguousScoresWarning
 
-# In standard errors: what chance gives about once in a thousand tries, and once in 30,000. A
-# refusal takes the second, since a search makes thousands of fits.
-PLAIN, SURE = 3.0, 4.0
-# Where every class that occurs has this many rows, further classes are unlikely to turn up.
-_WELL_SEEN = 5
-_SEVERAL, MANY_ROWS = 10, 30
-_PROBE_SCORES, _LEAST_PROBE_ROWS = 1 << 15, 200
 # The assignment of columns to classes takes cubic time.
 _MOST_ASSIGNED = 1000
-
-
-def rise(scores: Floats, is_event: Flags, weights: Floats | None = None) -> float:
-    """How far the area under the ROC curve is above 1/2, in standard errors of chance."""
-    weights = np.ones(len(scores)) if weights is None else weights
-    _, groups = np.unique(scores, return_inverse=True)
-    masses, rate = np.bincount(groups, weights), np.average(is_event, weights=weights)
-    ranks = (masses.cumsum() - masses / 2) / masses.sum() - 0.5
-    variance = rate * (1 - rate) * (masses @ ranks**2)
-    excess = (weights * is_event) @ ranks[groups]
-    return float(excess / np.sqrt(variance)) if variance > 1e-12 else 0.0
-
-
-def _probe_size(n_columns: int) -> int:
-    return max(_PROBE_SCORES // n_columns, _LEAST_PROBE_ROWS)
-
-
-def probe_rows(n_rows: int, n_columns: int) -> Ints | slice:
-    """Enough rows to show a plain fault. A stride could fall in step with the labels."""
-    size = _probe_size(n_columns)
-    return slice(None) if n_rows <= size else np.random.default_rng(0).integers(n_rows, size=size)
-
-
-def as_rows(weights: Floats) -> Floats:
-    """A weight may be no count, and so a row is never taken for more than one observation."""
-    return weights / max(weights.max(), 1e-300)
-
-
-def _excess_hits(picks: Ints, codes: Ints, weights: Floats, n_classes: int) -> float:
-    """How much more often than chance the picked column is the label's, in standard errors."""
-    total = weights.sum()
-    of_picks, of_labels = (np.bincount(x, weights, n_classes) / total for x in (picks, codes))
-    chance = of_picks @ of_labels
-    return float((weights @ (picks == codes) - total * chance) / np.sqrt(total * chance + 1))
-
-
-def _is_far_better(would_hit: Flags, is_hit: Flags, weights: Floats, least: float = SURE) -> bool:
-    """McNemar's test, for a difference that is also large. Each row is one observation."""
-    gained, lost = weights @ (would_hit & ~is_hit), weights @ (is_hit & ~would_hit)
-    error = np.sqrt(weights**2 @ (would_hit != is_hit))
-    return bool(gained > 2 * lost and gained - lost > least * error)
 
 
 def scores_fall(scores: NDArray[Any], codes: Ints, weights: Floats) -> bool:
@@ -68,8 +29,8 @@ def scores_fall(scores: NDArray[Any], codes: Ints, weights: Floats) -> bool:
     rows = probe_rows(*scores.shape)
     scores, rest = scores[rows], (codes[rows], weights[rows], scores.shape[1])
     return (
-        _excess_hits(scores.argmax(axis=1), *rest) < 0
-        and _excess_hits(scores.argmin(axis=1), *rest) > 2 * PLAIN
+        excess_hits(scores.argmax(axis=1), *rest) < 0
+        and excess_hits(scores.argmin(axis=1), *rest) > 2 * PLAIN
     )
 
 
@@ -92,7 +53,7 @@ def check_order(
     picks = _picks(scores[rows])
     if np.mean(picks == codes[rows]) < 0.05 and len(picks) < 20 * len(classes):
         # Among many classes, the probe holds too few rows of each.
-        rows = np.random.default_rng(0).permutation(len(codes))[: 20 * _MOST_ASSIGNED]
+        rows = without_replacement(len(codes), 20 * _MOST_ASSIGNED)
         blocks = row_blocks(len(rows), len(classes))
         picks = np.concatenate([_picks(scores[rows[block]]) for block in blocks])
     # The order of numbers is a convention, but that of names is only a guess.
@@ -112,7 +73,7 @@ def check_order(
     for half in (is_odd, ~is_odd):
         places = _best_places(picks[half], codes[half], shares[half], len(classes))
         would_hit[~half] = (picks == places[codes])[~half]
-    if _is_far_better(would_hit, picks == codes, shares, least):
+    if is_far_better(would_hit, picks == codes, shares, least):
         better = classes[np.argsort(_best_places(picks, codes, shares, len(classes)))]
         refuse(_describe_order(classes, better, argument, is_lone=scores.shape[1] == 1))
 
@@ -123,15 +84,15 @@ def _describe_order(
     seen, remedy = "The columns were taken for the classes", naming(argument)
     if is_lone:
         seen = "The lone column was taken for the score of the second of"
-    if len(classes) > _SEVERAL:
+    if len(classes) > SEVERAL:
         moved = np.flatnonzero(classes != better)
         seen = f"The columns {preview(moved)} were taken for the classes"
         classes, better = classes[moved], better[moved]
     elif argument == "classes":
         remedy = f"classes=[...] (--classes={','.join(map(str, better))!r} in the shell)"
     return (
-        f"{seen} {preview(classes, _SEVERAL)}, but the labels fit the order "
-        f"{preview(better, _SEVERAL)} far better. Name the class of each column with {remedy}, in "
+        f"{seen} {preview(classes, SEVERAL)}, but the labels fit the order "
+        f"{preview(better, SEVERAL)} far better. Name the class of each column with {remedy}, in "
         "the order that you know is right."
     )
 
@@ -191,8 +152,8 @@ def _check_first_label(
     for first in (0, 1):
         places = (classes[codes].astype(float) - first).clip(0, n_classes - 1).astype(np.intp)
         if (
-            _is_far_better(picks + first == classes[codes], picks == codes, weights)
-            and _excess_hits(picks, places, as_rows(weights), n_classes) > PLAIN
+            is_far_better(picks + first == classes[codes], picks == codes, weights)
+            and excess_hits(picks, places, as_rows(weights), n_classes) > PLAIN
         ):
             refuse(
                 f"The columns were taken for the classes {preview(classes)}, but the labels fit "
@@ -241,7 +202,7 @@ def _check_one_model(scores: NDArray[Any], codes: Ints, weights: Floats) -> None
 
 def check_timing(scores: NDArray[Any], codes: Ints) -> None:
     """For rows in their order in time, as the tokens of a text are."""
-    n_rows = _probe_size(scores.shape[1])
+    n_rows = probe_size(scores.shape[1])
     picks, codes = scores[:n_rows].argmax(axis=1)[1:-1], codes[:n_rows]
     is_hit, ones = picks == codes[1:-1], np.ones(len(picks))
     for others, where, remedy in (
@@ -251,8 +212,8 @@ def check_timing(scores: NDArray[Any], codes: Ints) -> None:
         would_hit = picks == others
         if (
             would_hit.sum() > 2 * is_hit.sum()
-            and _is_far_better(would_hit, is_hit, ones)
-            and _excess_hits(picks, others, ones, scores.shape[1]) > SURE
+            and is_far_better(would_hit, is_hit, ones)
+            and excess_hits(picks, others, ones, scores.shape[1]) > SURE
         ):
             refuse(
                 f"The top score gives the {where} position's label {would_hit.mean():.0%} of the "
@@ -281,16 +242,16 @@ def _check_classes_without_rows(
     )
     if seen.tolist() == [0, 1]:
         trend = rise(_margins(scores), codes == 1, weights)
-        others = [abs(rise(column, codes == 1, weights)) for column in scores[:, :_SEVERAL].T]
+        others = [abs(rise(column, codes == 1, weights)) for column in scores[:, :SEVERAL].T]
         if trend < -PLAIN or (trend < PLAIN and max(others) > SURE):
             refuse(message)
     if seen[-1] == len(seen) - 1 and n_classes % len(seen) == 0:
         of_last_model = scores[:, -len(seen) :].argmax(axis=1)
-        first_hits = _excess_hits(scores[:, : len(seen)].argmax(axis=1), codes, weights, len(seen))
-        if _excess_hits(of_last_model, codes, weights, len(seen)) > max(SURE, first_hits / 2):
+        first_hits = excess_hits(scores[:, : len(seen)].argmax(axis=1), codes, weights, len(seen))
+        if excess_hits(of_last_model, codes, weights, len(seen)) > max(SURE, first_hits / 2):
             refuse(message)
     n_offered = np.count_nonzero(scores.max(axis=0) > np.float64(-HUGE))  # The rest is padding.
-    if counts[seen].min() >= _WELL_SEEN and 2 * len(seen) <= n_offered:
+    if counts[seen].min() >= WELL_SEEN and 2 * len(seen) <= n_offered:
         advise(message, AmbiguousScoresWarning)
 
 
@@ -308,24 +269,4 @@ def check_ranks(scores: NDArray[Any], ranks: Ints, weights: Floats) -> None:
             f"{seen}. With top-k scores the label 0 says that the answer with the largest score is "
             f"right, and {scores.shape[1]} that none of the scored ones is. Renumber the labels; "
             f"or, if they do count from 0, list the ranks with {naming('classes')}."
-        )
-
-
-def warn_if_one_class(codes: Ints, weights: Floats, classes: NDArray[Any]) -> None:
-    if weights.sum() >= MANY_ROWS and codes.min() == codes.max():
-        advise(
-            f"Every row has the label {classes.tolist()[codes[0]]!r}, so the map and its intervals "
-            "rest on no event of another class, only on the prior. Add rows that have one.",
-            WeakEvidenceWarning,
-        )
-
-
-def warn_if_few_rows_for_each_class(method: str, total_weight: float, n_classes: int) -> None:
-    """For methods that fit each class by itself."""
-    if n_classes >= _SEVERAL and _SEVERAL <= total_weight < _WELL_SEEN * n_classes:
-        advise(
-            f"{method} fits a curve to each of the {n_classes:,} classes, but there are only "
-            f"{total_weight:,.0f} rows. That can lose much of the model's accuracy. Use "
-            "TemperatureScaling or BNNCalibrator, in which the classes share what they learn.",
-            WeakEvidenceWarning,
         )

@@ -83,15 +83,15 @@ def overdispersion(scores: Floats, is_event: Flags, counts: Floats) -> float:
     sizes = np.bincount(codes, counts)
     rates = np.bincount(codes, counts * is_event) / sizes
     chances = _fit_monotone(rates, sizes)
-    doubts = chances * (1 - chances)
-    degrees = np.count_nonzero(doubts) - len(np.unique(chances[doubts > 0]))
+    variances = chances * (1 - chances)
+    degrees = np.count_nonzero(variances) - len(np.unique(chances[variances > 0]))
     if degrees < _MANY_COUNTS:
         return 1.0
     around_curve = (
-        np.sum(sizes * (rates - chances) ** 2 / np.where(doubts > 0, doubts, 1)) / degrees
+        np.sum(sizes * (rates - chances) ** 2 / np.where(variances > 0, variances, 1)) / degrees
     )
     bends = np.diff(rates, 2) ** 2 / np.convolve(1 / sizes, [1, 4, 1], "valid")
-    between_neighbours = bends.sum() / max(doubts[1:-1].sum(), 1e-300)
+    between_neighbours = bends.sum() / max(variances[1:-1].sum(), 1e-300)
     if min(around_curve, between_neighbours) < _PLAIN_SCATTER:
         return 1.0
     return float(max(around_curve, between_neighbours))

@@ -11,7 +11,7 @@ from calib_bnn._inputs.arrays import Flags, Floats, Ints
 _LARGE_COUNT, _MANY_ROWS = 30, 30
 
 
-def is_table(ties: Ints, labels: Ints, weights: Floats) -> bool:
+def is_count_table(ties: Ints, labels: Ints, weights: Floats) -> bool:
     """Whether most of the weight lies on scores with as many rows of one label as of another."""
     owners, n_rows, totals = _tally_cells(ties, labels, weights)
     fewest, most, has_rival = _rows_by_tie(owners, n_rows)

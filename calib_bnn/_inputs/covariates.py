@@ -13,7 +13,7 @@ from scipy.sparse import issparse
 from calib_bnn._inputs.arrays import Floats, preview, unwrap
 from calib_bnn._inputs.dates import DateError, are_dates, find_order, read_dates
 from calib_bnn._inputs.labels import headers_of
-from calib_bnn._inputs.missing import is_blank, reads_as_missing
+from calib_bnn._inputs.missing import PRINTED_NULLS, is_blank, reads_as_missing
 
 _CATEGORICAL_TYPES = ("category", "Categorical", "Enum", "dictionary")
 
@@ -91,9 +91,7 @@ def column_of(table: Any, position: int) -> NDArray[Any]:
         column = table[:, position]
         if table.dtype.kind == "U":  # Numbers that were stacked beside text.
             with suppress(ValueError):
-                return np.where(np.isin(column, ["", "None", "<NA>"]), "nan", column).astype(
-                    np.float64
-                )
+                return np.where(np.isin(column, PRINTED_NULLS), "nan", column).astype(np.float64)
         return column
     column = table[headers[position]]
     if has_categorical_type(column):

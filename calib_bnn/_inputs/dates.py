@@ -119,7 +119,7 @@ def find_order(texts: Iterable[str], usual: str = "") -> str:
     The ``usual`` order is taken wherever the values allow it.
     """
     years: dict[str, set[int]] = {"dmy": set(), "mdy": set(), "ymd": set()}
-    example = doubtful = ""
+    example = ambiguous = ""
     iso_days: set[int] = set()
     for text in texts:
         if _ISO_DATE.fullmatch(text):
@@ -135,10 +135,10 @@ def find_order(texts: Iterable[str], usual: str = "") -> str:
             raise DateError(text, f"{cause}. Write every date as in 2025-01-31.")
         if len(moments) < len(years):
             example = text
-        if not doubtful and len({moments.get(order) for order in ("dmy", "mdy")} - {None}) > 1:
-            doubtful = text
+        if not ambiguous and len({moments.get(order) for order in ("dmy", "mdy")} - {None}) > 1:
+            ambiguous = text
         years = {order: years[order] | {moment.year} for order, moment in moments.items()}
-    if example and iso_days and max(iso_days) <= 12 and not doubtful:
+    if example and iso_days and max(iso_days) <= 12 and not ambiguous:
         raise DateError(
             example,
             "is text among dates whose days are all 12 or less, as where a spreadsheet has swapped "
@@ -151,9 +151,9 @@ def find_order(texts: Iterable[str], usual: str = "") -> str:
     others = [order for order in spans if order != "ymd"]
     if "ymd" in spans and all(spans[order] > spans["ymd"] + _DECADES for order in others):
         return "ymd"
-    if doubtful and len(others) > 1:
+    if ambiguous and len(others) > 1:
         raise DateError(
-            doubtful,
+            ambiguous,
             "could have the day or the month first, and no date of the column tells which. Write "
             "the dates as in 2025-01-31; or, if they are names, give the column a categorical type "
             "(--categorical in fit and report).",

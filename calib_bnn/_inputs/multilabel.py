@@ -7,11 +7,12 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.sparse import issparse
 
 from calib_bnn._inputs.advice import refuse
-from calib_bnn._inputs.agreement import PLAIN, SURE, probe_rows, rise
 from calib_bnn._inputs.arrays import Floats, Ints, as_numbers, preview, unwrap
 from calib_bnn._inputs.headers import label_stems, named_after
 from calib_bnn._inputs.labels import SOFT_LABELS, headers_of
 from calib_bnn._inputs.named_columns import by_order
+from calib_bnn._inputs.sampling import probe_rows
+from calib_bnn._inputs.significance import PLAIN, SURE, rise
 from calib_bnn._inputs.weights import read_weights
 
 
@@ -22,6 +23,12 @@ def _densify(data: Any) -> Any:
 def is_label_matrix(y: Any) -> bool:
     shape = y.shape if hasattr(y, "shape") else np.asarray(y, dtype=object).shape
     return len(shape) == 2 and shape[1] > 1
+
+
+def is_one_hot(labels: Floats) -> bool:
+    """Whether a label matrix could as well hold classes: each labelled row has exactly one 1."""
+    labelled = labels[~np.isnan(labels).all(axis=1)]
+    return bool(len(labelled) and np.all(labelled.sum(axis=1) == 1))
 
 
 def read_label_matrix(y: Any, shape: tuple[int, ...] | None = None, name: str = "y") -> Floats:

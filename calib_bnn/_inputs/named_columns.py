@@ -5,11 +5,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from calib_bnn._inputs import headers
-from calib_bnn._inputs.agreement import PLAIN, advantage, probe_rows
-from calib_bnn._inputs.labels import encode_labels, headers_of, name_columns
+from calib_bnn._inputs.agreement import advantage, check_columns, check_order, check_ranks
+from calib_bnn._inputs.arrays import Floats, Ints
+from calib_bnn._inputs.labels import encode_labels, headers_of, name_columns, name_ranks
+from calib_bnn._inputs.sampling import probe_rows
+from calib_bnn._inputs.scores import count_classes
+from calib_bnn._inputs.significance import PLAIN
 
 
 class ColumnChoice(NamedTuple):
@@ -23,6 +27,42 @@ class ColumnChoice(NamedTuple):
 class HeaderClasses(NamedTuple):
     classes: NDArray[Any]  # in column order
     is_certain: bool  # If not, the labels may still contradict them.
+
+
+def match_columns(
+    table: Any,
+    scores: NDArray[Any],
+    labels: NDArray[Any],
+    weights: Floats,
+    names: ArrayLike | None,
+    input_type: str | None,
+) -> tuple[NDArray[Any], Ints]:
+    """The class of each column of ``scores``, and the column of each label.
+
+    The user's ``names`` decide, then the headers of ``table``, then the order of the sorted labels.
+    What was only assumed is refused if the labels contradict it. ``input_type`` is a calibrator's,
+    or None for the probabilities that a metric judges.
+    """
+    argument, y_name = ("labels", "y_true") if input_type is None else ("classes", "y")
+    is_certain, n_classes = names is not None, count_classes(scores.shape[1], input_type or "auto")
+    if names is None and input_type == "top_k":
+        names = name_ranks(labels, scores.shape[1])
+    elif names is None and (by_header := classes_in_headers(table, labels, scores)):
+        names, is_certain = by_header
+    elif names is not None and scores.shape[1] == 1 and input_type not in (None, "top_k"):
+        # A calibrator's lone column is the greater class's, unless its header says otherwise.
+        names = np.sort(name_columns(labels, n_classes, names))
+    classes = name_columns(labels, n_classes, names, argument)
+    columns = encode_labels(labels, classes, y_name)
+    if is_certain:
+        return classes, columns
+    if input_type is None:
+        check_order(scores, columns, weights, classes, argument)
+    elif input_type == "top_k":
+        check_ranks(scores, columns, weights)
+    else:
+        check_columns(scores, columns, weights, classes)
+    return classes, columns
 
 
 def class_families(names: Mapping[int, str], labels: Sequence[Any]) -> Iterator[dict[int, Any]]:

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from calib_bnn._inputs.arrays import Flags, Floats, Ints, row_blocks, row_keys
 from calib_bnn._inputs.copies import common_factors, count_originals, overdispersion, top_label
-from calib_bnn._inputs.count_tables import are_surveyed, is_table
+from calib_bnn._inputs.count_tables import are_surveyed, is_count_table
 from calib_bnn._inputs.labels import read_groups
 from calib_bnn._inputs.weights import are_counts, look_sampled, with_mean_of_one
 
@@ -30,6 +30,11 @@ class Observations(NamedTuple):
     def is_sampled(self) -> bool:
         """Equal sampling weights have become counts."""
         return self.weight_type == "sampling" and not are_counts(self.weights)
+
+    @property
+    def inner_weight_type(self) -> str:
+        """Under which an inner fit takes these weights as they are, and does not read them anew."""
+        return "sampling" if self.is_sampled else "counts"
 
 
 class Rows(NamedTuple):
@@ -190,4 +195,4 @@ def _are_fractional_counts(given: Rows, ties: NDArray[np.uint64], weights: Float
         return False  # They are normalised, and no longer say how many there were.
     if weights.max() <= 1 and np.all(np.abs(totals - np.rint(totals)) < 1e-5 * totals):
         return True
-    return is_table(codes, given.labels[kept], weights)
+    return is_count_table(codes, given.labels[kept], weights)

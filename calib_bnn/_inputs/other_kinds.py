@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from calib_bnn._inputs.advice import advise, refuse
-from calib_bnn._inputs.agreement import probe_rows
 from calib_bnn._inputs.arrays import Flags, row_keys
+from calib_bnn._inputs.sampling import probe_rows
 from calib_bnn._inputs.scores import OVERSHOOT, sums_to
 from calib_bnn.exceptions import AmbiguousScoresWarning
 

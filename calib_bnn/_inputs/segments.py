@@ -10,7 +10,7 @@ from calib_bnn._inputs.arrays import Flags, Floats, Ints, check_length, unwrap
 from calib_bnn._inputs.binning import assign_bins, equal_mass_edges
 from calib_bnn._inputs.covariates import has_categorical_type
 from calib_bnn._inputs.dates import DateError, are_dates, find_order, read_dates
-from calib_bnn._inputs.missing import is_blank
+from calib_bnn._inputs.missing import PRINTED_NULLS, is_blank
 
 MISSING = "(missing)"
 
@@ -83,7 +83,7 @@ def _is_missing(values: NDArray[Any]) -> Flags:
 def _with_dates_read(values: NDArray[Any]) -> NDArray[Any]:
     """Dates of every library print in ISO form, and in their own time zone."""
     distinct, codes = np.unique(values.astype(str), return_inverse=True)
-    texts = ["" if text == "None" else text for text in distinct.tolist()]
+    texts = ["" if text in PRINTED_NULLS else text for text in distinct.tolist()]
     if not are_dates(texts):
         return values
     try:

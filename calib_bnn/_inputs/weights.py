@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from calib_bnn._inputs.advice import advise, already_judged, is_wanted, refuse
+from calib_bnn._inputs.advice import advise, already_judged, refuse
 from calib_bnn._inputs.arrays import Floats, Ints, as_numbers, check_length, first_row, row_keys
 from calib_bnn._inputs.params import check_choice
 from calib_bnn.exceptions import AmbiguousWeightsWarning, SmallWeightsWarning
@@ -141,8 +141,8 @@ def check_balancing(weights: Floats, labels: NDArray[Any], *, is_exact: bool = F
     before, after = counts.max() / counts.min(), totals.max() / totals.min()
     is_by_class = np.allclose(weights, weights[first][codes], rtol=1e-6, atol=0)
     # Weights that were worked out before a split balance its parts only up to chance.
-    slack = min(3 / np.sqrt(counts.min()), np.log(before) / 4) if is_by_class else 0.01
-    is_even = np.log(after) < slack and (is_by_class or not (is_exact or are_counts(weights)))
+    tolerance = min(3 / np.sqrt(counts.min()), np.log(before) / 4) if is_by_class else 0.01
+    is_even = np.log(after) < tolerance and (is_by_class or not (is_exact or are_counts(weights)))
     if before > 1.25 * after and (is_even or (is_by_class and not is_exact)):
         refuse(
             f"sample_weight balances the classes: the rarest has {counts.min() / counts.sum():.1%} "
@@ -154,11 +154,6 @@ def check_balancing(weights: Floats, labels: NDArray[Any], *, is_exact: bool = F
         )
 
 
-def is_inner_fit() -> bool:
-    """Whether this runs under ``weights_already_judged``."""
-    return not is_wanted(SmallWeightsWarning)
-
-
 def weights_already_judged() -> AbstractContextManager[None]:
-    """For an inner fit on a part of the weights: the outer fit has judged them whole."""
-    return already_judged(SmallWeightsWarning, AmbiguousWeightsWarning)
+    """For an inner fit on a part of the weights: the outer fit has judged and digested them."""
+    return already_judged(SmallWeightsWarning, AmbiguousWeightsWarning, "digest")

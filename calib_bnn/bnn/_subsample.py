@@ -6,6 +6,7 @@ from calib_bnn._core import CalibrationSet
 from calib_bnn._core.numerics import by_column, softmax
 from calib_bnn._core.temperature import usable_scale
 from calib_bnn._inputs.arrays import Floats, Ints, row_blocks
+from calib_bnn._inputs.sampling import systematic
 
 _MOST_ROWS, _MOST_ROWS_A_CLASS = 1 << 17, 1 << 12
 _SCALE_ROWS, _HEAVY_PART = 1 << 13, 8
@@ -30,9 +31,8 @@ def subsample(data: CalibrationSet) -> CalibrationSet:
     noise = np.multiply(weights, np.square(errors, out=errors), out=errors)
     worth = noise.sum() / np.sum(noise / chances)
     weights[heavy] = heavy_weights
-    # The rows stand in the order of their hashes, so even steps through them are a fair draw.
-    ends = np.cumsum(chances, out=noise)
-    kept = np.searchsorted(ends, np.arange(0.5, ends[-1]))
+    del errors, noise  # Each is as long as the rows.
+    kept = systematic(chances)
     return data.take(places[kept])._replace(weights=worth * weights[kept] / chances[kept])
 
 
@@ -49,7 +49,7 @@ def _chances(errors: Floats, labels: Ints, weights: Floats, size: int) -> Floats
 
 def _errors(data: CalibrationSet, places: Ints, weights: Floats) -> Floats:
     """The probability that temperature scaling leaves to the wrong classes of each row."""
-    first = slice(_SCALE_ROWS)
+    first = slice(_SCALE_ROWS)  # ``distinct`` has shuffled them.
     scale = usable_scale(data.take(places[first])._replace(weights=weights[first]))
     errors = np.empty(len(data.labels))
     for rows in row_blocks(*data.logits.shape):

@@ -28,7 +28,7 @@ from calib_bnn._inputs.covariates import (
     listed,
 )
 from calib_bnn._inputs.labels import headers_of, read_labels, refuse_sentinel
-from calib_bnn._inputs.multilabel import note_label_names, share_of_right_rows
+from calib_bnn._inputs.multilabel import is_one_hot, note_label_names, share_of_right_rows
 from calib_bnn._inputs.params import check_count, check_flag, is_auto
 from calib_bnn._inputs.weights import check_balancing, read_weights
 from calib_bnn._wrapping.cross_fitting import Job, kernel_columns
@@ -47,7 +47,8 @@ _LEAST_MEMBER_ROWS = 5
 # The labels may be a few of a larger scheme's, and 255 still marks the rows that have none.
 _MOST_SUBSET_LABEL = 100
 # The user passes features, so the scores are of the fitted kind, whatever they look like.
-_own_scores = already_judged(AmbiguousScoresWarning)
+# The covariates' categories are checked here, against all that the members of an ensemble know.
+_own_scores = already_judged(AmbiguousScoresWarning, "categories")
 
 
 def _offers(method: str) -> Callable[["CalibratedClassifier"], bool]:
@@ -274,7 +275,7 @@ class CalibratedClassifier(ClassifierMixin, CalibratorWrapper, HeldOutScorer):
     def _for_labels(self, template: Any, labels: NDArray[Any]) -> MultilabelCalibrator:
         if isinstance(template, MultilabelCalibrator):
             return template
-        if np.all(labels.sum(axis=1) == 1):
+        if is_one_hot(labels):
             raise ValueError(
                 f"y has shape {labels.shape} and exactly one 1 in each row, but y should be a 1d "
                 "array for classes. For one-hot rows pass y.argmax(axis=1); if they are separate "

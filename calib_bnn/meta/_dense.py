@@ -20,12 +20,12 @@ from calib_bnn._inputs.arrays import Floats, Seed
 from calib_bnn._inputs.dense import DenseScores, values_in
 from calib_bnn._inputs.labels import find_sentinel, read_groups, read_labels
 from calib_bnn._inputs.params import check_count, draw_seed
+from calib_bnn._inputs.sampling import Labelled, join, stratified, take_census
 from calib_bnn._inputs.weights import read_weights
 from calib_bnn._records.state import Versioned, with_default_calibrator, with_parameters
 from calib_bnn._wrapping.wrapper import offers, own_clone
 from calib_bnn.bnn import BNNCalibrator
 from calib_bnn.exceptions import WeakEvidenceWarning
-from calib_bnn.meta._thinning import Labelled, join, take_census, thin
 
 _TIMED_POSITIONS = 200
 # A gigabyte of float32. Rows as long as a vocabulary reach it long before max_rows.
@@ -126,7 +126,7 @@ class DenseCalibrator(Versioned):
 
         n_labelled = int(census.counts.sum())
         if is_sampled := 0 < most < n_labelled:
-            rows = thin(blocks, census, most, draw_seed(self.random_state))
+            rows = stratified(blocks(), census, most, draw_seed(self.random_state))
             calibrator = adopt(calibrator, weight_type="sampling")
         else:
             rows = join(blocks())
@@ -268,7 +268,7 @@ def _check_timing(scores: DenseScores, blocks: Iterator[Labelled], classes: NDAr
     ):
         rows = next(blocks)
         while len(rows.labels) < _TIMED_POSITIONS and (more := next(blocks, None)):
-            rows = join(iter([rows, more]))
+            rows = join([rows, more])
         first = slice(5 * _TIMED_POSITIONS)
         check_timing(scores.take(rows.positions[first]), rows.labels[first])
 

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import expit, logit, softmax
 
 from calib_bnn._inputs.arrays import Floats, Ints
+from calib_bnn._inputs.sampling import without_replacement
 
 # Both classifiers score the same rows, so few of them give the ratio of their spreads.
 _COMPARED_ROWS = 2000
@@ -15,7 +16,7 @@ _COMPARED_ROWS = 2000
 
 def compared_rows(n_rows: int) -> Ints:
     """The rows on which the classifiers are compared, in their order."""
-    return np.sort(np.random.RandomState(0).permutation(n_rows)[:_COMPARED_ROWS])
+    return without_replacement(n_rows, _COMPARED_ROWS)
 
 
 def to_final_scale(
