@@ -1,6 +1,5 @@
 """What every calibrator with a posterior offers: draws, intervals and uncertainty."""
 
-from collections.abc import Iterator
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -10,9 +9,9 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from calib_bnn._core.estimator import Calibrator
-from calib_bnn._core.maps import DRAW_ELEMENTS, Map, Posterior, Scale
+from calib_bnn._core.maps import Map, Posterior, Scale
 from calib_bnn._core.temperature import TemperatureFit
-from calib_bnn._inputs.arrays import Floats, Seed, row_blocks
+from calib_bnn._inputs.arrays import Floats, Seed
 from calib_bnn._inputs.params import check_count, check_number
 from calib_bnn._records.state import with_parameters
 
@@ -26,7 +25,7 @@ class Uncertainty(NamedTuple):
     total: Floats  #: The entropy of the mean prediction.
     #: The mean entropy of the draws: noise that more calibration rows would not remove.
     aleatoric: Floats
-    #: The mutual information between the label and the map: doubt about the map itself.
+    #: The mutual information between the label and the map: what more rows would remove.
     epistemic: Floats
 
 
@@ -124,10 +123,3 @@ class PosteriorCalibrator(Calibrator):
         if n_draws is None:
             n_draws = self._current_map().averaged_draws() or INTERVAL_DRAWS
         return self._read_scores(X, reset=False), check_count("n_draws", n_draws)
-
-    def _draw_blocks(self, scores: NDArray[Any], n_draws: int) -> Iterator[tuple[slice, Floats]]:
-        drawn = self._current_map().draws(n_draws)
-        for outer, logits in self._logit_blocks(scores):
-            for inner in row_blocks(len(logits), n_draws * logits.shape[1], DRAW_ELEMENTS):
-                rows = slice(outer.start + inner.start, outer.start + inner.stop)
-                yield rows, self._mend_masks(scores[rows], drawn.apply(np, logits[inner]))

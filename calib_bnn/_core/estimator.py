@@ -1,14 +1,12 @@
 """The estimator base: it applies the input rules, so that a calibrator only fits a map."""
 
 import copy
-from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
-from typing import Any, Self
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from calib_bnn._core.digest import digest_rows
@@ -16,22 +14,17 @@ from calib_bnn._core.evidence import effective_rows, tempered
 from calib_bnn._core.lazy import predict_lazily
 from calib_bnn._core.lone_column import choose_input_type
 from calib_bnn._core.maps import Map, MeanOfDraws, Opaque, Reweigh, Smoothing, chain
-from calib_bnn._core.numerics import by_column
 from calib_bnn._core.orientation import Reading, Traits, orient, towards_sample
 from calib_bnn._core.parameter_docs import with_shared_docs
+from calib_bnn._core.predictor import Predictor
 from calib_bnn._core.rates import levelling_factors, rare_classes
-from calib_bnn._core.reading import RuleOut, ScoreReader, learn_reader, with_mask_rule
+from calib_bnn._core.reading import ScoreReader, learn_reader, with_mask_rule
 from calib_bnn._core.rows import CalibrationSet
-from calib_bnn._core.serving import remembered
-from calib_bnn._devices.threads import for_blocks, using_cores
 from calib_bnn._inputs import agreement
 from calib_bnn._inputs.arrays import (
-    CACHE_ELEMENTS,
     Floats,
-    Ints,
     as_numbers,
     is_dask_array,
-    row_blocks,
 )
 from calib_bnn._inputs.labels import (
     check_header_order,
@@ -56,15 +49,22 @@ from calib_bnn._inputs.weights import (
     read_weights,
     split_by_class,
 )
-from calib_bnn._records.record import holds
-from calib_bnn._records.state import Versioned, with_parameters
+from calib_bnn._records.state import with_parameters
 
 # Weights that have nothing to do with the label seldom part two classes by more.
-_THINNED = 2 / 3
+_UNDERSAMPLED = 2 / 3
+
+
+class Intake(NamedTuple):
+    """What the input rules make of the arguments of ``fit``."""
+
+    data: CalibrationSet
+    seen: Observations
+    covariates: Floats | None = None
 
 
 @with_parameters
-class Calibrator(ClassifierMixin, Versioned, ABC):
+class Calibrator(Predictor):
     """A classifier whose ``X`` is another model's scores.
 
     A subclass implements ``_fit``. Its only private state is the reader, the map, the factors
@@ -75,9 +75,6 @@ class Calibrator(ClassifierMixin, Versioned, ABC):
     input_type: str = "auto"
     classes: ArrayLike | None = None
     weight_type: str = "auto"
-
-    # Under metadata routing, groups that are meant for a splitter count in here too.
-    __metadata_request__fit = {"groups": True}  # noqa: RUF012
 
     # What a fit holds at least, for each score.
     _bytes_per_score = 4
@@ -110,7 +107,7 @@ class Calibrator(ClassifierMixin, Versioned, ABC):
         {rows}
         {groups}
         """
-        data = self._start_fit(X, y, sample_weight, groups)
+        data = self._read_rows(X, y, sample_weight, groups).data
         return self._finish_fit(self._fit(data), data)
 
     @property
@@ -144,26 +141,7 @@ class Calibrator(ClassifierMixin, Versioned, ABC):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_fitted_map")
 
-    def _predict_rows(self, scores: NDArray[Any], *, on_host: bool = False) -> Floats:
-        """For a bare array whose columns have been matched."""
-        proba = np.empty((len(scores), len(self.classes_)))
-        served = remembered(self, self._current_map(on_host=on_host), self._serve)
-
-        def predict(block: tuple[slice, Floats]) -> None:
-            rows, logits = block
-            proba[rows] = self._mend_masks(scores[rows], served.apply(np, logits))
-
-        # A user's estimator may not be safe in threads.
-        is_shared = proba.size > CACHE_ELEMENTS and not holds(served, Opaque)
-        with using_cores() if is_shared else nullcontext():
-            for_blocks(predict, self._logit_blocks(scores))
-        return proba
-
-    def _serve(self, current: Map) -> Map:
-        return current.prepared()
-
     def _current_map(self, *, on_host: bool = False) -> Map:
-        """The fitted map under the parameters that act after ``fit``. ``on_host`` omits devices."""
         return self._smoothed(self._fitted_map)
 
     def _smoothed(self, fitted: Map) -> Map:
@@ -193,7 +171,7 @@ class Calibrator(ClassifierMixin, Versioned, ABC):
         sample_weight: ArrayLike | None,
         groups: ArrayLike | None = None,
     ) -> CalibrationSet:
-        return self._read_rows(X, y, sample_weight, groups)[0]
+        return self._read_rows(X, y, sample_weight, groups).data  # TEMP
 
     def _read_rows(
         self,
@@ -202,7 +180,7 @@ class Calibrator(ClassifierMixin, Versioned, ABC):
         sample_weight: ArrayLike | None,
         groups: ArrayLike | None,
         beside: Sequence[Floats] = (),
-    ) -> tuple[CalibrationSet, Observations]:
+    ) -> Intake:
         """Forget any earlier fit, apply the input rules and set the attributes that all share.
 
         Rows that differ in a table ``beside`` the scores are no copies of each other.
@@ -244,8 +222,13 @@ class Calibrator(ClassifierMixin, Versioned, ABC):
         self._digest = digest_rows(scores, places, weights)
         seen = find_observations(given, weights, self.weight_type, groups)
         scores, codes, self.weight_type_ = scores[seen.rows], codes[seen.rows], seen.weight_type
+        self._reader = ScoreReader("logits")  # for _traits, until the scores have been read
         self.input_type_ = choose_input_type(
-            scores, places[seen.rows], seen.weights, self.input_type, has_bias=self._may_have_bias()
+            scores,
+            places[seen.rows],
+            seen.weights,
+            self.input_type,
+            has_bias=self._traits().has_bias,
         )
         self._reader = self._learn_reader(scores)
         if np.any(np.diff(order) < 0):
@@ -265,17 +248,10 @@ class Calibrator(ClassifierMixin, Versioned, ABC):
         self.n_observations_ = effective_rows(codes, seen) / effect
         logits = data.logits.view()
         logits.flags.writeable = False
-        return data._replace(logits=logits), seen
-
-    def _least_bytes(self, n_classes: int) -> int:
-        return self._bytes_per_score
+        return Intake(data._replace(logits=logits), seen)
 
     def _check_size(self, n_rows: int, n_classes: int) -> None:
-        check_memory(
-            f"{type(self).__name__} on {n_rows:,} rows of {n_classes:,} classes",
-            float(self._least_bytes(n_classes)) * n_rows * n_classes,
-            "Fit on a random sample of the rows. TemperatureScaling needs the least memory.",
-        )
+        check_fit_memory(self, n_rows, n_classes, self._bytes_per_score)
 
     def _suit_to_method(self, data: CalibrationSet, scores: NDArray[Any]) -> CalibrationSet:
         """The rules that depend on what the method can do, and on what it assumes."""
@@ -283,8 +259,8 @@ class Calibrator(ClassifierMixin, Versioned, ABC):
         line = orient(data, traits, name, self._reading(scores.shape[1]))
         if data.is_sampled and traits.has_bias:
             counts, factors = split_by_class(data.weights, data.labels, data.n_classes)
-            # With a class thinned, the map is fitted to the rows as drawn. The factors undo that.
-            if factors.min() < _THINNED:
+            # With a class undersampled, the map fits the rows as drawn. The factors undo that.
+            if factors.min() < _UNDERSAMPLED:
                 self._class_factors = factors
                 line = towards_sample(line, data, factors) if traits.is_centred else line
                 data = data._replace(weights=counts)
@@ -296,11 +272,6 @@ class Calibrator(ClassifierMixin, Versioned, ABC):
             self._reader = self._reader.replace(**line._asdict())
             data = data._replace(logits=self._reader.logits(scores))
         return data
-
-    def _may_have_bias(self) -> bool:
-        """Before the scores have been read, so ``_traits`` is shown a stand-in for the reader."""
-        self._reader = ScoreReader("logits")
-        return self._traits().has_bias
 
     def _reading(self, width: int) -> Reading:
         return Reading(self._reader.input_type, self.input_type != "auto", width)
@@ -319,41 +290,6 @@ class Calibrator(ClassifierMixin, Versioned, ABC):
             inputs = data.logits if inputs is None else inputs
             self._class_factors = self._factors() * levelling_factors(smoothed, data, inputs)
 
-    def _on_columns(self, reader: Map) -> Map:
-        """From a map that reads the scores to one that reads all the columns of ``X``."""
-        return reader
-
-    def _score_positions(self) -> Ints:
-        """Of the scores among the columns of ``X``."""
-        return np.arange(len(self.classes_))
-
-    def _around_masks(self, inner: Map) -> Map:
-        """From a map of all the columns of ``X`` to one that also keeps masks at 0."""
-        if not self._reader.rules_out:
-            return inner
-        positions, order = self._score_positions(), self._reader.column_order
-        columns = positions if order is None else positions[order]
-        return RuleOut(inner, columns, self._reader.mask_below)
-
-    def _mend_masks(self, scores: NDArray[Any], proba: Floats) -> Floats:
-        rule = self._around_masks(chain())
-        return rule.mend(np, scores, proba) if isinstance(rule, RuleOut) else proba
-
-    def _expect_columns(self, names: Sequence[str] | None, *, mirrored: bool) -> None:
-        """After a fit on bare arrays, say how tables name the scores, and whether their one column
-        is that of the first class."""
-        if names is not None:
-            self.feature_names_in_ = np.array(names, dtype=object)
-        if mirrored:
-            low, high = self._reader.fitted_range
-            seen = (-high, -low) if self.input_type_ == "logits" else (low, high)
-            self._reader = self._reader.replace(column_order=np.array([1, 0]), fitted_range=seen)
-
-    def _column_classes(self) -> NDArray[Any]:
-        """The classes in the order of the score columns."""
-        order = self._reader.column_order
-        return self.classes_ if order is None else self.classes_[np.argsort(order)]
-
     def _learn_reader(self, scores: NDArray[Any]) -> ScoreReader:
         return learn_reader(scores, self.input_type_)
 
@@ -369,23 +305,36 @@ class Calibrator(ClassifierMixin, Versioned, ABC):
         named = hasattr(X, "columns")
         validate_data(self, X if named else scores, reset=reset, skip_check_array=True)
         if named and not reset and self.classes is None:
-            check_header_order(X, self._column_classes().tolist())
+            check_header_order(X, self._reader.in_column_order(self.classes_).tolist())
         if not reset:
-            self._judge_kind(scores)
+            self._reader.check_kind(scores, self.input_type_, self.input_type != "auto")
         return scores
 
-    def _judge_kind(self, scores: NDArray[Any]) -> None:
-        self._reader.check_kind(scores, self.input_type_, self.input_type != "auto")
+    def _logit_blocks(self, scores: Any) -> Any:  # TEMP
+        return self._columns().blocks(scores, len(self.classes_))
 
-    def _logit_blocks(self, scores: NDArray[Any]) -> Iterator[tuple[slice, Floats]]:
-        for rows in row_blocks(len(scores), len(self.classes_)):
-            logits = self._reader.logits(scores[rows], rows.start)
-            yield rows, by_column(np, np.ascontiguousarray(logits, dtype=np.float64))
+    def _mend_masks(self, scores: Any, proba: Any) -> Any:  # TEMP
+        return self._columns().with_masks(scores, proba)
+
+    def _column_classes(self) -> Any:  # TEMP
+        return self._reader.in_column_order(self.classes_)
+
+    def _expect_columns(self, names: Any, *, mirrored: bool) -> None:  # TEMP
+        __import__("calib_bnn._core.fitted", fromlist=["x"]).Fitted(self).expect_columns(
+            names, mirrored=mirrored
+        )
+
+
+def check_fit_memory(method: Calibrator, n_rows: int, n_classes: int, bytes_per_score: int) -> None:
+    check_memory(
+        f"{type(method).__name__} on {n_rows:,} rows of {n_classes:,} classes",
+        float(bytes_per_score) * n_rows * n_classes,
+        "Fit on a random sample of the rows. TemperatureScaling needs the least memory.",
+    )
 
 
 def whole_map(estimator: Any, *, on_host: bool) -> Map:
     """All that a fitted estimator's ``predict_proba`` does to checked scores."""
     if getattr(type(estimator), "predict_proba", None) is not Calibrator.predict_proba:
         return Opaque(estimator)
-    reader = estimator._on_columns(estimator._reader)
-    return estimator._around_masks(chain(reader, estimator._current_map(on_host=on_host)))
+    return estimator._columns().before(estimator._current_map(on_host=on_host))

@@ -16,6 +16,9 @@ DRAW_ELEMENTS = 1 << 21
 class Map(Record, ABC):
     """What a fit returns: every number that prediction needs, and one function of them."""
 
+    # What ``serving`` has prepared from it. A slot is no field, so no file, pickle or copy has it.
+    __slots__ = ("served",)
+
     @abstractmethod
     def apply(self, xp: Namespace, x: Array, /) -> Array:
         """A pure function of rows, written against the array API standard.

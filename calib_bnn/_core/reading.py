@@ -86,6 +86,9 @@ class ScoreReader(Map, name="reader", version=1):
         sums = xp.sum(proba, axis=1, keepdims=True)
         return proba / xp.where(sums > 0, sums, 1.0)
 
+    def in_column_order(self, classes: NDArray[Any]) -> NDArray[Any]:
+        return classes if self.column_order is None else classes[np.argsort(self.column_order)]
+
     def check(self, scores: NDArray[Any], first_index: int = 0) -> float:
         """Refuse values that this kind of score cannot have, and return the least."""
         low, high = check_values(scores, first_index)

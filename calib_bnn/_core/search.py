@@ -5,7 +5,7 @@ from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from calib_bnn._core.estimator import Calibrator
 from calib_bnn._core.folds import Folds, adopt, deal_folds, split_weights
@@ -53,7 +53,7 @@ class SearchCalibrator(Calibrator):
         {rows}
         {groups}
         """
-        data, seen = self._read_rows(X, y, sample_weight, groups)
+        data, seen, _ = self._read_rows(X, y, sample_weight, groups)
         if isinstance(self.cv, Integral):
             return self._finish_fit(self._fit(data), data)
         folds = Folds(data, split_weights(self.cv, data, seen.rows, X, y, groups))
@@ -64,8 +64,12 @@ class SearchCalibrator(Calibrator):
         n_folds = check_count("cv", self.cv, minimum=2)
         return self._search(deal_folds(data, n_folds, seed), seed)
 
-    def _may_have_bias(self) -> bool:
-        return True
+    def _traits(self) -> Traits:
+        # Until the choice is made, some candidate may have a bias.
+        return self._chosen_traits() if self.__sklearn_is_fitted__() else Traits(has_bias=True)
+
+    def _suit_to_method(self, data: CalibrationSet, scores: NDArray[Any]) -> CalibrationSet:
+        return data  # Each candidate applies its own rules.
 
     def _finish_fit(self, fitted: Map, data: CalibrationSet) -> Self:
         # The warnings come from here, where the form of the user's columns is known.

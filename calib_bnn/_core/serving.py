@@ -2,24 +2,18 @@
 
 from collections.abc import Callable
 from typing import Any
-from weakref import finalize
 
 import numpy as np
 
 from calib_bnn._core.maps import Map
 from calib_bnn._records.record import Record
 
-# Outside the estimators, so that predicting changes neither their state nor their pickles.
-# They are found by identity, since a subclass need not be hashable.
-_PREPARED: dict[int, tuple[Map, Any]] = {}
 
-
-def remembered(owner: Any, current: Map, prepare: Callable[[Map], Any]) -> Any:
-    """``prepare(current)``, which is kept while the owner lives and its map stays the same."""
-    if (kept := _PREPARED.get(id(owner))) is None:
-        finalize(owner, _PREPARED.pop, id(owner), None).atexit = False
-    if kept is None or not _is_same(kept[0], current):
-        kept = _PREPARED[id(owner)] = current, prepare(current)
+def remembered(fitted: Map, key: Any, prepare: Callable[[], Map]) -> Map:
+    """``prepare()``, which stays with the fitted map for as long as the key is the same."""
+    kept = getattr(fitted, "served", None)
+    if kept is None or not _is_same(kept[0], key):
+        object.__setattr__(fitted, "served", kept := (key, prepare()))
     return kept[1]
 
 

@@ -1,19 +1,20 @@
 """A calibrator's input with covariates, which it reads as numbers in the same columns."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from calib_bnn._core import CalibrationSet, PosteriorCalibrator
-from calib_bnn._core.maps import Map, MeanOfDraws, chain
+from calib_bnn._core.estimator import Intake
+from calib_bnn._core.maps import MeanOfDraws, chain
 from calib_bnn._covariates.effects_fit import fit_segments, segmenting_terms
 from calib_bnn._covariates.layout import learn_layout
 from calib_bnn._covariates.scales import rescale_segments
 from calib_bnn._inputs import covariates as columns
 from calib_bnn._inputs.advice import is_wanted
-from calib_bnn._inputs.arrays import Floats, Ints, as_numbers, preview
+from calib_bnn._inputs.arrays import Floats, as_numbers, preview
 from calib_bnn._inputs.categories import UNSEEN_CATEGORIES
 from calib_bnn._inputs.labels import check_header_order, headers_of
 from calib_bnn._inputs.params import check_choice, draw_seed
@@ -27,26 +28,31 @@ _LEAST_DRAWS = 32
 class TakesCovariates(PosteriorCalibrator):
     """Where a fit has left a ``_layout``, the map takes ``[logits, covariates]``."""
 
-    _layout: Any = None
+    covariates: Sequence[str | int] | None
     unseen_categories: str
 
-    def _start_fit_beside(
-        self, wanted: list[Any], X: Any, y: Any, sample_weight: Any, groups: Any
-    ) -> tuple[CalibrationSet, Floats]:
+    def _start_fit_beside(self, wanted: Any, *rows: Any) -> None:  # TEMP
+        self._read_rows(*rows)
+
+    def _read_rows(
+        self, X: Any, y: Any, sample_weight: Any, groups: Any, beside: Sequence[Floats] = ()
+    ) -> Intake:
+        if not (wanted := columns.listed(self.covariates)):
+            return super()._read_rows(X, y, sample_weight, groups, beside)
         self._forget_fit()
         check_choice("unseen_categories", self.unseen_categories, UNSEEN_CATEGORIES)
         table = columns.as_table(X)
         is_used = read_weights(sample_weight, table.shape[0]) > 0
         layout = learn_layout(table, wanted, is_used)
         covariates = layout.encode(table)
-        data, seen = self._read_rows(layout.scores(table), y, sample_weight, groups, [covariates])
+        intake = super()._read_rows(layout.scores(table), y, sample_weight, groups, [covariates])
         self._layout, self.n_features_in_ = layout, layout.width
         if (headers := headers_of(table)) and all(isinstance(name, str) for name in headers):
             self.feature_names_in_ = np.array(headers, dtype=object)
         self.categories_ = {
             one.name: list(one.categories) for one in layout.covariates if one.kind == "category"
         }
-        return data, covariates[seen.rows]
+        return intake._replace(covariates=covariates[intake.seen.rows])
 
     def _finish_fit_beside(
         self,
@@ -88,30 +94,16 @@ class TakesCovariates(PosteriorCalibrator):
             )
         scores = self._layout.scores(table)
         if self.classes is None:
-            check_header_order(scores, self._column_classes().tolist())
-        self._judge_kind(scores := as_numbers(scores, "X"))
+            check_header_order(scores, self._reader.in_column_order(self.classes_).tolist())
+        scores = as_numbers(scores, "X")
+        self._reader.check_kind(scores, self.input_type_, self.input_type != "auto")
         covariates = self._layout.encode(table)
         if self.unseen_categories != "common" and is_wanted(AmbiguousScoresWarning):
             self._layout.check_categories(table, covariates)
         return self._layout.join(scores, covariates)
 
-    def _expect_dates(self, orders: list[str]) -> None:
+    def _expect_dates(self, orders: list[str]) -> None:  # TEMP
         """After a fit on dates that were read beforehand, say how each covariate's were written."""
         pairs = zip(self._layout.covariates, orders, strict=True)
         covariates = [covariate.replace(date_order=order) for covariate, order in pairs]
         self._layout = self._layout.replace(covariates=covariates)
-
-    def _scores_in(self, table: NDArray[Any]) -> NDArray[Any]:
-        return table if self._layout is None else table[:, self._layout.positions()[0]]
-
-    def _logit_blocks(self, scores: NDArray[Any]) -> Iterator[tuple[slice, Floats]]:
-        for rows, logits in super()._logit_blocks(self._scores_in(scores)):
-            if self._layout is not None:
-                logits = np.hstack([logits, scores[rows, self._layout.positions()[1]]])
-            yield rows, logits
-
-    def _score_positions(self) -> Ints:
-        return super()._score_positions() if self._layout is None else self._layout.positions()[0]
-
-    def _on_columns(self, reader: Map) -> Map:
-        return reader if self._layout is None else self._layout.around(reader)

@@ -5,10 +5,9 @@ from typing import Any
 import numpy as np
 
 from calib_bnn._core import Record
-from calib_bnn._core.maps import Map
 from calib_bnn._inputs import covariates as columns
 from calib_bnn._inputs.advice import advise
-from calib_bnn._inputs.arrays import Array, Flags, Floats, Ints, Namespace, as_numbers, preview
+from calib_bnn._inputs.arrays import Flags, Floats, Ints, as_numbers, preview
 from calib_bnn._inputs.categories import check_categories
 from calib_bnn._inputs.labels import headers_of
 from calib_bnn.exceptions import WeakEvidenceWarning
@@ -64,22 +63,6 @@ class TableLayout(Record, name="table_layout", version=1):
 
     def join(self, scores: Floats, covariates: Floats) -> Floats:
         return np.hstack([scores, covariates])[:, np.argsort(np.concatenate(self.positions()))]
-
-    def around(self, reader: Map) -> Map:
-        return _Beside(reader, *self.positions())
-
-
-class _Beside(Map):
-    """From the table to ``[logits, covariates]``."""
-
-    reader: Map
-    scores: Ints
-    covariates: Ints
-
-    def apply(self, xp: Namespace, table: Array) -> Array:
-        logits = self.reader.apply(xp, xp.take(table, self.scores, axis=1))
-        covariates = xp.take(table, self.covariates, axis=1)
-        return xp.concat([logits, xp.astype(covariates, logits.dtype)], axis=1)
 
 
 def covariates_of(fitted: Any) -> tuple[Any, ...]:

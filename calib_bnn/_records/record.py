@@ -40,6 +40,9 @@ class Record:
     def replace(self, **changes: Any) -> Self:
         return type(self)(**vars(self) | changes)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self)
+
     def __reduce_ex__(self, protocol: Any) -> Any:
         if self.key and is_ours(type(self)):
             return restore, (self.key, dict(vars(self)))

@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from calib_bnn._core import CalibrationSet, Traits, with_parameters
+from calib_bnn._core.estimator import check_fit_memory
 from calib_bnn._core.maps import KeepTop, Map, MeanOfDraws, ScoreLine, Smoothing
 from calib_bnn._core.on_device import JittedInBulk, OnDevice
 from calib_bnn._core.parameter_docs import with_shared_docs
 from calib_bnn._core.reading import ScoreReader
 from calib_bnn._covariates.estimator import TakesCovariates
 from calib_bnn._inputs.arrays import Floats
-from calib_bnn._inputs.covariates import listed
 from calib_bnn._inputs.labels import encode_labels, read_labels
 from calib_bnn._inputs.params import check_count, draw_seed, is_auto
 from calib_bnn._records.record import holds, parts_of, transform
@@ -184,10 +184,7 @@ learning_rate_
             Further scores and labels, on which ``mc_samples="auto"`` chooses.
         {groups}
         """
-        if not (wanted := listed(self.covariates)):
-            data, covariates = self._start_fit(X, y, sample_weight, groups), None
-        else:
-            data, covariates = self._start_fit_beside(wanted, X, y, sample_weight, groups)
+        data, _, covariates = self._read_rows(X, y, sample_weight, groups)
         fit_curve = partial(self._fit, validation=self._read_validation(X_val, y_val))
         if covariates is None:
             return self._finish_fit(fit_curve(data), data)
@@ -211,8 +208,9 @@ learning_rate_
     def _is_symmetric(self, n_classes: int) -> bool:
         return is_symmetric(self.get_params(), n_classes)
 
-    def _least_bytes(self, n_classes: int) -> int:
-        return 4 if self._is_symmetric(n_classes) else 16  # Short lists take next to no room.
+    def _check_size(self, n_rows: int, n_classes: int) -> None:
+        # Short lists take next to no room.
+        check_fit_memory(self, n_rows, n_classes, 4 if self._is_symmetric(n_classes) else 16)
 
     def _learn_reader(self, scores: NDArray[Any]) -> ScoreReader:
         reader = super()._learn_reader(scores)
@@ -239,7 +237,9 @@ learning_rate_
         if not is_auto(self.mc_samples):
             message = "X_val and y_val have no effect unless mc_samples='auto'."
             warnings.warn(message, NoEffectWarning, stacklevel=3)
-        logits = self._reader.logits(self._scores_in(self._read_scores(X_val, reset=False)))
+        logits = self._reader.logits(
+            self._columns().scores_in(self._read_scores(X_val, reset=False))
+        )
         labels = encode_labels(read_labels(y_val, len(logits), "y_val"), self.classes_, "y_val")
         return CalibrationSet(logits, labels, np.ones(len(labels)))
 
@@ -272,7 +272,7 @@ learning_rate_
         is_learned = (self.architecture, self.prior) == ("structured", "learned")
         self.symmetric_ = self._is_symmetric(len(self.classes_))
         self.prior_ = "learned" if is_learned else "generic"
-        # The learned prior's posterior already carries the doubt of few rows.
+        # The learned prior's posterior already allows for few rows.
         self.smoothing_rows_ = max(self.total_weight_, _LEARNED_SMOOTHING_ROWS * is_learned)
 
     def _smoothing(self) -> Map:

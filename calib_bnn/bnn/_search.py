@@ -144,7 +144,7 @@ def _score_grid(
     params = template.get_params() | {"hidden_layer_sizes": widths}
     given = check_parameters(params)
     model = for_rows(template, train)
-    data = model._start_fit(train.logits, train.labels, train.weights, train.groups)
+    data = model._read_rows(train.logits, train.labels, train.weights, train.groups).data
     seed = draw_seed(template.random_state)
     model._note_design()
     fits = fit_each_beta(data, params, [given | {"beta": beta} for beta in betas], seed)

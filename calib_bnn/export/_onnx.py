@@ -11,14 +11,14 @@ import numpy as np
 import onnx
 from spox.opset.ai.onnx import v21 as op
 
+from calib_bnn._core.fitted import Fitted
 from calib_bnn._core.maps import Map
 from calib_bnn._core.numerics import Patched
-from calib_bnn._covariates.layout import covariates_of
 from calib_bnn._inputs.arrays import Array
 from calib_bnn._records.record import transform
 from calib_bnn._version import __version__
 from calib_bnn.export._fusion import keep_products_apart
-from calib_bnn.export._portable import layout_of
+from calib_bnn.export._portable import is_lone, layout_of
 from calib_bnn.export._precision import refuse_float32
 
 # A protocol buffer holds under 2 GiB, and the graph itself needs some of that.
@@ -103,7 +103,7 @@ def build_model(portable: Map, calibrator: Any, dtype: str) -> onnx.ModelProto:
     if rank is None:
         proba = apply(scores)
     else:
-        calibrator, n_outputs = calibrator.calibrator_, n_outputs - calibrator._is_lone()
+        calibrator, n_outputs = calibrator.calibrator_, n_outputs - is_lone(calibrator)
         moved = ndx.moveaxis(scores, axis, -1)
         proba = apply(ndx.reshape(moved, (-1, width)))
         sizes = ndx.concat([moved.dynamic_shape[:-1], ndx.asarray(np.array([n_outputs]))])
@@ -125,7 +125,7 @@ def build_model(portable: Map, calibrator: Any, dtype: str) -> onnx.ModelProto:
     }
     if hasattr(calibrator, "feature_names_in_"):
         described["score_columns"] = json.dumps(calibrator.feature_names_in_.tolist())
-    if covariates := covariates_of(calibrator):
+    if covariates := Fitted(calibrator).covariates:
         described["covariates"] = json.dumps([vars(covariate) for covariate in covariates])
     onnx.helper.set_model_props(model, described)
     return model

@@ -11,9 +11,9 @@ from sklearn.pipeline import Pipeline
 
 from calib_bnn._core.curves import Steps
 from calib_bnn._core.estimator import Calibrator
+from calib_bnn._core.fitted import Fitted
 from calib_bnn._core.maps import Map, Opaque, chain
 from calib_bnn._core.reading import ScoreReader
-from calib_bnn._covariates.layout import covariates_of
 from calib_bnn._inputs.arrays import Array, Namespace
 from calib_bnn._inputs.dense import check_dense_shape
 from calib_bnn._records.record import transform
@@ -21,7 +21,6 @@ from calib_bnn._records.state import is_ours
 from calib_bnn.export._precision import too_fine_for_float32
 from calib_bnn.export._validity import BadCodes, BadScores, Checked
 from calib_bnn.meta import CalibratedClassifier, DenseCalibrator, MultilabelCalibrator
-from calib_bnn.regression._base import DistributionRegressor
 
 # Libraries round a logarithm differently, and onnxruntime does so even within one row. This is well
 # above that, relative to 1 plus the logarithm, and far below the spacing of float32 scores.
@@ -32,34 +31,39 @@ def portable_map(calibrator: Any) -> Map:
     _check_exportable(calibrator)
     if isinstance(calibrator, DenseCalibrator):
         inner = portable_map(calibrator.calibrator_)
-        return _EachLabel((inner,)) if calibrator._is_lone() else inner
-    return Checked(_unchecked_map(calibrator), _checks(calibrator))
+        return _EachLabel((inner,)) if is_lone(calibrator) else inner
+    return Checked(_unchecked_map(calibrator), _checks(Fitted(calibrator)))
 
 
-def _checks(calibrator: Any) -> tuple[Map, ...]:
-    covariates = covariates_of(calibrator)
-    columns = np.delete(np.arange(calibrator.n_features_in_), [c.position for c in covariates])
-    one_class_a_row = not isinstance(calibrator, MultilabelCalibrator)
-    scores = BadScores.of(calibrator._reader, columns, one_class_a_row=one_class_a_row)
-    if not (counts := {c.position: len(c.categories) for c in covariates if c.kind == "category"}):
+def _checks(fitted: Fitted) -> tuple[Map, ...]:
+    one_class_a_row = not isinstance(fitted.calibrator, MultilabelCalibrator)
+    scores = BadScores.of(fitted.reader, fitted.columns.scores, one_class_a_row=one_class_a_row)
+    counts = {c.position: len(c.categories) for c in fitted.covariates if c.kind == "category"}
+    if not counts:
         return (scores,)
     return scores, BadCodes(np.array(list(counts)), np.array(list(counts.values()), np.float64))
 
 
 def _unchecked_map(calibrator: Any) -> Map:
     _check_exportable(calibrator)
+    fitted = Fitted(calibrator)
+    reader: Any = fitted.reader
     if isinstance(calibrator, MultilabelCalibrator):
-        if calibrator.calibrators_:
-            members = tuple(map(_unchecked_map, calibrator.calibrators_))
-            return _EachLabel(members, calibrator._reader.label_columns)
-        return chain(calibrator._reader, calibrator._fitted_map.prepared())
-    reader, width = calibrator._reader, calibrator.n_features_in_
-    fitted = transform(calibrator._current_map(on_host=True).prepared(), Opaque, _refuse_member)
+        if members := tuple(map(_unchecked_map, calibrator.calibrators_)):
+            return _EachLabel(members, reader.label_columns)
+        return chain(reader, fitted.map().prepared())
+    prepared = transform(fitted.map().prepared(), Opaque, _refuse_member)
     if reader.input_type == "logits":
-        return calibrator._around_masks(chain(calibrator._on_columns(reader), fitted))
+        return fitted.columns.before(prepared)
     if len(calibrator.classes_) == 2:
-        fitted = transform(fitted, Steps, lambda steps: _clear_of_ties(steps, reader, width))
-    return chain(calibrator._on_columns(chain(reader, _TieTopLogits())), fitted)
+        width = calibrator.n_features_in_
+        prepared = transform(prepared, Steps, lambda steps: _clear_of_ties(steps, reader, width))
+    return fitted.columns.before(prepared, _TieTopLogits())
+
+
+def is_lone(dense: DenseCalibrator) -> bool:
+    """Whether one score stands for two classes, and is answered by one probability."""
+    return dense.n_scores_ == 1 and dense.calibrator_.input_type_ != "top_k"
 
 
 class Layout(NamedTuple):
@@ -75,8 +79,8 @@ def layout_of(calibrator: Any) -> Layout:
     if isinstance(calibrator, DenseCalibrator):
         inner = layout_of(calibrator.calibrator_)
         return inner._replace(rank=calibrator.rank_, class_axis=calibrator.class_axis_)
-    covariates = covariates_of(calibrator)
-    too_fine = too_fine_for_float32(covariates, calibrator._fitted_map) if covariates else ()
+    covariates = (fitted := Fitted(calibrator)).covariates
+    too_fine = too_fine_for_float32(covariates, fitted.map()) if covariates else ()
     return Layout(calibrator.n_features_in_, need_float64=too_fine)
 
 
@@ -124,7 +128,7 @@ def _clear_of_ties(steps: Steps, reader: ScoreReader, width: int) -> Steps:
     Such a score is a calibration score, which belongs below, or else lies midway between two.
     """
     edges = steps.edges[1:-1]
-    slack = _LOG_ROUNDING * (1 + np.abs(edges))
+    rounding = _LOG_ROUNDING * (1 + np.abs(edges))
     first, second = (reader.certainty * expit([-edges, edges])).astype(np.float32).astype(float)
     is_above = np.zeros(len(edges), dtype=bool)
     # The first class's score is the rest of the second's, or was rounded for itself.
@@ -133,8 +137,8 @@ def _clear_of_ties(steps: Steps, reader: ScoreReader, width: int) -> Steps:
             np, np.column_stack([rest, second])
         )
         margins = logits[:, 1] - logits[:, 0]
-        is_above |= (edges < margins) & (margins < edges + 2 * slack)
-    moved = edges + np.where(is_above, -slack, slack)
+        is_above |= (edges < margins) & (margins < edges + 2 * rounding)
+    moved = edges + np.where(is_above, -rounding, rounding)
     return steps.replace(edges=np.concatenate([[-np.inf], np.sort(moved), [np.inf]]))
 
 
@@ -157,7 +161,7 @@ def _check_exportable(estimator: Any) -> None:
         )
     elif isinstance(estimator, Pipeline):
         remedy = "it holds your own steps. Export the calibrator at its end, pipeline[-1]"
-    elif isinstance(estimator, DistributionRegressor):
+    elif hasattr(estimator, "predict_distribution"):
         remedy = "only calibrators of classifiers are exported. Use calib_bnn.save or joblib.dump"
     elif hasattr(estimator, "best_estimator_"):
         remedy = "it is a search. Export the calibrator that it chose, search.best_estimator_"

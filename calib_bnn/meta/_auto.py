@@ -12,6 +12,7 @@ from sklearn.metrics import get_scorer as get_sklearn_scorer
 
 from calib_bnn._core import CalibrationSet, Calibrator, Traits, with_parameters
 from calib_bnn._core.estimator import whole_map
+from calib_bnn._core.fitted import Fitted
 from calib_bnn._core.folds import Folds, fit_and_predict, fit_clone, run_all
 from calib_bnn._core.maps import Blend, Map, Reweigh, chain
 from calib_bnn._core.search import SearchCalibrator
@@ -206,10 +207,7 @@ class AutoCalibrator(SearchCalibrator):
 
     def _chosen_traits(self) -> Traits:
         ours = [member for member in self.calibrators_.values() if isinstance(member, Calibrator)]
-        each = [
-            m._chosen_traits() if isinstance(m, SearchCalibrator) else m._traits() for m in ours
-        ]
-        return Traits(*map(any, zip(*each, strict=True)))
+        return Traits(*map(any, zip(*(Fitted(member).traits for member in ours), strict=True)))
 
     def _finish_fit(self, fitted: Map, data: CalibrationSet) -> Self:
         # A member that has no bias would bring its wrong rate into the blend.

@@ -1,23 +1,23 @@
 """The calibrator for rows that have any number of labels."""
 
-from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import field
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from calib_bnn._core.digest import digest_rows
 from calib_bnn._core.draws import INTERVAL_DRAWS, central_interval
+from calib_bnn._core.fitted import Fitted
 from calib_bnn._core.folds import adopt, group_arguments
 from calib_bnn._core.lone_column import choose_label_input_type
-from calib_bnn._core.maps import DRAW_ELEMENTS, Map, Smoothing, chain
+from calib_bnn._core.maps import Map, Smoothing, chain
 from calib_bnn._core.parameter_docs import with_shared_docs
+from calib_bnn._core.predictor import Predictor
 from calib_bnn._core.reading import ScoreReader, learn_reader
 from calib_bnn._inputs.advice import advise, already_judged
 from calib_bnn._inputs.agreement import PLAIN, probe_rows, rise
@@ -29,7 +29,6 @@ from calib_bnn._inputs.arrays import (
     Namespace,
     Seed,
     preview,
-    row_blocks,
 )
 from calib_bnn._inputs.labels import headers_of
 from calib_bnn._inputs.memory import check_memory
@@ -43,14 +42,14 @@ from calib_bnn._inputs.multilabel import (
     share_of_right_rows,
 )
 from calib_bnn._inputs.observations import Observations, find_observations, label_rows
-from calib_bnn._inputs.params import check_choice, check_count, draw_seed
+from calib_bnn._inputs.params import check_choice, draw_seed
 from calib_bnn._inputs.scores import SCORE_TYPES, check_values
 from calib_bnn._inputs.weights import (
     judge_counts,
     read_weights,
     weights_already_judged,
 )
-from calib_bnn._records.state import Versioned, with_parameters
+from calib_bnn._records.state import with_parameters
 from calib_bnn._wrapping.wrapper import offers, own_clone, weight_type_of
 from calib_bnn.exceptions import AmbiguousScoresWarning, WeakEvidenceWarning
 from calib_bnn.meta._label_evidence import count_evidence, mean_evidence
@@ -80,7 +79,7 @@ class LabelReader(ScoreReader, name="label_reader", version=1):
 
 @with_shared_docs
 @with_parameters
-class MultilabelCalibrator(ClassifierMixin, Versioned):
+class MultilabelCalibrator(Predictor):
     """Calibrated probabilities for labels of which a row may have any number.
 
     By default one Bayesian map serves them all: a rare label borrows strength from the others, and
@@ -116,8 +115,6 @@ class MultilabelCalibrator(ClassifierMixin, Versioned):
     >>> MultilabelCalibrator().fit(scores, labels).predict_proba([[0.99, 0.5]]).round(1)
     array([[0.8, 0.2]])
     """
-
-    __metadata_request__fit = {"groups": True}  # noqa: RUF012
 
     calibrator: Any = field(default=None, kw_only=False)
     input_type: str = "auto"
@@ -186,7 +183,7 @@ class MultilabelCalibrator(ClassifierMixin, Versioned):
             self._fitted_map = self._fit_pooled(margins, labels == 1, cells)
         else:
             self._fit_each(scores[seen.rows], labels, seen)
-        self._reader = reader.replace(label_columns=columns)
+        self._reader: LabelReader = reader.replace(label_columns=columns)
         return self
 
     def predict_proba(self, X: ArrayLike) -> Floats:
@@ -207,7 +204,7 @@ class MultilabelCalibrator(ClassifierMixin, Versioned):
         scores, count = self._read_scores(X), INTERVAL_DRAWS if n_draws is None else n_draws
         if self.calibrators_:
             return self._ask_each("sample_proba", scores, n_draws=count)
-        return np.concatenate(list(self._draw_blocks(scores, count)), axis=1)
+        return np.concatenate([block for _, block in self._draw_blocks(scores, count)], axis=1)
 
     @available_if(offers("predict_interval"))
     def predict_interval(
@@ -223,7 +220,7 @@ class MultilabelCalibrator(ClassifierMixin, Versioned):
             ends = self._ask_each("predict_interval", scores, **given)
         else:
             blocks = self._draw_blocks(scores, given.get("n_draws", INTERVAL_DRAWS))
-            ends = np.hstack([central_interval(b, given.get("level", 0.9)) for b in blocks])
+            ends = np.hstack([central_interval(b, given.get("level", 0.9)) for _, b in blocks])
         return ends[0], ends[1]
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -267,7 +264,7 @@ class MultilabelCalibrator(ClassifierMixin, Versioned):
                 member.fit(scores[known, label, None], outcomes[known, label] * 1, **params)
             self.calibrators_.append(member)
 
-    def _read_scores(self, X: ArrayLike) -> NDArray[Any]:
+    def _read_scores(self, X: ArrayLike, *, reset: bool = False) -> NDArray[Any]:
         check_is_fitted(self)
         scores = read_score_matrix(X, self.n_features_in_)
         columns = self._reader.label_columns
@@ -280,13 +277,13 @@ class MultilabelCalibrator(ClassifierMixin, Versioned):
         self._reader.check_kind(scores.reshape(-1, 1), self.input_type_, self.input_type != "auto")
         return scores
 
-    def _predict_rows(self, scores: NDArray[Any]) -> Floats:
-        if self.calibrators_:
-            return self._ask_each("predict_proba", scores)
-        proba, fitted = np.empty(scores.shape), self._fitted_map.prepared()
-        for rows in row_blocks(*scores.shape):
-            proba[rows] = fitted.apply(np, self._reader.logits(scores[rows], rows.start))
-        return proba
+    def _predict_rows(self, table: NDArray[Any], *, on_host: bool = False) -> Floats:
+        if not self.calibrators_:
+            return super()._predict_rows(table)
+        if not on_host:
+            return self._ask_each("predict_proba", table)
+        pairs = zip(map(Fitted, self.calibrators_), self._reader.by_label(np, table).T, strict=True)
+        return np.column_stack([each.predict_on_host(own[:, None])[:, 1] for each, own in pairs])
 
     def _ask_each(self, method: str, scores: NDArray[Any], **options: Any) -> Floats:
         scores = self._reader.by_label(np, scores)
@@ -296,11 +293,6 @@ class MultilabelCalibrator(ClassifierMixin, Versioned):
                 for label, member in enumerate(self.calibrators_)
             ]
         return np.stack(answers, axis=-1)
-
-    def _draw_blocks(self, scores: NDArray[Any], n_draws: Any) -> Iterator[Floats]:
-        drawn = self._fitted_map.draws(check_count("n_draws", n_draws))
-        for rows in row_blocks(len(scores), n_draws * scores.shape[1], DRAW_ELEMENTS):
-            yield drawn.apply(np, self._reader.logits(scores[rows], rows.start))
 
 
 def _warn_if_constant(outcomes: Flags, cells: Floats, where: str) -> Flags:

@@ -8,6 +8,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from calib_bnn._core.estimator import Calibrator, whole_map
+from calib_bnn._core.fitted import Fitted
 from calib_bnn._records.atomic import FilePath, atomic_write
 from calib_bnn.exceptions import StorageError
 from calib_bnn.meta import DenseCalibrator, MultilabelCalibrator
@@ -103,10 +104,11 @@ def _try_predicting(calibrator: Any) -> None:
     if isinstance(calibrator, MultilabelCalibrator):
         for member in calibrator.calibrators_:
             _try_predicting(member)
+        fitted = Fitted(calibrator)
         scores = np.full(
-            (1, calibrator.n_features_in_), -0.5 if calibrator._reader.is_logarithm else 0.5
+            (1, calibrator.n_features_in_), -0.5 if fitted.reader.is_logarithm else 0.5
         )
-        if not np.isfinite(calibrator._predict_rows(scores)).all():
+        if not np.isfinite(fitted.predict_on_host(scores)).all():
             raise ValueError("its parameters give no probabilities")
         return
     if not isinstance(calibrator, Calibrator):
@@ -115,7 +117,7 @@ def _try_predicting(calibrator: Any) -> None:
             raise ValueError("its parameters give no distribution")
         return
     scores = np.full((1, calibrator.n_features_in_), 0.5)
-    reader = calibrator._reader
+    reader = Fitted(calibrator).reader
     low, high, _ = map(float, (*reader.fitted_range, reader.mask_below))
     takes_logarithms = calibrator.input_type_ in ("log_probabilities", "top_k")
     has_stray_rest = (reader.rest_rounding is None) == (calibrator.input_type_ == "top_k")
