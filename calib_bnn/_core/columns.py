@@ -38,7 +38,7 @@ class Columns(Record):
 
     def before(self, fitted: Map, *on_logits: Map) -> Map:
         """One map that does all of the above. ``on_logits`` follow the reader."""
-        first = chain(self.reader, *on_logits) if on_logits else self.reader
+        first: Map = chain(self.reader, *on_logits) if on_logits else self.reader
         if len(self.covariates):
             first = _Beside(first, self.scores, self.covariates)
         whole = chain(first, fitted)
