@@ -66,6 +66,13 @@ def draw_band(ax: Axes, x: Any, low: Any, high: Any, color: Any, name: str) -> A
     return band
 
 
+def draw_histogram(ax: Axes, counts: Any, edges: Any, color: Any) -> list[Any]:
+    return [
+        ax.stairs(counts, edges, fill=True, color=color, alpha=0.15, linewidth=0),
+        ax.stairs(counts, edges, color=color, linewidth=1.0),
+    ]
+
+
 def plain(text: Any) -> None:
     """Show a Text artist as typed: dollar signs and backslashes are no markup."""
     text.set(parse_math=False, usetex=False)

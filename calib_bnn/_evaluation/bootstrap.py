@@ -76,7 +76,7 @@ def start_resampling(n_resamples: int, random_state: Seed) -> np.random.Generato
     return np.random.default_rng(draw_seed(random_state))
 
 
-def is_table(weights: Floats) -> bool:
+def has_repeats(weights: Floats) -> bool:
     """Whether some row stands for several observations."""
     return weights.max() > 1 and are_counts(weights)
 
@@ -86,7 +86,7 @@ def bootstrap_weights(
 ) -> Iterator[Floats]:
     """The weights of the rows in each resample of the observations, drawn with replacement."""
     generator = start_resampling(n_resamples, random_state)
-    is_counted = is_table(weights) and groups is None
+    is_counted = has_repeats(weights) and groups is None
     units = np.arange(len(weights)) if groups is None else groups
     present = np.unique(units[weights > 0])
     for _ in range(n_resamples):

@@ -71,7 +71,7 @@ def group_effects(terms: Floats, events: Events) -> Floats:
 
 
 def binned_effects(events: Events, bins: Ints | None = None) -> Floats:
-    """Those of a calibration curve's gaps. By default the bins hold equal shares of the doubt.
+    """Those of a calibration curve's gaps. By default the bins share the variance equally.
 
     An image's offset makes one of them large, and visits that share an outcome make them all so.
     """
@@ -79,8 +79,8 @@ def binned_effects(events: Events, bins: Ints | None = None) -> Floats:
     if groups is None:
         return np.ones(1)
     if bins is None:
-        doubts = weights * (forecasts * (1 - forecasts) + 1e-12)
-        bins = assign_bins(forecasts, equal_mass_edges(forecasts, doubts, _N_BINS))
+        variances = weights * (forecasts * (1 - forecasts) + 1e-12)
+        bins = assign_bins(forecasts, equal_mass_edges(forecasts, variances, _N_BINS))
     return group_effects(
         (outcomes - forecasts)[:, None] * (bins[:, None] == np.unique(bins)), events
     )

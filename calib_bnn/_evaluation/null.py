@@ -1,13 +1,99 @@
 """The labels that a calibrated model would have had, among rows that were drawn as these were."""
 
+from collections.abc import Iterator
+from itertools import repeat
+
 import numpy as np
 
+from calib_bnn._evaluation.bootstrap import has_repeats, start_resampling
+from calib_bnn._evaluation.grouped import binned_effects
 from calib_bnn._evaluation.predictions import Predictions
-from calib_bnn._inputs.arrays import Floats
+from calib_bnn._inputs.arrays import Floats, Seed
 from calib_bnn._inputs.weights import are_counts
 
 # Where errors are this rare and this few, a statistic is too skewed for a symmetric approximation.
 _RARE_ERRORS, _FEW_ERRORS = 0.1, 100
+_MOST_CLASSES = 10
+
+
+def consistent_samples(
+    predictions: Predictions,
+    n_resamples: int,
+    random_state: Seed,
+    *,
+    kind: str = "top_label",
+    has_labels: bool = True,
+) -> Iterator[Predictions]:
+    """The same probabilities with labels drawn from them, which makes them calibrated.
+
+    Of rows in groups, a sample keeps only as many as they are worth to a curve of this ``kind``.
+    Without labels nothing says how many that is, so a group's labels come from one random number.
+    """
+    are_tied = predictions.groups is not None and not has_labels
+    if has_repeats(predictions.weights) and not are_tied:
+        for counts in _drawn_counts(predictions, kind, n_resamples, random_state):
+            rows, codes = np.nonzero(counts)
+            yield predictions.take(rows)._replace(codes=codes, weights=counts[rows, codes])
+        return
+    generator = start_resampling(n_resamples, random_state)
+    by_label = weights_by_label(predictions) if has_labels else None
+    proba = chances_in_sample(predictions.proba.rows(), by_label)
+    # With row i's cumulative probabilities laid over [i, i + 1], one search draws every label.
+    rows, last = np.arange(len(proba)), proba.shape[1] - 1
+    cumulative = np.minimum(np.cumsum(proba, axis=1, out=proba), 1.0, out=proba)
+    cumulative += rows[:, None]
+    units = predictions.groups if are_tied else slice(None)
+    independent = predictions._replace(groups=None) if are_tied else predictions
+    for weights in _subsampled_weights(independent, kind, n_resamples, generator):
+        uniforms = generator.random(len(rows))[units]
+        found = np.searchsorted(cumulative.ravel(), rows + uniforms, side="right")
+        codes = np.minimum(found - rows * (last + 1), last)
+        carried = weights if by_label is None else by_label[rows, codes] * (weights > 0)
+        yield predictions._replace(codes=codes, weights=carried)
+
+
+def consistent_counts(
+    predictions: Predictions, n_resamples: int, random_state: Seed
+) -> Iterator[Floats]:
+    """Labels drawn as in ``consistent_samples``, as the weight of each class in each row."""
+    if has_repeats(predictions.weights):
+        return _drawn_counts(predictions, "top_label", n_resamples, random_state)
+    samples = consistent_samples(predictions, n_resamples, random_state)
+    return map(Predictions.class_weights, samples)
+
+
+def _drawn_counts(
+    predictions: Predictions, kind: str, n_resamples: int, random_state: Seed
+) -> Iterator[Floats]:
+    generator, proba = start_resampling(n_resamples, random_state), predictions.proba.rows()
+    for weights in _subsampled_weights(predictions, kind, n_resamples, generator):
+        yield generator.multinomial(weights.astype(np.int64), proba).astype(float)
+
+
+def _subsampled_weights(
+    predictions: Predictions, kind: str, n_resamples: int, generator: np.random.Generator
+) -> Iterator[Floats]:
+    """Weights that keep one observation in d, with d the design effect in a random direction.
+
+    A sum of squared gaps then has the distribution that the groups give it, whatever its shape.
+    """
+    weights = predictions.weights
+    if predictions.groups is None:
+        yield from repeat(weights, n_resamples)
+        return
+    if kind == "classwise":
+        common = np.argsort(-np.bincount(predictions.codes, weights))[:_MOST_CLASSES]
+        problems = iter([predictions.class_events(column) for column in common.tolist()])
+    else:
+        problems = predictions.events(kind)
+    effects = np.concatenate([binned_effects(events) for events in problems])
+    counts, each = (weights, 1.0) if are_counts(weights) else (1.0 * (weights > 0), weights)
+    for _ in range(n_resamples):
+        effect = np.average(effects, weights=generator.chisquare(1, len(effects)))
+        chance = float(np.clip(1 / max(effect, 1.0), 1 / counts.sum(), 1.0))
+        while not (kept := generator.binomial(counts.astype(np.int64), chance)).any():
+            pass
+        yield kept * each
 
 
 def weights_by_label(predictions: Predictions) -> Floats | None:

@@ -32,8 +32,9 @@ class Probabilities:
     Resampling hands this to a metric in place of ``y_proba``, so that checks run only once.
     """
 
-    def __init__(self, values: NDArray[Any]) -> None:
+    def __init__(self, values: NDArray[Any], *, are_as_given: bool = False) -> None:
         self.values = values  # (n, K), or (n, 1) for the second of two classes
+        self.are_as_given = are_as_given  # If not, they are observations: no row is a copy.
 
     def __len__(self) -> int:
         return len(self.values)
@@ -117,6 +118,11 @@ def _first_largest(block: NDArray[Any]) -> Ints:
     return (width - 1 - (is_largest * from_end).max(axis=0)).astype(np.intp)
 
 
+def variance_weights(weights: Floats) -> Floats:
+    """A count of 3 adds the variance of three rows; any other weight scales one row."""
+    return weights if are_counts(weights) else weights**2
+
+
 class Events(NamedTuple):
     """Forecasts of a yes-or-no event, whether it happened, and the weight of each row."""
 
@@ -129,9 +135,16 @@ class Events(NamedTuple):
         groups = None if self.groups is None else self.groups[rows]
         return Events(self.forecasts[rows], self.outcomes[rows], self.weights[rows], groups)
 
+    def without_zero_weights(self) -> "Events":
+        return self.take(self.weights > 0)
+
+    def as_predictions(self) -> "Predictions":
+        """Of two classes, the second of which is the event."""
+        codes, proba = self.outcomes.astype(np.intp), Probabilities(self.forecasts[:, None])
+        return Predictions(codes, proba, self.weights, np.arange(2), self.groups)
+
     def squares(self) -> Floats:
-        """A count of 3 adds the variance of three rows; any other weight scales one row."""
-        return self.weights if are_counts(self.weights) else self.weights**2
+        return variance_weights(self.weights)
 
     def size(self) -> float:
         """The effective number of rows, were they independent."""
@@ -151,6 +164,9 @@ class Predictions(NamedTuple):
     def class_events(self, column: int) -> Events:
         return Events(self.proba.column(column), self.codes == column, self.weights, self.groups)
 
+    def positive_events(self) -> Events:
+        return self.class_events(self.proba.positive_column())
+
     def events(self, kind: str) -> Iterator[Events]:
         """The yes-or-no problems whose calibration ``kind`` asks about."""
         check_choice("kind", kind, KINDS)
@@ -161,7 +177,7 @@ class Predictions(NamedTuple):
                 self.proba.confidence, self.codes == self.proba.predicted, self.weights, self.groups
             )
         else:
-            yield self.class_events(self.proba.positive_column())
+            yield self.positive_events()
 
     def class_weights(self) -> Floats:
         """Of shape (n, K): each row's weight, in the column of its label."""
@@ -225,7 +241,7 @@ def read_observations(
 ) -> Predictions:
     """For a figure that depends on how many independent observations the rows are."""
     predictions = read_predictions(y_true, y_proba, labels, sample_weight)
-    if isinstance(y_proba, Probabilities):
+    if not predictions.proba.are_as_given:
         return predictions
     given = Rows(predictions.proba.values, predictions.codes)
     return predictions.observed(observe(given, predictions.weights, weight_type, groups))
@@ -268,7 +284,7 @@ def read_probabilities(
                 "one-vs-rest probabilities, divide each row by its sum; if they are for separate "
                 "yes-or-no labels, pass one column at a time."
             )
-    return Probabilities(values)
+    return Probabilities(values, are_as_given=True)
 
 
 def _describe_bad_value(block: Floats, first_index: int, name: str) -> str:

@@ -14,11 +14,6 @@ def normal_quantile(level: float) -> float:
     return float(ndtri(0.5 + check_number("level", level, 0, 1, strict=True) / 2))
 
 
-def weighty(events: Events) -> Events:
-    """Without the rows of weight 0."""
-    return events.take(events.weights > 0)
-
-
 def wilson(rate: Floats | float, size: Floats | float, z: float) -> tuple[Floats, Floats]:
     """Wilson's score interval, which has a width even at a rate of 0."""
     centre = rate * size + z**2 / 2

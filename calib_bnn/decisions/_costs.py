@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from calib_bnn._evaluation.predictions import Events, read_predictions, read_probabilities
+from calib_bnn._evaluation.curves import isotonic_fit
+from calib_bnn._evaluation.predictions import read_predictions, read_probabilities
 from calib_bnn._inputs.arrays import Floats, as_numbers, first_row
 from calib_bnn._inputs.binning import pool_ties
-from calib_bnn.metrics._proper import isotonic_fit
 
 
 class CostCurve(NamedTuple):
@@ -94,11 +94,7 @@ def cost_curve(
     >>> print(trapezoid(curve.costs, curve.thresholds))
     0.0625
     """
-    predictions = read_predictions(y_true, y_proba, labels, sample_weight)
-    return trace_cost_curve(predictions.class_events(predictions.proba.positive_column()))
-
-
-def trace_cost_curve(events: Events) -> CostCurve:
+    events = read_predictions(y_true, y_proba, labels, sample_weight).positive_events()
     forecasts, masses, hits = pool_ties(events.forecasts, events.weights, events.outcomes)
     recalibrated = isotonic_fit(events)[2]
     misses = np.concatenate([[0.0], np.cumsum(hits)]) / masses.sum()

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from calib_bnn._evaluation.grouped import rate_inflation
-from calib_bnn._evaluation.predictions import Events, read_observations
-from calib_bnn._evaluation.rates import normal_quantile, weighty, wilson
+from calib_bnn._evaluation.predictions import read_observations
+from calib_bnn._evaluation.rates import normal_quantile, wilson
 from calib_bnn._inputs.arrays import Floats, as_numbers
 
 
@@ -54,13 +54,9 @@ def net_benefit(
     [0.1875] [0.0625]
     """
     predictions = read_observations(y_true, y_proba, labels, sample_weight, weight_type, groups)
-    events = predictions.class_events(predictions.proba.positive_column())
-    return trace_net_benefit(events, thresholds, level)
-
-
-def trace_net_benefit(events: Events, thresholds: ArrayLike | None, level: float) -> NetBenefit:
+    events = predictions.positive_events().without_zero_weights()
+    forecasts, outcomes, weights, groups = events
     z: Any = normal_quantile(level)
-    forecasts, outcomes, weights, groups = events = weighty(events)
     total, rate = weights.sum(), np.average(outcomes, weights=weights)
     cuts = _read_thresholds(thresholds, float(rate))
     odds, order = cuts / (1 - cuts), np.argsort(forecasts)

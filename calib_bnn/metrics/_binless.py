@@ -2,16 +2,14 @@
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.fft import dct, idct
 from scipy.optimize import brentq
 
+from calib_bnn._evaluation.curves import blur, cosine_spectrum
 from calib_bnn._evaluation.predictions import Events, read_predictions
 from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.binning import pool_ties
 from calib_bnn._inputs.params import check_number, is_auto
 from calib_bnn.metrics._multilabel import by_label
-
-GRID = np.linspace(0, 1, 4097)
 
 
 @by_label
@@ -56,23 +54,6 @@ def _smooth_error(events: Events, bandwidth: float | str) -> float:
         # The error falls as the kernel widens, and is at most 1, so they cross once.
         return error(brentq(lambda width: error(width) - width, 0.0, 2.0, xtol=1e-10))
     return error(check_number("bandwidth", bandwidth, strict=True))
-
-
-def cosine_spectrum(positions: Floats, masses: Floats) -> Floats:
-    """The cosine transform of point masses in [0, 1], each shared between two points of GRID."""
-    n_cells = len(GRID) - 1
-    cells = np.minimum((positions * n_cells).astype(np.intp), n_cells - 1)
-    upper = masses * (positions * n_cells - cells)
-    shared = np.bincount(cells, masses - upper, len(GRID))
-    shared += np.bincount(cells + 1, upper, len(GRID))
-    shared[[0, -1]] *= 2  # A mass at an end meets its own reflection.
-    return dct(shared * n_cells, type=1)
-
-
-def blur(spectrum: Floats, width: float) -> Floats:
-    """The density on GRID under a Gaussian kernel that is reflected at 0 and 1."""
-    exponents = np.minimum((np.pi * width * np.arange(len(GRID))) ** 2 / 2, 100.0)
-    return idct(spectrum * np.exp(-exponents), type=1)
 
 
 @by_label

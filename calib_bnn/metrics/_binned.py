@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 from numpy.typing import ArrayLike
 
+from calib_bnn._evaluation.curves import bin_totals, event_edges
 from calib_bnn._evaluation.predictions import (
     KINDS,
-    Events,
     Predictions,
     read_observations,
     read_predictions,
@@ -16,9 +16,6 @@ from calib_bnn._evaluation.predictions import (
 from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.binning import (
     BIN_STRATEGIES,
-    assign_bins,
-    equal_mass_edges,
-    equal_width_edges,
 )
 from calib_bnn._inputs.params import check_choice, check_count, check_flag
 from calib_bnn._inputs.weights import WEIGHT_TYPES
@@ -121,20 +118,6 @@ def expected_calibration_error(
         counts = masses**2 / squared_weights if is_sampled else masses
         squares = _debiased_squares(gaps, outcomes / masses, counts)
     return float(np.sqrt(max(np.average(squares, weights=masses), 0.0)))
-
-
-def event_edges(events: Events, n_bins: int, strategy: str) -> Floats:
-    if strategy == "uniform":
-        return equal_width_edges(n_bins)
-    return equal_mass_edges(events.forecasts, events.weights, n_bins)
-
-
-def bin_totals(events: Events, edges: Floats, *extra: Floats) -> Floats:
-    """Each bin's weight, and its weighted sums of forecasts, of outcomes and of each ``extra``."""
-    forecasts, outcomes, weights, _ = events
-    bins = assign_bins(forecasts, edges)
-    terms = weights, *(weights * values for values in (forecasts, outcomes, *extra))
-    return np.array([np.bincount(bins, term, minlength=len(edges) - 1) for term in terms])
 
 
 def _problem_totals(

@@ -47,8 +47,8 @@ def curve_gaps(events: Events, logits: Floats, level: float) -> Floats:
         shifts = np.linspace(1, last, _N_SIZES)[:, None] * (basis @ departure)
         sizes = summarise(shifts)
         errors = np.abs(summarise(shifts[:, None] + noise) - sizes[:, :, None])
-        slack = np.quantile(errors, level, axis=-1) - np.abs(sizes - seen[:, None])
-        ends.append([_last_accepted(*pair) for pair in zip(sizes, slack, strict=True)])
+        margins = np.quantile(errors, level, axis=-1) - np.abs(sizes - seen[:, None])
+        ends.append([_last_accepted(*pair) for pair in zip(sizes, margins, strict=True)])
     # Noise inflates these sizes, so their upper tail can be cut sooner.
     plausible = summarise(basis @ curve.departure + noise)
     held = np.vstack([ends, np.quantile(plausible, [(1 - level) / 2, level], axis=1), estimates])
@@ -107,9 +107,9 @@ def _summarise(gaps: Floats, masses: Floats) -> Floats:
     return np.stack([gaps @ masses, quantiles[..., 0], quantiles[..., 1]])
 
 
-def _last_accepted(sizes: Floats, slack: Floats) -> float:
-    """The size at which the slack runs out."""
-    last = np.flatnonzero(slack >= 0).max(initial=0)
-    if last == len(sizes) - 1 or slack[last] < 0:
+def _last_accepted(sizes: Floats, margins: Floats) -> float:
+    """The size at which the margin of acceptance reaches 0."""
+    last = np.flatnonzero(margins >= 0).max(initial=0)
+    if last == len(sizes) - 1 or margins[last] < 0:
         return float(sizes[last])
-    return float(np.interp(0, slack[[last + 1, last]], sizes[[last + 1, last]]))
+    return float(np.interp(0, margins[[last + 1, last]], sizes[[last + 1, last]]))

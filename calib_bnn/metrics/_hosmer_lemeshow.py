@@ -4,14 +4,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import chdtrc
 
+from calib_bnn._evaluation.curves import event_edges
 from calib_bnn._evaluation.grouped import binned_effects
 from calib_bnn._evaluation.predictions import read_observations
-from calib_bnn._evaluation.rates import weighty
 from calib_bnn._inputs.arrays import Floats, Ints
 from calib_bnn._inputs.binning import assign_bins
 from calib_bnn._inputs.params import check_count
 from calib_bnn._inputs.weights import are_counts
-from calib_bnn.metrics._binned import event_edges
 from calib_bnn.metrics._residuals import Residuals
 from calib_bnn.metrics._significance import CalibrationTestResult
 
@@ -55,7 +54,7 @@ def hosmer_lemeshow_test(
     """
     n_bins, ddof = check_count("n_bins", n_bins), check_count("ddof", ddof, minimum=0)
     predictions = read_observations(y_true, y_proba, labels, sample_weight, weight_type, groups)
-    events = weighty(predictions.class_events(predictions.proba.positive_column()))
+    events = predictions.positive_events().without_zero_weights()
     bins: Ints
     grades, bins = np.unique(events.forecasts, return_inverse=True)
     if len(grades) > n_bins:

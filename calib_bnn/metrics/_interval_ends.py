@@ -1,4 +1,4 @@
-"""What resampling cannot show: the bias that noise gives an error, and outcomes that no row had."""
+"""What resampling cannot show: outcomes that no row had."""
 
 from typing import Any
 
@@ -30,13 +30,13 @@ def with_unseen_outcomes(models: list[Any], level: float) -> list[Any] | None:
     if isinstance(first, MultilabelPredictions):
         if np.any(first.truth[kept] == 1):
             return None
-        _say_thin("event: no label applies to any row", share)
+        _warn_of_no("event: no label applies to any row", share)
         truth = np.vstack([first.truth, 1 - first.truth])
         return [MultilabelPredictions(truth, m.proba[rows], weights, None, m.unit) for m in models]
     if (codes := first.codes[kept]).min() == codes.max():
-        _say_thin(f"event: every label is {first.classes.tolist()[codes[0]]!r}", share)
+        _warn_of_no(f"event: every label is {first.classes.tolist()[codes[0]]!r}", share)
     elif all(np.array_equal(model.proba.predicted[kept], codes) for model in models):
-        _say_thin("error: every row's most probable class is right", share)
+        _warn_of_no("error: every row's most probable class is right", share)
     else:
         return None
     codes = np.concatenate([first.codes, _likeliest_others(first)])
@@ -51,7 +51,7 @@ def _likeliest_others(predictions: Predictions) -> Ints:
     return np.concatenate(others)
 
 
-def _say_thin(lack: str, share: float) -> None:
+def _warn_of_no(lack: str, share: float) -> None:
     advise(
         f"The interval rests on no {lack}. It allows for up to {100 * share:.2g}% of them, which "
         "these rows could have missed. Add rows for a narrower one.",

@@ -1,7 +1,6 @@
 """Bootstrap intervals for a metric, and for the difference between two models."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +10,7 @@ from calib_bnn._core.draws import central_interval
 from calib_bnn._evaluation.bootstrap import Bootstrap
 from calib_bnn._evaluation.bootstrap import bootstrap_degrees as bootstrap_degrees
 from calib_bnn._evaluation.bootstrap import recentre as recentre
-from calib_bnn._evaluation.predictions import observe, read_predictions
+from calib_bnn._evaluation.predictions import Predictions, observe, read_predictions
 from calib_bnn._inputs.arrays import Floats, Seed
 from calib_bnn._inputs.observations import Rows, label_rows
 from calib_bnn._inputs.params import check_choice, check_number, draw_seed
@@ -24,12 +23,7 @@ from calib_bnn.metrics._multilabel import (
     read_multilabel,
 )
 from calib_bnn.metrics._names import Metric
-from calib_bnn.metrics._resampling import (
-    as_statistic,
-    consistent_samples,
-    is_calibration_error,
-    kind_of,
-)
+from calib_bnn.metrics._statistic import Statistic
 
 _FLOOR_DRAWS = 199
 
@@ -107,10 +101,11 @@ def bootstrap_interval(
     """
     check_number("level", level, 0, 1, strict=True)
     models = _read(y_true, labels, sample_weight, weight_type, groups, average, y_proba=y_proba)
-    bootstrap, [values], [unseen] = _bootstrap(models, metric, level, n_resamples, random_state)
+    statistic = Statistic(metric, models[0])
+    bootstrap, [values], [unseen] = _bootstrap(models, statistic, level, n_resamples, random_state)
     floor = None
-    if is_calibration_error(metric):
-        floor = _floor(models[0], metric, level, n_resamples, random_state)
+    if statistic.is_calibration_error:
+        floor = _noise_floor(models[0], statistic, bootstrap)
     interval = bootstrap.interval(values, unseen=unseen, noise_floor=floor)
     return BootstrapResult(*interval, float(values[1:].std(ddof=1)))
 
@@ -155,7 +150,8 @@ def compare_predictions(
     check_number("level", level, 0, 1, strict=True)
     probas = {"first_proba": first_proba, "second_proba": second_proba}
     models = _read(y_true, labels, sample_weight, weight_type, groups, average, **probas)
-    bootstrap, values, unseen = _bootstrap(models, metric, level, n_resamples, random_state)
+    statistic = Statistic(metric, models[0])
+    bootstrap, values, unseen = _bootstrap(models, statistic, level, n_resamples, random_state)
     interval, pvalue = bootstrap.difference(*values, unseen=unseen[0] - unseen[1])
     return ComparisonResult(*interval, pvalue, *values[:, 0].tolist())
 
@@ -191,33 +187,33 @@ def _read(
 
 
 def _bootstrap(
-    models: list[Any], metric: str | Metric, level: float, n_resamples: int, random_state: Seed
+    models: list[Any], statistic: Statistic, level: float, n_resamples: int, random_state: Seed
 ) -> tuple[Bootstrap, Floats, Floats]:
     """Each model's metric on shared resamples, and how far unseen outcomes could move it."""
     first, weights = models[0], models[0].weights
     if (weights.sum() if are_counts(weights) else np.count_nonzero(weights)) < 2:
         raise ValueError("One row says nothing about sampling error. Pass at least two rows.")
-    statistic: Callable[[Any], float] = as_statistic(metric, first)
-    if isinstance(first, MultilabelPredictions):
-        labels, statistic = first.truth, partial(MultilabelPredictions.mean, statistic=statistic)
-    else:
-        labels = first.codes
+    labels = first.truth if isinstance(first, MultilabelPredictions) else first.codes
     bootstrap = Bootstrap(labels, weights, first.groups, level, n_resamples, random_state)
-    values = bootstrap.run(lambda drawn: [statistic(m._replace(weights=drawn)) for m in models]).T
+
+    def figures(models: Iterable[Any]) -> list[float]:
+        return [_over_labels(model, statistic) for model in models]
+
+    values = bootstrap.run(lambda drawn: figures(m._replace(weights=drawn) for m in models)).T
     padded = with_unseen_outcomes(models, level)
-    extremes = values[:, 0] if padded is None else np.array(list(map(statistic, padded)))
-    return bootstrap, values, extremes - values[:, 0]
+    return bootstrap, values, (values[:, 0] if padded is None else figures(padded)) - values[:, 0]
 
 
-def _floor(
-    model: Any, metric: str | Metric, level: float, n_draws: int, random_state: Seed
-) -> float:
+def _noise_floor(model: Any, statistic: Statistic, bootstrap: Bootstrap) -> float:
     """The most that a right model would show. For a label matrix, the mean of the labels' own."""
-    statistic, seed = as_statistic(metric, model), draw_seed(random_state)
+    n_draws, seed = min(bootstrap.n_resamples, _FLOOR_DRAWS), draw_seed(bootstrap.random_state)
 
-    def upper_end(rows: Any) -> float:
-        kind = kind_of(metric, len(rows.classes))
-        samples = consistent_samples(rows, min(n_draws, _FLOOR_DRAWS), seed, kind=kind)
-        return float(central_interval(np.array(list(map(statistic, samples))), level)[1])
+    def upper_end(rows: Predictions) -> float:
+        draws = statistic.if_calibrated(rows, n_draws, seed)
+        return float(central_interval(draws, bootstrap.level)[1])
 
-    return model.mean(upper_end) if isinstance(model, MultilabelPredictions) else upper_end(model)
+    return _over_labels(model, upper_end)
+
+
+def _over_labels(model: Any, figure: Callable[[Predictions], float]) -> float:
+    return model.mean(figure) if isinstance(model, MultilabelPredictions) else figure(model)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import cached_property, wraps
-from inspect import signature
 from typing import Any, NamedTuple, ParamSpec, TypeVar, cast
 
 import numpy as np
@@ -12,7 +11,6 @@ from calib_bnn._evaluation.predictions import (
     Predictions,
     Probabilities,
     given_unit,
-    observe,
     read_probabilities,
 )
 from calib_bnn._inputs.arrays import Floats, Ints
@@ -23,9 +21,9 @@ from calib_bnn._inputs.multilabel import (
     pair_by_name,
     read_label_matrix,
 )
-from calib_bnn._inputs.observations import Observations, Rows
+from calib_bnn._inputs.observations import Observations
 from calib_bnn._inputs.params import check_choice
-from calib_bnn._inputs.scores import sum_tolerance
+from calib_bnn._inputs.scores import sums_to
 from calib_bnn._inputs.weights import read_weights
 
 _Arguments = ParamSpec("_Arguments")
@@ -95,7 +93,7 @@ def read_multilabel(
         )
     proba = read_probabilities(y_proba, name, are_classes=False).values
     truth = read_label_matrix(y_true, proba.shape, "y_true")
-    if average == "auto" and _could_be_classes(truth, proba):
+    if average == "auto" and np.all((truth.sum(axis=1) == 1) & sums_to(1, proba)):
         raise ValueError(
             f"Each row of y_true has one 1 and each row of {name} sums to 1, so these could be "
             "one-hot classes or separate labels. For classes pass y_true.argmax(axis=1); for "
@@ -116,15 +114,9 @@ def read_multilabel(
     return MultilabelPredictions(truth, proba, weights)
 
 
-def _could_be_classes(truth: Floats, proba: NDArray[Any]) -> bool:
-    gaps = np.abs(proba.sum(axis=1, dtype=np.float64) - 1)
-    return bool(np.all(truth.sum(axis=1) == 1) and gaps.max() <= sum_tolerance(proba.shape[1]))
-
-
 def by_label(metric: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result | Any]:
     """Let a metric take a label matrix. Its argument ``average`` is dealt with here."""
     call: Callable[..., Any] = metric
-    parameters = signature(metric).parameters
 
     def extended(y_true: Any, y_proba: Any, *, average: str | None = "auto", **options: Any) -> Any:
         check_choice("average", average, (*MEANS, None))
@@ -132,18 +124,10 @@ def by_label(metric: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Res
             return call(y_true, y_proba, **options)
         labels, weights = options.pop("labels", None), options.pop("sample_weight", None)
         matrix = read_multilabel(y_true, y_proba, labels, weights, average)
-        counts_rows = "weight_type" in parameters and options.get(
-            "debias", "debias" not in parameters
-        )
 
         def judge(label: Predictions) -> Any:
-            if counts_rows:
-                given, weight_type = (
-                    Rows(label.proba.values, label.codes),
-                    options.get("weight_type", "auto"),
-                )
-                label = label.observed(observe(given, label.weights, weight_type, None))
-            return call(label.codes, label.proba, sample_weight=label.weights, **options)
+            proba = _LabelProbabilities(label.proba.values, are_as_given=True)
+            return call(label.codes, proba, sample_weight=label.weights, **options)
 
         found = matrix.each(judge)
         first = next(iter(found.values()))

@@ -4,13 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.optimize import isotonic_regression
 from scipy.special import xlogy
 
+from calib_bnn._evaluation.curves import isotonic_fit
 from calib_bnn._evaluation.losses import ROW_LOSSES
-from calib_bnn._evaluation.predictions import Events, read_predictions
+from calib_bnn._evaluation.predictions import read_predictions
 from calib_bnn._inputs.arrays import Floats
-from calib_bnn._inputs.binning import pool_ties
 from calib_bnn._inputs.params import check_choice
 from calib_bnn.metrics._multilabel import by_label
 
@@ -62,12 +61,6 @@ def decompose_score(
         recalibrated += float(shares @ _least_loss(frequencies, metric))
         uncertainty += float(_least_loss(shares @ frequencies, metric))
     return ScoreDecomposition(score, score - recalibrated, uncertainty - recalibrated, uncertainty)
-
-
-def isotonic_fit(events: Events) -> tuple[Floats, Floats, Floats]:
-    """The sorted distinct forecasts, their weights and their monotone observed frequencies."""
-    forecasts, masses, hits = pool_ties(events.forecasts, events.weights, events.outcomes)
-    return forecasts, masses, isotonic_regression(hits / masses, weights=masses).x
 
 
 def _least_loss(frequencies: Floats, metric: str) -> Floats:

@@ -7,7 +7,7 @@ from scipy.optimize import brentq
 from scipy.special import expit, logit, ndtr
 
 from calib_bnn._evaluation.null import chances_in_sample, weights_by_label
-from calib_bnn._evaluation.predictions import Events, Predictions, Probabilities
+from calib_bnn._evaluation.predictions import Events
 from calib_bnn._inputs.arrays import Flags, Floats
 
 # Keeps an event that was called impossible within reach of the tilting.
@@ -27,11 +27,11 @@ class Residuals(NamedTuple):
         forecasts, outcomes, weights, _ = events
         if is_counted:
             return cls(outcomes, weights, forecasts, np.ones(len(weights)))
-        proba = Probabilities(forecasts[:, None])
-        by_label = weights_by_label(Predictions(outcomes.astype(int), proba, weights, np.arange(2)))
+        predictions = events.as_predictions()
+        by_label = weights_by_label(predictions)
         if by_label is None:
             by_label = np.column_stack([weights, weights])
-        chances = chances_in_sample(proba.rows(), by_label)[:, 1]
+        chances = chances_in_sample(predictions.proba.rows(), by_label)[:, 1]
         jumps = by_label[:, 1] * (1 - forecasts) + by_label[:, 0] * forecasts
         return cls(outcomes, np.ones(len(weights)), chances, jumps)
 

@@ -8,12 +8,7 @@ from scipy.special import expit, logit
 
 from calib_bnn._evaluation.grouped import inflation
 from calib_bnn._evaluation.predictions import Events, read_observations
-from calib_bnn._evaluation.rates import (
-    normal_quantile,
-    observed_rate,
-    weighty,
-    wilson,
-)
+from calib_bnn._evaluation.rates import normal_quantile, observed_rate, wilson
 from calib_bnn._inputs.advice import advise
 from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.binning import pool_ties
@@ -78,7 +73,7 @@ def risk_summary(
     """
     z = normal_quantile(level)
     predictions = read_observations(y_true, y_proba, labels, sample_weight, weight_type, groups)
-    events = weighty(predictions.class_events(predictions.proba.positive_column()))
+    events = predictions.positive_events().without_zero_weights()
     expected, *observed = observed_rate(events, are_counts(events.weights), z)
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         ratio = Estimate(*np.divide(observed, expected).tolist())

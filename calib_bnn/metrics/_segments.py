@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import betaln, xlog1py, xlogy
 
+from calib_bnn._evaluation.curves import bin_totals, event_edges
 from calib_bnn._evaluation.grouped import binned_effects, inflation
 from calib_bnn._evaluation.predictions import Events, observe, read_predictions
 from calib_bnn._evaluation.rates import normal_quantile, observed_rate
@@ -15,7 +16,6 @@ from calib_bnn._inputs.observations import Rows
 from calib_bnn._inputs.params import check_count
 from calib_bnn._inputs.segments import read_segments
 from calib_bnn._inputs.weights import are_counts
-from calib_bnn.metrics._binned import bin_totals, event_edges
 from calib_bnn.metrics._recalibration import finite_logits
 from calib_bnn.metrics._residuals import Residuals
 

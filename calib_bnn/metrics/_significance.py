@@ -1,6 +1,6 @@
 """Tests of the hypothesis that a model is calibrated, and what a calibrated model would score."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import NamedTuple
 
@@ -9,29 +9,27 @@ from numpy.typing import ArrayLike
 from scipy.special import gammainc, ndtr
 
 from calib_bnn._core.draws import central_interval
+from calib_bnn._evaluation.bootstrap import start_resampling
 from calib_bnn._evaluation.grouped import inflation
-from calib_bnn._evaluation.null import chances_in_sample, expects_few_errors, weights_by_label
+from calib_bnn._evaluation.null import (
+    chances_in_sample,
+    consistent_counts,
+    expects_few_errors,
+    weights_by_label,
+)
 from calib_bnn._evaluation.predictions import (
     Predictions,
     observe,
     read_observations,
     read_probabilities,
 )
-from calib_bnn._inputs.arrays import Floats, Seed
+from calib_bnn._inputs.arrays import Floats, Ints, Seed
 from calib_bnn._inputs.observations import Rows
 from calib_bnn._inputs.params import check_choice, check_number
 from calib_bnn._inputs.weights import are_counts, read_weights
 from calib_bnn.metrics._names import Metric
-from calib_bnn.metrics._resampling import (
-    Statistic,
-    as_statistic,
-    consistent_counts,
-    consistent_samples,
-    kind_of,
-    signed_groups,
-    signed_weights,
-)
 from calib_bnn.metrics._skce import block_estimate, relabelled_sums, unbiased_estimates
+from calib_bnn.metrics._statistic import Statistic
 
 # The skewness of a count whose mean is 25.
 _SKEWED = 0.2
@@ -76,7 +74,7 @@ def noise_floor(
 
     It needs no true labels. With them, :func:`consistency_test` gives a p-value as well, and
     a floor that allows for weights that depend on the label, and for how alike a group's rows are.
-    Here they share all their luck, so with ``groups`` the floor is as high as it can be.
+    Here they count as fully dependent, so with ``groups`` the floor is as high as it can be.
 
     Parameters
     ----------
@@ -94,8 +92,10 @@ def noise_floor(
     weights = read_weights(sample_weight, len(proba))
     seen = observe(Rows(proba.values, None), weights, weight_type, groups)
     predictions = Predictions(proba.predicted, proba, weights, classes).observed(seen)
-    samples = consistent_samples(predictions, n_resamples, random_state, has_labels=False)
-    return _draw_floor(as_statistic(metric, predictions), samples, level)[0]
+    statistic = Statistic(metric, predictions)
+    check_number("level", level, 0, 1, strict=True)
+    draws = statistic.if_calibrated(predictions, n_resamples, random_state, has_labels=False)
+    return _summarise(draws, level)
 
 
 def consistency_test(
@@ -130,12 +130,11 @@ def consistency_test(
     0.001
     """
     predictions = read_observations(y_true, y_proba, labels, sample_weight, weight_type, groups)
-    statistic = as_statistic(metric, predictions)
-    observed = float(statistic(predictions))
-    kind = kind_of(metric, len(predictions.classes))
-    samples = consistent_samples(predictions, n_resamples, random_state, kind=kind)
-    floor, draws = _draw_floor(statistic, samples, level)
-    return ConsistencyTestResult(observed, _upper_tail(draws, observed), floor)
+    statistic = Statistic(metric, predictions)
+    check_number("level", level, 0, 1, strict=True)
+    observed = statistic(predictions)
+    draws = statistic.if_calibrated(predictions, n_resamples, random_state)
+    return ConsistencyTestResult(observed, _upper_tail(draws, observed), _summarise(draws, level))
 
 
 def skce_test(
@@ -178,43 +177,61 @@ def skce_test(
     check_choice("estimator", estimator, ("unbiased", "block"))
     bandwidth = check_number("bandwidth", bandwidth, strict=True)
     predictions = read_observations(y_true, y_proba, labels, sample_weight, weight_type, groups)
-    size = block_size if estimator == "block" else None
-    if predictions.groups is not None:
-        return _grouped_skce_test(predictions, bandwidth, size, n_resamples, random_state)
-    is_exact = expects_few_errors(predictions) or not are_counts(predictions.weights)
+    weights, size = predictions.weights, block_size if estimator == "block" else None
+    is_plain = predictions.groups is None and are_counts(weights)
+    is_approximate = is_plain and not expects_few_errors(predictions)
     if estimator == "block":
         estimate, error = block_estimate(predictions, bandwidth, block_size)
         pvalue = float(ndtr(-estimate / error)) if error else 1.0
-    elif is_exact:
-        estimate = unbiased_estimates(predictions, bandwidth, predictions.weights[:, None])[0]
-    else:
-        multipliers = signed_weights(predictions.weights, n_resamples, random_state)
-        values = unbiased_estimates(predictions, bandwidth, multipliers)
+    elif is_approximate:
+        signed = _signed_weights(weights, n_resamples, random_state)
+        values = unbiased_estimates(predictions, bandwidth, signed)
         estimate, pvalue = values[0], _upper_tail(values[1:], values[0])
-    if is_exact:
-        drawn = consistent_counts(predictions, n_resamples, random_state)
-        tables = chain([predictions.class_weights()], drawn)
-        values = relabelled_sums(predictions, bandwidth, tables, size)
-        pvalue = _upper_tail(values[1:], values[0])
+    else:
+        estimate = unbiased_estimates(predictions, bandwidth, weights[:, None])[0]
+    if not is_approximate:
+        pvalue = _relabelled_pvalue(predictions, bandwidth, size, n_resamples, random_state)
     return CalibrationTestResult(float(estimate), pvalue)
 
 
-def _grouped_skce_test(
+def _relabelled_pvalue(
     predictions: Predictions, bandwidth: float, size: int | None, n_resamples: int, seed: Seed
-) -> CalibrationTestResult:
-    if size is None:
-        estimate = unbiased_estimates(predictions, bandwidth, predictions.weights[:, None])[0]
-    else:
-        estimate = block_estimate(predictions, bandwidth, size)[0]
-    tables = chain([predictions.class_weights()], signed_groups(predictions, n_resamples, seed))
-    values = relabelled_sums(predictions, bandwidth, tables, size, pairs_with_itself=True)
-    pvalue = _upper_tail(values[1:], values[0])
+) -> float:
+    """Of the SKCE, against labels drawn from the predictions or signs flipped by group."""
+    groups, observed = predictions.groups, predictions.class_weights()
+
+    def against(tables: Iterable[Floats]) -> float:
+        tables = chain([observed], tables)
+        sums = relabelled_sums(predictions, bandwidth, tables, size, groups is not None)
+        return _upper_tail(sums[1:], sums[0])
+
+    drawn = consistent_counts(predictions, n_resamples, seed)
+    if groups is None:
+        return against(drawn)
+    pvalue = against(_signed_groups(observed, groups, n_resamples, seed))
     if expects_few_errors(predictions):
         total = predictions.weights.sum()
-        drawn = (t * total / t.sum() for t in consistent_counts(predictions, n_resamples, seed))
-        sums = relabelled_sums(predictions, bandwidth, drawn, size, pairs_with_itself=True)
-        pvalue = max(pvalue, _upper_tail(sums, values[0]))
-    return CalibrationTestResult(float(estimate), pvalue)
+        pvalue = max(pvalue, against(table * total / table.sum() for table in drawn))
+    return pvalue
+
+
+def _signed_weights(weights: Floats, n_resamples: int, random_state: Seed) -> Floats:
+    """The counts, then one column a resample in which each observation has a random sign."""
+    generator, counts = start_resampling(n_resamples, random_state), weights.astype(np.int64)
+    columns = np.empty((1 + int(n_resamples), len(weights)))
+    columns[0] = weights
+    for column in columns[1:]:
+        column[:] = 2 * generator.binomial(counts, 0.5) - counts
+    return columns.T
+
+
+def _signed_groups(
+    table: Floats, groups: Ints, n_resamples: int, random_state: Seed
+) -> Iterator[Floats]:
+    """The weight of each class in each row, with a random sign for each group."""
+    generator = start_resampling(n_resamples, random_state)
+    for _ in range(n_resamples):
+        yield table * generator.choice([-1.0, 1.0], groups.max() + 1)[groups, None]
 
 
 def spiegelhalter_test(
@@ -275,13 +292,8 @@ def _skewed_tail(z: float, skew: float) -> float:
     return float(gammainc(mean + z * mean**0.5, mean))
 
 
-def _draw_floor(
-    statistic: Statistic, samples: Iterable[Predictions], level: float
-) -> tuple[NoiseFloor, Floats]:
-    check_number("level", level, 0, 1, strict=True)
-    draws = np.array(list(map(statistic, samples)))
-    low, high = central_interval(draws, level)
-    return NoiseFloor(float(draws.mean()), float(low), float(high)), draws
+def _summarise(draws: Floats, level: float) -> NoiseFloor:
+    return NoiseFloor(float(draws.mean()), *central_interval(draws, level).tolist())
 
 
 def _upper_tail(draws: Floats, observed: float) -> float:

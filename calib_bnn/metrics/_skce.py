@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from calib_bnn._evaluation.losses import ROW_LOSSES
-from calib_bnn._evaluation.predictions import Predictions, read_observations
+from calib_bnn._evaluation.predictions import Predictions, read_observations, variance_weights
 from calib_bnn._inputs.arrays import Floats, Ints, row_blocks
 from calib_bnn._inputs.params import check_choice, check_count, check_number
 from calib_bnn._inputs.weights import are_counts
@@ -75,7 +75,7 @@ def squared_kernel_calibration_error(
 def unbiased_estimates(predictions: Predictions, bandwidth: float, vectors: Floats) -> Floats:
     """The mean term over pairs of different observations, under each column of signed weights."""
     # The term of a row paired with itself is its Brier score.
-    own = own_weights(predictions.weights) @ ROW_LOSSES["brier"](predictions)
+    own = variance_weights(predictions.weights) @ ROW_LOSSES["brier"](predictions)
     totals = _quadratic_forms(predictions, bandwidth, vectors)
     return (totals - own) / _pair_weight(predictions.weights)
 
@@ -114,14 +114,9 @@ def relabelled_sums(
     return np.concatenate(sums)
 
 
-def own_weights(weights: Floats) -> Floats:
-    """The weight of pairing an observation with itself: a count stands for several of them."""
-    return weights if are_counts(weights) else weights**2
-
-
 def _pair_weight(weights: Floats) -> float:
     """The total weight of the ordered pairs of different observations."""
-    total = float(weights.sum() ** 2 - own_weights(weights).sum())
+    total = float(weights.sum() ** 2 - variance_weights(weights).sum())
     if total <= 0:
         raise ValueError("SKCE compares pairs of rows, but there is only one. Pass more rows.")
     return total

@@ -5,10 +5,11 @@ from typing import Any, Self
 
 from numpy.typing import ArrayLike
 
+from calib_bnn._drawing.models import named_models
 from calib_bnn._drawing.style import Axes, draw_band, draw_guide, draw_series, finish, get_axes
 from calib_bnn._evaluation.predictions import read_predictions
-from calib_bnn.decisions._costs import CostCurve, trace_cost_curve
-from calib_bnn.plots._subjects import FromClassifierMixin, decision_column, named_models
+from calib_bnn.decisions import CostCurve, cost_curve
+from calib_bnn.plots._subjects import FromClassifierMixin, decision_events
 
 
 class CostCurveDisplay(FromClassifierMixin):
@@ -64,8 +65,13 @@ class CostCurveDisplay(FromClassifierMixin):
         curves = {}
         for model, proba in named_models(y_proba, name):
             predictions = read_predictions(y_true, proba, labels, sample_weight)
-            column = decision_column(predictions.classes, class_label, "cost curve")
-            curves[model] = trace_cost_curve(predictions.class_events(column))
+            events = decision_events(predictions, class_label, "cost curve")
+            curves[model] = cost_curve(
+                events.outcomes,
+                events.forecasts,
+                labels=[False, True],
+                sample_weight=events.weights,
+            )
         return cls(curves).plot(ax, **line_style)
 
     def plot(self, ax: Axes = None, **line_style: Any) -> Self:

@@ -8,16 +8,20 @@ import numpy as np
 from scipy.special import expit, logit
 
 from calib_bnn._core.draws import central_interval
-from calib_bnn._evaluation.predictions import Events, Predictions, Probabilities
-from calib_bnn._evaluation.rates import normal_quantile, weighty
+from calib_bnn._evaluation.curves import (
+    bin_totals,
+    blur,
+    cosine_spectrum,
+    event_edges,
+    isotonic_fit,
+)
+from calib_bnn._evaluation.null import consistent_samples
+from calib_bnn._evaluation.predictions import Events
+from calib_bnn._evaluation.rates import normal_quantile
 from calib_bnn._inputs.arrays import Floats, Seed
 from calib_bnn._inputs.binning import equal_width_edges
 from calib_bnn._inputs.params import check_choice
-from calib_bnn.metrics._binless import blur, cosine_spectrum
-from calib_bnn.metrics._binned import bin_totals, event_edges
-from calib_bnn.metrics._proper import isotonic_fit
 from calib_bnn.metrics._recalibration import finite_logits, smooth_curve
-from calib_bnn.metrics._resampling import consistent_samples
 
 # Takes events, and returns points of predicted probability and observed frequency.
 Tracer: TypeAlias = Callable[[Events], tuple[Floats, Floats]]
@@ -27,7 +31,7 @@ _BAND_DRAWS = 200
 _SMOOTH_STRIDE = 16
 _SPLINE_POINTS = 101
 # The share of the rows that may lie beyond the scale, in the tail that has no events to show.
-_THIN_TAIL = 0.002
+_UNSHOWN_TAIL = 0.002
 
 
 class ReliabilityCurve(NamedTuple):
@@ -69,10 +73,7 @@ def reliability_curve(
     predicted, observed = trace(events)
     band = None
     if level is not None:
-        proba = Probabilities(events.forecasts[:, None])
-        problem = Predictions(
-            events.outcomes.astype(np.intp), proba, events.weights, np.arange(2), events.groups
-        )
+        problem = events.as_predictions()
         samples = consistent_samples(problem, _BAND_DRAWS, random_state, kind="positive")
         draws = [trace(sample.class_events(1)) for sample in samples]
         known = [(x[~np.isnan(y)], y[~np.isnan(y)]) for x, y in draws]
@@ -101,7 +102,7 @@ def spline_curve(
     name: str | None, events: Events, trace_bins: Tracer, level: float | None
 ) -> LogitCurve:
     """The curve behind ``risk_summary``. A kernel would find no events at most small risks."""
-    events = weighty(events)
+    events = events.without_zero_weights()
     fit = smooth_curve(events, finite_logits(events.forecasts))
     grid = np.linspace(*_logit_range(events), _SPLINE_POINTS)
     observed, band = fit.log_odds(grid), None
@@ -114,12 +115,12 @@ def spline_curve(
 
 
 def _logit_range(events: Events) -> tuple[float, float]:
-    forecasts, _, weights, _ = weighty(events)
+    forecasts, _, weights, _ = events.without_zero_weights()
     logits = logit(forecasts)
     if not (inside := np.abs(logits) <= _reach(events)).any():
         return 0.0, 0.0
     is_rare = np.average(forecasts, weights=weights) < 0.5
-    shares = [_THIN_TAIL, 1] if is_rare else [0, 1 - _THIN_TAIL]
+    shares = [_UNSHOWN_TAIL, 1] if is_rare else [0, 1 - _UNSHOWN_TAIL]
     low, high = np.quantile(logits[inside], shares, weights=weights[inside], method="inverted_cdf")
     return low, high
 

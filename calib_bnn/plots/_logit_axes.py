@@ -11,6 +11,7 @@ from calib_bnn._drawing.style import (
     Axes,
     draw_band,
     draw_guide,
+    draw_histogram,
     draw_series,
     finish,
     legend_share,
@@ -140,11 +141,7 @@ def _draw_histogram(inset: Axes, frame: Frame, layer: Layer) -> list[Any]:
         for centre in (frame.low - frame.gutter, frame.high + frame.gutter)
     )
     edges = np.concatenate([below, np.asarray(layer.curve.edges)[1:-1], above])
-    counts = np.insert(counts, [1, len(counts) - 1], 0)
-    return [
-        inset.stairs(counts, edges, fill=True, color=color, alpha=0.15, linewidth=0),
-        inset.stairs(counts, edges, color=color, linewidth=1.0),
-    ]
+    return draw_histogram(inset, np.insert(counts, [1, len(counts) - 1], 0), edges, color)
 
 
 def _lay_out(ax: Axes, inset: Axes, frame: Frame, ends: tuple[bool, bool]) -> None:

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from calib_bnn._drawing.models import named_models
 from calib_bnn._drawing.style import (
     Axes,
     draw_band,
@@ -16,8 +17,9 @@ from calib_bnn._drawing.style import (
     legend_share,
 )
 from calib_bnn._evaluation.predictions import read_observations
-from calib_bnn.decisions._net_benefit import NetBenefit, trace_net_benefit
-from calib_bnn.plots._subjects import FromClassifierMixin, decision_column, named_models
+from calib_bnn._inputs.weights import weights_already_judged
+from calib_bnn.decisions import NetBenefit, net_benefit
+from calib_bnn.plots._subjects import FromClassifierMixin, decision_events
 
 _VIEW = "_calib_bnn_view"
 
@@ -88,9 +90,19 @@ class NetBenefitDisplay(FromClassifierMixin):
             predictions = read_observations(
                 y_true, proba, labels, sample_weight, weight_type, groups
             )
-            column = decision_column(predictions.classes, class_label, "decision curve")
-            events = predictions.class_events(column)
-            curves[model] = trace_net_benefit(events, thresholds, 0.95 if level is None else level)
+            events = decision_events(predictions, class_label, "decision curve")
+            # Copies were sought among all the classes' columns, so the rows are taken as they are.
+            with weights_already_judged():
+                curves[model] = net_benefit(
+                    events.outcomes,
+                    events.forecasts,
+                    thresholds=thresholds,
+                    level=0.95 if level is None else level,
+                    labels=[False, True],
+                    sample_weight=events.weights,
+                    weight_type="counts",
+                    groups=events.groups,
+                )
         display = cls(curves, level=level).plot(ax, **line_style)
         if thresholds is not None:
             display.ax_.set_xlim(0, np.max(thresholds) or 1.0)

@@ -7,7 +7,16 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from calib_bnn._drawing.style import Axes, draw_band, draw_guide, draw_series, finish, get_axes
+from calib_bnn._drawing.models import named_models
+from calib_bnn._drawing.style import (
+    Axes,
+    draw_band,
+    draw_guide,
+    draw_histogram,
+    draw_series,
+    finish,
+    get_axes,
+)
 from calib_bnn._evaluation.predictions import (
     KINDS,
     Events,
@@ -26,7 +35,7 @@ from calib_bnn.plots._curves import (
     spline_curve,
 )
 from calib_bnn.plots._logit_axes import draw_on_logit_axes, has_logit_axes
-from calib_bnn.plots._subjects import FromClassifierMixin, class_column, named_models
+from calib_bnn.plots._subjects import FromClassifierMixin, class_column
 
 _SCALES = ("linear", "logit")
 _HISTOGRAM_LABEL = "calib_bnn histogram"
@@ -218,7 +227,8 @@ class ReliabilityDisplay(FromClassifierMixin):
             if band is not None:
                 draw_band(ax, predicted, band[0], band[1], line.get_color(), band_name)
             if histogram:
-                _draw_histogram(self.histogram_ax_, counts, line.get_color())
+                edges = equal_width_edges(len(counts))
+                draw_histogram(self.histogram_ax_, counts, edges, line.get_color())
 
         bottom = -0.02 if self.histogram_ax_ is None else _HISTOGRAM_BOTTOM
         ticks = equal_width_edges(5)
@@ -265,12 +275,6 @@ def _histogram_axes(ax: Axes, create: bool) -> Axes:
         inset.yaxis.set_major_formatter("{x:,.12g}")
         inset.set_ylabel("Rows", fontsize="small")
     return inset
-
-
-def _draw_histogram(inset: Axes, counts: Any, color: Any) -> None:
-    edges = equal_width_edges(len(counts))
-    inset.stairs(counts, edges, fill=True, color=color, alpha=0.15, linewidth=0)
-    inset.stairs(counts, edges, color=color, linewidth=1.0)
 
 
 def _scale_histogram(inset: Axes) -> None:

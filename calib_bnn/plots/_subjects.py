@@ -1,7 +1,6 @@
-"""What the Displays take: several models at once, a chosen class, and a calibrator's two sides."""
+"""What the Displays take: a classifier, a chosen class, and a calibrator's two sides."""
 
 import copy
-from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -10,18 +9,10 @@ from scipy.special import softmax
 from sklearn.utils.validation import check_is_fitted
 
 from calib_bnn._core import Calibrator
-from calib_bnn._evaluation.predictions import Probabilities, read_probabilities
+from calib_bnn._drawing.models import named_estimators
+from calib_bnn._evaluation.predictions import Events, Predictions, Probabilities, read_probabilities
 from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.labels import encode_labels, read_labels
-
-
-def named_models(models: Any, name: str | None) -> list[tuple[str | None, Any]]:
-    """The entries of a dict of models, or else the one model with ``name``."""
-    if not isinstance(models, Mapping):
-        return [(None if name is None else str(name), models)]
-    if name is not None or not models:
-        raise ValueError("A dict of models needs an entry, and its keys are the names: omit name.")
-    return [(str(key), model) for key, model in models.items()]
 
 
 class FromClassifierMixin:
@@ -37,10 +28,10 @@ class FromClassifierMixin:
 
         The options are those of :meth:`from_predictions`.
         """
-        models = named_models(estimator, name)
-        probas = {key or type(model).__name__: model.predict_proba(X) for key, model in models}
-        classes = models[0][1].classes_
-        if not all(np.array_equal(model.classes_, classes) for _, model in models):
+        models = named_estimators(estimator, name)
+        probas = {key: model.predict_proba(X) for key, model in models.items()}
+        classes, *others = (model.classes_ for model in models.values())
+        if not all(np.array_equal(other, classes) for other in others):
             raise ValueError("The estimators have different classes_. Plot them in separate calls.")
         return cls.from_predictions(y, probas, labels=classes, **options)
 
@@ -50,13 +41,15 @@ def class_column(classes: NDArray[Any], class_label: Any) -> int:
     return int(encode_labels(label, classes, "class_label")[0])
 
 
-def decision_column(classes: NDArray[Any], class_label: Any, plot: str) -> int:
+def decision_events(predictions: Predictions, class_label: Any, plot: str) -> Events:
+    classes = predictions.classes
     if class_label is None and len(classes) > 2:
         raise ValueError(
             f"A {plot} is for a yes-or-no decision, but there are {len(classes)} classes. Choose "
             "one with class_label."
         )
-    return 1 if class_label is None else class_column(classes, class_label)
+    column = 1 if class_label is None else class_column(classes, class_label)
+    return predictions.class_events(column)
 
 
 def read_both_sides(

@@ -65,8 +65,8 @@ class BetaMaps:
         is_finite = np.isfinite(goal)
         target = np.where(is_finite, goal, 0.0)
         # Each map is within |a - b| ln 2 of two straight lines, which bounds its inverse.
-        slack = (np.abs(self.c) + np.abs(self.a - self.b)).max(axis=0) + 1
-        high = (np.abs(target) + slack) / np.minimum(self.a, self.b).min(axis=0)
+        margin = (np.abs(self.c) + np.abs(self.a - self.b)).max(axis=0) + 1
+        high = (np.abs(target) + margin) / np.minimum(self.a, self.b).min(axis=0)
         low = -high
         centred = target - self.c.mean(axis=0)
         point = centred / np.where(centred < 0, self.a.mean(axis=0), self.b.mean(axis=0))

@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import betaincinv
 
+from calib_bnn._drawing.models import named_estimators, named_models
 from calib_bnn._drawing.style import Axes, draw_band, draw_guide, draw_series, finish, get_axes
 from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.binning import equal_width_edges
 from calib_bnn._inputs.params import check_choice
 from calib_bnn._inputs.weights import read_weights, warn_if_weights_are_small
-from calib_bnn.plots._subjects import named_models
 from calib_bnn.regression._base import interval_levels
 from calib_bnn.regression._evidence import count_evidence
 from calib_bnn.regression._metrics import read_forecasts
@@ -84,8 +84,8 @@ class QuantileReliabilityDisplay:
 
         The options are those of :meth:`from_predictions`.
         """
-        models = named_models(estimator, name)
-        forecasts = {key or type(model).__name__: forecast(model, X) for key, model in models}
+        models = named_estimators(estimator, name)
+        forecasts = {key: forecast(model, X) for key, model in models.items()}
         return cls.from_predictions(y, forecasts, **options)
 
     @classmethod

@@ -9,7 +9,7 @@ from scipy.special import expit, log_expit, logit
 from calib_bnn._core import Record
 from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.binning import pool_ties
-from calib_bnn.regression._moments import tame_range
+from calib_bnn.regression._moments import inlier_range
 
 _LOG_ODDS_GRID = np.linspace(-40.0, 40.0, 8001)
 _SMOOTHING_GRID = np.linspace(-6.0, 6.0, 121)
@@ -33,8 +33,8 @@ class PiecewiseShape(Record, name="piecewise_shape", version=1):
 
     @classmethod
     def fit(cls, residuals: Floats, weights: Floats, n_bins: int) -> Self:
-        # A tail takes the mean of its rows, which one wild row would carry off.
-        values, masses = pool_ties(residuals.clip(*tame_range(residuals, weights)), weights)
+        # A tail takes the mean of its rows, which one outlier would carry off.
+        values, masses = pool_ties(residuals.clip(*inlier_range(residuals, weights)), weights)
         # The i-th of n rows has on average i / (n + 1) of all future rows below it.
         ranks = (np.cumsum(masses) - masses / 2 + 0.5) / (masses.sum() + 1)
         # Bins shrink towards the tails, where intervals end and the density changes fastest.

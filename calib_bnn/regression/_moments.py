@@ -12,7 +12,7 @@ from calib_bnn._inputs.arrays import Floats, as_numbers, first_row, preview
 # Squares and sums of residuals up to this many deviations stay finite.
 _LARGEST_RESIDUAL = 1e100
 # In widths of the central 80% of the residuals: for normal ones, about 75 deviations.
-_WILD = 30.0
+_OUTLIER_REACH = 30.0
 
 
 class ResidualSet(NamedTuple):
@@ -31,10 +31,10 @@ class ResidualSet(NamedTuple):
         return float(np.sqrt(np.average(self.residuals**2, weights=self.weights)))
 
 
-def tame_range(residuals: Floats, weights: Floats) -> tuple[float, float]:
-    """Beyond this a residual is wild. Where nearly all are equal, none is."""
+def inlier_range(residuals: Floats, weights: Floats) -> tuple[float, float]:
+    """Beyond this a residual is an outlier. Where nearly all are equal, none is."""
     low, high = np.quantile(residuals, [0.1, 0.9], weights=weights, method="inverted_cdf")
-    reach = _WILD * (high - low) or np.inf
+    reach = _OUTLIER_REACH * (high - low) or np.inf
     return low - reach, high + reach
 
 

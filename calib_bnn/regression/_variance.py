@@ -7,7 +7,7 @@ from calib_bnn._inputs.params import check_choice
 from calib_bnn._records.state import with_parameters
 from calib_bnn.regression._base import RegressionCalibrator
 from calib_bnn.regression._distribution import ScaledNormal
-from calib_bnn.regression._moments import ResidualSet, tame_range
+from calib_bnn.regression._moments import ResidualSet, inlier_range
 
 # How much wider wild rows may make every prediction before they need a decision.
 _TOLERATED_WIDENING = 1.1
@@ -56,13 +56,13 @@ class VarianceScaling(RegressionCalibrator):
 
 
 def _refuse_wild_rows(data: ResidualSet) -> None:
-    low, high = tame_range(data.residuals, data.weights)
+    low, high = inlier_range(data.residuals, data.weights)
     is_wild = (data.residuals < low) | (data.residuals > high)
-    tame = np.sqrt(np.average(data.residuals[~is_wild] ** 2, weights=data.weights[~is_wild]))
-    if (scale := data.root_mean_square()) > _TOLERATED_WIDENING * tame:
+    rest = np.sqrt(np.average(data.residuals[~is_wild] ** 2, weights=data.weights[~is_wild]))
+    if (scale := data.root_mean_square()) > _TOLERATED_WIDENING * rest:
         raise ValueError(
             f"A target is {np.abs(data.residuals[is_wild]).max():.3g} deviations from its mean, "
-            f"far beyond the other rows, and would make every prediction {scale / tame:.3g} times "
+            f"far beyond the other rows, and would make every prediction {scale / rest:.3g} times "
             "as wide. Correct it if it is a wrong unit or a code for a missing value. If it is "
             "real, use QuantileCalibrator, or set wild_rows='keep'."
         )
