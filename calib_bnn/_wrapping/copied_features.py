@@ -52,7 +52,7 @@ def find_copies(X: Any, y: NDArray[Any], counts: Floats) -> Ints | None:
             # A blank or a default that very many rows have is no copy.
             blanks = ties[first[are_outliers(sizes) & (sizes > GRADE_SHARE * sizes.sum())]]
             ties = np.where(np.isin(ties, blanks), len(ties) + np.arange(len(ties)), ties)
-            return _codes(ties * (labels.max() + 1) + labels)
+            return _factorize(ties * (labels.max() + 1) + labels)
     return None
 
 
@@ -66,7 +66,7 @@ def _chances_of_equal_values(X: Any, distinct: Ints) -> Iterator[float]:
         yield from [0.0] if is_continuous else (shares**2 + (1 - shares) ** 2).tolist()
         return
     for column in _columns(X):
-        sizes = np.bincount(_codes(column[distinct]))
+        sizes = np.bincount(_factorize(column[distinct]))
         # A level that one row has can turn up again, but a measurement will not.
         yield float(sizes @ (sizes - _is_measured(column[distinct]))) / n_rows**2
 
@@ -89,10 +89,10 @@ def _is_measured(column: NDArray[Any]) -> bool:
 def row_codes(X: Any) -> Ints:
     """Equal for equal rows."""
     if issparse(X):
-        return _codes(_project(X))
+        return _factorize(_project(X))
     if isinstance(X, np.ndarray) and X.dtype.kind in "biuf":
-        return _codes(row_keys(np.asarray(X).reshape(len(X), -1)))
-    return _codes(row_keys(np.column_stack([_codes(column) for column in _columns(X)])))
+        return _factorize(row_keys(np.asarray(X).reshape(len(X), -1)))
+    return _factorize(row_keys(np.column_stack([_factorize(column) for column in _columns(X)])))
 
 
 def _project(sparse: Any) -> NDArray[Any]:
@@ -113,7 +113,8 @@ def _columns(X: Any) -> Iterator[NDArray[Any]]:
         yield np.fromiter(X, object)
 
 
-def _codes(column: NDArray[Any]) -> Ints:
+def _factorize(column: NDArray[Any]) -> Ints:
+    """Codes from 0, also for objects that can be neither sorted nor hashed."""
     if column.dtype.kind not in "OT":
         return np.unique(column, return_inverse=True)[1]
     code_of: dict[Any, int] = {}

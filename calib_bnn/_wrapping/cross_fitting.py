@@ -2,16 +2,14 @@
 
 import sys
 import warnings
-from collections.abc import Callable
-from numbers import Integral
-from typing import Any, ClassVar, NamedTuple
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn import get_config
 from sklearn.base import MetaEstimatorMixin, clone
 from sklearn.frozen import FrozenEstimator
-from sklearn.model_selection import check_cv
 from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, get_tags, indexable
 from sklearn.utils.metadata_routing import (
@@ -21,7 +19,7 @@ from sklearn.utils.metadata_routing import (
 )
 from sklearn.utils.validation import has_fit_parameter
 
-from calib_bnn._core.folds import check_parted, given_splits, split_groups
+from calib_bnn._core.splits import Relations, Split, split_rows
 from calib_bnn._inputs.arrays import Floats, Ints
 from calib_bnn._inputs.labels import read_groups
 from calib_bnn._inputs.weights import (
@@ -31,44 +29,6 @@ from calib_bnn._inputs.weights import (
 )
 from calib_bnn._records.state import Versioned
 from calib_bnn._wrapping.copied_features import find_copies
-
-Split = tuple[Ints, Ints]
-
-
-def _from_fit_to(callee: str) -> MethodMapping:
-    mapping = MethodMapping().add(caller="fit", callee=callee)
-    return mapping.add(caller="fit_transform", callee=callee)
-
-
-def route(
-    owner: Any, sample_weight: ArrayLike | None, groups: ArrayLike | None, params: dict[str, Any]
-) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
-    """The arguments of the estimator's ``fit``, of ``split`` and of the calibrator's ``fit``."""
-    split = {} if groups is None else {"groups": groups}
-    shared = split | ({} if sample_weight is None else {"sample_weight": sample_weight})
-    is_frozen = isinstance(owner.estimator, FrozenEstimator)
-    if get_config()["enable_metadata_routing"] and owner._routes():
-        routed = process_routing(owner, "fit", **shared, **params)
-        steps = {"estimator": "fit", "splitter": "split", "calibrator": "fit"}
-        return tuple(
-            dict(routed[name][method]) if name in owner._routes() else {}
-            for name, method in steps.items()
-        )  # type: ignore[return-value]
-    if is_frozen:
-        if params:
-            raise ValueError(f"A FrozenEstimator is not refitted, so remove {sorted(params)}.")
-        return {}, {}, shared
-    if sample_weight is not None:
-        if name := _weight_argument(owner.estimator):
-            params = {name: sample_weight} | params
-        else:
-            warnings.warn(
-                f"{type(owner.estimator).__name__}.fit takes no sample_weight, so it is trained "
-                "without the weights.",
-                UserWarning,
-                stacklevel=4,
-            )
-    return params, split, shared
 
 
 def _weight_argument(estimator: Any) -> str | None:
@@ -152,49 +112,12 @@ def fit_on_rows(estimator: Any, job: Job, train: Ints) -> Any:
     )
 
 
-def _originals(copies: Ints) -> Ints:
-    """For each row, the first of its copies."""
-    return np.unique(copies, return_index=True)[1][copies]
-
-
-def _copies_of(chosen: Ints, places: Ints) -> Ints:
-    return np.flatnonzero(np.isin(places, chosen))
-
-
-def _with_copies_whole(splits: list[Split], copies: Ints) -> list[Split]:
-    """Each copy goes to the side on which its original is."""
-    originals = _originals(copies)
-    whole = [(_copies_of(train, originals), _copies_of(test, originals)) for train, test in splits]
-    whole = [(train, test) for train, test in whole if len(test)]
-    if not whole or not all(len(train) for train, _ in whole):
-        raise ValueError(
-            "A split of cv has nothing on one side but copies of the rows on the other. Set cv to "
-            "an integer; or, if equal rows are independent observations, weight_type='counts'."
-        )
-    return whole
-
-
-def _split_groups(job: Job, labels: NDArray[Any], n_folds: int) -> list[Split]:
-    """A copy goes with the group of its original."""
-    groups: Any = job.groups
-    groups = groups if job.copies is None else groups[_originals(job.copies)]
-    if (n_groups := len(np.unique(groups[job.weights > 0]))) < n_folds:
-        raise ValueError(
-            f"cv asks for {n_folds} folds, but the rows are in only {n_groups} "
-            f"group{'s' * (n_groups > 1)}, and a group is never split. "
-            + (f"Set cv={n_groups}, or add" if n_groups > 1 else "Add")
-            + " rows of other groups. A model that is already fitted goes in a FrozenEstimator."
-        )
-    return split_groups(groups, np.unique(labels, return_inverse=True)[1], job.weights > 0, n_folds)
-
-
-class CrossFitter(MetaEstimatorMixin, Versioned):
+class CrossFitter(MetaEstimatorMixin, Versioned, ABC):
     """Fits ``estimator`` on the splits of ``cv`` and on all rows, unless it is frozen."""
 
     # An integer cv needs them, and can make no request of its own.
     __metadata_request__fit = {"groups": True}  # noqa: RUF012
 
-    _read_y: ClassVar[Callable[[Any, int], NDArray[Any]]]
     estimator: Any
     cv: Any
     n_jobs: int | None
@@ -203,14 +126,23 @@ class CrossFitter(MetaEstimatorMixin, Versioned):
         """Weights and other metadata go to the estimator, and ``groups`` to the splitter."""
         router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
         for name, (target, method) in self._routes().items():
-            router.add(**{name: target}, method_mapping=_from_fit_to(method))
+            mapping = MethodMapping().add(caller="fit", callee=method)
+            mapping.add(caller="fit_transform", callee=method)
+            router.add(**{name: target}, method_mapping=mapping)
         return router
+
+    @property
+    def _is_frozen(self) -> bool:
+        return isinstance(self.estimator, FrozenEstimator)
+
+    @abstractmethod
+    def _read_y(self, y: Any, n_rows: int) -> NDArray[Any]: ...
 
     def _weight_type(self) -> str:
         return "auto"
 
     def _routes(self) -> dict[str, tuple[Any, str]]:
-        if isinstance(self.estimator, FrozenEstimator):
+        if self._is_frozen:
             return {}
         return {"estimator": (self.estimator, "fit"), "splitter": (self.cv, "split")}
 
@@ -227,30 +159,59 @@ class CrossFitter(MetaEstimatorMixin, Versioned):
         sample_weight: ArrayLike | None,
         groups: ArrayLike | None,
         params: dict[str, Any],
+        *,
+        has_folds: bool = True,
     ) -> Job:
         self._forget_fit()
         (X,) = indexable(X)
-        targets = type(self)._read_y(y, count_rows(X))
-        weights = read_weights(sample_weight, len(targets), self._weight_type())
+        targets, weight_type = self._read_y(y, count_rows(X)), self._weight_type()
+        weights = read_weights(sample_weight, len(targets), weight_type)
         codes = None if groups is None else read_groups(groups, len(targets))
         if codes is not None and codes.max() == len(codes) - 1:
             codes = None
-        fit_params, *rest = route(self, None if sample_weight is None else weights, groups, params)
-        if self._weight_type() == "auto" and not are_counts(weights):
+        fit_params, split_params, calibrator_params = self._route(
+            None if sample_weight is None else weights, groups, params
+        )
+        if weight_type == "auto" and not are_counts(weights):
             scaled = with_mean_of_one(weights)  # Their scale would change a penalty's strength.
             fit_params = {name: scaled if v is weights else v for name, v in fit_params.items()}
-        has_folds = not isinstance(self.estimator, FrozenEstimator)
-        counts = weights if are_counts(weights) else 1.0 * (weights > 0)
-        copies = (
-            find_copies(X, targets, counts)
-            if has_folds and self._weight_type() != "counts"
-            else None
-        )
-        return Job(X, targets, fit_params, rest[0], rest[1], weights, codes, copies)
+        copies = None
+        if has_folds and weight_type != "counts" and not self._is_frozen:
+            counts = weights if are_counts(weights) else 1.0 * (weights > 0)
+            copies = find_copies(X, targets, counts)
+        return Job(X, targets, fit_params, split_params, calibrator_params, weights, codes, copies)
+
+    def _route(
+        self, sample_weight: Floats | None, groups: ArrayLike | None, params: dict[str, Any]
+    ) -> tuple[dict[str, Any], ...]:
+        """The arguments of the estimator's ``fit``, of ``split`` and of the calibrator's fit."""
+        split = {} if groups is None else {"groups": groups}
+        shared = split | ({} if sample_weight is None else {"sample_weight": sample_weight})
+        if get_config()["enable_metadata_routing"] and (routes := self._routes()):
+            routed = process_routing(self, "fit", **shared, **params)
+            return tuple(
+                dict(routed[name][routes[name][1]]) if name in routes else {}
+                for name in ("estimator", "splitter", "calibrator")
+            )
+        if self._is_frozen:
+            if params:
+                raise ValueError(f"A FrozenEstimator is not refitted, so remove {sorted(params)}.")
+            return {}, {}, shared
+        if sample_weight is not None:
+            if name := _weight_argument(self.estimator):
+                params = {name: sample_weight} | params
+            else:
+                warnings.warn(
+                    f"{type(self.estimator).__name__}.fit takes no sample_weight, so it is trained "
+                    "without the weights.",
+                    UserWarning,
+                    stacklevel=4,
+                )
+        return params, split, shared
 
     def _splits(self, job: Job) -> list[Split] | None:
         """None for a frozen estimator, which needs no folds."""
-        if isinstance(self.estimator, FrozenEstimator):
+        if self._is_frozen:
             return None
         if isinstance(self.cv, str):
             raise ValueError(
@@ -258,22 +219,11 @@ class CrossFitter(MetaEstimatorMixin, Versioned):
                 "that is already fitted, pass it as sklearn.frozen.FrozenEstimator(model)."
             )
         has_classes = hasattr(self, "classes_") and job.y.ndim == 1
-        splitter = check_cv(self.cv, job.y, classifier=has_classes)
-        if isinstance(self.cv, Integral | None) and job.groups is not None:
-            return _split_groups(job, job.y if has_classes else 0 * job.groups, splitter.n_splits)
-        if isinstance(self.cv, Integral | None) and job.copies is not None:
-            first, places = np.unique(_originals(job.copies), return_inverse=True)
-            parts = splitter.split(first, job.y[first])
-            return [(_copies_of(train, places), _copies_of(test, places)) for train, test in parts]
-        splits = given_splits(splitter, job.X, job.y, **job.split_params)
-        if not splits:
-            raise ValueError("cv gave no splits. If it is a spent generator, pass a list instead.")
-        is_listed = splitter is not self.cv
-        check_parted(job.groups, splits, is_listed)
-        return splits if is_listed or job.copies is None else _with_copies_whole(splits, job.copies)
+        related = Relations(job.groups, job.copies, job.weights > 0)
+        return split_rows(self.cv, job.X, job.y, related, job.split_params, has_classes=has_classes)
 
     def _fit_all_rows(self, job: Job) -> Any:
-        if isinstance(self.estimator, FrozenEstimator):
+        if self._is_frozen:
             return self.estimator
         return clone(self.estimator).fit(job.X, job.targets(), **job.fit_params)
 

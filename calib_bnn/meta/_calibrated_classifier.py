@@ -1,13 +1,12 @@
 """The wrapper that trains a classifier and its calibrator together."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import ClassifierMixin
-from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.parallel import Parallel, delayed
@@ -32,11 +31,11 @@ from calib_bnn._inputs.multilabel import is_one_hot, note_label_names, share_of_
 from calib_bnn._inputs.params import check_count, check_flag, is_auto
 from calib_bnn._inputs.weights import check_balancing, read_weights
 from calib_bnn._wrapping.cross_fitting import Job, kernel_columns
-from calib_bnn._wrapping.wrapper import CalibratorWrapper, fit_calibrator
+from calib_bnn._wrapping.wrapper import CalibratorWrapper, fit_calibrator, offers
 from calib_bnn.bnn import BNNCalibrator
 from calib_bnn.exceptions import AmbiguousScoresWarning, WeakEvidenceWarning
-from calib_bnn.meta import _held_out
 from calib_bnn.meta._held_out import (
+    INPUT_TYPE_OF,
     HeldOutScorer,
     choose_response_method,
     class_scores,
@@ -49,17 +48,6 @@ _MOST_SUBSET_LABEL = 100
 # The user passes features, so the scores are of the fitted kind, whatever they look like.
 # The covariates' categories are checked here, against all that the members of an ensemble know.
 _own_scores = already_judged(AmbiguousScoresWarning, "categories")
-
-
-def _offers(method: str) -> Callable[["CalibratedClassifier"], bool]:
-    """An ensemble pools its members' draws, and a single calibrator answers for itself."""
-    return lambda wrapper: (
-        (
-            wrapper.calibrator is None
-            or hasattr(wrapper.calibrator, "sample_proba" if wrapper._keeps_folds() else method)
-        )
-        and not (wrapper._is_multilabel and method == "predict_uncertainty")
-    )
 
 
 @_own_scores
@@ -187,7 +175,7 @@ class CalibratedClassifier(ClassifierMixin, CalibratorWrapper, HeldOutScorer):
         ]
         self.calibrators_ = Parallel(n_jobs=self.n_jobs if keeps_folds else 1)(
             delayed(fit_calibrator if folds[0].train is None else _fit_to_own_scores)(
-                adopt(template, input_type=_held_out.INPUT_TYPE_OF[method], classes=self.classes_),
+                adopt(template, input_type=INPUT_TYPE_OF[method], classes=self.classes_),
                 job._replace(X=None),
                 rows,
                 scores if covariates is None else _beside(scores, covariates[rows]),
@@ -218,7 +206,7 @@ class CalibratedClassifier(ClassifierMixin, CalibratorWrapper, HeldOutScorer):
             return share_of_right_rows(self, X, y, sample_weight)
         return super().score(X, read_labels(y), sample_weight)
 
-    @available_if(_offers("sample_proba"))
+    @available_if(lambda self: self._offers("sample_proba"))
     @_own_scores
     def sample_proba(self, X: Any, n_draws: int | None = None) -> Floats:
         """Probabilities under draws of the calibration map, of shape (draws, n, K).
@@ -235,7 +223,7 @@ class CalibratedClassifier(ClassifierMixin, CalibratorWrapper, HeldOutScorer):
         draws = np.stack([calibrator.sample_proba(s, each) for calibrator, s in members], axis=1)
         return draws.reshape(-1, *draws.shape[2:])[:n_draws]
 
-    @available_if(_offers("predict_interval"))
+    @available_if(lambda self: self._offers("predict_interval"))
     @_own_scores
     def predict_interval(
         self, X: Any, level: float | None = None, n_draws: int | None = None
@@ -253,7 +241,7 @@ class CalibratedClassifier(ClassifierMixin, CalibratorWrapper, HeldOutScorer):
         lower, upper = central_interval(draws, 0.9 if level is None else level)
         return lower, upper
 
-    @available_if(_offers("predict_uncertainty"))
+    @available_if(lambda self: self._offers("predict_uncertainty"))
     @_own_scores
     def predict_uncertainty(self, X: Any, n_draws: int | None = None) -> Uncertainty:
         """Each row's entropy in nats, with the fields ``total``, ``aleatoric``, ``epistemic``."""
@@ -267,9 +255,15 @@ class CalibratedClassifier(ClassifierMixin, CalibratorWrapper, HeldOutScorer):
         tags.classifier_tags.multi_label = self._is_multilabel
         return tags
 
+    def _offers(self, method: str) -> bool:
+        """An ensemble pools its members' draws, and a single calibrator answers for itself."""
+        if self._is_multilabel and method == "predict_uncertainty":
+            return False
+        return offers("sample_proba" if self._keeps_folds() else method)(self)
+
     def _keeps_folds(self) -> bool:
         if is_auto(self.ensemble):
-            return not isinstance(self.estimator, FrozenEstimator)
+            return not self._is_frozen
         return bool(self.ensemble)
 
     def _for_labels(self, template: Any, labels: NDArray[Any]) -> MultilabelCalibrator:
@@ -282,18 +276,14 @@ class CalibratedClassifier(ClassifierMixin, CalibratorWrapper, HeldOutScorer):
                 "labels, set calibrator=MultilabelCalibrator()."
             )
         each = None if self.calibrator is None else template
-        shared: dict[str, Any] = {
-            "weight_type": self.weight_type,
-            "random_state": self.random_state,
-        }
-        return MultilabelCalibrator(each, **shared)
+        return adopt(MultilabelCalibrator(each), self.random_state, weight_type=self.weight_type)
 
     def _check_labels_and_weights(self, job: Job, template: Any) -> None:
         named = getattr(template, "classes", None)
         is_named = named is not None and set(self.classes_.tolist()) <= set(
             np.asarray(named).tolist()
         )
-        if not (is_named or isinstance(self.estimator, FrozenEstimator)):
+        if not (is_named or self._is_frozen):
             refuse_sentinel(
                 self.classes_, max(len(self.classes_), _MOST_SUBSET_LABEL), "calibrator__classes"
             )

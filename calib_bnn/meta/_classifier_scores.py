@@ -12,11 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from calib_bnn._inputs.arrays import Floats
 from calib_bnn._wrapping.cross_fitting import Job
-from calib_bnn.meta._held_out import (
-    HeldOutScorer,
-    choose_response_method,
-    class_scores,
-)
+from calib_bnn.meta._held_out import HeldOutScorer, choose_response_method, class_scores
 
 
 @dataclass(eq=False, repr=False)
@@ -78,7 +74,7 @@ class ClassifierScores(TransformerMixin, HeldOutScorer):
         **fit_params: Any,
     ) -> Self:
         """Fit the classifier on all rows."""
-        job = self._start_fit(X, y, sample_weight, groups, fit_params)
+        job = self._start_fit(X, y, sample_weight, groups, fit_params, has_folds=False)
         self._find_classes(job)
         self._fit_classifier(job)
         return self

@@ -13,7 +13,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from calib_bnn._core import Calibrator
 from calib_bnn._core.draws import Uncertainty
-from calib_bnn._core.folds import adopt, group_arguments, splits_by_group
+from calib_bnn._core.folds import adopt, group_arguments
+from calib_bnn._core.splits import splits_by_group
 from calib_bnn._inputs.advice import advise
 from calib_bnn._inputs.agreement import check_timing
 from calib_bnn._inputs.arrays import Floats, Seed

@@ -9,12 +9,12 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.parallel import Parallel, delayed
 
-from calib_bnn._core.folds import describe_stranded, find_stranded
+from calib_bnn._core.splits import Split, find_stranded
 from calib_bnn._inputs.arrays import Floats, Ints, as_numbers, unwrap
 from calib_bnn._inputs.labels import encode_labels, read_labels
 from calib_bnn._inputs.multilabel import is_label_matrix, read_label_matrix, read_score_matrix
 from calib_bnn._inputs.params import check_choice
-from calib_bnn._wrapping.cross_fitting import CrossFitter, Job, Split, fit_on_rows, take_rows
+from calib_bnn._wrapping.cross_fitting import CrossFitter, Job, fit_on_rows, take_rows
 from calib_bnn.meta._fold_scales import compared_rows, to_final_scale
 
 INPUT_TYPE_OF = {"decision_function": "logits", "predict_proba": "probabilities"}
@@ -56,13 +56,6 @@ def _has_pairwise_shape(estimator: Any) -> bool:
     return getattr(estimator, "decision_function_shape", None) == "ovo"
 
 
-def _read_targets(y: Any, n_rows: int) -> NDArray[Any]:
-    if not is_label_matrix(y):
-        return read_labels(y, n_rows)
-    labels = read_label_matrix(y, (n_rows, np.shape(y)[1]))
-    return labels if np.isnan(labels).any() else labels.astype(np.int64)
-
-
 def _label_scores(classifier: Any, method: str, X: Any) -> Floats:
     """A score for each label. Forests and their kind give a table of classes for each."""
     scores = getattr(classifier, method)(X)
@@ -102,27 +95,6 @@ def class_scores(classifier: Any, method: str, X: Any, classes: NDArray[Any] | N
     return aligned
 
 
-def without_stranded(labels: NDArray[Any], splits: list[Split]) -> list[Split]:
-    """A fold cannot score a class that its training rows lack. Other folds' rows stand for it.
-
-    Where no fold can, a few such rows stay, and more are refused.
-    """
-    stranded = find_stranded(labels, splits)
-    if not any(map(len, stranded)):
-        return splits
-    pairs = list(zip(splits, stranded, strict=True))
-    scored = np.concatenate([labels[np.setdiff1d(test, lost)] for (_, test), lost in pairs])
-    splits = [
-        (train, test[~(np.isin(test, lost) & np.isin(labels[test], scored))])
-        for (train, test), lost in pairs
-    ]
-    splits = [(train, test) for train, test in splits if len(test)]
-    rows = np.concatenate(find_stranded(labels, splits))
-    if message := describe_stranded(labels, rows, sum(len(test) for _, test in splits)):
-        raise ValueError(message)
-    return splits
-
-
 class ScoredFold(NamedTuple):
     classifier: Any
     response_method: str
@@ -135,16 +107,21 @@ class ScoredFold(NamedTuple):
 class HeldOutScorer(CrossFitter):
     """Cross-fits a classifier and keeps its scores."""
 
-    _read_y = _read_targets
     _is_multilabel = False
     response_method: str
+
+    def _read_y(self, y: Any, n_rows: int) -> NDArray[Any]:
+        if not is_label_matrix(y):
+            return read_labels(y, n_rows)
+        labels = read_label_matrix(y, (n_rows, np.shape(y)[1]))
+        return labels if np.isnan(labels).any() else labels.astype(np.int64)
 
     def _find_classes(self, job: Job) -> None:
         self._is_multilabel = job.y.ndim == 2
         if self._is_multilabel:
             self.classes_ = np.arange(job.y.shape[1])
             return
-        if isinstance(self.estimator, FrozenEstimator):
+        if self._is_frozen:
             choose_response_method(self.estimator, self.response_method)
             self.classes_ = np.unique(self.estimator.classes_)
             encode_labels(job.y, self.classes_)
@@ -158,10 +135,6 @@ class HeldOutScorer(CrossFitter):
 
     def _scored_classes(self) -> NDArray[Any] | None:
         return None if self._is_multilabel else self.classes_
-
-    def _splits(self, job: Job) -> list[Split] | None:
-        splits = super()._splits(job)
-        return splits if not splits or self._is_multilabel else without_stranded(job.y, splits)
 
     def _pool(
         self, job: Job, folds: list[ScoredFold], final: Any, method: str

@@ -8,8 +8,9 @@ from numpy.typing import ArrayLike
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 
+from calib_bnn._core.splits import Split
 from calib_bnn._inputs.arrays import Floats, Ints, Seed
-from calib_bnn._wrapping.cross_fitting import Job, Split, fit_on_rows, take_rows
+from calib_bnn._wrapping.cross_fitting import Job, fit_on_rows, take_rows
 from calib_bnn._wrapping.wrapper import CalibratorWrapper, fit_calibrator
 from calib_bnn.regression._base import DistributionRegressor
 from calib_bnn.regression._distribution import PredictiveDistribution
@@ -61,7 +62,6 @@ class CalibratedRegressor(DistributionRegressor, CalibratorWrapper):
     """
 
     _default_calibrator = QuantileCalibrator
-    _read_y = read_targets
 
     estimator: Any
     calibrator: Any = None
@@ -95,6 +95,9 @@ class CalibratedRegressor(DistributionRegressor, CalibratorWrapper):
         """The calibrated distribution of each row of features, which the metrics take."""
         check_is_fitted(self, "estimator_")
         return self.calibrator_.predict_distribution(predict_moments(self.estimator_, X))
+
+    def _read_y(self, y: Any, n_rows: int) -> Floats:
+        return read_targets(y, n_rows)
 
     def _predict_held_out(self, job: Job) -> tuple[Ints, Floats]:
         """The tested rows of all splits, and their means and deviations."""
