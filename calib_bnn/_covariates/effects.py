@@ -40,27 +40,28 @@ class Smooth(Record, name="smooth", version=1):
     column: int
     knots: Floats
     centre: Floats
-    shapes: Floats  # (ramps, curves)
+    shapes: Floats  # (pieces, curves): each curve in the piecewise-linear basis
 
     def features(self, xp: Namespace, covariates: Array) -> Array:
         x, knots = covariates[:, self.column : self.column + 1], self.knots
-        ramps = xp.clip((x - knots[:-1]) / (knots[1:] - knots[:-1]), 0.0, 1.0) - self.centre
-        return xp.matmul(xp.where(xp.isnan(x), 0.0, ramps), self.shapes)
+        basis = xp.clip((x - knots[:-1]) / (knots[1:] - knots[:-1]), 0.0, 1.0) - self.centre
+        return xp.matmul(xp.where(xp.isnan(x), 0.0, basis), self.shapes)
 
     def effect(self, xp: Namespace, covariates: Array, weights: Array) -> Array:
         return xp.matmul(self.features(xp, covariates), weights)
 
 
 class Tilts(Record, name="tilts", version=1):
-    """The directions in which a curve can tilt, each a mix of its own leads and the scores'."""
+    """The ways in which a curve's slope can change, along its own logits or along the scores."""
 
     scale: float  # of the logits
-    mixes: Floats  # (tilts, 2)
+    mixes: Floats  # (tilts, 2): how much each follows the curve, and how much the scores
     centres: Floats | None  # (tilts, K): what a shift would do as well. None without shifts.
     least: float | None  # a bound that keeps the curve rising
     compress_above: float = 14.0
 
     def leads(self, xp: Namespace, logits: Array) -> Array:
+        """The logits less their largest, with those far below it compressed."""
         gaps = xp.max(logits, axis=-1, keepdims=True) - logits
         excess = xp.maximum(gaps - self.compress_above, 0.0)
         return -xp.minimum(gaps, self.compress_above) - xp.log1p(excess)

@@ -1,4 +1,11 @@
-"""The two architectures. Each maps a block of features to logits, in any array library."""
+"""The networks. Each maps a table of features to logits, in any array library.
+
+The plain network reads the logits. The others read these columns, as far as they have them:
+
+1. K gaps, K whitened gaps or log counts, and the row features (``_features``);
+2. the last layer's units, K columns for the discriminant, and K ranks (``_learned_inputs``);
+3. the row's level (``_level``).
+"""
 
 import math
 from dataclasses import field
@@ -9,7 +16,7 @@ from calib_bnn._core import Record
 from calib_bnn._inference.variational.weights import Draw, WeightBlock, relu_blocks, relu_layers
 from calib_bnn._inputs.arrays import Array, Floats, Namespace
 
-# The monotone part is linear in the gap between these. The learned prior was trained on them.
+# The knots of the monotone part, which is piecewise linear. The learned prior was trained on them.
 SEGMENT_STARTS = (0.0, 0.5, 1.25, 2.5, 4.0, 6.0, 9.0, 14.0)
 
 
@@ -36,7 +43,7 @@ class PlainNetwork(Record, name="plain_network", version=1):
 class StructuredNetwork(Record, name="structured_network", version=1):
     """A network on the gaps that is the base map while its weights are zero.
 
-    The monotone part bends the gaps of a row by one increasing function, so it keeps their order.
+    The monotone part warps the gaps of a row by one increasing function, so it keeps their order.
     The class part, absent when ``class_widths`` is None, treats each class in its own way.
     """
 
@@ -45,13 +52,18 @@ class StructuredNetwork(Record, name="structured_network", version=1):
     class_widths: tuple[int, ...] | None
     has_matrix: bool
     n_row_features: int
-    segment_starts: tuple[float, ...]  # the monotone part is linear in the gap between these
+    segment_starts: tuple[float, ...]  # the knots of the monotone part
     greatest_log_slope: float
     # Whether log counts take the place of the whitened gaps, which only the class part reads.
     has_counts: bool = field(default=False, kw_only=True)
-    # Whether the last feature is the row's level. The class part then reads it, and its matrix
-    # reads the whitened gaps.
+    # Whether the class part reads the row's level. A matrix without it, as in formats 1 and 2,
+    # reads the centred logits and not the whitened gaps.
     has_level: bool = field(default=False, kw_only=True)
+
+    @property
+    def has_class_terms(self) -> bool:
+        """Whether the class part has a scale and a bias for each class."""
+        return True
 
     def blocks(self, prior_scale: float | None = None) -> tuple[WeightBlock, ...]:
         k, n_segments = self.n_classes, len(self.segment_starts)
@@ -80,11 +92,9 @@ class StructuredNetwork(Record, name="structured_network", version=1):
         return tuple(blocks)
 
     def logits(self, xp: Namespace, draw: Draw, features: Array) -> Array:
-        return self._logits(xp, draw, features, draw.vector("slope"), has_class_terms=True)
+        return self._logits(xp, draw, features, draw.vector("slope"))
 
-    def _logits(
-        self, xp: Namespace, draw: Draw, features: Array, log_slopes: Array, has_class_terms: bool
-    ) -> Array:
+    def _logits(self, xp: Namespace, draw: Draw, features: Array, log_slopes: Array) -> Array:
         k = self.n_classes
         gaps, white_gaps = features[:, :k], features[:, k : 2 * k]
         logits = self._monotone_part(xp, draw, features, log_slopes)
@@ -92,19 +102,19 @@ class StructuredNetwork(Record, name="structured_network", version=1):
             logits += features[:, k : 2 * k]
         if self.class_widths is None:
             return logits
-        leads = xp.mean(gaps, axis=1, keepdims=True) - gaps
-        if has_class_terms:
-            logits += draw.vector("class_scale") * leads
+        centred = xp.mean(gaps, axis=1, keepdims=True) - gaps
+        if self.has_class_terms:
+            logits += draw.vector("class_scale") * centred
         if self.has_level:
             logits = logits + draw.vector("class_level") * features[:, -1:]
         if self.has_matrix:
-            logits += draw.dense("matrix", white_gaps if self.has_level else leads)
+            logits += draw.dense("matrix", white_gaps if self.has_level else centred)
         if self.class_widths:
             if self.has_level:
                 white_gaps = xp.concat([white_gaps, features[:, -1:]], axis=1)
             hidden = relu_layers(xp, draw, "class_hidden", len(self.class_widths), white_gaps)
             logits += draw.dense("class_output", hidden)
-        if has_class_terms:
+        if self.has_class_terms:
             logits += draw.vector("class_bias")
         return logits
 
@@ -114,9 +124,9 @@ class StructuredNetwork(Record, name="structured_network", version=1):
         row_features = features[:, 2 * self.n_classes : 2 * self.n_classes + self.n_row_features]
         hidden = relu_layers(xp, draw, "slope_hidden", len(self.slope_widths), row_features)
         log_slopes = draw.dense("slope_output", hidden, "segment_slopes") + log_slopes
-        return self._bent_gaps(xp, features, log_slopes)
+        return self._warped_gaps(xp, features, log_slopes)
 
-    def _bent_gaps(self, xp: Namespace, features: Array, log_slopes: Array) -> Array:
+    def _warped_gaps(self, xp: Namespace, features: Array, log_slopes: Array) -> Array:
         lengths = segment_lengths(xp, features[:, : self.n_classes], self.segment_starts)
         return _sum_segments(xp, -xp.exp(xp.minimum(log_slopes, self.greatest_log_slope)), lengths)
 
@@ -132,14 +142,14 @@ class LastLayer(Record, name="last_layer", version=1):
 
 
 class LearnedShape(Record, name="learned_shape", version=1):
-    """What the last layer holds."""
+    """The sizes of the last layer's parts."""
 
-    n_units: int
+    n_units: int  # the inputs of its block "learned"
     is_curve: bool  # whether the units add to two classes' log-odds, or else to the log slopes
     has_class_terms: bool
-    n_local: int
+    n_local: int  # features with a column for each class and one weight, as the discriminant is
     n_weights: int
-    # Of a curve that all classes share, from the rank of a class's log-odds to a step in its logit.
+    # Of a curve that all classes share, from the rank of a class's log-odds to its logit's shift.
     n_pieces: int = 0
 
 
@@ -147,6 +157,10 @@ class LearnedNetwork(StructuredNetwork, name="learned_network", version=1):
     """The structured network with a last layer, whose weights start from the learned prior."""
 
     last: LearnedShape
+
+    @property
+    def has_class_terms(self) -> bool:
+        return not self.last.is_curve  # The curve can form both.
 
     def last_blocks(self) -> tuple[WeightBlock, ...]:
         """What the network reads of the block ``"last"``, once that is expanded."""
@@ -165,12 +179,13 @@ class LearnedNetwork(StructuredNetwork, name="learned_network", version=1):
         return tuple(blocks)
 
     def blocks(self, prior_scale: float | None = None) -> tuple[WeightBlock, ...]:
-        is_taken = self.last.is_curve or self.last.has_class_terms
-        taken = ("slope", "class_scale", "class_bias", "class_level") if is_taken else ("slope",)
-        kept = (block for block in super().blocks(prior_scale) if block.name not in taken)
+        replaced = ["slope"]
+        if self.last.is_curve or self.last.has_class_terms:
+            replaced += ["class_scale", "class_bias", "class_level"]
+        kept = (block for block in super().blocks(prior_scale) if block.name not in replaced)
         if self.last.is_curve:
             # The last layer leaves the rest little to learn, and their noise would linger.
-            kept = (block if block.prior_variance else _quieter(block) for block in kept)
+            kept = (block if block.prior_variance else _narrower(block) for block in kept)
         return (*kept, WeightBlock("last", (1, self.last.n_weights), 1.0))
 
     def logits(self, xp: Namespace, draw: Draw, features: Array) -> Array:
@@ -179,10 +194,9 @@ class LearnedNetwork(StructuredNetwork, name="learned_network", version=1):
         stop = start + self.last.n_units
         learned = draw.dense("learned", features[:, start:stop])
         if self.last.is_curve:
-            logits = self._logits(xp, draw, features, 0.0, has_class_terms=False)
+            logits = self._logits(xp, draw, features, 0.0)
             return logits + xp.concat([-0.5 * learned, 0.5 * learned], axis=-1)
-        has_class_terms = self.last.has_class_terms or not isinstance(self, LastLayerNetwork)
-        logits = self._logits(xp, draw, features, learned, has_class_terms)
+        logits = self._logits(xp, draw, features, learned)
         for index in range(self.last.n_local):
             local = features[:, stop + index * k : stop + (index + 1) * k]
             logits += draw.vector("local")[..., index : index + 1] * local
@@ -194,7 +208,11 @@ class LearnedNetwork(StructuredNetwork, name="learned_network", version=1):
 
 
 class LastLayerNetwork(LearnedNetwork, name="last_layer_network", version=1):
-    """What is left of the learned network where the rows give its other parts nothing to learn."""
+    """The learned network with no weights but those of its last layer."""
+
+    @property
+    def has_class_terms(self) -> bool:
+        return self.last.has_class_terms
 
     def blocks(self, prior_scale: float | None = None) -> tuple[WeightBlock, ...]:
         return (WeightBlock("last", (1, self.last.n_weights), 1.0),)
@@ -204,10 +222,10 @@ class LastLayerNetwork(LearnedNetwork, name="last_layer_network", version=1):
     ) -> Array:
         if self.last.is_curve:
             return -features[:, :2]
-        return self._bent_gaps(xp, features, log_slopes)
+        return self._warped_gaps(xp, features, log_slopes)
 
 
-def _quieter(block: WeightBlock) -> WeightBlock:
+def _narrower(block: WeightBlock) -> WeightBlock:
     return block._replace(start_deviation=block.start_deviation / 10)
 
 

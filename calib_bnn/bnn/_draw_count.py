@@ -24,8 +24,8 @@ def log_loss_by_draws(fitted: Map, data: CalibrationSet, counts: Sequence[int]) 
         mean = _with_draws(fitted, count)
         for rows in row_blocks(*data.logits.shape):
             logits, labels, weights, *_ = data.take(rows)
-            of_label = mean.apply(np, logits.astype(np.float64))[np.arange(len(labels)), labels]
-            losses[index] -= np.log(np.maximum(of_label, LEAST_SCORED)) @ weights
+            proba = mean.apply(np, logits.astype(np.float64))[np.arange(len(labels)), labels]
+            losses[index] -= np.log(np.maximum(proba, LEAST_SCORED)) @ weights
     return losses / data.total_weight
 
 

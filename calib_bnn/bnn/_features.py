@@ -1,4 +1,12 @@
-"""What the structured network sees of a row of logits: its gaps after a base map."""
+"""The inputs of the structured network.
+
+The *base map* is a temperature and a bias for each class, fitted first. A class's *gap* is how far
+its logit then lies below the row's largest. The network reads the gaps, and five features of the
+whole row: how sure it is, its entropy, its margin, the spread of its logits and their log-sum-exp.
+
+``counts`` says how many classes each column stands for in a short list (see ``_symmetric``), and
+is None for ordinary rows.
+"""
 
 import math
 
@@ -7,16 +15,16 @@ import numpy as np
 from calib_bnn._core import CalibrationSet, Record
 from calib_bnn._core.maps import Map
 from calib_bnn._core.numerics import by_column, is_top
-from calib_bnn._inputs.arrays import Array, Floats, Namespace, row_blocks
+from calib_bnn._inputs.arrays import Array, Floats, Ints, Namespace, row_blocks
 
 N_ROW_FEATURES = 5
 # Beyond this gap a class has no probability to speak of, and only its order of magnitude counts.
 _COMPRESS_ABOVE = 14.0
 _CLIP = 4.0
 # These keep the logarithms of the row features finite.
-_LEAST_DOUBT = 1e-12
+_LEAST_COMPLEMENT = 1e-12
 _GAP_OFFSET = 0.05
-_LOG_OF_NONE = -1e4
+_LOG_OF_ZERO = -1e4
 # Beyond this many classes a K×K matrix costs more than all the rest, and is left out.
 MATRIX_CLASSES = 128
 # Added to each variance before whitening, so that directions of pure noise are not blown up.
@@ -27,6 +35,10 @@ def counted(values: Array, counts: Array) -> Array:
     return values if counts is None else values * counts
 
 
+def counts_of(counts: Floats | None, rows: Ints | slice) -> Floats | None:
+    return None if counts is None else counts[rows]
+
+
 def row_means(xp: Namespace, values: Array, counts: Array) -> Array:
     if counts is None:
         return xp.mean(values, axis=1)
@@ -35,16 +47,16 @@ def row_means(xp: Namespace, values: Array, counts: Array) -> Array:
 
 def log_counts(xp: Namespace, counts: Array) -> Array:
     """Finite, as gradients need, but so low for a count of 0 that its exponential is 0 again."""
-    return xp.where(counts > 0, xp.log(xp.maximum(counts, 1.0)), _LOG_OF_NONE)
+    return xp.where(counts > 0, xp.log(xp.maximum(counts, 1.0)), _LOG_OF_ZERO)
 
 
 class RowSummary(Record, name="row_summary", version=1):
-    """A gap is how far a class trails the top class after the base map, a scale and a bias."""
+    """The base map, and what is read of a row after it."""
 
     scale: float
     bias: Floats
-    compress_above: float
-    least_doubt: float
+    compress_above: float  # larger gaps grow only logarithmically
+    least_doubt: float  # a floor for the complement of the top probability
     gap_offset: float
 
     def gaps(self, xp: Namespace, scaled: Array) -> Array:
@@ -52,16 +64,17 @@ class RowSummary(Record, name="row_summary", version=1):
         excess = xp.maximum(gaps - self.compress_above, 0.0)
         return xp.minimum(gaps, self.compress_above) + xp.log1p(excess)
 
+    def uncompressed(self, gap: float) -> float:
+        return min(gap, self.compress_above) + float(np.expm1(max(gap - self.compress_above, 0)))
+
     def describe(
         self, xp: Namespace, logits: Array, counts: Array = None
     ) -> tuple[Array, Array, Array]:
-        """The gaps, four features of each row, and its level, which a softmax discards.
-
-        ``counts`` says how many classes each logit stands for, where that is not one.
-        """
+        """The gaps, the first four row features, and the log-sum-exp."""
         scaled = by_column(xp, logits) * self.scale
-        peak = xp.max(scaled, axis=1, keepdims=True)
-        level = peak + xp.log(xp.sum(counted(xp.exp(scaled - peak), counts), axis=1, keepdims=True))
+        top = xp.max(scaled, axis=1, keepdims=True)
+        terms = counted(xp.exp(scaled - top), counts)
+        log_sum = top + xp.log(xp.sum(terms, axis=1, keepdims=True))
         scaled = scaled + self.bias
         gaps = self.gaps(xp, scaled)
         odds = counted(xp.exp(-gaps), counts)
@@ -75,23 +88,22 @@ class RowSummary(Record, name="row_summary", version=1):
             xp.log(second + self.gap_offset),
             xp.log(deviation + self.gap_offset),
         ]
-        return gaps, xp.stack(features, axis=1), level
+        return gaps, xp.stack(features, axis=1), log_sum
 
 
 class NetworkInputs(Map, name="network_inputs", version=1):
     """From logits to the columns ``[gaps, whitened gaps, standardised row features]``."""
 
     summary: RowSummary
-    typical_level: float
+    typical_level: float  # the median log-sum-exp
     centre: Floats
     spread: Floats
     clip: float
     whitening: Floats | None
 
     def apply(self, xp: Namespace, logits: Array) -> Array:
-        gaps, features, level = self.summary.describe(xp, logits)
-        columns = xp.concat([gaps, features, xp.asinh(level - self.typical_level)], axis=1)
-        standard = xp.clip((columns - self.centre) / self.spread, -self.clip, self.clip)
+        gaps, features, log_sum = self.summary.describe(xp, logits)
+        standard = self._standardise(xp, [gaps, features], log_sum)
         if self.whitening is None:
             return xp.concat([gaps, standard], axis=1)
         k = self.whitening.shape[0]
@@ -99,15 +111,18 @@ class NetworkInputs(Map, name="network_inputs", version=1):
             [gaps, xp.matmul(standard[:, :k], self.whitening), standard[:, k:]], axis=1
         )
 
+    def _standardise(self, xp: Namespace, columns: list[Array], log_sum: Array) -> Array:
+        table = xp.concat([*columns, xp.asinh(log_sum - self.typical_level)], axis=1)
+        return xp.clip((table - self.centre) / self.spread, -self.clip, self.clip)
+
 
 class CountedInputs(NetworkInputs, name="counted_inputs", version=1):
-    """From ``[logits, counts]`` to ``[gaps, log counts, standardised row features]``."""
+    """From a short list to the columns ``[gaps, log counts, standardised row features]``."""
 
     def apply(self, xp: Namespace, short: Array) -> Array:
         k = short.shape[1] // 2
-        gaps, features, level = self.summary.describe(xp, short[:, :k], short[:, k:])
-        columns = xp.concat([features, xp.asinh(level - self.typical_level)], axis=1)
-        standard = xp.clip((columns - self.centre) / self.spread, -self.clip, self.clip)
+        gaps, features, log_sum = self.summary.describe(xp, short[:, :k], short[:, k:])
+        standard = self._standardise(xp, [features], log_sum)
         return xp.concat([gaps, log_counts(xp, short[:, k:]), standard], axis=1)
 
 
@@ -115,24 +130,21 @@ def learn_features(
     data: CalibrationSet, scale: float, bias: Floats, counts: Floats | None = None
 ) -> tuple[NetworkInputs, Floats]:
     """Learn the standardisation. Also returns the float32 features of the rows."""
-    summary = RowSummary(scale, bias, _COMPRESS_ABOVE, _LEAST_DOUBT, _GAP_OFFSET)
+    summary = RowSummary(scale, bias, _COMPRESS_ABOVE, _LEAST_COMPLEMENT, _GAP_OFFSET)
     n_rows, n_classes = data.logits.shape
     features = np.empty((n_rows, 2 * n_classes + N_ROW_FEATURES), dtype=np.float32)
-    columns, levels = features[:, n_classes:], np.empty(n_rows)
+    columns, log_sums = features[:, n_classes:], np.empty(n_rows)
     blocks = list(row_blocks(n_rows, n_classes))
     for rows in blocks:
-        logits, sizes = (
-            data.logits[rows].astype(np.float64),
-            None if counts is None else counts[rows],
-        )
-        described = np.hstack(summary.describe(np, logits, sizes))
-        columns[rows], levels[rows] = described, described[:, -1]
+        logits = data.logits[rows].astype(np.float64)
+        described = np.hstack(summary.describe(np, logits, counts_of(counts, rows)))
+        columns[rows], log_sums[rows] = described, described[:, -1]
     features[:, :n_classes] = columns[:, :n_classes]
 
-    order = np.argsort(levels)
+    order = np.argsort(log_sums)
     middle = np.searchsorted(np.cumsum(data.weights[order]), data.total_weight / 2)
-    typical_level = float(levels[order[middle]])
-    columns[:, -1] = np.arcsinh(levels - typical_level)
+    median = float(log_sums[order[middle]])
+    columns[:, -1] = np.arcsinh(log_sums - median)
 
     shares = data.weights / data.total_weight
     centre = np.sum([shares[rows] @ columns[rows] for rows in blocks], axis=0)
@@ -143,11 +155,11 @@ def learn_features(
     if counts is not None:
         columns[:, :n_classes] = log_counts(np, counts)
         standard = centre[n_classes:], spread[n_classes:]
-        return CountedInputs(summary, typical_level, *standard, _CLIP, None), features
+        return CountedInputs(summary, median, *standard, _CLIP, None), features
     whitening = None
     if n_classes <= MATRIX_CLASSES:
         whitening = _whiten(columns[:, :n_classes], shares, blocks)
-    return NetworkInputs(summary, typical_level, centre, spread, _CLIP, whitening), features
+    return NetworkInputs(summary, median, centre, spread, _CLIP, whitening), features
 
 
 def _whiten(standard: Floats, shares: Floats, blocks: list[slice]) -> Floats:

@@ -50,12 +50,16 @@ def fit_posterior(
         return _report([cross_fit.temperature_alone()], np.ones(1), {})
     bar = tqdm(cross_fit.candidates(), "Judging", disable=not params["verbose"], unit="member")
     candidates, weights = list(bar), cross_fit.dealt.data.weights
-    of_label = np.array([candidate.of_label for candidate in candidates])
-    of_label = (of_label * (1 - uniform_share) + uniform_share / data.n_classes).clip(LEAST_SCORED)
+    likelihoods = np.array([candidate.likelihoods for candidate in candidates])
+    likelihoods = (likelihoods * (1 - uniform_share) + uniform_share / data.n_classes).clip(
+        LEAST_SCORED
+    )
     members = np.array([candidate.member for candidate in candidates])
-    shares, losses = _weigh(candidates, of_label, weights), {}
+    shares, losses = _weigh(candidates, likelihoods, weights), {}
     for member in dict.fromkeys(members.tolist()):
-        mixed = np.average(of_label[members == member], axis=0, weights=shares[members == member])
+        mixed = np.average(
+            likelihoods[members == member], axis=0, weights=shares[members == member]
+        )
         losses[member] = -float(np.average(np.log(mixed), weights=weights))
     shares[(members == "network") & (shares < _LEAST_NETWORK_WEIGHT)] = 0
     return _report(candidates, shares / shares.sum(), losses)
@@ -80,13 +84,13 @@ def fit_each_beta(
     ]
 
 
-def _weigh(candidates: Sequence[Candidate], of_label: Floats, weights: Floats) -> Floats:
-    counts = np.array([candidate.prior_count for candidate in candidates])
+def _weigh(candidates: Sequence[Candidate], likelihoods: Floats, weights: Floats) -> Floats:
+    counts = np.array([candidate.pseudo_count for candidate in candidates])
     # The scores as they are get two more rows, times their likelihood ratio to the best candidate.
     is_identity = np.array([candidate.member == "identity" for candidate in candidates])
-    log_likelihoods = np.log(of_label) @ weights
+    log_likelihoods = np.log(likelihoods) @ weights
     counts += 2 * is_identity * np.exp(log_likelihoods - log_likelihoods.max())
-    return stacking_weights(of_label, weights, counts)
+    return stacking_weights(likelihoods, weights, counts)
 
 
 def _report(candidates: Sequence[Candidate], shares: Floats, losses: dict[str, float]) -> Fit:

@@ -32,7 +32,7 @@ def _components(fitted: Map) -> Iterator[tuple[str, Map]]:
     for part in parts_of(fitted, Mixture | NetworkPosterior):
         if isinstance(part, Mixture):
             yield from zip(part.members, part.components, strict=True)
-        else:
+        else:  # One network, which in format 2 may be a last layer alone.
             yield "last_layer" if isinstance(part.network, LastLayerNetwork) else "network", part
 
 

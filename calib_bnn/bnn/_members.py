@@ -1,4 +1,4 @@
-"""The default fit: nested members, each fitted without a fold of the rows and judged on it."""
+"""The default fit: nested members, each cross-validated on the same folds."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -23,7 +23,7 @@ from calib_bnn.bnn._training_rows import DealtRows, Design, TrainingRows, prepar
 
 _HELD_OUT_DRAWS = 16
 # For a member that may be hopeless: next to nothing, but enough to keep its weight above 0.
-_TOKEN_COUNT = 0.01
+_LEAST_COUNT = 0.01
 
 
 class _Recipe(NamedTuple):
@@ -33,25 +33,25 @@ class _Recipe(NamedTuple):
     steps: int = 1  # as a multiple
 
 
-_TIGHT = _Recipe({})
+_DEFAULT = _Recipe({})
 _LINEAR = _Recipe({"hidden_layer_sizes": (), "beta": 1.0})
 # The factorised posterior overstates the KL term of a network that is in full use.
-_LOOSE = _Recipe({"beta": 0.15}, steps=3)
+_COLD = _Recipe({"beta": 0.15}, steps=3)
 
 
 class Candidate(NamedTuple):
     """One member under one prior."""
 
     member: str
-    of_label: Floats  # the probability of each row's label, from the fit without its fold
+    likelihoods: Floats  # of each row's label, under the fit without its fold
     sources: Sequence[Map]  # what a prediction draws from, in equal parts
-    prior_count: float  # the held-out rows that it is credited with beforehand
+    pseudo_count: float  # in the Dirichlet prior on the members' weights
     elbo_curve: Floats = np.zeros(0)
     settings: Settings = UNTRAINED
 
 
 class _Split(NamedTuple):
-    """The rows of one fit, and the line that their logits have had."""
+    """The rows of one fit, and Platt's line if it has been applied to their logits."""
 
     line: Map
     dealt: DealtRows
@@ -62,7 +62,7 @@ class CrossFit(NamedTuple):
 
     design: Design
     dealt: DealtRows
-    whole: CalibrationSet | None  # all the rows, if those that were dealt are only a subsample
+    all_rows: CalibrationSet | None  # all the rows, if those that were dealt are only a subsample
     to_given: ScoreLine | None  # back to the scores as they were given, if a line has moved them
     params: dict[str, Any]
     seed: int
@@ -73,20 +73,20 @@ class CrossFit(NamedTuple):
         yield self._temperature(splits)
         rows = [prepare_rows(split.dealt, self.design) for split in splits]
         if not (prior := self.design.prior):
-            for recipe in (_TIGHT, _LOOSE):
+            for recipe in (_DEFAULT, _COLD):
                 yield self._networks(splits, rows, [None] * len(rows), recipe, self.design)
             return
         designs = self.design, self.design._replace(prior=prior.loosened())
         tight = fit_last_layers(rows, self.design)
         both = tight, fit_last_layers(rows, designs[1], tight)
         finals = [fits[0] for fits in both]
-        if self.whole:
+        if self.all_rows:
             starts = np.array([final.mean for final in finals])
-            finals = refit_last_layers(self.whole, rows[0], designs, starts)
-        # Without errors to hold them, the loose prior's draws stray, and held-out rows hardly tell.
-        # A free curve wins a nat or two by chance, so for two classes the weights are held firmer.
+            finals = refit_last_layers(self.all_rows, rows[0], designs, starts)
+        # On rows with few errors the loose prior's draws stray, which held-out rows hardly show.
+        # A free curve wins a nat or two by chance, so two classes get larger pseudo-counts.
         tight_count, loose_count = (3.0, 2.25) if prior.shape.is_curve else (1.0, 1.5)
-        counts = tight_count, _TOKEN_COUNT + loose_count * rows[0].trust
+        counts = tight_count, _LEAST_COUNT + loose_count * rows[0].data_share
         for fits, final, count in zip(both, finals, counts, strict=True):
             yield self._last_layer(splits, rows, fits[1:], final, count)
 
@@ -99,7 +99,7 @@ class CrossFit(NamedTuple):
             design = self.design._replace(prior=prior.without_discriminant())
             yield self._networks(splits, rows, tight, _LINEAR, design)
         if has_pattern:
-            yield self._networks(splits, rows, tight, _LOOSE, self.design)
+            yield self._networks(splits, rows, tight, _COLD, self.design)
 
     def _splits(self) -> Iterator[_Split]:
         yield _Split(chain(), self.dealt)
@@ -118,18 +118,18 @@ class CrossFit(NamedTuple):
 
     def _identity(self, n_folds: int) -> Candidate:
         logits = chain(self.to_given or chain(), Unchanged())
-        of_label = self._judge([self._linked(logits)] * n_folds, n_draws=1)
-        return Candidate("identity", of_label, [chain(logits, Softmax())], _TOKEN_COUNT)
+        likelihoods = self._held_out([self._with_softmax(logits)] * n_folds, n_draws=1)
+        return Candidate("identity", likelihoods, [chain(logits, Softmax())], _LEAST_COUNT)
 
     def temperature_alone(self) -> Candidate:
-        line, data = self._with_own_line(self.whole or self.dealt.data)
+        line, data = self._with_own_line(self.all_rows or self.dealt.data)
         final = chain(line, self._fit_temperature(data), Softmax())
-        return Candidate("temperature", np.zeros(0), [final], _TOKEN_COUNT)
+        return Candidate("temperature", np.zeros(0), [final], _LEAST_COUNT)
 
     def _temperature(self, splits: Sequence[_Split]) -> Candidate:
         scales = (chain(line, self._fit_temperature(dealt.data)) for line, dealt in splits[1:])
-        of_label = self._judge([self._linked(scale) for scale in scales])
-        return self.temperature_alone()._replace(of_label=of_label)
+        likelihoods = self._held_out([self._with_softmax(scale) for scale in scales])
+        return self.temperature_alone()._replace(likelihoods=likelihoods)
 
     def _fit_temperature(self, data: CalibrationSet) -> Map:
         counts = None
@@ -144,15 +144,15 @@ class CrossFit(NamedTuple):
         rows: Sequence[TrainingRows],
         fits: Sequence[Laplace],
         final: Laplace,
-        prior_count: float,
+        pseudo_count: float,
     ) -> Candidate:
         posterior, *held_out = (
             last_layer_posterior(fit, self.design, self.seed) for fit in (final, *fits)
         )
         source = rows[0].source(posterior, self.design)
-        curve = np.array(final.log_evidences) / (self.whole or self.dealt.data).total_weight
-        of_label = self._judge_networks(splits, rows, held_out)
-        return Candidate("last_layer", of_label, [source], prior_count, curve)
+        curve = np.array(final.log_evidences) / (self.all_rows or self.dealt.data).total_weight
+        likelihoods = self._held_out_by_networks(splits, rows, held_out)
+        return Candidate("last_layer", likelihoods, [source], pseudo_count, curve)
 
     def _networks(
         self,
@@ -165,7 +165,7 @@ class CrossFit(NamedTuple):
         max_iter, jobs = recipe.steps * default_settings(rows[0], design).max_iter, []
         for fold, (own, fit) in enumerate(zip(rows[1:], fits[1:], strict=True)):
             settings = default_settings(own, design)._replace(max_iter=max_iter, **recipe.settings)
-            # A last layer that starts fitted would keep work that it does worse.
+            # Started at its optimum, the last layer would keep what the other parts learn better.
             start = fit and fit._replace(mean=0 * fit.mean)
             jobs.append(Job(own, start, settings, (self.seed + 1 + fold) % 2**32))
         networks, curves = zip(*train_networks(jobs, design, self.params), strict=True)
@@ -173,14 +173,14 @@ class CrossFit(NamedTuple):
             chain(split.line, own.source(network, design))
             for split, own, network in zip(splits[1:], rows[1:], networks, strict=True)
         ]
-        of_label = self._judge_networks(splits, rows, networks)
-        return Candidate("network", of_label, sources, 1.0, np.mean(curves, 0), jobs[0].settings)
+        likelihoods = self._held_out_by_networks(splits, rows, networks)
+        return Candidate("network", likelihoods, sources, 1.0, np.mean(curves, 0), jobs[0].settings)
 
-    def _linked(self, logits: Map) -> Map:
+    def _with_softmax(self, logits: Map) -> Map:
         """From a posterior of logits to one of probabilities, on the rows that were dealt."""
         return chain(logits, Softmax()) if self.design.shortlist is None else OnShortLists(logits)
 
-    def _judge_networks(
+    def _held_out_by_networks(
         self,
         splits: Sequence[_Split],
         rows: Sequence[TrainingRows],
@@ -192,15 +192,15 @@ class CrossFit(NamedTuple):
             else chain(own.features, network)
             for split, own, network in zip(splits[1:], rows[1:], networks, strict=True)
         ]
-        return self._judge(sources)
+        return self._held_out(sources)
 
-    def _judge(self, sources: Sequence[Map], n_draws: int = _HELD_OUT_DRAWS) -> Floats:
-        """``sources`` were fitted without each fold in turn."""
-        of_label = np.empty(len(self.dealt.folds))
+    def _held_out(self, sources: Sequence[Map], n_draws: int = _HELD_OUT_DRAWS) -> Floats:
+        """The held-out likelihoods, from ``sources`` that were fitted without each fold in turn."""
+        likelihoods = np.empty(len(self.dealt.folds))
         for fold, source in enumerate(sources):
             logits, labels, *_ = self.dealt.data.take(is_held := self.dealt.folds == fold)
             proba = MeanOfDraws(source, n_draws).apply(np, logits.astype(np.float64))
             if self.design.shortlist is not None:  # The classes of a bin share its probability.
                 proba /= logits[:, self.design.n_columns :].clip(1)
-            of_label[is_held] = proba[np.arange(len(labels)), labels]
-        return of_label
+            likelihoods[is_held] = proba[np.arange(len(labels)), labels]
+        return likelihoods

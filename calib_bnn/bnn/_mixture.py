@@ -33,7 +33,7 @@ class Mixture(Posterior, name="mixture", version=1):
         return chain(joined, _Reorder(np.argsort(np.argsort(chosen, kind="stable"))))
 
     def with_draws_by_weight(self) -> Self:
-        """For further random effects, which a component with little doubt must average too."""
+        """For further random effects, which even a component with no variance must average over."""
         return self.replace(draw_shares=np.maximum(self.draw_shares, self.weights))
 
     def joined(self, counts: Ints) -> Map:

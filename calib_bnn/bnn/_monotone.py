@@ -25,9 +25,11 @@ def centred(data: CalibrationSet) -> CalibrationSet:
 
 
 class Rising(Posterior, name="rising", version=1):
+    """The isotonic regression of each draw's log-odds, on a grid of margins."""
+
     source: Map
     knots: Floats  # margins
-    weights: Floats
+    weights: Floats  # the share of the rows that lie nearest to each knot
     least_rise: float = _LEAST_RISE
 
     def draws(self, n_draws: int) -> Map:
@@ -46,7 +48,7 @@ class _Curves(Map):
         return xp.stack([1 - proba, proba], axis=-1)
 
 
-def rising(source: Map, data: CalibrationSet) -> Rising:
+def project_to_rising(source: Map, data: CalibrationSet) -> Rising:
     """Knots follow the rows and their range, and then reach far beyond it."""
     margins = data.logits[:, 1].astype(np.float64) - data.logits[:, 0]
     has_choice = np.abs(margins) < NOT_OFFERED

@@ -12,8 +12,9 @@ from calib_bnn._core.numerics import by_column, in_row_blocks, softmax
 from calib_bnn._core.on_device import on_device
 from calib_bnn._inference.variational.weights import GaussianWeights, WeightDraw, unflatten
 from calib_bnn._inputs.arrays import Array, Floats, Namespace, row_blocks
-from calib_bnn._records.record import parts_of
+from calib_bnn._records.record import holds, parts_of
 from calib_bnn.bnn._architectures import LastLayer, LearnedNetwork, Network
+from calib_bnn.bnn._symmetric import Shortlist
 
 # Sizes in numbers, none of which affects a result. Weights beyond the first are not kept, but drawn
 # again for each block of rows.
@@ -52,8 +53,8 @@ def network_on_device(fitted: Map, device: str, n_classes: int) -> Map:
     networks = [posterior.network for posterior in parts_of(fitted, NetworkPosterior)]
     widths = [block.shape[1] for one in networks for block in one.blocks() if block.name != "last"]
     # A symmetric network sorts each row, and on a CPU it is three times slower in JAX.
-    sorts = any(getattr(network, "has_counts", False) for network in networks)
-    return on_device(fitted, device, max([n_classes, *widths]), jit_bulk=not sorts)
+    jit_bulk = not holds(fitted, Shortlist)
+    return on_device(fitted, device, max([n_classes, *widths]), jit_bulk=jit_bulk)
 
 
 class _Groups(Sequence[Any]):
@@ -68,7 +69,7 @@ class _Groups(Sequence[Any]):
 
     def __getitem__(self, index: Any) -> tuple[Floats, ...]:
         posterior, span = self._posterior, self._spans[index]
-        flat = draw_weights(posterior.weights, posterior.seed, range(span.start, span.stop))
+        flat = _draw_weights(posterior.weights, posterior.seed, range(span.start, span.stop))
         blocks = posterior.named(flat).values()
         return tuple(block.astype(posterior.dtype, copy=False) for block in blocks)
 
@@ -101,7 +102,7 @@ class _DrawnNetwork(Map):
         return softmax(xp, by_column(xp, drawn), overwrite=True)
 
 
-def draw_weights(posterior: GaussianWeights, seed: int, draws: range) -> Floats:
+def _draw_weights(posterior: GaussianWeights, seed: int, draws: range) -> Floats:
     """Flat float64 weights for these draws. Draws 2i and 2i + 1 mirror each other."""
     noise = np.empty((len(draws), size := len(posterior.mean)))
     for row, index in enumerate(draws):

@@ -1,7 +1,10 @@
-"""The learned prior: a fixed network that knows in which ways classifiers go wrong.
+"""The learned prior: a small network, meta-learned on other classifiers' scores.
 
-Its hidden layers read a row beside a summary of the whole calibration set. Its last layer is a
-Gaussian of low rank, which the user's rows then narrow.
+Its hidden layers are fixed, and read a row beside a summary of the whole calibration set. Its
+output layer has a Gaussian prior of low rank, which a fit conditions on the user's rows.
+
+``benchmarks/prior`` trains it. The numbers in the summaries only bring each input to a size near 1,
+but the shipped weights depend on them: change one, and the prior must be trained again.
 """
 
 import math
@@ -17,7 +20,7 @@ from calib_bnn._core.curves import Lines, quantile_warp
 from calib_bnn._core.maps import Map
 from calib_bnn._core.numerics import is_top
 from calib_bnn._inputs.arrays import Array, Floats, Namespace, row_keys
-from calib_bnn.bnn._features import counted, row_means
+from calib_bnn.bnn._features import counted, counts_of, row_means
 
 # The prior was trained on no larger set, and reads a larger one as this size.
 MOST_ROWS = 400
@@ -28,9 +31,9 @@ GREATEST_LOG_SLOPE = 5.0
 
 
 class PriorWeights(NamedTuple):
-    from_row: Floats
-    from_set: Floats  # its last row is the bias
-    second: Floats  # likewise
+    from_row: Floats  # the first layer's weights on a row's summary
+    from_set: Floats  # and those on the set's summary. Their last row is the bias.
+    second: Floats  # the second layer's, with the bias likewise
     last: Floats  # (1 + rank, units, outputs): the mean, then the directions of N(0, 1) weights
 
 
@@ -46,7 +49,7 @@ def _squash(xp: Namespace, x: Array) -> Array:
 
 
 class GapSummary(Map, name="gap_summary", version=1):
-    """From a row's gaps and standardised features to what the prior reads of it."""
+    """From the network's inputs to what the ``"slopes"`` prior reads of a row."""
 
     n_classes: int
     has_counts: bool = False
@@ -62,7 +65,7 @@ class GapSummary(Map, name="gap_summary", version=1):
         columns = [
             second / 4 - 1,
             xp.exp(-second / 2),
-            xp.log(rest),
+            xp.log(rest),  # the effective number of runners-up
             row_means(xp, gaps, counts) / 4 - 1,
             widest / 6 - 1,
             xp.exp(second - widest),
@@ -70,19 +73,19 @@ class GapSummary(Map, name="gap_summary", version=1):
         return xp.concat([xp.stack(columns, axis=1), standard / 2], axis=1)
 
     def top_log_odds(self, rows: Array) -> Array:
-        """From the result of ``apply``."""
+        """Of the top class against the rest, from the result of ``apply``."""
         return 4 * (rows[:, 0] + 1) - rows[:, 2]
 
 
 class MarginSummary(Map, name="margin_summary", version=1):
-    """From two logits to what the prior reads. ``sign`` makes the order of the classes moot."""
+    """From two logits to what the ``"curve"`` prior reads of a row."""
 
-    sign: float
-    scale: float
+    sign: float  # makes the rarer class the positive one, so that their order does not matter
+    scale: float  # and the bias: the base map
     bias: float
-    centre: float
+    centre: float  # and the spread: of the margins
     spread: float
-    ranks: Lines
+    ranks: Lines  # from a margin to its quantile
 
     def apply(self, xp: Namespace, logits: Array) -> Array:
         margins = self.sign * (logits[:, 1] - logits[:, 0])
@@ -100,7 +103,7 @@ class MarginSummary(Map, name="margin_summary", version=1):
 
 
 class HiddenLayers(Map, name="hidden_layers", version=1):
-    """The prior's own copy of its hidden layers, with the set's summary folded into a bias."""
+    """A fit's own copy of the prior's hidden layers, with the set's summary folded into a bias."""
 
     first: Floats
     first_bias: Floats
@@ -131,19 +134,18 @@ def summarise_margins(data: CalibrationSet, scale: float, bias: Floats) -> Margi
 def summarise_set(
     data: CalibrationSet, gaps: Floats, scale: float, bias: Floats, counts: Floats | None = None
 ) -> Floats:
-    """What kind of model this is, and how much its rows can tell. Each entry is of size 1."""
+    """What kind of classifier this is, and how much its rows can tell."""
     size = min(data.total_weight, MOST_ROWS)
-    # Merged rows stand in the order of their hashes, so the first are a fair sample.
-    rows = slice(max(MOST_ROWS, _SUMMARY_SCORES // data.n_classes))
+    rows = data.sample_rows(max(MOST_ROWS, _SUMMARY_SCORES // data.n_classes))
     logits, labels, weights, *_ = data.take(rows)
     logits, gaps, shares = logits.astype(np.float64), gaps[rows], weights / weights.sum()
-    at_label = np.arange(len(labels)), labels
-    counts = None if counts is None else counts[rows]
-    levels, totals = logsumexp(logits, axis=1, b=counts), counted(np.exp(-gaps), counts).sum(axis=1)
-    raw_loss = shares @ np.minimum(levels - logits[at_label], _WORST_LOSS)
+    at_label, counts = (np.arange(len(labels)), labels), counts_of(counts, rows)
+    log_sums = logsumexp(logits, axis=1, b=counts)
+    totals = counted(np.exp(-gaps), counts).sum(axis=1)
+    raw_loss = shares @ np.minimum(log_sums - logits[at_label], _WORST_LOSS)
     loss = shares @ np.minimum(gaps[at_label] + np.log(totals), _WORST_LOSS)
-    errors = shares @ (gaps[at_label] > 0)
-    raw_doubt = shares @ -np.expm1(logits.max(axis=1) - levels)
+    error_rate = shares @ (gaps[at_label] > 0)
+    raw_complement = shares @ -np.expm1(logits.max(axis=1) - log_sums)
     lowest = logits.min(axis=1)
     n_classes, top_rate = data.n_classes, np.bincount(labels, shares).max()
     if counts is not None:  # The labels are then ranks, and the classes are alike.
@@ -153,18 +155,18 @@ def summarise_set(
     summary = [
         np.log(max(size, 10) / 100),
         np.log(min(n_classes, 100) / 6),
-        np.log1p(size * errors) - 2,
+        np.log1p(size * error_rate) - 2,
         np.log(loss + 0.02) + 1,
-        np.log(shares @ (1 - 1 / totals) + 0.01) + 2,
-        np.log(raw_doubt + 0.01) + 2,
+        np.log(shares @ (1 - 1 / totals) + 0.01) + 2,  # the error rate that the base map expects
+        np.log(raw_complement + 0.01) + 2,  # and the one that the raw scores expect
         np.tanh(np.log(scale) / 2) * 2,
         np.tanh(np.log((raw_loss + 0.02) / (loss + 0.02))),
         np.tanh(np.log(shares @ row_means(np, gaps, counts) + 1e-3) / 2) * 2 - 1,
         np.tanh(2 * bias.std()),
         np.log(top_rate) + np.log(2),
-        np.tanh(4 * shares @ np.abs(levels)),  # 0 for probabilities
+        np.tanh(4 * shares @ np.abs(log_sums)),  # 0 for probabilities
         shares @ (lowest < lowest.min() + 0.05),  # as where many probabilities are 0
-        np.sqrt(max(ties @ ties - 1 / weights.sum(), 0)),
+        np.sqrt(max(ties @ ties - 1 / weights.sum(), 0)),  # how often two rows tie
         float(not bias.any()),
     ]
     return np.clip(summary, -3, 3)

@@ -12,13 +12,13 @@ from scipy.linalg.lapack import dtrtri
 from calib_bnn._core.draws import draw_stream
 from calib_bnn._core.numerics import softmax
 from calib_bnn._inference.variational.weights import WeightDraw
-from calib_bnn._inputs.arrays import Floats, row_blocks
+from calib_bnn._inputs.arrays import Floats, Ints, row_blocks
 from calib_bnn.bnn._architectures import SEGMENT_STARTS, segment_lengths
 from calib_bnn.bnn._features import N_ROW_FEATURES
 from calib_bnn.bnn._posterior import NetworkPosterior
 from calib_bnn.bnn._training_rows import TrainingRows
 
-# Enough to show a gain of a few parts in a thousand. The first merged rows are a fair sample.
+# Enough to show a gain of a few parts in a thousand.
 _TESTED_SCORES, _MOST_TESTED_ROWS = 1 << 21, 1 << 16
 _SLOPE_UNITS, _CLASS_UNITS = 32, 128
 _BLOCK_UNITS = 1 << 20
@@ -40,24 +40,25 @@ class _Residuals(NamedTuple):
     loss: float
 
     def steps(self, inputs: Floats, n_units: int, targets: Floats) -> Floats:
-        """Each row's fitted ``targets``, up to a factor, without the row's own."""
+        """Leave-one-out ridge predictions of ``targets`` from random units, up to a factor."""
         noise = draw_stream(0).standard_normal((n_units, 1 + len(inputs))).astype(np.float32)
         units = np.empty((len(inputs) + n_units, inputs.shape[1]), np.float32)
         units[: len(inputs)], hidden = inputs, units[len(inputs) :]
         np.matmul(noise[:, 1:] * len(inputs) ** -0.5, inputs, out=hidden)
         np.add(hidden, noise[:, :1], out=hidden).clip(0, np.inf, out=hidden)
-        doubt = self.weights * (1 - np.einsum("kr,kr->r", self.proba, self.proba)).clip(1e-9)
-        units -= (units @ (shares := doubt / doubt.sum()))[:, None]
+        variances = self.weights * (1 - np.einsum("kr,kr->r", self.proba, self.proba)).clip(1e-9)
+        units -= (units @ (shares := variances / variances.sum()))[:, None]
         blocks = list(row_blocks(len(shares), len(units), _BLOCK_UNITS))
         weighted = (units[:, rows] * np.sqrt(shares[rows]) for rows in blocks)
-        spread = sum((part @ part.T for part in weighted), np.zeros((len(units), len(units))))
-        spread[np.diag_indices_from(spread)] += _RIDGE * spread.diagonal().mean() + 1e-9
-        whitening = dtrtri(np.linalg.cholesky(spread), lower=True)[0].astype(np.float32)
+        gram = sum((part @ part.T for part in weighted), np.zeros((len(units), len(units))))
+        gram[np.diag_indices_from(gram)] += _RIDGE * gram.diagonal().mean() + 1e-9
+        whitening = dtrtri(np.linalg.cholesky(gram), lower=True)[0].astype(np.float32)
         for rows in blocks:
             units[:, rows] = whitening @ units[:, rows]
         return (targets @ units.T) @ units - np.einsum("ur,ur->r", units, units) * targets
 
     def would_gain(self, steps: Floats) -> bool:
+        """The score test of moving the logits along ``steps``."""
         steps -= np.einsum("kr,kr->r", steps, self.proba)
         slope = float(np.einsum("kr,kr->r", steps, self.errors).sum(dtype=np.float64))
         curvature = np.einsum("kr,kr,kr->r", steps, steps, self.proba) @ self.weights.astype(float)
@@ -69,19 +70,23 @@ class _Residuals(NamedTuple):
 
 def leaves_a_pattern(fitted: TrainingRows, last_layer: NetworkPosterior, *, by_class: bool) -> bool:
     k = fitted.data.n_classes
-    rows = slice(min(_TESTED_SCORES // k, _MOST_TESTED_ROWS))
-    left = _residuals(fitted, last_layer, rows)
+    rows = fitted.data.sample_rows(min(_TESTED_SCORES // k, _MOST_TESTED_ROWS))
+    residuals = _residuals(fitted, last_layer, rows)
     columns = np.ascontiguousarray(fitted.table[rows, : 2 * k + N_ROW_FEATURES].T)
     gaps, white_gaps, row_features = np.split(columns, [k, 2 * k])
     for n_units in (0, _CLASS_UNITS) if by_class else ():  # The matrix, and the class network.
-        if left.would_gain(left.steps(white_gaps, n_units, left.errors)):
+        if residuals.would_gain(residuals.steps(white_gaps, n_units, residuals.errors)):
             return True
     lengths = segment_lengths(np, gaps, SEGMENT_STARTS).swapaxes(0, 1)
-    by_slope = left.steps(row_features, _SLOPE_UNITS, np.einsum("skr,kr->sr", lengths, left.errors))
-    return left.would_gain(np.einsum("sr,skr->kr", by_slope, lengths))
+    by_slope = residuals.steps(
+        row_features, _SLOPE_UNITS, np.einsum("skr,kr->sr", lengths, residuals.errors)
+    )
+    return residuals.would_gain(np.einsum("sr,skr->kr", by_slope, lengths))
 
 
-def _residuals(fitted: TrainingRows, last_layer: NetworkPosterior, rows: slice) -> _Residuals:
+def _residuals(
+    fitted: TrainingRows, last_layer: NetworkPosterior, rows: Ints | slice
+) -> _Residuals:
     _, labels, weights, *_ = fitted.data.take(rows)
     draw = WeightDraw(last_layer.named(last_layer.weights.mean[None]))
     [logits] = last_layer.network.logits(np, draw, fitted.table[rows])

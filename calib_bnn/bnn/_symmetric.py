@@ -26,7 +26,7 @@ def keeping_masks(reader: ScoreReader) -> ScoreReader:
     return reader.replace(floor_gap=HUGE)
 
 
-def _is_offered(xp: Namespace, logits: Array, mask_gap: float) -> Array:
+def is_offered(xp: Namespace, logits: Array, mask_gap: float) -> Array:
     return logits > xp.max(logits, axis=1, keepdims=True) - mask_gap
 
 
@@ -37,8 +37,8 @@ class Shortlist(Map, name="shortlist", version=1):
     mask_gap: float = NOT_OFFERED
 
     def apply(self, xp: Namespace, logits: Array) -> Array:
-        is_offered = xp.astype(_is_offered(xp, logits, self.mask_gap), xp.int64)
-        n_offered = xp.sum(is_offered, axis=1, keepdims=True)
+        offered = xp.astype(is_offered(xp, logits, self.mask_gap), xp.int64)
+        n_offered = xp.sum(offered, axis=1, keepdims=True)
         starts, stops = (xp.minimum(ends, n_offered) for ends in (self.edges[:-1], self.edges[1:]))
         middles = xp.minimum((starts + stops) // 2, n_offered - 1)
         values = xp.take_along_axis(xp.sort(logits, axis=1), logits.shape[1] - 1 - middles, axis=1)
@@ -84,10 +84,10 @@ class WholeRow(Map, name="whole_row", version=1):
 
     def apply(self, xp: Namespace, logits: Array) -> Array:
         short = self.shortlist.apply(xp, logits)
-        is_offered = _is_offered(xp, logits, self.shortlist.mask_gap)
+        offered = is_offered(xp, logits, self.shortlist.mask_gap)
         columns = [
             self.summary.gaps(xp, logits * self.summary.scale),
-            log_counts(xp, xp.astype(is_offered, logits.dtype)),
+            log_counts(xp, xp.astype(offered, logits.dtype)),
             self.features.apply(xp, short)[:, short.shape[1] :],
         ]
         return xp.concat(columns, axis=1)
@@ -110,9 +110,8 @@ class OnOffer(Around, name="on_offer", version=1):
     def apply(self, xp: Namespace, logits: Array) -> Array:
         proba = self.inner.apply(xp, logits)
         logits = logits[:, : proba.shape[-1]]  # Covariates may follow.
-        offered = xp.astype(_is_offered(xp, logits, self.mask_gap), proba.dtype)
+        offered = xp.astype(is_offered(xp, logits, self.mask_gap), proba.dtype)
         proba = proba * offered
         kept = (1 - self.uniform_share) / xp.sum(proba, axis=-1, keepdims=True)
-        return proba * kept + offered * (
-            self.uniform_share / xp.sum(offered, axis=1, keepdims=True)
-        )
+        uniform = self.uniform_share / xp.sum(offered, axis=1, keepdims=True)
+        return proba * kept + offered * uniform

@@ -40,16 +40,16 @@ def default_settings(rows: TrainingRows, design: Design) -> Settings:
     if design.architecture == "mlp":
         width = min(512, 1 << (5 * rows.data.n_classes - 1).bit_length())
         return Settings((width, width), 1.0, 0.0, "local", 1, 3000, 256, 0.003)
-    plenty = len(rows.table) / max(5000, 50 * rows.data.n_classes)
-    # On one curve the last layer leaves the rest little to learn, so the rest gets no head start.
-    trust = 0.0 if design.prior and design.prior.shape.is_curve else rows.trust
+    relative_size = len(rows.table) / max(5000, 50 * rows.data.n_classes)
+    # Two classes' last layer leaves the rest little to learn, so their KL term gets full weight.
+    data_share = 0.0 if design.prior and design.prior.shape.is_curve else rows.data_share
     return Settings(
         hidden_layer_sizes=_SLOPE_WIDTHS if design.keeps_order else _CLASS_WIDTHS,
-        beta=1 - trust / 2,
-        kl_warmup=0.6 * trust,
+        beta=1 - data_share / 2,
+        kl_warmup=0.6 * data_share,
         sampling="weights",
         mc_samples_train=2,
-        max_iter=round(700 * np.clip(plenty, 1, 16) ** 0.5),
+        max_iter=round(700 * np.clip(relative_size, 1, 16) ** 0.5),
         batch_size=128,
         learning_rate=0.04,
     )

@@ -1,7 +1,4 @@
-"""From calibration rows to the table that a network is fitted to.
-
-The rows stand in the order of their hashes, so the first of them are a fair sample.
-"""
+"""From calibration rows to folds, and to the table of features that a network is fitted to."""
 
 from typing import Any, NamedTuple
 
@@ -14,15 +11,11 @@ from calib_bnn._core.maps import Map, chain
 from calib_bnn._core.temperature import fit_temperature
 from calib_bnn._inputs.arrays import Floats, Ints, row_blocks, row_keys
 from calib_bnn._records.record import parts_of
-from calib_bnn.bnn._features import (
-    MATRIX_CLASSES,
-    RowSummary,
-    counted,
-    learn_features,
-)
-from calib_bnn.bnn._learned import LastLayerPrior, add_prior_inputs, last_layer_prior
+from calib_bnn.bnn._features import MATRIX_CLASSES, RowSummary, counted, counts_of, learn_features
+from calib_bnn.bnn._learned import LastLayerPrior, last_layer_prior
+from calib_bnn.bnn._learned_inputs import add_learned_inputs
 from calib_bnn.bnn._level import add_level
-from calib_bnn.bnn._monotone import centred, rising
+from calib_bnn.bnn._monotone import centred, project_to_rising
 from calib_bnn.bnn._parameters import is_symmetric
 from calib_bnn.bnn._posterior import NetworkPosterior
 from calib_bnn.bnn._range import WithinRange, fitted_range
@@ -31,7 +24,7 @@ from calib_bnn.bnn._symmetric import Shortlist, WholeRow, shorten
 
 _FOLDS = 5
 # At this much log loss for each class, in nats, the data and the prior count about equally.
-_HALF_EVIDENCE = 15.0
+_HALFWAY_LOSS = 15.0
 
 
 class Design(NamedTuple):
@@ -63,8 +56,8 @@ class TrainingRows(NamedTuple):
     data: CalibrationSet
     features: Map
     table: Floats
-    importance: Floats
-    trust: float  # from 0, with no evidence beyond the base map, to 1 with plenty
+    importance: Floats  # how often training draws each row, beside its weight
+    data_share: float  # beside the prior: from 0, with too few errors to learn from, to 1
     fitted_range: WithinRange | None = None
 
     def source(self, posterior: NetworkPosterior, design: Design) -> Map:
@@ -77,7 +70,7 @@ class TrainingRows(NamedTuple):
         source: Map = chain(features, posterior)
         if self.fitted_range:
             source = self.fitted_range.replace(inner=source)
-        return rising(source, self.data) if design.is_monotone else source
+        return project_to_rising(source, self.data) if design.is_monotone else source
 
 
 def deal_rows(
@@ -92,10 +85,10 @@ def deal_rows(
     shortlist, n_columns, prior = None, data.n_classes, None
     if params["monotone"]:
         data = centred(data)
-    whole = data
+    all_rows = data
     if is_symmetric(params, data.n_classes):
-        shortlist, whole = shorten(data)
-        data, n_columns = whole, len(shortlist.edges) - 1
+        shortlist, all_rows = shorten(data)
+        data, n_columns = all_rows, len(shortlist.edges) - 1
     elif params["architecture"] == "structured":
         data = subsample(data)
     keeps_order = bool(params["preserve_accuracy"]) or shortlist is not None
@@ -111,17 +104,18 @@ def deal_rows(
         "float32" if is_single else "float64",
         params["device"],
     )
-    return design, _in_folds(data, seed), None if data is whole else whole
+    return design, _in_folds(data, seed), None if data is all_rows else all_rows
 
 
 def _in_folds(data: CalibrationSet, seed: int) -> DealtRows:
-    """A grade, whose observations are dealt one by one, gives a row to each fold."""
+    """A row of many observations, which are dealt one by one, is repeated in each of its folds."""
     data, splits = deal_folds(data, _FOLDS, seed)
     held_out = np.array([split.test for split in splits]).T
     rows, folds = np.nonzero(held_out)
     order = np.argsort(row_keys(data.logits)[rows], kind="stable")
     rows, folds = rows[order], folds[order]
-    return DealtRows(data.take(rows)._replace(weights=held_out[rows, folds]), folds)
+    shuffled = data.take(rows)._replace(weights=held_out[rows, folds], is_shuffled=True)
+    return DealtRows(shuffled, folds)
 
 
 def prepare_rows(dealt: DealtRows, design: Design) -> TrainingRows:
@@ -139,7 +133,7 @@ def prepare_rows(dealt: DealtRows, design: Design) -> TrainingRows:
     inputs, table = learn_features(data, scale, bias, counts)
     features: Map = inputs
     if design.prior:
-        features, table = add_prior_inputs(data, dealt.folds, inputs, table, design.prior, counts)
+        features, table = add_learned_inputs(data, dealt.folds, inputs, table, design.prior, counts)
     if not design.keeps_order:
         features, table = add_level(data, inputs.summary, features, table)
 
@@ -147,14 +141,14 @@ def prepare_rows(dealt: DealtRows, design: Design) -> TrainingRows:
     for block in row_blocks(*data.logits.shape):
         gaps = table[block, : data.n_classes]
         own_gaps = gaps[np.arange(len(gaps)), data.labels[block]]
-        odds = counted(np.exp(-gaps), None if counts is None else counts[block])
+        odds = counted(np.exp(-gaps), counts_of(counts, block))
         losses[block] = own_gaps + np.log(np.einsum("ij->i", odds))
-    evidence = data.weights @ losses / data.n_classes
-    trust = float(evidence**2 / (evidence**2 + _HALF_EVIDENCE**2))
+    loss_per_class = data.weights @ losses / data.n_classes
+    data_share = float(loss_per_class**2 / (loss_per_class**2 + _HALFWAY_LOSS**2))
     # Rows that the base map gets wrong carry nearly all the gradient, so they are drawn more often.
     errors = -np.expm1(-losses)
     importance = errors + np.average(errors, weights=data.weights) / 2 + 1e-3
     seen = fitted_range(inputs.summary, table[:, : data.n_classes], data.labels)
     if design.shortlist is not None:
         seen = seen.replace(mask_gap=design.shortlist.mask_gap)
-    return TrainingRows(data, features, table, importance, trust, seen)
+    return TrainingRows(data, features, table, importance, data_share, seen)

@@ -4,8 +4,7 @@ from calib_bnn._core.maps import Map
 from calib_bnn._core.numerics import in_row_blocks
 from calib_bnn._inputs.arrays import CACHE_ELEMENTS, Array, Floats, Namespace
 from calib_bnn._records.record import holds
-from calib_bnn._records.state import MIGRATIONS, State, is_ours
-from calib_bnn.bnn._architectures import LastLayerNetwork
+from calib_bnn._records.state import MIGRATIONS, RECORDS, State, is_ours
 
 
 class Prototypes(Map, name="prototypes", version=1):
@@ -27,7 +26,9 @@ class Prototypes(Map, name="prototypes", version=1):
 
         sums = in_row_blocks(xp, near, gaps, self.places.shape[0], CACHE_ELEMENTS)
         means = sums / sums[:, 2 * k :]
-        return self.log_ratios(xp, means[:, :k], means[:, k : 2 * k])
+        observed, expected = means[:, :k], means[:, k : 2 * k]
+        ratios = [(observed + count) / (expected + count) for count in self.pseudo_counts]
+        return xp.log(xp.concat(ratios, axis=1))
 
     def nearness(self, xp: Namespace, gaps: Array) -> Array:
         """Each row's shares in the prototypes, up to a factor: a power of the distance."""
@@ -41,10 +42,6 @@ class Prototypes(Map, name="prototypes", version=1):
         squares = distances * distances
         return self.blur**4 / (squares * squares)
 
-    def log_ratios(self, xp: Namespace, observed: Array, expected: Array) -> Array:
-        ratios = [(observed + count) / (expected + count) for count in self.pseudo_counts]
-        return xp.log(xp.concat(ratios, axis=1))
-
 
 def _migrate(cls: type, state: State) -> State:
     if "total_weight_" in state:
@@ -56,7 +53,8 @@ def _migrate(cls: type, state: State) -> State:
     if "prior_" not in state:  # From before there was a learned prior.
         generic = {"prior": "generic", "prior_": "generic"}
         state = state | generic | {"smoothing_rows_": state["total_weight_"]}
-    only = "last_layer" if holds(state["_fitted_map"], LastLayerNetwork) else "network"
+    is_last_layer = holds(state["_fitted_map"], RECORDS["last_layer_network", 1])
+    only = "last_layer" if is_last_layer else "network"
     members = "identity", "temperature", "last_layer", "network"
     weights = {member: float(member == only) for member in members}
     return {"symmetric_": False, "member_weights_": weights, "held_out_log_loss_": {}} | state

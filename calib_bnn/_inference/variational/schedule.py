@@ -30,7 +30,7 @@ class Chunk(NamedTuple):
     shares: Floats
     noise_offset: Ints
     learning_rate: Floats
-    kl_ramp: Floats
+    kl_annealing: Floats
 
 
 def plan_chunks(

@@ -142,7 +142,7 @@ def _step(model: Model, state: _State, resident: _Resident, plan: Any) -> tuple[
     def objective(posterior: Variational) -> tuple[jax.Array, jax.Array]:
         loss = expected_loss(model, posterior, noise, batch, plan.shares, resident.constants)
         penalty = resident.kl_weight * kl_to_prior(model.blocks, posterior)
-        return loss + plan.kl_ramp * penalty, -loss - penalty
+        return loss + plan.kl_annealing * penalty, -loss - penalty
 
     gradient, elbo = jax.grad(objective, has_aux=True)(state.posterior)
     direction, moments = _ADAM.update(gradient, state.moments)
@@ -189,8 +189,8 @@ def _stack_padded(columns: Sequence[np.ndarray]) -> np.ndarray:
     step = power_of_two // 16 if longest.nbytes > _LARGE_BYTES else power_of_two
     n_rows = -(-len(longest) // step) * step
     padded = np.zeros((len(columns), n_rows, *longest.shape[1:]), longest.dtype)
-    for lane, column in zip(padded, columns, strict=True):
-        lane[: len(column)] = column
+    for run, column in enumerate(columns):
+        padded[run, : len(column)] = column
     return padded
 
 
