@@ -12,6 +12,7 @@ from scipy.special import softmax
 
 from calib_bnn import BNNCalibrator
 from calib_bnn._core.base_map import fit_base_map
+from calib_bnn._core.fitted import Fitted
 from calib_bnn._inputs.advice import already_judged
 from calib_bnn.bnn import _prior
 from calib_bnn.bnn._features import learn_features
@@ -160,12 +161,12 @@ def make_episode(source: Source, name: str, size: int, rng: np.random.Generator)
     reading = {"input_type": kind, "classes": range(scores.shape[1])}
     model = BNNCalibrator(preserve_accuracy=not has_bias, **reading)
     with already_judged():
-        data = model._start_fit(scores[fitted], labels[fitted], None).merged()
+        data = model._read_rows(scores[fitted], labels[fitted], None, None).data.merged()
     scale, bias = fit_base_map(data, with_bias=has_bias)
     inputs, table = learn_features(data, scale, bias)
     summary = _prior.summarise_set(data, table[:, : data.n_classes], scale, bias)
     padded = np.resize(np.arange(len(data.labels)), size)
-    logits = np.vstack([data.logits[padded], model._reader.logits(scores[held_out])])
+    logits = np.vstack([data.logits[padded], Fitted(model).reader.logits(scores[held_out])])
     labels = np.append(data.labels[padded], labels[held_out])
     table = inputs.apply(np, logits)
     if name == "curve":

@@ -10,6 +10,7 @@ import numpy as np
 from scipy.special import expit
 
 from calib_bnn import BNNCalibrator
+from calib_bnn._core import CalibrationSet
 from calib_bnn._inference.variational.weights import WeightDraw
 from calib_bnn.bnn._last_layer import fit_last_layers, last_layer_posterior
 from calib_bnn.bnn._training_rows import deal_rows, prepare_rows
@@ -37,8 +38,8 @@ def sample(design: np.ndarray, offset: np.ndarray, labels: np.ndarray) -> np.nda
 
 def main() -> None:
     scores, y, _ = make_scores(200, random_state=0)
-    model = BNNCalibrator(random_state=0)
-    plan, dealt, _ = deal_rows(model._start_fit(scores, y, None), model.get_params(), seed=0)
+    data = CalibrationSet(scores, y, np.ones(len(y)))
+    plan, dealt, _ = deal_rows(data, BNNCalibrator().get_params(), seed=0)
     rows = prepare_rows(dealt, plan)
     for name, prior in ("tight", plan.prior), ("loose", plan.prior.loosened()):
         [laplace] = fit_last_layers([rows], plan._replace(prior=prior))
