@@ -1,27 +1,22 @@
 """Scorers for searches and cross-validation."""
 
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
-from sklearn.utils.metadata_routing import MetadataRequest
 
+from calib_bnn._evaluation.named_scorer import NamedScorer
 from calib_bnn._inputs.multilabel import check_label_order, is_label_matrix
 from calib_bnn._inputs.params import check_choice
 from calib_bnn.metrics._multilabel import MEANS
 from calib_bnn.metrics._names import METRICS, metric_name
 
 
-class Scorer:
+class Scorer(NamedScorer, record="scorer"):
     """A negated metric of ``predict_proba``, whose columns are named by ``estimator.classes_``."""
-
-    def __init__(self, name: str, options: dict[str, Any]) -> None:
-        self._name = name
-        self._options = options
-        self._weight_request: bool | str | None = True
 
     def __call__(
         self, estimator: Any, X: Any, y_true: ArrayLike, sample_weight: ArrayLike | None = None
@@ -41,24 +36,6 @@ class Scorer:
         if options.get("average") != "macro" and not is_label_matrix(y_true):
             options["labels"] = estimator.classes_
         return -METRICS[self._name](y_true, proba, sample_weight=sample_weight, **options)
-
-    def __repr__(self) -> str:
-        options = "".join(f", {name}={value!r}" for name, value in self._options.items())
-        return f"get_scorer({self._name!r}{options})"
-
-    def set_score_request(self, *, sample_weight: bool | str | None) -> Self:
-        """Under metadata routing, decline the weights (False) or take them by another name."""
-        self._weight_request = sample_weight
-        return self
-
-    def get_metadata_routing(self) -> MetadataRequest:
-        request: Any = MetadataRequest(owner=repr(self))
-        request.score.add_request(param="sample_weight", alias=self._weight_request)
-        return request
-
-    def _accept_sample_weight(self) -> bool:
-        # With routing off, a weighted search calls this on every scorer of a dict.
-        return True
 
 
 def _innermost(estimator: Any) -> tuple[Any, list[Pipeline]]:

@@ -1,5 +1,6 @@
 """Saving and loading."""
 
+import copy
 import os
 from typing import Any
 
@@ -14,7 +15,6 @@ from calib_bnn.exceptions import StorageError
 from calib_bnn.meta import DenseCalibrator, MultilabelCalibrator
 from calib_bnn.persistence._archive import read_archive, write_archive
 from calib_bnn.persistence._tree import Decoder, Encoder
-from calib_bnn.regression import PredictiveDistribution
 
 
 def save(calibrator: BaseEstimator, path: FilePath) -> None:
@@ -112,8 +112,9 @@ def _try_predicting(calibrator: Any) -> None:
             raise ValueError("its parameters give no probabilities")
         return
     if not isinstance(calibrator, Calibrator):
-        moments = np.zeros(1), np.ones(1)
-        if not np.isfinite(PredictiveDistribution(*moments, calibrator._shape(*moments)).mean()):
+        unnamed = copy.copy(calibrator)
+        vars(unnamed).pop("feature_names_in_", None)
+        if not np.isfinite(unnamed.predict([[0.0, 1.0]])):
             raise ValueError("its parameters give no distribution")
         return
     scores = np.full((1, calibrator.n_features_in_), 0.5)

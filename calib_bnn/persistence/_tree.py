@@ -16,8 +16,7 @@ from sklearn.base import BaseEstimator
 from calib_bnn._core import Record
 from calib_bnn._records.state import FORMAT_VERSION, PRIVATE_STATE, RECORDS, unknown
 from calib_bnn.exceptions import StorageError
-from calib_bnn.metrics._names import METRICS
-from calib_bnn.metrics._scorers import Scorer
+from calib_bnn.metrics import ece_scorer, get_scorer, get_scorer_names
 from calib_bnn.persistence import _catalogue
 from calib_bnn.persistence._format1 import OLD_RECORDS
 
@@ -61,9 +60,9 @@ class Encoder:
             return self._calibrator(value, where)
         if hasattr(value, "__array__") and not np.ma.is_masked(value):
             return self._array(np.asarray(value), where)
-        if kind is Scorer:
-            options = self.encode(value._options, where)
-            return {"type": "scorer", "name": value._name, "options": options}
+        if kind is type(ece_scorer):
+            options = self.encode((fields := value.fields())["options"], where)
+            return {"type": "scorer", "name": fields["name"], "options": options}
         if callable(value) and (name := _catalogue.sklearn_scorer_name(value)):
             return {"type": "sklearn_scorer", "name": name}
         raise _refusal(value, where)
@@ -145,8 +144,8 @@ class Decoder:
             case "random_state":
                 return _random_state(self.decode(node["state"]))
             case "scorer":
-                name = _look_up("scorer", node["name"], {name: name for name in METRICS})
-                return Scorer(name, self.decode(node["options"]))
+                name = _look_up("scorer", node["name"], {name: name for name in get_scorer_names()})
+                return get_scorer(name, **self.decode(node["options"]))
             case "sklearn_scorer":
                 return _look_up("scorer", node["name"], _catalogue.sklearn_scorers())
             case "record" if self._version == 1:

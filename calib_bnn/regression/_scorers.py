@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
+from calib_bnn._evaluation.named_scorer import NamedScorer
 from calib_bnn._inputs.params import check_choice
-from calib_bnn.metrics._scorers import Scorer
 from calib_bnn.regression import _metrics
 from calib_bnn.regression._moments import predict_moments
 
@@ -42,7 +42,7 @@ def forecast(estimator: Any, X: Any) -> Any:
     return predict_moments(estimator, X)
 
 
-class DistributionScorer(Scorer):
+class DistributionScorer(NamedScorer, record="distribution_scorer"):
     """A negated loss of an estimator's predictive distributions."""
 
     def __call__(

@@ -15,6 +15,7 @@ from scipy.special import softmax
 from scipy.stats import norm
 
 import calib_bnn as cb
+from calib_bnn import metrics, regression
 from calib_bnn._core.maps import Map
 from calib_bnn._records.record import take_out
 from calib_bnn.persistence import StorageError
@@ -52,11 +53,29 @@ def test_no_constant_in_the_source_changes_what_a_saved_calibrator_predicts(monk
             assert_allclose(found, expected[key], atol=1e-6, err_msg=path.name)
 
 
-@pytest.mark.parametrize("name", ["BNNCalibrator", "BBQCalibrator", "GPBetaCalibrator"])
-def test_a_pickle_names_no_module_that_could_move(name):
-    content = pickle.dumps(cb.load(FORMAT_1 / f"{name}.calib"))
-    texts = {text for _, text, _ in pickletools.genops(content) if isinstance(text, str)}
-    assert {text for text in texts if "calib_bnn" in text} == {"calib_bnn"}
+def texts_in_pickle(value):
+    return {text for _, text, _ in pickletools.genops(pickle.dumps(value)) if isinstance(text, str)}
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_a_new_pickle_names_no_module_that_could_move():
+    paths = sorted(SAVED.parent.glob("saved*/*.joblib"))
+    assert len(paths) > 300
+    for path in paths:
+        texts = texts_in_pickle(joblib.load(path))
+        assert {text for text in texts if "calib_bnn" in text} == {"calib_bnn"}, path
+
+
+@pytest.mark.parametrize("module", [metrics, regression])
+def test_a_pickled_scorer_keeps_its_options_and_its_request(module):
+    name, options = (
+        ("ece", {"n_bins": 3}) if module is metrics else ("coverage_error", {"level": 0.5})
+    )
+    scorer = module.get_scorer(name, **options).set_score_request(sample_weight="w")
+    opened = pickle.loads(pickle.dumps(scorer))
+    assert (type(opened), repr(opened)) == (type(scorer), repr(scorer))
+    assert opened.get_metadata_routing().score.requests == {"sample_weight": "w"}
+    assert {text for text in texts_in_pickle(scorer) if "calib_bnn" in text} == {"calib_bnn"}
 
 
 def test_a_pickle_of_a_newer_format_is_refused(monkeypatch):
