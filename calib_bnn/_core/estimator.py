@@ -21,27 +21,13 @@ from calib_bnn._core.rates import levelling_factors, rare_classes
 from calib_bnn._core.reading import ScoreReader, learn_reader, with_mask_rule
 from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._inputs import agreement
-from calib_bnn._inputs.arrays import (
-    Floats,
-    as_numbers,
-    is_dask_array,
-)
-from calib_bnn._inputs.labels import (
-    check_header_order,
-    encode_labels,
-    name_columns,
-    name_ranks,
-    read_labels,
-)
+from calib_bnn._inputs.arrays import Floats, as_numbers, is_dask_array
+from calib_bnn._inputs.labels import check_header_order, read_labels
 from calib_bnn._inputs.memory import check_memory
-from calib_bnn._inputs.named_columns import classes_in_headers
+from calib_bnn._inputs.named_columns import match_columns
 from calib_bnn._inputs.observations import Observations, Rows, find_observations
 from calib_bnn._inputs.params import check_choice, check_flag
-from calib_bnn._inputs.scores import (
-    INPUT_TYPES,
-    check_values,
-    count_classes,
-)
+from calib_bnn._inputs.scores import INPUT_TYPES, check_values, count_classes
 from calib_bnn._inputs.weights import (
     as_evidence_of_rates,
     check_balancing,
@@ -199,44 +185,25 @@ class Calibrator(Predictor):
         elif self.weight_type == "auto" and sample_weight is not None:
             check_balancing(weights, labels, is_exact=True)
         check_values(scores)
-        names = self.classes
-        if names is None and self.input_type == "top_k":
-            names = name_ranks(labels, scores.shape[1])
-        by_header = None if names is not None else classes_in_headers(X, labels, scores)
-        names = names if by_header is None else by_header.classes
-        columns = name_columns(labels, n_classes, names)
-        order = np.argsort(columns)
-        self.classes_ = columns[order]
-        codes = encode_labels(labels, self.classes_)
+        names, places = match_columns(X, scores, labels, weights, self.classes, self.input_type)
+        order = np.argsort(names)
+        self.classes_, self._digest = names[order], digest_rows(scores, places, weights)
 
-        # A lone column is the second class's, unless its header says otherwise.
-        if scores.shape[1] == 1 and self.input_type != "top_k" and by_header is None:
-            order = np.arange(2)
-        places = order[codes]  # each label's column
-        if self.classes is None and self.input_type == "top_k":
-            agreement.check_ranks(scores, codes, weights)
-        elif self.classes is None and not (by_header and by_header.is_certain):
-            agreement.check_columns(scores, places, weights, columns)
+        seen = find_observations(Rows(scores, places, beside), weights, self.weight_type, groups)
+        scores, places, weights = scores[seen.rows], places[seen.rows], seen.weights
+        self.weight_type_, codes = seen.weight_type, np.argsort(order)[places]
 
-        given = Rows(scores, places, beside)
-        self._digest = digest_rows(scores, places, weights)
-        seen = find_observations(given, weights, self.weight_type, groups)
-        scores, codes, self.weight_type_ = scores[seen.rows], codes[seen.rows], seen.weight_type
         self._reader = ScoreReader("logits")  # for _traits, until the scores have been read
+        has_bias = self._traits().has_bias
         self.input_type_ = choose_input_type(
-            scores,
-            places[seen.rows],
-            seen.weights,
-            self.input_type,
-            has_bias=self._traits().has_bias,
+            scores, places, weights, self.input_type, has_bias=has_bias
         )
-        self._reader = self._learn_reader(scores)
-        if np.any(np.diff(order) < 0):
-            self._reader = self._reader.replace(column_order=order)
-        self._reader = with_mask_rule(self._reader, scores, codes)
+        reader = self._learn_reader(scores)
+        reader = reader.replace(column_order=order) if np.any(np.diff(order) < 0) else reader
+        self._reader = with_mask_rule(reader, scores, codes)
         if self.input_type_ == "auto":
-            self.input_type_ = self._reader.input_type
-        weights = seen.weights
+            self.input_type_ = reader.input_type
+
         if seen.is_sampled:
             weights = as_evidence_of_rates(weights, codes, n_classes)
         logits = self._reader.logits(scores)
