@@ -1,6 +1,5 @@
 """What the Displays take: a classifier, a chosen class, and a calibrator's two sides."""
 
-import copy
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -9,6 +8,7 @@ from scipy.special import softmax
 from sklearn.utils.validation import check_is_fitted
 
 from calib_bnn._core import Calibrator
+from calib_bnn._core.fitted import Fitted
 from calib_bnn._drawing.models import named_estimators
 from calib_bnn._evaluation.predictions import Events, Predictions, Probabilities, read_probabilities
 from calib_bnn._inputs.arrays import Floats
@@ -77,14 +77,14 @@ def check_calibrator(calibrator: Any) -> None:
 
 def uncalibrated(calibrator: Calibrator, X: ArrayLike) -> Floats:
     """The probabilities that the scores stand for, as the calibrator reads them."""
-    reader = calibrator._reader.replace(slope=1.0, offsets=None)
-    logits = reader.logits(calibrator._read_scores(X, reset=False))
+    fitted = Fitted(calibrator)
+    logits = fitted.reader.replace(slope=1.0, offsets=None).logits(fitted.read(X))
     return softmax(logits.astype(np.float64), axis=1)
 
 
 def probe(calibrator: Calibrator, proba: Floats) -> tuple[Calibrator, Floats]:
     """A copy that needs no column names, and ``proba`` as scores of the form seen in ``fit``."""
-    reader = calibrator._reader
+    reader = Fitted(calibrator).reader
     if calibrator.input_type_ == "top_k":
         raise ValueError(
             "This plot runs over all probabilities, but top-k scores must fall from left to right. "
@@ -96,7 +96,4 @@ def probe(calibrator: Calibrator, proba: Floats) -> tuple[Calibrator, Floats]:
         scores = scores[:, np.argsort(reader.column_order)]
     if calibrator.n_features_in_ == 1:
         scores = scores[:, 1] - scores[:, 0] if is_logit else scores[:, 1]
-    unnamed = copy.copy(calibrator)
-    unnamed.__dict__.pop("feature_names_in_", None)
-    unnamed._reader = reader.replace(fitted_range=(float(scores.min()), float(scores.max())))
-    return unnamed, scores
+    return Fitted(calibrator).for_any_scores(float(scores.min()), float(scores.max())), scores
