@@ -1,5 +1,7 @@
 """Scores of a miscalibrated classifier of Gaussian classes."""
 
+from functools import lru_cache
+
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 from scipy.optimize import brentq
@@ -114,6 +116,7 @@ def _truth(scores: Floats, distortion: str) -> Floats:
     return softmax(BY_NAME[distortion].true_logits(scores.astype(np.float64)), axis=1)
 
 
+@lru_cache
 def _separation(n_classes: int, accuracy: float) -> float:
     """How far along its own axis each unit Gaussian must lie for this Bayes accuracy."""
     noise, weights = roots_hermitenorm(100)

@@ -1,5 +1,33 @@
+from functools import partial
+
 import numpy as np
 from scipy.special import expit
+
+from calib_bnn import metrics
+from calib_bnn.metrics import expected_calibration_error as ece
+
+
+def _part(field, metric, *rows, **options):
+    return getattr(metrics.decompose_score(*rows, metric=metric, **options), field)
+
+
+# The public function behind each of ``get_scorer_names``.
+METRICS = {
+    "ece": ece,
+    "classwise_ece": partial(ece, kind="classwise"),
+    "positive_ece": partial(ece, kind="positive"),
+    "equal_mass_ece": partial(ece, strategy="quantile"),
+    "debiased_ece": partial(ece, norm="l2", debias=True),
+    "mce": partial(ece, norm="max"),
+    "smooth_ece": metrics.smooth_calibration_error,
+    "ks": metrics.ks_calibration_error,
+    "mmce": metrics.maximum_mean_calibration_error,
+    "skce": metrics.squared_kernel_calibration_error,
+    "log_loss": partial(_part, "score", "log_loss"),
+    "brier": partial(_part, "score", "brier"),
+    "log_loss_miscalibration": partial(_part, "miscalibration", "log_loss"),
+    "brier_miscalibration": partial(_part, "miscalibration", "brier"),
+}
 
 
 def draw(n_rows=200, n_classes=3, seed=0, sharpen=1.5):

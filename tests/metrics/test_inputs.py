@@ -7,8 +7,7 @@ import pandas as pd
 import pytest
 
 from calib_bnn import metrics
-from calib_bnn.metrics._names import METRICS
-from tests.metrics.common import draw
+from tests.metrics.common import METRICS, draw
 
 RESAMPLING = {"n_resamples": 9, "random_state": 0}
 PROCEDURES = {

@@ -15,7 +15,7 @@ from sklearn.multioutput import MultiOutputClassifier
 from calib_bnn import metrics
 from calib_bnn.exceptions import WeakEvidenceWarning
 from calib_bnn.metrics import expected_calibration_error as ece
-from calib_bnn.metrics._names import METRICS
+from tests.metrics.common import METRICS
 
 
 def draw(n_rows=120, n_labels=3, seed=0, unknown=0.0):

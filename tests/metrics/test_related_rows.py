@@ -1,6 +1,6 @@
 """Intervals and tests on groups, copies and uneven weights."""
 
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import pytest
@@ -35,8 +35,8 @@ def patients(rng, shift):
 
 def images(rng, shift):
     z, groups = rng.normal(-0.5, 1, 300), np.arange(300) // 15
-    luck = ndtr(0.5 * rng.normal(size=20)[groups] + 0.75**0.5 * rng.normal(size=300))
-    return luck < expit(z + shift), expit(z), {"groups": groups}
+    uniform = ndtr(0.5 * rng.normal(size=20)[groups] + 0.75**0.5 * rng.normal(size=300))
+    return uniform < expit(z + shift), expit(z), {"groups": groups}
 
 
 def copies(rng, shift):
@@ -44,7 +44,7 @@ def copies(rng, shift):
     return (rng.logistic(size=100) < z + shift)[rows], expit(z[rows]), {}
 
 
-def thinned(rng, shift):
+def by_label(rng, shift):
     z = rng.normal(-3, 1, 1500)
     y = rng.logistic(size=1500) < z + shift
     kept = y | (rng.random(1500) < 1 / 25)
@@ -56,12 +56,17 @@ def uneven(rng, shift):
     return rng.logistic(size=250) < z + shift, expit(z), {"sample_weight": rng.lognormal(0, 2, 250)}
 
 
+@cache
+def sample(design, shift, seed):
+    return design(np.random.default_rng(seed), shift)
+
+
 @pytest.mark.filterwarnings("ignore::calib_bnn.exceptions.WeakEvidenceWarning")
-@pytest.mark.parametrize("design", [patients, images, copies, thinned, uneven])
+@pytest.mark.parametrize("design", [patients, images, copies, by_label, uneven])
 @pytest.mark.parametrize("name", TESTS)
 def test_a_right_model_is_seldom_rejected_and_a_wrong_one_mostly(name, design):
     def rejected(shift, n_trials):
-        samples = (design(np.random.default_rng(seed), shift) for seed in range(n_trials))
+        samples = (sample(design, shift, seed) for seed in range(n_trials))
         return sum(TESTS[name](y, p, **options).pvalue <= 0.05 for y, p, options in samples)
 
     assert rejected(0, 60) <= stats.binom.isf(0.002, 60, 0.05)

@@ -1,4 +1,5 @@
 import pickle
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from sklearn.preprocessing import FunctionTransformer
 
 from calib_bnn import DenseCalibrator, TemperatureScaling, metrics
 from calib_bnn.metrics import ece_scorer, expected_calibration_error, get_scorer
-from tests.metrics.common import draw
+from tests.metrics.common import METRICS, draw
 
 X = np.zeros((8, 1))
 Y = np.array(["a", "a", "b", "c", "a", "c", "c", "c"])
@@ -27,22 +28,8 @@ def test_each_name_stands_for_its_metric_in_pickled_scorers_and_in_resampling():
     y, features = draw(n_classes=2)
     model = LogisticRegression().fit(features, y)
     rows = y, model.predict_proba(features)
-    expected = {
-        "ece": expected_calibration_error(*rows),
-        "classwise_ece": expected_calibration_error(*rows, kind="classwise"),
-        "positive_ece": expected_calibration_error(*rows, kind="positive"),
-        "equal_mass_ece": expected_calibration_error(*rows, strategy="quantile"),
-        "debiased_ece": expected_calibration_error(*rows, norm="l2", debias=True),
-        "mce": expected_calibration_error(*rows, norm="max"),
-        "smooth_ece": metrics.smooth_calibration_error(*rows),
-        "ks": metrics.ks_calibration_error(*rows),
-        "mmce": metrics.maximum_mean_calibration_error(*rows),
-        "skce": metrics.squared_kernel_calibration_error(*rows),
-        "log_loss": log_loss(*rows),
-        "brier": brier_score_loss(*rows, scale_by_half=False),
-        "log_loss_miscalibration": metrics.decompose_score(*rows).miscalibration,
-        "brier_miscalibration": metrics.decompose_score(*rows, metric="brier").miscalibration,
-    }
+    expected = {name: metric(*rows) for name, metric in METRICS.items()}
+    expected |= {"log_loss": log_loss(*rows), "brier": brier_score_loss(*rows, scale_by_half=False)}
     assert metrics.get_scorer_names() == sorted(expected)
     for name, value in [*expected.items(), ("neg_brier_score", expected["brier"])]:
         scorer = pickle.loads(pickle.dumps(get_scorer(name)))
@@ -51,6 +38,20 @@ def test_each_name_stands_for_its_metric_in_pickled_scorers_and_in_resampling():
         assert resampled.estimate == pytest.approx(value)
     stock = make_scorer(expected_calibration_error, response_method="predict_proba")
     assert stock(model, features, y) == pytest.approx(expected["ece"])
+
+
+@pytest.mark.parametrize("name", ["log_loss", "brier"])
+def test_the_scorers_of_proper_scores_follow_the_input_rules(name):
+    """They go through scikit-learn's functions, which have rules of their own."""
+    y, proba = draw()
+    sevenths = (1 + 4 * np.eye(3)[proba.argmax(axis=1)]) / 7  # Rounded, a row sums to 0.99.
+    names, weights = np.array(["c", "a", "b"]), np.arange(len(y)) % 3
+    model = SimpleNamespace(classes_=names, predict_proba=lambda X: X)
+    for given in proba, sevenths.round(2), sevenths.astype(np.float16), np.eye(3, dtype=int)[y]:
+        expected = METRICS[name](y, given, sample_weight=weights)
+        assert get_scorer(name)(model, given, names[y], weights) == pytest.approx(-expected)
+    with pytest.raises(ValueError, match="apply softmax"):
+        get_scorer(name)(model, np.log(proba), names[y])
 
 
 def test_a_fold_that_lacks_a_class_gets_its_true_score():

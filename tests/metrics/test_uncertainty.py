@@ -27,7 +27,9 @@ def test_noise_floor_and_pvalue_match_the_binomial(y, proba, weights):
     assert result.pvalue == pytest.approx(CHANCES[np.abs(HITS - 80) >= 10].sum(), abs=0.006)
     assert result.noise_floor.mean == pytest.approx(CHANCES @ np.abs(HITS - 80) / 100, rel=0.05)
     assert result.noise_floor.high == pytest.approx(0.09, abs=0.011)
-    assert metrics.noise_floor(proba, **options) == result.noise_floor
+    few = options | {"n_resamples": 99}
+    floor = metrics.consistency_test(y, proba, **few).noise_floor
+    assert metrics.noise_floor(proba, **few) == floor
 
 
 def test_labels_are_drawn_with_their_probabilities():
@@ -94,7 +96,7 @@ def test_the_paired_comparison_matches_a_paired_t_test():
     assert result.difference == pytest.approx(np.mean(reference.confidence_interval()))
     assert (result.low, result.high) == pytest.approx(reference.confidence_interval(), abs=6e-4)
     assert result.pvalue == pytest.approx(reference.pvalue, abs=0.03)
-    assert metrics.compare_predictions(y, first, first)[:4] == (0, 0, 0, 1)
+    assert metrics.compare_predictions(y, first, first, n_resamples=99)[:4] == (0, 0, 0, 1)
 
 
 def test_the_interval_of_a_calibrated_model_is_shifted_down_and_stops_at_zero():

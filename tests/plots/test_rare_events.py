@@ -5,6 +5,7 @@ from scipy.special import expit, logit
 from scipy.stats import binom
 from sklearn.calibration import calibration_curve
 
+from calib_bnn.decisions import net_benefit
 from calib_bnn.plots import NetBenefitDisplay, ReliabilityDisplay
 from tests.metrics.common import draw, draw_risks, sample_by_label
 from tests.plots.test_displays import METHODS, Figure, drawn_text, legend
@@ -52,13 +53,19 @@ def test_exact_zeros_stay_at_their_tick_when_a_second_model_widens_the_axes(ax):
         ReliabilityDisplay.from_predictions(y, risk, ax=ax)
 
 
+def test_names_stay_text(ax):
+    on_logit_axes([0, 1], {"$a$": [0.1, 0.2], "_b": [0.2, 0.3]}, level=None, ax=ax)
+    text = drawn_text(ax)
+    assert "$a$" in text
+    assert "_b" in text
+
+
 @pytest.mark.parametrize(("size", "layout"), [((3.2, 4.2), "constrained"), ((6.4, 4.8), None)])
 @pytest.mark.parametrize("method", METHODS)
 def test_the_legend_is_above_the_data(method, size, layout):
     ax = Figure(size, layout=layout).subplots()
     y, risk, _ = draw_risks(300, -2)
     on_logit_axes(y, {"$a$": risk, "_b": risk.round(1)}, method=method, ax=ax)
-    assert "$a$" in drawn_text(ax)
     ax.figure.draw_without_rendering()
     points = [line.get_xydata() for line in ax.lines]
     points += [path.vertices for band in ax.collections for path in band.get_paths()]
@@ -90,6 +97,17 @@ def test_the_decision_curve(ax):
     assert "$m$" in drawn_text(ax)
     with pytest.raises(ValueError, match="class_label"):
         NetBenefitDisplay.from_predictions(*draw(), ax=ax)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"groups": np.arange(200) // 4}, {"sample_weight": np.linspace(0, 2, 200)}],
+    ids=["groups", "weights"],
+)
+def test_the_decision_curve_of_one_class_is_that_of_its_column(options, ax):
+    y, proba = draw()
+    display = NetBenefitDisplay.from_predictions(y, proba, class_label=2, ax=ax, **options)
+    assert_allclose(display.curves[None], net_benefit(y == 2, proba[:, 2], **options))
 
 
 def test_the_decision_curve_shows_the_thresholds_that_matter(ax):
