@@ -10,7 +10,6 @@ from functools import cache, partial
 from threading import Lock
 from typing import TypeVar
 
-import numpy as np
 from joblib import cpu_count
 from threadpoolctl import ThreadpoolController
 
@@ -19,13 +18,8 @@ Result = TypeVar("Result")
 
 # Beyond this many, the threads would mostly wait for the interpreter.
 _MOST_THREADS = 4
-_SCRATCH_BYTES = 30 << 20
 _CORES = Lock()
 _POOL: ContextVar[ThreadPoolExecutor | None] = ContextVar("pool", default=None)
-
-# Until glibc has freed one array this large, it returns each block's scratch memory to the system,
-# and the next block spends a third of its time on page faults. No page of this one is touched.
-np.empty(_SCRATCH_BYTES, np.uint8)
 
 
 @cache
