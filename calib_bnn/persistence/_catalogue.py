@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 from sklearn import metrics, model_selection
@@ -30,8 +31,9 @@ def savable_classes() -> dict[str, type]:
     return others | {cls.__name__: cls for cls in calibrator_classes()}
 
 
-def parameter_names(cls: type) -> list[str]:
-    return list(inspect.signature(cls).parameters)
+@cache
+def parameter_names(cls: type) -> tuple[str, ...]:
+    return tuple(inspect.signature(cls).parameters)
 
 
 def splitter_parameters(splitter: Any) -> dict[str, Any]:
