@@ -2,37 +2,32 @@
 
 The posterior is Laplace's, and empirical Bayes finds how far each group of weights scatters. The
 labels are independent given the mean, so the work grows with their number, not with its cube.
+The parameters are the mean (P,), followed by the labels' departures from it (P, L).
 """
 
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, log_expit
 from sklearn.exceptions import ConvergenceWarning
 
 from calib_bnn._core import Record
 from calib_bnn._core.draws import antithetic_noise
+from calib_bnn._inference.curvature import Curvature
+from calib_bnn._inference.laplace import EmpiricalBayes, Group, find_posterior, group_variances
+from calib_bnn._inference.logistic import logistic_terms
+from calib_bnn._inference.newton import Newton, Point, Prior
 from calib_bnn._inputs.arrays import Flags, Floats, row_blocks
 
-_NEWTON_STEPS, _BACKTRACKS, _EVIDENCE_ROUNDS = 100, 12, 3
-# The variances move this often, and only near the mode, where the likelihood is about quadratic.
-_EVIDENCE_STEPS = 8
 # With fewer, chance in a small set can talk a variance up.
-_RULE_WEIGHTS = 4
+_RULE_WEIGHT = 4
 _GREATEST_VARIANCE = 100.0
-# In nats for each label.
+# In nats for each label. The variances move only near the mode, where the loss is about quadratic.
 _NEAR, _SETTLED = 1.0, 1e-3
+_MAX_STEPS = 100
 _DESIGN_ELEMENTS, _LEAST_DESIGN_ROWS = 1 << 19, 64
-
-
-class Group(NamedTuple):
-    """Terms that share a prior. Each variance is that of their sum, and a rule of thumb."""
-
-    size: int
-    common: float  # of the mean over the labels
-    own: float  # of a label's departure from it
 
 
 class Cells(NamedTuple):
@@ -55,44 +50,40 @@ class LabelWeights(Record, name="label_weights", version=1):
         return self.mode + (steps @ self.own_roots.mT).swapaxes(0, 1)
 
 
-def fit_hierarchy(cells: Cells, groups: list[Group], guess: Floats, start: Floats) -> LabelWeights:
-    """``guess`` (P,) is the centre of the prior. Newton's method begins at ``start`` (L, P)."""
-    sizes, *rules = map(np.array, zip(*groups, strict=True))
-    members, rule = np.repeat(np.arange(len(groups)), sizes), np.array(rules) / sizes
-    variances, weights, n_labels = rule, start - guess, len(start)
-    fit, gradient, curvature = _expand(cells, start)
-    gain, moves = np.inf, 0
-    for _ in range(_NEWTON_STEPS):
-        information = gradient + _times(curvature, weights)
-        is_near = gain < _NEAR * n_labels
-        moves += is_near
-        for _ in range(_EVIDENCE_ROUNDS if is_near and moves <= _EVIDENCE_STEPS else 0):
-            *_, squares, determined = _solve(curvature, information, 1 / variances[:, members])
-            # MacKay's fixed point, with the rule as further observed weights.
-            totals = np.add.reduceat([squares, determined.clip(0)], sizes.cumsum() - sizes, axis=2)
-            variances = (totals[0] + _RULE_WEIGHTS * rule) / (totals[1] + _RULE_WEIGHTS)
-            variances = np.minimum(variances, _GREATEST_VARIANCE)
-        common, own = precisions = 1 / variances[:, members]
-        target, covariance, conditional, *_ = _solve(curvature, information, precisions)
+def fit_hierarchy(
+    cells: Cells, terms: list[tuple[int, float, float]], guess: Floats, start: Floats
+) -> LabelWeights:
+    """``guess`` (P,) is the centre of the prior. Newton's method begins at ``start`` (L, P).
 
-        def penalty(weights: Floats, common: Floats = common, own: Floats = own) -> float:
-            mean = own * weights.sum(axis=0) / (common + n_labels * own)
-            return float(common @ mean**2 + np.sum(own * (weights - mean) ** 2)) / 2
-
-        before, gain = penalty(weights) - fit, 0.0
-        for length in 0.4 ** np.arange(_BACKTRACKS):
-            trial = weights + length * (target - weights)
-            expansion = _expand(cells, guess + trial)
-            if (after := penalty(trial) - expansion[0]) <= before:
-                weights, (fit, gradient, curvature), gain = trial, expansion, before - after
-                break
-        if is_near and gain < _SETTLED * n_labels:
-            break
-    else:
+    Each kind of term has its size, and rules of thumb for the variance of its sum: that of the
+    mean over the labels, and that of a label's departure from it.
+    """
+    n_labels, mean = len(start), start.mean(axis=0)
+    groups = [Group(size, common / size) for size, common, _ in terms]
+    groups += [Group(size * n_labels, own / size) for size, _, own in terms]
+    prior = Prior.around(_join(guess, 0 * start), 1 / group_variances(groups))
+    newton = Newton(partial(_loss, cells), _join(mean, start - mean), atol=_NEAR * n_labels)
+    newton.minimise(prior, _MAX_STEPS)
+    learning = EmpiricalBayes(groups, rule_weight=_RULE_WEIGHT, greatest=_GREATEST_VARIANCE)
+    prior = learning.maximise_evidence(newton, prior)
+    newton.atol = _SETTLED * n_labels
+    fit = find_posterior(newton, prior)
+    if not newton.is_last(fit.step):
         message = "The pooled map did not converge; it keeps its last iterate."
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
-    own_roots = _root(conditional).astype(np.float32)
-    return LabelWeights(guess + weights, _root(covariance), own_roots, own)
+    (mean, departures), spread = _split(fit.mean, n_labels), fit.covariance
+    assert isinstance(spread, _Covariance)
+    own_roots = _root(spread.conditional).astype(np.float32)
+    return LabelWeights(mean + departures, _root(spread.common), own_roots, spread.own_precisions)
+
+
+def _join(mean: Floats, departures: Floats) -> Floats:
+    return np.append(mean, departures.T)
+
+
+def _split(theta: Floats, n_labels: int) -> tuple[Floats, Floats]:
+    size = len(theta) // (n_labels + 1)
+    return theta[:size], theta[size:].reshape(size, n_labels).T
 
 
 def _times(matrices: Floats, vectors: Floats) -> Floats:
@@ -104,35 +95,45 @@ def _root(covariances: Floats) -> Floats:
     return (axes * np.sqrt(values.clip(0))[..., None, :]) @ axes.mT
 
 
-def _expand(cells: Cells, weights: Floats) -> tuple[float, Floats, Floats]:
-    """The log likelihood, and each label's gradient and curvature."""
-    fit, gradient = 0.0, np.zeros_like(weights)
-    curvature = np.zeros((*weights.shape, weights.shape[1]))
+def _loss(cells: Cells, theta: Floats) -> Point:
+    weights = np.ascontiguousarray(np.add(*_split(theta, cells.outcomes.shape[1])))
+    value, gradient = 0.0, np.zeros_like(weights)
+    hessians = np.zeros((*weights.shape, weights.shape[1]))
     elements = max(_DESIGN_ELEMENTS, _LEAST_DESIGN_ROWS * weights.size)
     for rows in row_blocks(len(cells.outcomes), weights.size, elements):
         design, outcomes, counts = cells.design(rows), cells.outcomes[rows].T, cells.weights[rows].T
-        log_odds = _times(design.mT, weights)
-        proba = expit(log_odds)
-        fit += np.sum(counts * log_expit(np.where(outcomes, log_odds, -log_odds)))
-        gradient += _times(design, counts * (outcomes - proba))
-        curvature += (design * (counts * proba * (1 - proba))[:, None]) @ design.mT
-    return fit, gradient, curvature
+        losses, slopes, bends = logistic_terms(_times(design.mT, weights), 1.0 * outcomes)
+        value += np.sum(counts * losses)
+        gradient += _times(design, counts * slopes)
+        hessians += (design * (counts * bends)[:, None]) @ design.mT
+    return Point(theta, value, _join(gradient.sum(axis=0), gradient), _LabelCurvature(hessians))
 
 
-def _solve(curvature: Floats, information: Floats, precisions: Floats) -> tuple[Floats, ...]:
-    """Under a quadratic likelihood: the mode, the mean's covariance and the labels' given it.
+class _Covariance(NamedTuple):
+    """The inverse by the Schur complement: of the mean, and of each departure given the mean."""
 
-    Then, for the mean and for the departures, each term's sum of squares and how many of its
-    weights the rows have determined.
-    """
-    common, own = precisions
-    conditional = np.linalg.inv(curvature + np.diag(own))
-    absorbed = conditional @ curvature  # how much of a move of the mean a label undoes
-    alone = _times(conditional, information)
-    covariance = np.linalg.inv(np.diag(common) + own[:, None] * absorbed.sum(axis=0))
-    mean = covariance @ (own * alone.sum(axis=0))
-    departures = alone - absorbed @ mean
-    doubt = np.einsum("lii->i", conditional) + np.sum(absorbed @ covariance * absorbed, (0, 2))
-    squares = np.array([mean**2, np.sum(departures**2, axis=0)])
-    determined = np.array([1 - common * covariance.diagonal(), len(curvature) - own * doubt])
-    return mean + departures, covariance, conditional, squares, determined
+    common: Floats  # (P, P)
+    conditional: Floats  # (L, P, P)
+    absorbed: Floats  # (L, P, P): how much of a move of the mean a label undoes
+    own_precisions: Floats
+
+    def solve(self, vector: Floats) -> Floats:
+        shared, own = _split(vector, len(self.conditional))
+        mean = self.common @ (shared - _times(self.absorbed.mT, own).sum(axis=0))
+        return _join(mean, _times(self.conditional, own) - self.absorbed @ mean)
+
+    def variances(self) -> Floats:
+        via_mean = np.sum(self.absorbed @ self.common * self.absorbed, axis=2)
+        return _join(self.common.diagonal(), self.conditional.diagonal(0, 1, 2) + via_mean)
+
+
+class _LabelCurvature(Curvature):
+    def __init__(self, hessians: Floats) -> None:
+        self.hessians = hessians  # (L, P, P), in each label's weights
+
+    def inverse(self, precision: Floats, free: Flags) -> _Covariance:
+        common, (own, *_) = _split(precision, len(self.hessians))
+        conditional = np.linalg.inv(self.hessians + np.diag(own))
+        absorbed = conditional @ self.hessians
+        covariance = np.linalg.inv(np.diag(common) + own[:, None] * absorbed.sum(axis=0))
+        return _Covariance(covariance, conditional, absorbed, own)

@@ -10,9 +10,9 @@ from calib_bnn._core import Record
 from calib_bnn._core.maps import Deferred, Map
 from calib_bnn._core.numerics import expit
 from calib_bnn._inputs.arrays import Array, Flags, Floats, Namespace
-from calib_bnn.meta._hierarchy import Cells, Group, LabelWeights, fit_hierarchy
+from calib_bnn.meta._hierarchy import Cells, LabelWeights, fit_hierarchy
 
-_RAMPS, _DIRECTIONS, _ECHOES = 6, 16, 3
+_PIECES, _DIRECTIONS, _ECHOES = 6, 16, 3
 # In spreads of the scores. Beyond it only the order of magnitude counts.
 _REACH = 4.0
 # The shares of each end that are left out of a spread: masks lie there.
@@ -29,7 +29,7 @@ def _squash(xp: Namespace, x: Array, reach: float) -> Array:
 
 
 class OwnTerms(Record, name="own_terms", version=1):
-    """Of a label's own score: a bias, a line on the common scale and on its own, and ramps."""
+    """Of a label's own score: a bias, a line on two scales, and a piecewise-linear basis."""
 
     centre: float
     spread: float
@@ -42,8 +42,8 @@ class OwnTerms(Record, name="own_terms", version=1):
         line = _squash(xp, (margins - self.centre) / self.spread, self.reach)
         own = _squash(xp, (margins - self.label_centres) / self.label_spreads, self.reach)
         pieces = pairwise(self.knots)
-        ramps = [xp.clip(line, low, high) - min(max(0.0, low), high) for low, high in pieces]
-        return [xp.ones_like(line), line, own, *ramps]
+        basis = [xp.clip(line, low, high) - min(max(0.0, low), high) for low, high in pieces]
+        return [xp.ones_like(line), line, own, *basis]
 
 
 class RowTerms(Record, name="row_terms", version=1):
@@ -110,8 +110,7 @@ def fit_pooled(margins: Floats, outcomes: Flags, weights: Floats, seed: int) -> 
     """``weights`` are each cell's, and 0 where its outcome is not known."""
     row_weights = weights.max(axis=1)
     own = _learn_own_terms(margins, outcomes, weights, row_weights)
-    groups = [Group(1, *_BIAS), Group(1, *_LINE), Group(1, *_OWN_LINE)]
-    groups.append(Group(len(own.knots) - 1, *_BENDS))
+    kinds = [(1, *_BIAS), (1, *_LINE), (1, *_OWN_LINE), (len(own.knots) - 1, *_BENDS)]
     rate = (np.sum(weights * outcomes) + 0.5) / (weights.sum() + 1)
     # The best guess is that the model is right, unless its scores are plainly no log-odds.
     are_log_odds = abs(own.centre) < 10 and 0.1 < own.spread < 10
@@ -123,13 +122,13 @@ def fit_pooled(margins: Floats, outcomes: Flags, weights: Floats, seed: int) -> 
             terms += row.of(np, terms) if row else []
             return np.stack(np.broadcast_arrays(*(term.T for term in terms)), axis=1)
 
-        size = sum(group.size for group in groups)
+        size = sum(kind[0] for kind in kinds)
         centre, start = (np.pad(x, [(0, 0), (0, size - x.shape[1])]) for x in (guess, start))
-        return fit_hierarchy(Cells(outcomes, weights, design), groups, centre[0], start)
+        return fit_hierarchy(Cells(outcomes, weights, design), kinds, centre[0], start)
 
     first = fit(None, np.full((margins.shape[1], 1), logit(rate))).mode
     row = _learn_row_terms(own, first.T, margins, row_weights)
-    groups += [Group(2, *_ROW), Group(row.directions.shape[1], *_PLACES)]
+    kinds += [(2, *_ROW), (row.directions.shape[1], *_PLACES)]
     return Pooled(own, row, fit(row, first), seed)
 
 
@@ -139,7 +138,7 @@ def _learn_own_terms(
     # Events and the rest count equally, so that the knots also stand where rare events lie.
     totals = np.bincount(outcomes.ravel(), weights.ravel(), 2)
     shares = weights / np.maximum(totals, 1e-300)[outcomes.astype(np.intp)]
-    levels = [_TAIL, *np.linspace(0, 1, _RAMPS + 1)[1:-1], 1 - _TAIL]
+    levels = [_TAIL, *np.linspace(0, 1, _PIECES + 1)[1:-1], 1 - _TAIL]
     marks = np.quantile(margins, levels, weights=shares, method="inverted_cdf")
     centre, spread = marks[len(marks) // 2], (marks[-1] - marks[0]) / 3 or np.ptp(margins) or 1.0
     inner = np.unique(_squash(np, (marks[1:-1] - centre) / spread, _REACH))

@@ -6,16 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.interpolate import CubicSpline
-from scipy.special import expit, log_expit, logit
+from scipy.special import expit, logit
 
 from calib_bnn._evaluation.grouped import binned_effects, group_effects
 from calib_bnn._evaluation.predictions import Events
+from calib_bnn._inference.logistic import fit_logistic, logistic_terms
 from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.weights import are_counts, as_evidence
 
 # Half a vote among 100 trees.
 _LARGEST_STAND_IN = 0.005
-_MOST_STEPS = 200
 # The numbers of events from which the curve has four knots, and five.
 _MORE_KNOTS = (100, 1000)
 
@@ -56,34 +56,17 @@ def finite_logits(forecasts: Floats) -> Floats:
 def regress(
     design: Floats, offset: Floats, events: Events, start: Floats, ridge: Floats | float = 0.0
 ) -> Regression:
-    """By Newton's method, as scikit-learn's solvers take no offset."""
     _, outcomes, weights, _ = events
-    signs, penalty = 2.0 * outcomes - 1, ridge * np.eye(len(start))
-
-    def loss(point: Floats) -> float:
-        fit = weights @ log_expit(signs * (offset + design @ point))
-        return float(point @ penalty @ point / 2 - fit)
-
-    point, value = start, loss(start)
-    for _ in range(_MOST_STEPS):
-        misses = expit(-signs * (offset + design @ point))
-        curvature = (design.T * (weights * misses * (1 - misses))) @ design + penalty
-        inverse = np.linalg.pinv(curvature, hermitian=True)
-        gradient = design.T @ (weights * signs * misses) - penalty @ point
-        step = inverse @ gradient
-        if gradient @ step <= 1e-13 * value:
-            point = point + step
-            break
-        # Far from the optimum the curvature all but vanishes, and the step is wild.
-        step /= max(1.0, np.abs(step).max() / (10 + np.abs(point).max()))
-        while (tried := loss(point + step)) > value:
-            step /= 2
-        point, value = point + step, tried
-
-    spread = (design.T * (events.squares() * misses**2)) @ design
-    sandwich = inverse @ (spread + penalty) @ inverse
-    influences = (signs * misses)[:, None] * design @ inverse
-    return Regression(point, inverse if are_counts(weights) else sandwich, sandwich, influences)
+    targets = outcomes.astype(np.float64)
+    fit = fit_logistic(design, targets, weights, offset=offset, precision=ridge, start=start)
+    inverse, residuals = (
+        fit.root @ fit.root.T,
+        -logistic_terms(offset + design @ fit.mean, targets)[1],
+    )
+    spread = (design.T * (events.squares() * residuals**2)) @ design
+    sandwich = inverse @ (spread + np.diag(fit.prior.precision)) @ inverse
+    influences = residuals[:, None] * design @ inverse
+    return Regression(fit.mean, inverse if are_counts(weights) else sandwich, sandwich, influences)
 
 
 def smooth_curve(events: Events, logits: Floats) -> SmoothCurve:

@@ -1,19 +1,19 @@
 """Penalised logistic regression on a cubic spline of the log-odds."""
 
 import warnings
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.interpolate import CubicSpline
-from scipy.linalg import solve_triangular
-from scipy.special import expit, log_expit
 from sklearn.exceptions import ConvergenceWarning
 
 from calib_bnn._core import CalibrationSet, PosteriorCalibrator, with_parameters
 from calib_bnn._core.curves import find_pieces
 from calib_bnn._core.maps import Expit, Map, chain
 from calib_bnn._core.reductions import Curve
+from calib_bnn._inference.laplace import find_posterior
+from calib_bnn._inference.logistic import TOLERANCE, LogisticLoss
+from calib_bnn._inference.newton import Newton, Prior
 from calib_bnn._inputs.arrays import Array, Floats, Namespace
 from calib_bnn._inputs.params import check_count, check_number, is_auto
 from calib_bnn.nonparametric._base import CurveCalibrator, CurveProblem
@@ -29,7 +29,6 @@ _LINE_PRECISION = 0.01
 _ALPHAS = np.geomspace(1e6, 1e-4, 21)
 # Rows are pooled into groups so narrow that the fit cannot tell.
 _GROUPS_PER_KNOT = 10
-_NEWTON_STEPS, _TOLERANCE = 200, 1e-9
 
 
 class _Cubics(Map):
@@ -97,42 +96,6 @@ class SplineCurve(Curve, name="spline_curve", version=1):
     def sample(self, n_draws: int, rng: np.random.RandomState) -> Map:
         noise = rng.standard_normal((n_draws, len(self.knots)))
         return self.replace(log_odds=self.log_odds + noise @ self.deviations).prepared()
-
-
-class _Mode(NamedTuple):
-    coef: Floats
-    root: Floats  # lower Cholesky factor of the Hessian
-    log_evidence: float
-
-
-def _fit_logistic(design: Floats, groups: Tally, precisions: Floats, coef: Floats) -> _Mode:
-    """Newton's method for binomial counts with a Gaussian prior, and Laplace's evidence."""
-    _, positives, weights = groups
-
-    def loss_at(coef: Floats) -> float:
-        log_odds = design @ coef
-        fit = positives @ log_expit(log_odds) + (weights - positives) @ log_expit(-log_odds)
-        return precisions @ coef**2 / 2 - fit
-
-    loss = loss_at(coef)
-    for _ in range(_NEWTON_STEPS):
-        proba = expit(design @ coef)
-        gradient = design.T @ (weights * proba - positives) + precisions * coef
-        hessian = (design.T * (weights * proba * (1 - proba))) @ design + np.diag(precisions)
-        # Huge weights would otherwise round the prior away, and leave the matrix singular.
-        hessian[np.diag_indices_from(hessian)] *= 1 + 1e-12
-        step = np.linalg.solve(hessian, gradient)
-        if gradient @ step <= _TOLERANCE * (1 + loss):
-            coef = coef - step
-            break
-        while (trial := loss_at(coef - step)) > loss:
-            step /= 2
-        coef, loss = coef - step, trial
-    else:
-        message = "The spline fit stopped before it converged. Set a larger alpha."
-        warnings.warn(message, ConvergenceWarning, stacklevel=2)
-    root = np.linalg.cholesky(hessian)
-    return _Mode(coef, root, np.log(precisions).sum() / 2 - np.log(root.diagonal()).sum() - loss)
 
 
 def _quantiles(scores: Floats, masses: Floats, levels: ArrayLike) -> Floats:
@@ -222,13 +185,14 @@ def fit_spline(
     alphas = _ALPHAS
     if not is_auto(penalty):
         alphas = np.append(alphas[alphas > float(penalty)], penalty)
-    modes: list[_Mode] = []
+    zeros, fits = np.zeros(len(knots)), []
+    newton = Newton(LogisticLoss(design, groups.rates, groups.weights), zeros, rtol=TOLERANCE)
     for alpha in alphas:
-        precisions = np.where(np.arange(len(knots)) < 2, _LINE_PRECISION, alpha)
-        start = modes[-1].coef if modes else np.zeros(len(knots))
-        modes.append(_fit_logistic(design, groups, precisions, start))
-    best = np.argmax([mode.log_evidence for mode in modes]) if is_auto(penalty) else -1
-    coef, root, _ = modes[best]
-    deviations = solve_triangular(root, shapes, lower=True)
-    alpha = float(alphas[best])
-    return SplineCurve(centre, unit, knots, coef @ shapes, deviations, alpha, _COMPRESS_BEYOND)
+        roughness = Prior.around(zeros, np.where(np.arange(len(knots)) < 2, _LINE_PRECISION, alpha))
+        fits.append(find_posterior(newton, roughness))
+        if not newton.is_last(fits[-1].step):
+            message = "The spline fit stopped before it converged. Set a larger alpha."
+            warnings.warn(message, ConvergenceWarning, stacklevel=1)
+    best = np.argmax([fit.log_evidence() for fit in fits]) if is_auto(penalty) else -1
+    log_odds, deviations = fits[best].mean @ shapes, fits[best].root.T @ shapes
+    return SplineCurve(centre, unit, knots, log_odds, deviations, alphas[best], _COMPRESS_BEYOND)

@@ -7,10 +7,11 @@ import numpy as np
 from calib_bnn._core import CalibrationSet, Traits, with_parameters
 from calib_bnn._core.maps import Map, chain
 from calib_bnn._core.reductions import EventLogOdds, choose_reduction
+from calib_bnn._inference.logistic import LogisticLoss
 from calib_bnn._inputs.params import check_choice
 from calib_bnn.scaling._linear import learn_units
 from calib_bnn.scaling._logistic import BinaryFit, LogisticCalibrator, LogisticFit
-from calib_bnn.scaling._newton import Penalty
+from calib_bnn.scaling._sparsity import ElasticNet
 
 # The solver works on the slope (a + b) / 2, which is free, and the asymmetry (a - b) / 2.
 _VARIANTS = {
@@ -82,35 +83,35 @@ class BetaCalibrator(LogisticCalibrator):
 
 
 class _MonotoneFit(LogisticFit):
-    def _constrain(self, fit: BinaryFit) -> BinaryFit:
+    def _constrain(self, loss: LogisticLoss, fit: BinaryFit) -> BinaryFit:
         """The loss is convex, so if its minimum breaks a bound, the best map lies on a bound."""
         if _is_monotone(fit):
             return fit
         # The (slope, asymmetry) directions of a = b = 0, of a = 0 and of b = 0.
         edges = [(0, 0), (1, -1), (1, 1)] if "asymmetry" in self.names else [(0, 0)]
-        candidates = [self._fit_along(fit, edge) for edge in edges]
+        candidates = [self._fit_along(loss, fit, edge) for edge in edges]
         return min((pair for pair in candidates if _is_monotone(pair[1])), key=itemgetter(0))[1]
 
-    def _fit_along(self, fit: BinaryFit, edge: tuple[int, int]) -> tuple[float, BinaryFit]:
+    def _fit_along(
+        self, loss: LogisticLoss, fit: BinaryFit, edge: tuple[int, int]
+    ) -> tuple[float, BinaryFit]:
         """The best map on one bound, after its penalised loss."""
         names = self.names
         along = dict(zip(("slope", "asymmetry"), edge, strict=True))
         directions = np.array([[along.get(name, 0), name == "intercept"] for name in names], float)
         uses = np.abs(directions)
-        ridge = fit.penalty.ridge @ uses
-        pull = (fit.penalty.ridge * fit.penalty.centre) @ directions
-        penalty = Penalty(
+        ridge = fit.prior.precision @ uses
+        pull = (fit.prior.precision * fit.prior.centre) @ directions
+        prior = ElasticNet(
             centre=np.divide(pull, ridge, out=np.zeros(2), where=ridge > 0),
-            ridge=ridge,
-            lasso=fit.penalty.lasso @ uses,
-            free=uses.any(axis=0) & (~fit.penalty.free @ uses == 0),
+            precision=ridge,
+            lasso=fit.prior.lasso @ uses,
+            free=uses.any(axis=0) & (~fit.prior.free @ uses == 0),
         )
-        (rows,) = fit.newton.loss.blocks
-        rows = rows._replace(features=directions.T @ rows.features)
-        newton = self._solver(rows, ("slope", "intercept"), np.zeros(2))
-        self.minimise(newton, penalty)
-        value = newton.point.value + fit.penalty.value(directions @ newton.point.theta)
-        return value, BinaryFit(newton, penalty, fit.basis @ directions)
+        newton = self.solver(loss._replace(design=loss.design @ directions), np.zeros(2))
+        self.minimise(newton, prior)
+        value = newton.point.value + fit.prior.penalty(directions @ newton.point.theta)
+        return value, BinaryFit(newton.point, prior, fit.basis @ directions)
 
 
 def _is_monotone(fit: BinaryFit) -> bool:

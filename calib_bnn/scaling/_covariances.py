@@ -9,20 +9,8 @@ from typing import TypeAlias
 import numpy as np
 
 from calib_bnn._core import Record
+from calib_bnn._inference.curvature import FullGaussian
 from calib_bnn._inputs.arrays import Floats
-
-
-class FullGaussian(Record, name="full_gaussian", version=1):
-    root: Floats  # the covariance is root @ root.T
-
-    def solve(self, vector: Floats) -> Floats:
-        return self.root @ (vector @ self.root)
-
-    def variances(self) -> Floats:
-        return np.einsum("ij,ij->i", self.root, self.root)
-
-    def draw(self, rng: np.random.RandomState) -> Floats:
-        return self.root @ rng.standard_normal(self.root.shape[1])
 
 
 class DiagonalGaussian(Record, name="diagonal_gaussian", version=1):

@@ -14,44 +14,13 @@ _LEAST_BLOCK_ROWS = 1024
 
 
 class Design(ABC):
-    """Logits that are linear in a flat vector of parameters, whose first is the common slope."""
+    """Logits that are linear in a flat vector of parameters.
 
-    n_params: int
+    After the common slope comes a table with one row per class, which ends in its intercept.
+    """
+
     groups: dict[str, Ints]  # the parameters that a penalty may shrink, by kind
     block_elements: int = CACHE_ELEMENTS
-
-    @abstractmethod
-    def logits(self, theta: Floats, features: Floats) -> Floats:
-        """A new array of shape (K, n), in the dtype of ``features``."""
-
-    @abstractmethod
-    def gradient(self, residuals: Floats, features: Floats) -> Floats:
-        """The transpose of ``logits``: derivatives in the logits become ones in the parameters."""
-
-    @abstractmethod
-    def hessian(self, proba: Floats, weights: Floats, features: Floats) -> Floats:
-        """The Hessian of the weighted log loss."""
-
-
-class BinaryDesign(Design):
-    """The log-odds are ``theta @ features``. Each named feature is a group of its own."""
-
-    def __init__(self, names: tuple[str, ...]) -> None:
-        self.n_params = len(names)
-        self.groups = {name: np.array([index]) for index, name in enumerate(names)}
-
-    def logits(self, theta: Floats, features: Floats) -> Floats:
-        return np.stack([np.zeros(features.shape[1]), theta @ features])
-
-    def gradient(self, residuals: Floats, features: Floats) -> Floats:
-        return features @ residuals[1]
-
-    def hessian(self, proba: Floats, weights: Floats, features: Floats) -> Floats:
-        return (features * (weights * proba[0] * proba[1])) @ features.T
-
-
-class ClassDesign(Design):
-    """After the common slope comes a table with one row per class, which ends in its intercept."""
 
     def __init__(self, n_classes: int, width: int) -> None:
         self.n_classes = n_classes
@@ -70,6 +39,14 @@ class ClassDesign(Design):
         return theta
 
     @abstractmethod
+    def logits(self, theta: Floats, features: Floats) -> Floats:
+        """A new array of shape (K, n), in the dtype of ``features``."""
+
+    @abstractmethod
+    def gradient(self, residuals: Floats, features: Floats) -> Floats:
+        """The transpose of ``logits``: derivatives in the logits become ones in the parameters."""
+
+    @abstractmethod
     def slopes(self, theta: Floats) -> Floats:
         """The vector or matrix that multiplies the features, with the common slope added."""
 
@@ -78,6 +55,7 @@ class ClassDesign(Design):
         """What each row of the table multiplies, of shape (K, width, n) after broadcasting."""
 
     def hessian(self, proba: Floats, weights: Floats, features: Floats) -> Floats:
+        """Of the weighted log loss."""
         width = (self.n_params - 1) // self.n_classes
         hessian = np.zeros((self.n_params, self.n_params))
         blocks = np.zeros((self.n_classes, width, width))
@@ -96,7 +74,7 @@ class ClassDesign(Design):
         return hessian
 
 
-class VectorDesign(ClassDesign):
+class VectorDesign(Design):
     """``(a + d) * x + b``."""
 
     def __init__(self, n_classes: int) -> None:
@@ -124,7 +102,7 @@ class VectorDesign(ClassDesign):
         return np.stack([features, np.ones_like(features)], axis=1)
 
 
-class MatrixDesign(ClassDesign):
+class MatrixDesign(Design):
     """``(a * I + D) @ x + b``."""
 
     def __init__(self, n_classes: int) -> None:

@@ -10,12 +10,13 @@ from calib_bnn._core.draws import INTERVAL_DRAWS
 from calib_bnn._core.maps import Map, MeanOfDraws
 from calib_bnn._core.numerics import expit
 from calib_bnn._core.reductions import BinarySet, Curve, Reduction, fitted_curves, reduction_traits
+from calib_bnn._inference.curvature import FullGaussian
+from calib_bnn._inference.logistic import LogisticLoss
+from calib_bnn._inference.newton import Point
 from calib_bnn._inputs.arrays import Array, Floats, Namespace
-from calib_bnn.scaling._covariances import FullGaussian, draw_around
-from calib_bnn.scaling._designs import BinaryDesign
-from calib_bnn.scaling._loss import LogLoss, LossBlock
-from calib_bnn.scaling._newton import Newton, Penalty
-from calib_bnn.scaling._penalised import Group, PenalisedCalibrator, PenalisedFit
+from calib_bnn.scaling._covariances import draw_around
+from calib_bnn.scaling._penalised import Penalised, PenalisedCalibrator, PenalisedFit
+from calib_bnn.scaling._sparsity import ElasticNet
 
 FEATURES = ("slope", "asymmetry", "intercept")
 
@@ -63,13 +64,13 @@ class LogisticCalibrator(PenalisedCalibrator):
 
 
 class BinaryFit(NamedTuple):
-    newton: Newton
-    penalty: Penalty
+    point: Point
+    prior: ElasticNet
     basis: Floats  # turns the solver's parameters into weights of the score features
 
     @property
     def weights(self) -> Floats:
-        return self.basis @ self.newton.point.theta
+        return self.basis @ self.point.theta
 
 
 class LogisticFit(PenalisedFit):
@@ -95,26 +96,25 @@ class LogisticFit(PenalisedFit):
             fitted = MeanOfDraws(fitted, INTERVAL_DRAWS)
         return fitted, np.column_stack([curve.weights for curve in curves])
 
-    def _constrain(self, fit: BinaryFit) -> BinaryFit:
+    def _constrain(self, loss: LogisticLoss, fit: BinaryFit) -> BinaryFit:
         return fit
 
     def _fit_curve(self, problem: BinarySet) -> LogisticCurve:
         names = self.names
         basis = self._basis(problem, names)
-        targets = self._targets(problem)
         features = basis.T @ score_features(np, problem.scores)
-        rows = LossBlock(features, np.stack([1 - targets, targets]), problem.weights)
+        loss = LogisticLoss(features.T, self._targets(problem), problem.weights)
         start = np.zeros(len(names))
         start[0] = self.starting_slope / basis[0, 0]
-        newton = self._solver(rows, names, start)
+        newton = self.solver(loss, start)
         penalty, alphas = self.choose_penalty(newton, self._groups(names))
         self.minimise(newton, penalty)
 
-        fit = self._constrain(BinaryFit(newton, penalty, basis))
+        fit = self._constrain(loss, BinaryFit(newton.point, penalty, basis))
         posterior = None
         if self.seed is not None:
-            curvature, precision = fit.newton.curvature, fit.penalty.precision()
-            inverse = curvature.inverse(precision, fit.penalty.free)
+            precision = fit.prior.gaussian_precision()
+            inverse = fit.point.curvature.inverse(precision, fit.prior.free)
             assert isinstance(inverse, FullGaussian)
             posterior = FullGaussian(fit.basis @ inverse.root)
         self.n_iter = max(self.n_iter, newton.n_iter)
@@ -122,20 +122,19 @@ class LogisticFit(PenalisedFit):
             self.alpha[name] = np.append(self.alpha.get(name, []), alpha)
         return LogisticCurve(fit.weights, posterior)
 
-    def _groups(self, names: tuple[str, ...]) -> dict[str, Group]:
+    def _groups(self, names: tuple[str, ...]) -> dict[str, Penalised]:
         # As in a vector map, where a class's logit has the prior variance 1 / (2 K). With two
         # classes the log-odds take two such terms.
-        precision = 2.0 * len(self.given.classes_) if self.kind == "ovr" else 2.0
-        if self.given.penalty == "odir":
-            return {"intercept": Group(0.25, precision)} if "intercept" in names else {}
+        variance = 0.5 / len(self.given.classes_) if self.kind == "ovr" else 0.5
         # A lone slope is the temperature. One class's slope among many departs from it.
         has_common_slope = self.kind == "ovr" and self.starting_slope > 0
-        penalised = names if has_common_slope else names[1:]
-        return dict.fromkeys(penalised, Group(1.0, precision))
-
-    def _solver(self, rows: LossBlock, names: tuple[str, ...], start: Floats) -> Newton:
-        loss = LogLoss(BinaryDesign(names), [rows])
-        return Newton(loss, start, explicit=True, tol=self.tolerance())
+        weights = dict.fromkeys(names if has_common_slope else names[1:], 1.0)
+        if self.given.penalty == "odir":
+            weights = {"intercept": 0.25} if "intercept" in names else {}
+        return {
+            name: Penalised(np.array([names.index(name)]), weight, variance)
+            for name, weight in weights.items()
+        }
 
     def _basis(self, problem: BinarySet, names: tuple[str, ...]) -> Floats:
         """Well-conditioned features. Only a free intercept can absorb their centring."""
@@ -151,9 +150,8 @@ class LogisticFit(PenalisedFit):
         return basis[:, [FEATURES.index(name) for name in names]]
 
     def _targets(self, problem: BinarySet) -> Floats:
-        negative_doubt = positive_doubt = self.doubt
+        low, high = self.smoothing_share, 1 - self.smoothing_share
         if self.given.penalty == "platt":
             positives = float(problem.weights @ problem.outcomes)
-            positive_doubt = 1 / (positives + 2)
-            negative_doubt = 1 / (self.n_rows - positives + 2)
-        return np.where(problem.outcomes, 1 - positive_doubt, negative_doubt)
+            low, high = 1 / (self.n_rows - positives + 2), 1 - 1 / (positives + 2)
+        return np.where(problem.outcomes, high, low)

@@ -1,10 +1,12 @@
-"""The one loss of every parametric map. It knows no solver, penalty or estimator."""
+"""The loss of the vector and matrix maps. It knows no solver, penalty or estimator."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from calib_bnn._inference.curvature import Curvature, DenseCurvature
+from calib_bnn._inference.newton import Point
 from calib_bnn._inputs.arrays import Floats, Ints
 from calib_bnn.scaling._designs import Design
 
@@ -17,23 +19,14 @@ class LossBlock(NamedTuple):
     weights: Floats
 
 
-class Point(NamedTuple):
-    """The loss at one value of the parameters."""
-
-    theta: Floats
-    value: float
-    gradient: Floats
-    proba: list[Floats]  # one array for each block
-
-
-def soft_targets(logits: Floats, labels: Ints, doubt: float) -> Floats:
-    """One-hot columns, with the share ``doubt`` moved to the best wrong classes."""
+def soft_targets(logits: Floats, labels: Ints, share: float) -> Floats:
+    """One-hot columns, with a ``share`` moved to the best wrong classes."""
     at_label = labels, np.arange(len(labels))
     targets = logits.copy()
     targets[at_label] = -np.inf
     np.equal(targets, targets.max(axis=0), out=targets)
-    targets *= doubt / targets.sum(axis=0)
-    targets[at_label] = 1 - doubt
+    targets *= share / targets.sum(axis=0)
+    targets[at_label] = 1 - share
     return targets
 
 
@@ -47,7 +40,7 @@ class LogLoss:
         # Products of two probabilities then stay clear of the slow denormal numbers.
         self._least_exponent = 0.4 * float(np.log(np.finfo(blocks[0].features.dtype).tiny))
 
-    def at(self, theta: Floats) -> Point:
+    def __call__(self, theta: Floats) -> Point:
         value, gradient, probas = 0.0, np.zeros(len(theta)), []
         for features, targets, weights in self.blocks:
             gaps = self.design.logits(theta, features)
@@ -61,17 +54,21 @@ class LogLoss:
             residuals *= weights
             gradient += self.design.gradient(residuals, features)
             probas.append(proba)
-        return Point(theta, value, gradient, probas)
+        return Point(theta, value, gradient, self.curvature(probas))
 
-    def hessian(self, point: Point) -> Floats:
-        hessian = np.zeros((len(point.theta), len(point.theta)))
-        for (features, _, weights), proba in zip(self.blocks, point.proba, strict=True):
+    def curvature(self, probas: list[Floats]) -> Curvature:
+        """``probas`` has each block's probabilities."""
+        return DenseCurvature(lambda: self.hessian(probas))
+
+    def hessian(self, probas: list[Floats]) -> Floats:
+        hessian = np.zeros((self.design.n_params, self.design.n_params))
+        for (features, _, weights), proba in zip(self.blocks, probas, strict=True):
             hessian += self.design.hessian(proba, weights, features)
         return hessian
 
-    def hessian_product(self, point: Point, direction: Floats) -> Floats:
+    def hessian_product(self, probas: list[Floats], direction: Floats) -> Floats:
         product = np.zeros(len(direction))
-        for (features, _, weights), proba in zip(self.blocks, point.proba, strict=True):
+        for (features, _, weights), proba in zip(self.blocks, probas, strict=True):
             change = self.design.logits(direction, features)
             change -= np.einsum("kn,kn->n", proba, change)
             change *= proba
@@ -79,9 +76,9 @@ class LogLoss:
             product += self.design.gradient(change, features)
         return product
 
-    def logit_curvatures(self, point: Point) -> Iterator[tuple[Floats, Floats]]:
+    def logit_curvatures(self, probas: list[Floats]) -> Iterator[tuple[Floats, Floats]]:
         """Each block's features, and the second derivative of the loss in each of its logits."""
-        for (features, _, weights), proba in zip(self.blocks, point.proba, strict=True):
+        for (features, _, weights), proba in zip(self.blocks, probas, strict=True):
             curvature = 1 - proba
             curvature *= proba
             curvature *= weights

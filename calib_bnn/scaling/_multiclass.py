@@ -15,12 +15,16 @@ from calib_bnn._inputs.memory import check_memory
 from calib_bnn._inputs.params import is_auto
 from calib_bnn._inputs.scores import HUGE
 from calib_bnn._records.record import transform
-from calib_bnn.scaling._curvature import ExplicitCurvature
-from calib_bnn.scaling._designs import ClassDesign, MatrixDesign, VectorDesign
+from calib_bnn.scaling._curvature import ImplicitLoss
+from calib_bnn.scaling._designs import Design, MatrixDesign, VectorDesign
 from calib_bnn.scaling._linear import Affine, AffinePosterior, AroundMasks, Units, learn_units
 from calib_bnn.scaling._loss import LogLoss, LossBlock, soft_targets
-from calib_bnn.scaling._newton import Newton
-from calib_bnn.scaling._penalised import EXACT_TOLERANCE, Group, PenalisedCalibrator, PenalisedFit
+from calib_bnn.scaling._penalised import (
+    EXACT_TOLERANCE,
+    Penalised,
+    PenalisedCalibrator,
+    PenalisedFit,
+)
 
 # With more classes a Hessian costs more than conjugate gradients, and their ties matter less.
 _EXPLICIT_CLASSES = 16
@@ -82,9 +86,9 @@ class MulticlassScaling(PenalisedCalibrator):
         design = (MatrixDesign if self._has_matrix() else VectorDesign)(data.n_classes)
         features, unit = self._features(units)
         explicit, dtype, tol = self._plan(data, design, units, fit.is_penalised)
-        loss = LogLoss(design, _blocks(data, design, features, fit.doubt, dtype))
+        blocks = _blocks(data, design, features, fit.smoothing_share, dtype)
         start = np.append(1.0, np.zeros(design.n_params - 1))
-        newton = Newton(loss, start, explicit=explicit, tol=fit.tolerance(tol))
+        newton = fit.solver((LogLoss if explicit else ImplicitLoss)(design, blocks), start, tol)
         penalty, self.alpha_ = fit.choose_penalty(newton, self._groups(design, unit))
         fit.minimise(newton, penalty)
 
@@ -105,9 +109,10 @@ class MulticlassScaling(PenalisedCalibrator):
         mode = Affine(self.coef_, self.intercept_, unit)
         if fit.seed is None:
             return around(mode)
-        is_small = design.n_params <= _FULL_POSTERIOR_PARAMETERS
-        curvature = ExplicitCurvature(loss, newton.point) if is_small else newton.curvature
-        spread = curvature.inverse(penalty.precision(), penalty.free)
+        point = newton.point
+        if not explicit and design.n_params <= _FULL_POSTERIOR_PARAMETERS:
+            point = LogLoss(design, blocks)(point.theta)
+        spread: Any = point.curvature.inverse(penalty.gaussian_precision(), penalty.free)
         n_draws = min(INTERVAL_DRAWS, 2 * max(8, _DRAWN_PARAMETERS // (2 * self.coef_.size)))
         return MeanOfDraws(around(AffinePosterior(mode, spread, fit.seed)), n_draws)
 
@@ -131,7 +136,7 @@ class MulticlassScaling(PenalisedCalibrator):
         return self._smoothed(transform(self._fitted_map, Affine, lambda old: old.replace(**own)))
 
     def _plan(
-        self, data: CalibrationSet, design: ClassDesign, units: Units, is_penalised: bool
+        self, data: CalibrationSet, design: Design, units: Units, is_penalised: bool
     ) -> tuple[bool, type, float]:
         """Whether to write out the Hessian, the working precision and the automatic tolerance."""
         explicit = data.n_classes <= _EXPLICIT_CLASSES
@@ -147,7 +152,7 @@ class MulticlassScaling(PenalisedCalibrator):
             return explicit, np.float32, _FLOAT32_TOLERANCE
         return explicit, np.float64, EXACT_TOLERANCE if explicit else _IMPLICIT_TOLERANCE
 
-    def _groups(self, design: ClassDesign, unit: float) -> dict[str, Group]:
+    def _groups(self, design: Design, unit: float) -> dict[str, Penalised]:
         groups = {}
         for name, at in design.groups.items():
             weight = self._group_weight(len(at))
@@ -156,7 +161,7 @@ class MulticlassScaling(PenalisedCalibrator):
                     continue
                 weight = (1.0 if name == "intercept" else unit**2) / len(at)
             # The rule of Berta et al.: each group's expected sum of squares is 1/2.
-            groups[name] = Group(weight, precision=2.0 * len(at))
+            groups[name] = Penalised(at, weight, variance=0.5 / len(at))
         return groups
 
 
@@ -165,12 +170,12 @@ def _times(coef: Floats, vector: Floats) -> Floats:
 
 
 def _blocks(
-    data: CalibrationSet, design: ClassDesign, features: Map, doubt: float, dtype: type
+    data: CalibrationSet, design: Design, features: Map, share: float, dtype: type
 ) -> list[LossBlock]:
     blocks = []
     for rows in row_blocks(len(data.labels), data.n_classes, design.block_elements):
         logits: Floats = np.ascontiguousarray(data.logits[rows].T, dtype=dtype)
-        targets = soft_targets(logits, data.labels[rows], doubt)
+        targets = soft_targets(logits, data.labels[rows], share)
         columns = features.apply(np, logits.T).T
         blocks.append(LossBlock(columns, targets, data.weights[rows].astype(dtype)))
     return blocks

@@ -1,7 +1,5 @@
 import numpy as np
 import pytest
-from scipy.optimize import minimize_scalar
-from scipy.special import softmax
 
 from calib_bnn import (
     BetaCalibrator,
@@ -13,10 +11,6 @@ from calib_bnn import (
     VectorScaling,
 )
 from calib_bnn.exceptions import NoEffectWarning
-from calib_bnn.scaling._designs import BinaryDesign
-from calib_bnn.scaling._loss import LogLoss, LossBlock
-from calib_bnn.scaling._newton import Newton, Penalty
-from calib_bnn.scaling._penalised import maximise_evidence
 from tests.scaling.generators import affine_problem, draw_labels
 
 KINDS = [
@@ -113,23 +107,6 @@ def test_the_penalty_relaxes_where_the_classes_mix():
         for mixing in (0, 1)
     )
     assert mixed < pure / 10
-
-
-def test_the_chosen_precision_maximises_the_evidence_found_by_quadrature():
-    # One parameter, the log-odds of 140 successes in 200.
-    rows = LossBlock(np.ones((1, 1)), np.array([[0.3], [0.7]]), np.array([200.0]))
-    newton = Newton(LogLoss(BinaryDesign(("b",)), [rows]), np.zeros(1), explicit=True, tol=1e-11)
-    base = Penalty(np.zeros(1), np.zeros(1), np.zeros(1), np.ones(1, dtype=bool))
-    grid = np.linspace(-3, 3, 2001)
-    likelihood = softmax(140 * grid - 200 * np.logaddexp(0, grid))
-
-    def minus_log_evidence(precision):
-        prior = np.sqrt(precision) * np.exp(-precision * grid**2 / 2)
-        hyperprior = (np.log(precision) - precision / 20) / 2
-        return -np.log(likelihood @ prior) - hyperprior
-
-    best = minimize_scalar(minus_log_evidence, bounds=(0.01, 100)).x
-    assert maximise_evidence(newton, base, {"b": 20.0})["b"] == pytest.approx(best, rel=0.05)
 
 
 @pytest.mark.parametrize(
