@@ -30,7 +30,7 @@ def fit_base_map(data: CalibrationSet, *, with_bias: bool) -> tuple[float, Float
         logits = data.logits[rows].astype(np.float64)
         logits -= logits.max(axis=1, keepdims=True)
         blocks.append(((logits.T * scale).astype(np.float32, order="C"), data.weights[rows]))
-    # As in the temperature fit, half a row of doubt keeps rows without errors from looking certain.
+    # As in the temperature fit, a pseudo-count keeps rows without errors from looking certain.
     target = -float(data.weights @ label_gaps) - scale * temperature.typical_margin / 2
     counts = np.bincount(data.labels, data.weights, n_classes)
     # Rough standard errors, as units, make the problem nearly round.

@@ -31,18 +31,12 @@ class BinarySet(NamedTuple):
 class Curve(Deferred):
     """The fit to one two-class problem: from scores (n,) to the probability of its event.
 
-    Users meet these in ``maps_``, where they predict, and unpack as tuples. By default the field
-    ``curve`` predicts. One with a posterior has ``sample(n_draws, rng)``: a map to (draws, n).
+    ``maps_`` holds these. By default the field ``curve`` predicts. One with a posterior has
+    ``sample(n_draws, rng)``: a map to (draws, n).
     """
 
     def prepared(self) -> Map:
         return vars(self)["curve"]
-
-    def predict(self, scores: Floats) -> Floats:
-        return self.apply(np, scores)
-
-    def __getitem__(self, index: Any) -> Any:
-        return tuple(vars(self).values())[index]
 
 
 class EventLogOdds(Map, name="event_log_odds", version=1):

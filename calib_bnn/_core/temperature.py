@@ -57,15 +57,15 @@ class _ScaleLoss:
             rival[rows] = row_maxima(gaps)
             gaps[at_label] = own[rows]
             self.blocks.append((gaps, rows))
-        # Half a row of doubt goes to the nearest wrong class. That bounds the scale on separated
-        # rows, and unlike a uniform target it is not swayed by hugely negative logits.
-        doubt = 0.5 / (data.total_weight + 1) if smoothing else 0.0
+        # A pseudo-count of a half goes to the nearest wrong class. That bounds the scale on
+        # separated rows, and unlike a uniform target it is not swayed by hugely negative logits.
+        share = 0.5 / (data.total_weight + 1) if smoothing else 0.0
         margins = own - rival
         median = _median_size(margins, data.weights)
         margins[margins > _MASK_RATIO * median] = median
         # Smoothing gives a masked label the same probability at any scale, so it has no say.
         self.weights = data.weights * ~(smoothing & (margins < -_MASK_RATIO * median))
-        self.target = float(self.weights @ (own - doubt * margins))
+        self.target = float(self.weights @ (own - share * margins))
         self.unit = float(self.weights @ np.abs(margins)) / data.total_weight
 
     def derivatives(self, scale: float) -> tuple[float, float]:

@@ -21,7 +21,7 @@ from calib_bnn._inputs.memory import check_memory
 
 # Of an effect that is on, in log-odds. Each is as likely as the next.
 _DEVIATIONS = np.geomspace(0.04, 2.5, 13)
-_RAMPS, _TAIL = 12, 0.005
+_PIECES, _TAIL = 12, 0.005
 # Up to this many distinct whole numbers may be the codes of categories.
 _MOST_CODES = 64
 _SWEEPS, _SETTLED, _LONGEST_STEP = 40, 0.05, 0.7
@@ -209,14 +209,14 @@ def _terms(
 def _smooth_terms(covariates: Floats, column: int, shares: Floats) -> Iterator[Smooth]:
     """A line, and the bends of a random walk beside it. Each has a mean square of 1."""
     x = covariates[:, column]
-    known, levels = np.isfinite(x), np.linspace(_TAIL, 1 - _TAIL, _RAMPS + 1)
+    known, levels = np.isfinite(x), np.linspace(_TAIL, 1 - _TAIL, _PIECES + 1)
     knots = np.unique(np.quantile(x[known], levels, weights=shares[known], method="inverted_cdf"))
     if len(knots) < 2:
         knots = np.unique([x[known].min(), *knots, x[known].max()])
     bare = Smooth(column, knots, np.zeros(len(knots) - 1), np.eye(len(knots) - 1))
     bare = bare.replace(centre=shares @ bare.features(np, covariates) / (shares @ ~np.isnan(x)))
-    ramps = bare.features(np, covariates)
-    covariance = (ramps.T * shares) @ ramps
+    basis = bare.features(np, covariates)
+    covariance = (basis.T * shares) @ basis
     line = np.diff(knots) / np.ptp(knots)
     line /= np.sqrt(line @ covariance @ line + 1e-12)
     yield bare.replace(shapes=line[:, None])

@@ -12,6 +12,8 @@ from calib_bnn._core.on_device import on_device
 from calib_bnn._core.rates import RARE, rare_classes
 from calib_bnn._core.reductions import choose_reduction
 from calib_bnn._core.spanning import spanning_interval
+from calib_bnn._core.spline import fit_spline
+from calib_bnn._core.tally import tally_rows
 from calib_bnn._devices.finding import check_device
 from calib_bnn._inputs.arrays import Array, Floats, Namespace, row_blocks
 from calib_bnn._inputs.params import check_number, draw_seed, is_auto
@@ -24,8 +26,6 @@ from calib_bnn._processes.kernel import (
     check_inducing,
 )
 from calib_bnn._records.record import parts_of
-from calib_bnn.nonparametric._spline import fit_spline
-from calib_bnn.nonparametric._tally import tally_rows
 
 _LOG_CONCENTRATION_BOUNDS = (np.log(1e-6), np.log(10.0))
 # Rows times classes on which a concentration is scored. One number needs no more.
@@ -208,7 +208,7 @@ def _fit_reference(data: CalibrationSet, seed: int, needs_scale: bool) -> Map:
 
 
 def _with_rare_classes_raised(data: CalibrationSet) -> tuple[CalibrationSet, Floats]:
-    """The rows with common classes thinned, and the factors that undo it.
+    """The rows with common classes weighed down, and the factors that undo it.
 
     The regression averages its targets, so it can hardly tell one small rate from another.
     """
@@ -226,12 +226,11 @@ def _best_regression(candidates: list[LabelSums], concentration: float) -> Class
 def _choose_concentration(
     candidates: list[LabelSums], data: CalibrationSet, positions: Floats, seed: int
 ) -> float:
-    # Merged rows stand in the order of their hashes, so the first are a fair sample.
-    rows = slice(max(1000, _SEARCH_ELEMENTS // data.n_classes))
+    rows = data.sample_rows(max(1000, _SEARCH_ELEMENTS // data.n_classes))
     labels, weights = data.labels[rows], data.weights[rows]
-    # A share of doubt in the targets keeps the optimum finite on separated rows.
-    doubt = 1 / (data.total_weight + 1)
-    targets = (1 - doubt) * (labels[:, None] == np.arange(data.n_classes)) + doubt / data.n_classes
+    # Label smoothing keeps the optimum finite on separated rows.
+    share = 1 / (data.total_weight + 1)
+    targets = (1 - share) * (labels[:, None] == np.arange(data.n_classes)) + share / data.n_classes
 
     def log_loss(log_concentration: float) -> float:
         processes = _best_regression(candidates, np.exp(log_concentration)).replace(seed=seed)

@@ -5,9 +5,9 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.interpolate import CubicSpline
 from scipy.special import expit, logit
 
+from calib_bnn._core.spline import natural_spline
 from calib_bnn._evaluation.grouped import binned_effects, group_effects
 from calib_bnn._evaluation.predictions import Events
 from calib_bnn._inference.logistic import fit_logistic, logistic_terms
@@ -59,10 +59,8 @@ def regress(
     _, outcomes, weights, _ = events
     targets = outcomes.astype(np.float64)
     fit = fit_logistic(design, targets, weights, offset=offset, precision=ridge, start=start)
-    inverse, residuals = (
-        fit.root @ fit.root.T,
-        -logistic_terms(offset + design @ fit.mean, targets)[1],
-    )
+    inverse = fit.root @ fit.root.T
+    residuals = -logistic_terms(offset + design @ fit.mean, targets)[1]
     spread = (design.T * (events.squares() * residuals**2)) @ design
     sandwich = inverse @ (spread + np.diag(fit.prior.precision)) @ inverse
     influences = residuals[:, None] * design @ inverse
@@ -98,6 +96,4 @@ def _natural_basis(knots: Floats, logits: Floats) -> Floats:
     """Each column is 1 at its own knot, 0 at the others, and straight beyond the outer two."""
     if len(knots) == 1:
         return np.ones((len(logits), 1))
-    spline = CubicSpline(knots, np.eye(len(knots)), bc_type="natural")
-    inside = logits.clip(knots[0], knots[-1])
-    return spline(inside) + (logits - inside)[:, None] * spline(inside, 1)
+    return natural_spline(knots, np.eye(len(knots))).apply(np, logits).T

@@ -19,11 +19,11 @@ from calib_bnn._core.reductions import (
     reduction_traits,
 )
 from calib_bnn._core.spanning import spanning_interval
+from calib_bnn._core.tally import Tally, tally_rows
 from calib_bnn._inputs.agreement import rise
 from calib_bnn._inputs.arrays import Floats, preview
 from calib_bnn._inputs.params import draw_seed
 from calib_bnn.nonparametric._rounding import Rounding
-from calib_bnn.nonparametric._tally import Tally, tally_rows
 
 
 class CurveProblem(NamedTuple):
@@ -34,17 +34,17 @@ class CurveProblem(NamedTuple):
     rounding: Rounding
 
 
-def _with_doubt(problem: BinarySet, factors: Floats) -> BinarySet:
-    """Where one class was thinned, add a row of it at the end where it is scarcest.
+def _with_pseudo_row(problem: BinarySet, factors: Floats) -> BinarySet:
+    """Where one class was subsampled, add a row of it at the end where it is scarcest.
 
     A block there often has none by chance, and the class's factor would magnify that certainty.
     """
     if (weight := 1 - factors.min() / factors.max()) == 0:
         return problem
     scores, outcomes, weights, prior = problem
-    thinned = int(factors.argmax())
-    is_high = rise(scores, outcomes != thinned, weights) > 0
-    row = (scores.max() if is_high else scores.min(), thinned, weight)
+    subsampled = int(factors.argmax())
+    is_high = rise(scores, outcomes != subsampled, weights) > 0
+    row = (scores.max() if is_high else scores.min(), subsampled, weight)
     scores, outcomes, weights = map(np.append, (scores, outcomes, weights), row)
     return BinarySet(scores, outcomes, weights, prior)
 
@@ -70,7 +70,7 @@ class CurveCalibrator(Calibrator):
         seed = draw_seed(self.random_state) if hasattr(self, "random_state") else 0
         problems = reduction.problems(data)
         if self.smoothing and self._has_pure_blocks and reduction.kind == "binary":
-            problems = (_with_doubt(problem, self._factors()) for problem in problems)
+            problems = (_with_pseudo_row(problem, self._factors()) for problem in problems)
         rounding = Rounding.of(data, self._reader, reduction)
         curves = [
             fit(CurveProblem(rounding.restore_ties(tally_rows(one)), one.prior, rounding))

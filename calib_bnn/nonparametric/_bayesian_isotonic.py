@@ -12,15 +12,15 @@ import numpy as np
 from scipy.special import logit, xlogy
 
 from calib_bnn._core import CalibrationSet, with_parameters
+from calib_bnn._core.centring import centred_curve, informative_mass
 from calib_bnn._core.curves import Lines, inside_unit
 from calib_bnn._core.maps import Map
 from calib_bnn._core.reductions import Curve
+from calib_bnn._core.tally import Tally
 from calib_bnn._inputs.arrays import Floats, Ints, row_blocks
 from calib_bnn._inputs.params import check_count, is_auto
 from calib_bnn.nonparametric._base import BinnedCalibrator, CurveProblem
-from calib_bnn.nonparametric._centring import centred_curve, informative_mass
 from calib_bnn.nonparametric._slopes import sloped_lines
-from calib_bnn.nonparametric._tally import Tally
 
 # A position's cells cover this many standard errors on each side.
 BAND_ERRORS = 5.0

@@ -19,7 +19,7 @@ from calib_bnn.nonparametric._base import BinnedCalibrator, CurveProblem
 from calib_bnn.nonparametric._slopes import bin_knots, joined, sloped_draws
 
 _NEGLIGIBLE_WEIGHT = 1e-12
-# Weights can stand for billions of rows; the range of bin counts is then thinned to this many.
+# Weights can stand for billions of rows; the range of bin counts is then subsampled to this many.
 _MOST_BINNINGS = 1000
 _MOST_BINS = 10_000
 

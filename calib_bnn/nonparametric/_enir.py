@@ -18,9 +18,9 @@ from calib_bnn._core import CalibrationSet
 from calib_bnn._core.curves import Lines, inside_unit
 from calib_bnn._core.maps import Map
 from calib_bnn._core.reductions import Curve
+from calib_bnn._core.tally import Tally, interpolated_steps, run_starts
 from calib_bnn._inputs.arrays import Floats, Ints
 from calib_bnn.nonparametric._base import CurveCalibrator, CurveProblem
-from calib_bnn.nonparametric._tally import Tally, ramp_curve, run_starts
 
 # Blocks whose values are this close have met.
 _LEVEL = 1e-12
@@ -225,5 +225,5 @@ class ENIRCalibrator(CurveCalibrator):
                 values = (values * weights + problem.prior) / (weights + 1)
             mean += share * values.repeat(np.diff(np.searchsorted(finest, bounds)))
         in_probability = self._reader.input_type == "probabilities"
-        curve = ramp_curve(tally, path.starts[finest[:-1]], mean, in_probability)
+        curve = interpolated_steps(tally, path.starts[finest[:-1]], mean, in_probability)
         return ENIRCurve(curve, np.array([model.penalty for model in models]), shares)

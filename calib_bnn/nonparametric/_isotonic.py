@@ -7,15 +7,15 @@ from numpy.typing import NDArray
 from scipy.special import expit
 
 from calib_bnn._core import CalibrationSet, with_parameters
+from calib_bnn._core.centring import centred_curve, smoothed_blocks
 from calib_bnn._core.curves import Lines, Steps
 from calib_bnn._core.maps import Map
 from calib_bnn._core.reading import LEAST_NORMAL, ScoreReader
 from calib_bnn._core.reductions import Curve
+from calib_bnn._core.tally import interpolated_steps
 from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.params import check_choice, is_auto
 from calib_bnn.nonparametric._base import CurveCalibrator, CurveProblem
-from calib_bnn.nonparametric._centring import centred_curve, smoothed_blocks
-from calib_bnn.nonparametric._tally import ramp_curve
 
 
 class RocHull(NamedTuple):
@@ -129,7 +129,7 @@ class IsotonicCalibrator(CurveCalibrator):
         if self.interpolation_ == "centered":
             curve = centred_curve(tally, starts, values)
         elif self.interpolation_ == "linear":
-            curve = ramp_curve(tally, starts, values, in_probability)
+            curve = interpolated_steps(tally, starts, values, in_probability)
         else:
             edges = problem.rounding.clear(tally.edges_before(starts, in_probability), tally.scores)
             curve = Steps(np.append(edges, np.inf), values)

@@ -11,8 +11,8 @@ import numpy as np
 from calib_bnn._core import CalibrationSet
 from calib_bnn._core.reading import ScoreReader
 from calib_bnn._core.reductions import Reduction
+from calib_bnn._core.tally import Tally
 from calib_bnn._inputs.arrays import Floats
-from calib_bnn.nonparametric._tally import Tally
 
 _ROUNDING = 2.0**-24  # of float32, relative to the number
 # A log-odds comes from several rounded numbers, and two of them may err in opposite ways.

@@ -4,8 +4,8 @@ import numpy as np
 from scipy.special import logit
 
 from calib_bnn._core.curves import Lines, inside_unit
+from calib_bnn._core.tally import Tally
 from calib_bnn._inputs.arrays import Floats, Ints
-from calib_bnn.nonparametric._tally import Tally
 
 
 def bin_knots(tally: Tally, starts: Ints) -> Floats:

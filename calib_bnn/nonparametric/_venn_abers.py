@@ -12,12 +12,12 @@ from calib_bnn._core import CalibrationSet
 from calib_bnn._core.curves import Steps
 from calib_bnn._core.maps import Map, Reweigh
 from calib_bnn._core.reductions import Curve
+from calib_bnn._core.tally import Tally, run_starts
 from calib_bnn._inputs.arrays import Array, Floats, Namespace
 from calib_bnn._inputs.params import check_number
 from calib_bnn.exceptions import NoEffectWarning
 from calib_bnn.nonparametric._base import CurveCalibrator, CurveProblem
 from calib_bnn.nonparametric._rounding import Rounding
-from calib_bnn.nonparametric._tally import Tally, run_starts
 
 
 def refit_with_positive(tally: Tally, rounding: Rounding) -> Steps:

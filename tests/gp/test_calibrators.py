@@ -121,9 +121,9 @@ def test_dirichlet_constant_scores_match_the_closed_form():
 @pytest.mark.parametrize("share", [0.7, 0.98])
 def test_dirichlet_concentration_reproduces_the_share_at_a_constant_score(share):
     counts = 1e6 * np.array([1 - share, share])
-    thinned = np.minimum(counts, 5 * counts.min()) if share > 0.9 else counts
-    seen = thinned[1] / thinned.sum()
-    expected = brentq(lambda each: dirichlet_at_one_input(each, thinned)[1] - seen, 1e-6, 10)
+    reduced = np.minimum(counts, 5 * counts.min()) if share > 0.9 else counts
+    seen = reduced[1] / reduced.sum()
+    expected = brentq(lambda each: dirichlet_at_one_input(each, reduced)[1] - seen, 1e-6, 10)
     calibrator = DirichletGPCalibrator(random_state=0).fit([2.0, 2.0], [0, 1], counts)
     assert calibrator.concentration_ == pytest.approx(expected, rel=0.05)
 

@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 from calib_bnn._core.reductions import BinarySet
-from calib_bnn.nonparametric._tally import tally_rows
+from calib_bnn._core.tally import tally_rows
 
 
 def noisy_problem(n_rows, seed, *, decimals=2, weighted=True):

@@ -7,8 +7,8 @@ from scipy.special import expit, log_expit
 from sklearn.linear_model import LogisticRegression
 
 from calib_bnn import SplineCalibrator
+from calib_bnn._core.spline import bends, natural_spline
 from calib_bnn.datasets import make_scores
-from calib_bnn.nonparametric._spline import bends, natural_spline
 from tests.nonparametric.problems import positive
 
 
@@ -33,7 +33,8 @@ def test_spline_continues_along_its_tangent():
 def test_fit_matches_a_general_optimiser_on_the_rows():
     scores, y, _ = make_scores(2000, distortion="non_monotone", random_state=0)
     model = SplineCalibrator(n_knots=8, alpha=0.05, smoothing=False).fit(scores, y)
-    centre, unit, knots = model.maps_[0][:3]
+    (curve,) = model.maps_
+    centre, unit, knots = curve.centre, curve.unit, curve.knots
     x = 10 * np.arcsinh((scores[:, 1] - scores[:, 0] - centre) / unit / 10)
     basis, roughness = CubicSpline(knots, np.eye(8), bc_type="natural")(x), roughness_matrix(knots)
 

@@ -5,8 +5,8 @@ from scipy.optimize import brentq
 from scipy.special import expit, logit
 
 from calib_bnn._core.curves import Lines, inside_unit
+from calib_bnn._core.tally import Tally
 from calib_bnn._inputs.arrays import Floats, Ints
-from calib_bnn.nonparametric._tally import Tally
 
 # A count of none makes up to about this many expected rows plausible.
 _SURPLUS_ROWS = 2.0

@@ -64,7 +64,7 @@ class Tally(NamedTuple):
         return isotonic_regression(self.rates, weights=self.weights).blocks[:-1]
 
 
-def ramp_curve(tally: Tally, starts: Ints, values: Floats, in_probability: bool) -> Lines:
+def interpolated_steps(tally: Tally, starts: Ints, values: Floats, in_probability: bool) -> Lines:
     """One value across each block's scores, and a straight line over each gap between blocks."""
     ends, kept = np.unique(np.append(starts, tally.last_entries(starts)), return_index=True)
     axes = "probability" if in_probability else "score"
