@@ -50,7 +50,7 @@ def test_the_mode_is_found_from_afar_on_any_scale(offset, weight):
 def test_the_evidence_matches_quadrature():
     log_prior = np.log(3 / (2 * np.pi)) / 2 - 3 * GRID**2 / 2
     expected = logsumexp(LOG_LIKELIHOOD + log_prior) + np.log(SPACING)
-    found = fit_logistic(*COIN[:3], precision=3.0).log_evidence()
+    found = fit_logistic(COIN.design, COIN.targets, COIN.weights, precision=3.0).log_evidence()
     assert found == pytest.approx(expected, abs=0.01)
 
 

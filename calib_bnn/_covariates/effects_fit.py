@@ -88,7 +88,7 @@ def fit_segments(
             sizes = blocks[0].design.T @ shares
             offset += (middle := sizes @ mean)
             mean = mean - np.outer(sizes > 0, middle)
-        effects.append(Effects(term, mean, np.sqrt(np.hstack([g.variance for g in blocks]))))
+        effects.append(Effects(term, mean, np.sqrt(np.hstack([b.variance for b in blocks]))))
     return curve.replace(
         source=Segmented(curve.source, n_classes, tilts, offset, tuple(effects), seed)
     )

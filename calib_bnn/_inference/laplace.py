@@ -28,7 +28,7 @@ class Laplace:
         self.step = Step(
             point, prior, prior.objective(point), direction, -float(gradient @ direction)
         )
-        self.mean = point.theta + direction
+        self.mean: Floats = point.theta + direction
 
     @property
     def root(self) -> Floats:

@@ -1,13 +1,12 @@
 """Logistic regression with an offset and a Gaussian prior, which scikit-learn's has not."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from calib_bnn._inference.curvature import LEAST_CURVATURE, DenseCurvature
 from calib_bnn._inference.laplace import Laplace, find_posterior
 from calib_bnn._inference.newton import Newton, Point, Prior
 from calib_bnn._inputs.arrays import Floats
+from calib_bnn._records.record import Record
 
 TOLERANCE = 1e-9
 
@@ -22,7 +21,7 @@ def logistic_terms(log_odds: Floats, targets: Floats) -> tuple[Floats, Floats, F
     return np.log1p(odds) + its_target * sizes, slopes, lesser * (1 - lesser)
 
 
-class LogisticLoss(NamedTuple):
+class LogisticLoss(Record):
     """The weighted log loss of the log-odds ``design @ theta + offset``."""
 
     design: Floats  # (n, P)
@@ -31,8 +30,8 @@ class LogisticLoss(NamedTuple):
     offset: Floats | float = 0.0
 
     def __call__(self, theta: Floats) -> Point:
-        design, targets, weights, offset = self
-        losses, slopes, bends = logistic_terms(design @ theta + offset, targets)
+        design, weights = self.design, self.weights
+        losses, slopes, bends = logistic_terms(design @ theta + self.offset, self.targets)
         value = float(weights @ losses)
         # Where every row is right, the whole problem may be smaller than the usual floor.
         least = LEAST_CURVATURE * (min(value, 1) or 1)

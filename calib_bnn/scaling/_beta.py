@@ -108,7 +108,7 @@ class _MonotoneFit(LogisticFit):
             lasso=fit.prior.lasso @ uses,
             free=uses.any(axis=0) & (~fit.prior.free @ uses == 0),
         )
-        newton = self.solver(loss._replace(design=loss.design @ directions), np.zeros(2))
+        newton = self.solver(loss.replace(design=loss.design @ directions), np.zeros(2))
         self.minimise(newton, prior)
         value = newton.point.value + fit.prior.penalty(directions @ newton.point.theta)
         return value, BinaryFit(newton.point, prior, fit.basis @ directions)
