@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from calib_bnn._inference.curvature import FullGaussian
-from calib_bnn._inference.newton import Newton, Point, Prior, Step
+from calib_bnn._inference.newton import MAX_STEPS, Newton, Point, Prior, Step
 from calib_bnn._inputs.arrays import Floats, Ints
 
-_MAX_STEPS, _MAX_ROUNDS, _MAX_UPDATES = 200, 20, 5
+_MAX_ROUNDS, _MAX_UPDATES = 20, 5
 # The evidence is flat near its peak, so a variance within this factor is as good as any.
 _SETTLED = np.log(1.2)
 
@@ -44,7 +44,7 @@ class Laplace:
 
 def find_posterior(newton: Newton, prior: Prior) -> Laplace:
     """Move ``newton`` to one step before the mode. It got there if ``newton.is_last(fit.step)``."""
-    for _ in range(_MAX_STEPS):
+    for _ in range(MAX_STEPS):
         fit = Laplace(newton.point, prior)
         if newton.is_last(fit.step):
             return fit

@@ -3,7 +3,7 @@
 import numpy as np
 
 from calib_bnn._inference.curvature import LEAST_CURVATURE, DenseCurvature
-from calib_bnn._inference.laplace import Laplace, find_posterior
+from calib_bnn._inference.laplace import Laplace
 from calib_bnn._inference.newton import Newton, Point, Prior
 from calib_bnn._inputs.arrays import Floats
 from calib_bnn._records.record import Record
@@ -51,4 +51,5 @@ def fit_logistic(
     """The posterior of the coefficients, whose prior is centred on 0."""
     zeros, loss = np.zeros(design.shape[1]), LogisticLoss(design, targets, weights, offset)
     newton = Newton(loss, zeros if start is None else start, rtol=TOLERANCE)
-    return find_posterior(newton, Prior.around(zeros, precision))
+    newton.minimise(prior := Prior.around(zeros, precision))
+    return Laplace(newton.point, prior)

@@ -12,6 +12,7 @@ from calib_bnn._inference.curvature import Curvature
 from calib_bnn._inputs.arrays import Flags, Floats
 from calib_bnn._records.record import Record
 
+MAX_STEPS = 200
 _ARMIJO_SHARE = 1e-4
 _MAX_BACKTRACKS = 40
 
@@ -94,7 +95,7 @@ class Newton:
         self.n_iter = 0
         self.decrement = np.inf
 
-    def minimise(self, prior: Prior, max_iter: int) -> bool:
+    def minimise(self, prior: Prior, max_iter: int = MAX_STEPS) -> bool:
         """Step until the minimum, and say whether it was reached."""
         return any(self.step(prior) for _ in range(max_iter))
 

@@ -26,7 +26,6 @@ _RULE_WEIGHT = 4
 _GREATEST_VARIANCE = 100.0
 # In nats for each label. The variances move only near the mode, where the loss is about quadratic.
 _NEAR, _SETTLED = 1.0, 1e-3
-_MAX_STEPS = 100
 _DESIGN_ELEMENTS, _LEAST_DESIGN_ROWS = 1 << 19, 64
 
 
@@ -63,7 +62,7 @@ def fit_hierarchy(
     groups += [Group(size * n_labels, own / size) for size, _, own in terms]
     prior = Prior.around(_join(guess, 0 * start), 1 / group_variances(groups))
     newton = Newton(partial(_loss, cells), _join(mean, start - mean), atol=_NEAR * n_labels)
-    newton.minimise(prior, _MAX_STEPS)
+    newton.minimise(prior)
     learning = EmpiricalBayes(groups, rule_weight=_RULE_WEIGHT, greatest=_GREATEST_VARIANCE)
     prior = learning.maximise_evidence(newton, prior)
     newton.atol = _SETTLED * n_labels
