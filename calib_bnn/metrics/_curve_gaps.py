@@ -6,9 +6,9 @@ from scipy.special import expit, ndtri
 from calib_bnn._evaluation.grouped import inflation
 from calib_bnn._evaluation.predictions import Events
 from calib_bnn._evaluation.rates import normal_quantile
+from calib_bnn._evaluation.recalibration import SmoothCurve, smooth_curve
 from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.binning import assign_bins, equal_mass_edges
-from calib_bnn.metrics._recalibration import SmoothCurve, smooth_curve
 
 _N_POINTS, _N_DRAWS, _N_SIZES = 64, 400, 8
 # In standard errors: further from the estimate than any interval reaches.

@@ -9,13 +9,13 @@ from scipy.special import expit, logit
 from calib_bnn._evaluation.grouped import inflation
 from calib_bnn._evaluation.predictions import Events, read_observations
 from calib_bnn._evaluation.rates import normal_quantile, observed_rate, wilson
+from calib_bnn._evaluation.recalibration import finite_logits, regress
 from calib_bnn._inputs.advice import advise
 from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.binning import pool_ties
 from calib_bnn._inputs.weights import are_counts
 from calib_bnn.exceptions import WeakEvidenceWarning
 from calib_bnn.metrics._curve_gaps import curve_gaps
-from calib_bnn.metrics._recalibration import finite_logits, regress
 
 
 class Estimate(NamedTuple):

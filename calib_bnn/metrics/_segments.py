@@ -10,13 +10,13 @@ from calib_bnn._evaluation.curves import bin_totals, event_edges
 from calib_bnn._evaluation.grouped import binned_effects, inflation
 from calib_bnn._evaluation.predictions import Events, observe, read_predictions
 from calib_bnn._evaluation.rates import normal_quantile, observed_rate
+from calib_bnn._evaluation.recalibration import finite_logits
 from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.binning import assign_bins
 from calib_bnn._inputs.observations import Rows
 from calib_bnn._inputs.params import check_count
 from calib_bnn._inputs.segments import read_segments
 from calib_bnn._inputs.weights import are_counts
-from calib_bnn.metrics._recalibration import finite_logits
 from calib_bnn.metrics._residuals import Residuals
 
 _ERROR_BINS = 10

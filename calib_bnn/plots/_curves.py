@@ -18,10 +18,10 @@ from calib_bnn._evaluation.curves import (
 from calib_bnn._evaluation.null import consistent_samples
 from calib_bnn._evaluation.predictions import Events
 from calib_bnn._evaluation.rates import normal_quantile
+from calib_bnn._evaluation.recalibration import finite_logits, smooth_curve
 from calib_bnn._inputs.arrays import Floats, Seed
 from calib_bnn._inputs.binning import equal_width_edges
 from calib_bnn._inputs.params import check_choice
-from calib_bnn.metrics._recalibration import finite_logits, smooth_curve
 
 # Takes events, and returns points of predicted probability and observed frequency.
 Tracer: TypeAlias = Callable[[Events], tuple[Floats, Floats]]
