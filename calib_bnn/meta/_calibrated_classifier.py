@@ -106,6 +106,14 @@ class CalibratedClassifier(ClassifierMixin, CalibratorWrapper, HeldOutScorer):
         The sorted labels, which order the probability columns.
     estimators_, calibrators_ : list
         The fitted pairs: one for each fold with ``ensemble=True``, and otherwise one.
+    response_methods_ : list of str
+        The method that gives each classifier's scores.
+    kernel_columns_ : list
+        For each classifier, the columns of a precomputed kernel that it reads, or None for all.
+    covariates_ : list of str or int
+        The covariates, by name where ``X`` had names.
+    multilabel_ : bool
+        Whether ``y`` was a matrix of labels.
 
     Examples
     --------
@@ -118,7 +126,6 @@ class CalibratedClassifier(ClassifierMixin, CalibratorWrapper, HeldOutScorer):
     """
 
     _default_calibrator = BNNCalibrator
-    _fitted_covariates = ()
 
     estimator: Any
     calibrator: Any = None
@@ -150,7 +157,7 @@ class CalibratedClassifier(ClassifierMixin, CalibratorWrapper, HeldOutScorer):
         template = self._template("predict_proba")
         job = self._start_fit(X, y, sample_weight, groups, fit_params)
         self._find_classes(job)
-        self._fitted_covariates = self._check_covariates(template, job.X)
+        self.covariates_ = self._check_covariates(template, job.X)
         covariates = self._pick_covariates(job.X)
         if covariates is not None:
             template.set_params(covariates=covariates.columns)
@@ -163,14 +170,14 @@ class CalibratedClassifier(ClassifierMixin, CalibratorWrapper, HeldOutScorer):
         if keeps_folds:
             _warn_if_too_few_rows([fold.test for fold in folds])
             classifiers = [fold.classifier for fold in folds]
-            self._methods = [fold.response_method for fold in folds]
+            self.response_methods_ = [fold.response_method for fold in folds]
             held_out = [(fold.test, fold.scores) for fold in folds]
         else:
             classifiers = [self._fit_all_rows(job)]
-            self._methods = [choose_response_method(classifiers[0], self.response_method)]
-            held_out = [self._pool(job, folds, classifiers[0], self._methods[0])]
+            self.response_methods_ = [choose_response_method(classifiers[0], self.response_method)]
+            held_out = [self._pool(job, folds, classifiers[0], self.response_methods_[0])]
         has_kernel_folds = keeps_folds and get_tags(self.estimator).input_tags.pairwise
-        self._kernel_columns = [
+        self.kernel_columns_ = [
             f.train if has_kernel_folds else None for f in folds[: len(classifiers)]
         ]
         self.calibrators_ = Parallel(n_jobs=self.n_jobs if keeps_folds else 1)(
@@ -180,7 +187,7 @@ class CalibratedClassifier(ClassifierMixin, CalibratorWrapper, HeldOutScorer):
                 rows,
                 scores if covariates is None else _beside(scores, covariates[rows]),
             )
-            for method, (rows, scores) in zip(self._methods, held_out, strict=True)
+            for method, (rows, scores) in zip(self.response_methods_, held_out, strict=True)
         )
         self._copy_input_attributes(classifiers[0], job.X)
         self.estimators_ = classifiers
@@ -307,11 +314,11 @@ class CalibratedClassifier(ClassifierMixin, CalibratorWrapper, HeldOutScorer):
         return wanted
 
     def _pick_covariates(self, X: Any) -> NamedColumns | None:
-        if not self._fitted_covariates:
+        if not self.covariates_:
             return None
         table = as_table(X)
-        names = [one if isinstance(one, str) else f"x{one}" for one in self._fitted_covariates]
-        places = dict(zip(names, find_columns(table, self._fitted_covariates), strict=True))
+        names = [one if isinstance(one, str) else f"x{one}" for one in self.covariates_]
+        places = dict(zip(names, find_columns(table, self.covariates_), strict=True))
         return NamedColumns(
             {name: column_of(table, place) for name, place in places.items()},
             [name for name, place in places.items() if is_coded(table, place)],
@@ -337,7 +344,7 @@ class CalibratedClassifier(ClassifierMixin, CalibratorWrapper, HeldOutScorer):
                 self._scored_classes(),
             )
             for classifier, method, columns in zip(
-                self.estimators_, self._methods, self._kernel_columns, strict=True
+                self.estimators_, self.response_methods_, self.kernel_columns_, strict=True
             )
         ]
         return (

@@ -43,6 +43,8 @@ class ClassifierScores(TransformerMixin, HeldOutScorer):
         The sorted labels, which order the score columns.
     response_method_ : str
         The method that gives the scores.
+    multilabel_ : bool
+        Whether ``y`` was a matrix of labels.
 
     Examples
     --------

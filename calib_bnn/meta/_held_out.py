@@ -107,8 +107,12 @@ class ScoredFold(NamedTuple):
 class HeldOutScorer(CrossFitter):
     """Cross-fits a classifier and keeps its scores."""
 
-    _is_multilabel = False
     response_method: str
+
+    @property
+    def _is_multilabel(self) -> bool:
+        """Tags and ``available_if`` ask before ``fit``."""
+        return getattr(self, "multilabel_", False)
 
     def _read_y(self, y: Any, n_rows: int) -> NDArray[Any]:
         if not is_label_matrix(y):
@@ -117,7 +121,7 @@ class HeldOutScorer(CrossFitter):
         return labels if np.isnan(labels).any() else labels.astype(np.int64)
 
     def _find_classes(self, job: Job) -> None:
-        self._is_multilabel = job.y.ndim == 2
+        self.multilabel_ = job.y.ndim == 2
         if self._is_multilabel:
             self.classes_ = np.arange(job.y.shape[1])
             return

@@ -5,6 +5,7 @@ from calib_bnn._core.numerics import in_row_blocks
 from calib_bnn._inputs.arrays import CACHE_ELEMENTS, Array, Floats, Namespace
 from calib_bnn._records.record import holds
 from calib_bnn._records.state import MIGRATIONS, RECORDS, State, is_ours
+from calib_bnn.persistence._format2_wrappers import with_public_names
 
 
 class Prototypes(Map, name="prototypes", version=1):
@@ -44,6 +45,7 @@ class Prototypes(Map, name="prototypes", version=1):
 
 
 def _migrate(cls: type, state: State) -> State:
+    state = with_public_names(cls, state)
     if "total_weight_" in state:
         weight_type = state.get("weight_type", "counts")
         state = state | {"weight_type_": weight_type, "n_observations_": state["total_weight_"]}
