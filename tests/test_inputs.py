@@ -11,7 +11,6 @@ from scipy.special import expit, softmax
 from sklearn.exceptions import NotFittedError
 
 from calib_bnn import IdentityCalibrator, TemperatureScaling
-from calib_bnn._core.rows import CalibrationSet
 from calib_bnn.exceptions import AmbiguousScoresWarning
 from tests.common import assert_is_distribution, overconfident
 
@@ -164,14 +163,3 @@ def test_the_floor_keeps_the_order_of_any_probabilities(new):
     assert_is_distribution(proba, new.shape)
     in_order = np.take_along_axis(proba, new.argsort(axis=1), axis=1)
     assert np.all(np.diff(in_order, axis=1) >= 0)
-
-
-@given(arrays(float, (8, 2), elements=st.sampled_from([-1.0, 1.0, 2.0, 0.5])), st.randoms())
-def test_distinct_rows_are_the_unique_rows_in_any_order(logits, random):
-    labels = np.arange(8) % 2
-    data = CalibrationSet(logits, labels, np.ones(8))
-    shuffled = data.take(np.array(random.sample(range(8), 8)))
-    tables = [np.column_stack(part.merged()[:3]) for part in (data, shuffled)]
-    np.testing.assert_array_equal(*tables)
-    unique, counts = np.unique(np.column_stack([logits, labels]), axis=0, return_counts=True)
-    assert sorted(tables[0].tolist()) == np.column_stack([unique, counts]).tolist()

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit, softmax
+from sklearn.metrics import log_loss
 
 import calib_bnn as cb
-from calib_bnn._inputs.labels import encode_labels
 from calib_bnn.exceptions import WeakEvidenceWarning
 from calib_bnn.metrics import expected_calibration_error
 from calib_bnn.report import calibration_report
@@ -23,10 +23,11 @@ NAMES = np.array(["owl", "cat", "eel", "dog"])
 @for_each_calibrator()
 @pytest.mark.parametrize("sentinel", [-100, 255])
 def test_a_sentinel_is_refused_unless_it_is_named(kind, sentinel):
-    labels = np.where(CODES == 3, sentinel, CODES)
+    logits, codes, _ = overconfident()
+    labels = np.where(codes == 2, sentinel, codes)
     with pytest.raises(ValueError, match=f"label {sentinel} usually marks padding.*classes="):
-        make(kind).fit(LOGITS, labels)
-    assert make(kind, classes=[0, 1, 2, sentinel]).fit(LOGITS, labels).score(LOGITS, labels) > 0.6
+        make(kind).fit(logits, labels)
+    assert make(kind, classes=[0, 1, sentinel]).fit(logits, labels).score(logits, labels) > 0.6
 
 
 @pytest.mark.parametrize("labels", [np.where(CODES == 3, -100.0, CODES), np.r_[255, CODES[1:]]])
@@ -41,12 +42,15 @@ def test_metrics_and_the_report_refuse_a_sentinel(labels):
 
 @given(st.just([0, 1, 2]) | st.permutations(range(3)), st.lists(st.integers(-1, 3), min_size=1))
 def test_whole_numbers_are_positions_only_among_classes_in_order(classes, labels):
+    def error(labels):
+        """It is 0 if each label is matched to the column that has its place among the classes."""
+        places = [classes.index(label) if label in classes else 0 for label in labels]
+        return expected_calibration_error(np.int8(labels), np.eye(3)[places], labels=classes)
+
     if strays := [row for row, label in enumerate(labels) if label not in classes]:
         with pytest.raises(ValueError, match=f"in row {strays[0]}, which is not one of"):
-            encode_labels(np.array(labels), np.array(classes))
-    known = [label for label in labels if label in classes]
-    codes = encode_labels(np.array(known, dtype=np.int8), np.array(classes))
-    assert codes.tolist() == [classes.index(label) for label in known]
+            error(labels)
+    assert error([0, *(label for label in labels if label in classes)]) == 0
 
 
 @pytest.mark.parametrize("names", [[-1, 0, 1], [-1, 1], [0, 255], [0, 128, 255], [1, 2, 3]])
@@ -124,13 +128,10 @@ def test_a_lone_column_is_of_the_class_that_it_names(header, names):
     scores, labels = pd.Series(proba[:, 0], name=header), np.array(names)[codes]
     model = cb.IdentityCalibrator().fit(scores, labels)
     np.testing.assert_allclose(model.predict_proba(scores), proba, atol=1e-12)
-    named, bare = (
-        calibration_report(X, labels, cb.PlattScaling(), compare=False, random_state=0).to_dict()
-        for X in (scores, proba[:, 1])
-    )
-    for when in ("before", "after"):
-        losses = [each["metrics"]["log_loss"][when]["estimate"] for each in (named, bare)]
-        assert losses[0] == pytest.approx(losses[1], abs=0.02)
+    report = calibration_report(scores, labels, cb.PlattScaling(), compare=False).to_dict()
+    for when in ("before", "after"):  # The scores are the true probabilities.
+        found = report["metrics"]["log_loss"][when]["estimate"]
+        assert found == pytest.approx(log_loss(codes, proba), abs=0.02)
 
 
 @pytest.mark.parametrize(

@@ -28,11 +28,11 @@ def test_a_mask_gets_nothing_and_the_other_classes_are_calibrated(kind):
         assert log_loss(labels, proba) < 1.15 * log_loss(labels, softmax(new / 2, axis=1))
 
 
-@pytest.mark.parametrize("mask", [-np.inf, np.finfo(np.float32).min])
 @pytest.mark.parametrize("kind", [cb.BNNCalibrator, cb.VectorScaling])
-def test_also_where_the_fit_saw_none(kind, mask):
+def test_also_where_the_fit_saw_none(kind):
     model = make(kind).fit(*overconfident()[:2])
-    assert model.predict_proba(with_masks(1, mask)[0])[::2, 2].max() == 0
+    for mask in (-np.inf, np.finfo(np.float32).min):
+        assert model.predict_proba(with_masks(1, mask)[0])[::2, 2].max() == 0
 
 
 def test_a_label_under_a_mask_shows_that_it_only_means_unlikely():

@@ -1,6 +1,6 @@
 """Rare events, very accurate models and wild rows: rates, levels and intervals."""
 
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import pytest
@@ -39,11 +39,13 @@ def test_the_dirichlet_process_follows_a_rare_event():
     assert loss_over_truth(model.predict_proba(new), new) < 1.03
 
 
+@cache
 def rare(seed):
     scores, labels = events(150, level=-6, seed=seed)
     return labels, expit(scores), {"labels": [0, 1]}
 
 
+@cache
 def accurate(seed):
     rng = np.random.default_rng([seed, 1])
     logits = rng.normal(0, 1, (100, 3)) + 7 * np.eye(3)[np.arange(100) % 3]
@@ -51,6 +53,7 @@ def accurate(seed):
 
 
 def sampled(by):
+    @cache
     def draw(seed):
         scores, labels = events(3000, level=-3.5, seed=seed)
         weights = np.where(labels if by == "label" else scores > -2, 1, 20)

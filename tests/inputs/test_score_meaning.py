@@ -95,9 +95,10 @@ def test_distances_in_place_of_scores_are_refused():
 
 @for_each_calibrator(but=[*NO_BIAS, "BNNCalibratorCV", "AutoCalibrator"])
 def test_a_map_with_a_bias_turns_distances_round(kind):
+    logits, labels, _ = overconfident(600)
     with pytest.warns(AmbiguousScoresWarning, match="has turned that round"):
-        model = with_bias(kind).fit(20 - LOGITS, LABELS)
-    assert model.score(20 - LOGITS, LABELS) > np.mean(LOGITS.argmax(axis=1) == LABELS) - 0.05
+        model = with_bias(kind).fit(20 - logits, labels)
+    assert model.score(20 - logits, labels) > np.mean(logits.argmax(axis=1) == labels) - 0.05
 
 
 def test_fixed_bins_that_miss_the_scores_are_refused():

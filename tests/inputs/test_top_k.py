@@ -22,8 +22,8 @@ def test_it_equals_a_fit_on_the_probabilities_with_their_rest(kind):
     full = np.column_stack([np.exp(X), 1 - np.exp(X).sum(axis=1)])
     proba = make(kind, input_type="top_k").fit(X, y).predict_proba(X)
     # Batches and folds are drawn by the rows' last bits.
-    slack = 0.05 if kind in (cb.BNNCalibrator, cb.AutoCalibrator) else 1e-4
-    assert_allclose(proba, make(kind).fit(full, y).predict_proba(full), atol=slack)
+    tolerance = 0.05 if kind in (cb.BNNCalibrator, cb.AutoCalibrator) else 1e-4
+    assert_allclose(proba, make(kind).fit(full, y).predict_proba(full), atol=tolerance)
 
 
 @pytest.mark.parametrize("k", [1, 3])

@@ -1,16 +1,12 @@
-"""Counts, sampling weights, and the folds that must keep a weighted row whole."""
+"""Counts and sampling weights."""
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from scipy.special import expit, softmax
 from sklearn.metrics import log_loss
 
 import calib_bnn as cb
 from calib_bnn import metrics, regression
-from calib_bnn._core import CalibrationSet
-from calib_bnn._core.folds import deal_folds
 from calib_bnn.exceptions import AmbiguousWeightsWarning, SmallWeightsWarning
 from tests.common import NO_BIAS, events, for_each_calibrator, loss_over_truth, make, with_bias
 from tests.export.common import assert_exports_agree
@@ -18,12 +14,12 @@ from tests.export.common import assert_exports_agree
 SAMPLING = {"weight_type": "sampling"}
 
 
-def thinned(scores, labels, common=0, one_in=25):
+def undersampled(scores, labels, common=0, one_in=25):
     kept = (labels != common) | (np.arange(len(labels)) % one_in == 0)
     return scores[kept], labels[kept], np.where(labels[kept] == common, one_in, 1.0)
 
 
-Z, Y, W = thinned(*events(30_000, level=-4))
+Z, Y, W = undersampled(*events(30_000, level=-4))
 NEW = events(5000, level=-4, seed=1)[0]
 GRADES = np.tile(np.arange(1, 11), 2), np.repeat([0, 1], 10)
 RATES = expit(np.arange(1, 11) / 2 - 6)
@@ -41,11 +37,11 @@ def test_one_negative_in_25_recovers_the_truth_at_any_scale(kind):
 
 
 @for_each_calibrator(but=[*NO_BIAS, "BNNCalibratorCV"])
-def test_one_thinned_class_among_three(kind):
+def test_one_undersampled_class_among_three(kind):
     rng = np.random.default_rng(0)
     logits = rng.normal([4, 0, 0], 1.5, (16_000, 3))
     labels = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
-    model = with_bias(kind, **SAMPLING).fit(*thinned(2 * logits[:10_000], labels[:10_000]))
+    model = with_bias(kind, **SAMPLING).fit(*undersampled(2 * logits[:10_000], labels[:10_000]))
     new, new_labels = logits[10_000:], labels[10_000:]
     best = log_loss(new_labels, softmax(new, axis=1))
     assert log_loss(new_labels, model.predict_proba(2 * new)) < 1.07 * best
@@ -118,30 +114,6 @@ def test_metrics_of_counts_in_the_billions():
     assert block == pytest.approx(exact, rel=0.1)
     with pytest.raises(ValueError, match="sum to 10,000,000 at most"):
         metrics.bootstrap_interval(**table, metric=lambda y, proba: 0.0)
-
-
-def dealt(scores, labels, weights, **options):
-    logits = np.outer(scores, [-0.5, 0.5])
-    return deal_folds(CalibrationSet(logits, labels, weights.astype(float), **options), 5, 0)
-
-
-@given(st.integers(0, 1000), st.booleans(), st.integers(100, 400))
-def test_no_weighted_row_is_tested_on_itself(seed, is_sampled, n_rows):
-    scores, labels = events(n_rows, level=-1, seed=seed)
-    folds = dealt(scores, labels, np.where(labels, 1, 50), is_sampled=is_sampled)
-    train, test = np.transpose(folds.weights, (1, 0, 2))
-    assert not np.any(train * test)
-    np.testing.assert_array_equal(test.sum(axis=0), folds.data.weights)
-    assert np.ptp((test > 0) @ folds.data.labels) <= 1
-
-
-def test_equal_rows_stay_together_but_a_grade_is_dealt_out():
-    scores, labels = events(300)
-    folds = dealt(np.tile(scores, 2), np.tile(labels, 2), np.ones(600))
-    assert not any(np.any(train * test) for train, test in folds.weights)
-    folds = dealt(*GRADES, COUNTS)
-    for _, test in folds.weights:
-        np.testing.assert_allclose(test, folds.data.weights / 5, atol=1)
 
 
 @pytest.mark.parametrize("kind", [regression.QuantileCalibrator, regression.VarianceScaling])

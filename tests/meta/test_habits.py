@@ -106,13 +106,17 @@ def test_the_wrappers_hand_on_sampling_weights():
 
 
 def test_the_wrapper_seeds_its_calibrator():
+    features, labels, _ = overconfident()
+
     def predict(seed, **params):
         model = cb.CalibratedClassifier(GaussianNB(), random_state=seed)
-        return model.set_params(calibrator__max_iter=20, **params).fit(X, Y).predict_proba(X)
+        model.set_params(calibrator__max_iter=20, **params).fit(features, labels)
+        return model.predict_proba(features)
 
-    np.testing.assert_array_equal(predict(1), predict(1))
-    np.testing.assert_array_equal(predict(1), predict(2, calibrator__random_state=1))
-    assert not np.array_equal(predict(1), predict(2))
+    first = predict(1)
+    np.testing.assert_array_equal(first, predict(1))
+    np.testing.assert_array_equal(first, predict(2, calibrator__random_state=1))
+    assert not np.array_equal(first, predict(2))
 
 
 class Watched(GroupKFold):
