@@ -39,7 +39,8 @@ def parameter_names(cls: type) -> tuple[str, ...]:
 def splitter_parameters(splitter: Any) -> dict[str, Any]:
     # Repeated splitters keep the arguments of the inner one apart.
     stored = getattr(splitter, "cvargs", {}) | vars(splitter)
-    return {name: stored[name] for name in parameter_names(type(splitter))}
+    kind: type = type(splitter)
+    return {name: stored[name] for name in parameter_names(kind)}
 
 
 def sklearn_scorers() -> dict[str, Any]:
