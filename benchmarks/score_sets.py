@@ -1,8 +1,12 @@
-"""Sets of scores to benchmark on: read from a folder, or made from scikit-learn's bundled data."""
+"""Sets of scores to benchmark on: read from a folder, or made from scikit-learn's bundled data.
 
+As a script, it writes the bundled ones to a folder that the other benchmarks take as ``--data``.
+"""
+
+import argparse
 import csv
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -41,6 +45,19 @@ def read_score_sets(folder: Path) -> Iterator[ScoreSet]:
         yield ScoreSet(name, about["family"], about["kind"], *parts)
 
 
+def write_score_sets(sets: Iterable[ScoreSet], folder: Path) -> None:
+    """The inverse of ``read_score_sets``."""
+    folder.mkdir(parents=True, exist_ok=True)
+    index = {}
+    for name, family, kind, *parts in sets:
+        parts = [part for part in parts if part is not None]
+        scores, labels = map(np.concatenate, zip(*parts, strict=True))
+        split = np.repeat(np.arange(len(parts)), [len(part.labels) for part in parts])
+        np.savez_compressed(folder / f"{name}.npz", scores=scores, labels=labels, split=split)
+        index[name] = {"family": family, "kind": kind}
+    (folder / "index.json").write_text(json.dumps(index, indent=1))
+
+
 def read_baselines(folder: Path) -> dict[tuple[str, str], dict[str, float]]:
     """The peers' recorded figures by set and method, if the folder has ``baselines.csv``."""
     if not (folder / "baselines.csv").exists():
@@ -54,7 +71,12 @@ def read_baselines(folder: Path) -> dict[tuple[str, str], dict[str, float]]:
 
 def bundled_score_sets() -> Iterator[ScoreSet]:
     """Train three classifiers on 40% of each table; halve the rest into calibration and test."""
-    tables = {"digits": datasets.load_digits, "cancer": datasets.load_breast_cancer}
+    tables = {
+        "digits": datasets.load_digits,
+        "cancer": datasets.load_breast_cancer,
+        "wine": datasets.load_wine,
+        "iris": datasets.load_iris,
+    }
     models = {
         "forest": RandomForestClassifier(random_state=0),
         "naivebayes": GaussianNB(),
@@ -76,3 +98,18 @@ def bundled_score_sets() -> Iterator[ScoreSet]:
                 Rows(scores[::2], y_rest[::2]),
                 Rows(scores[1::2], y_rest[1::2]),
             )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, required=True, help="the folder to write")
+    folder = parser.parse_args().data
+    if (folder / "index.json").exists():
+        parser.error(f"{folder} already holds score sets; name a new folder")
+    write_score_sets(bundled_score_sets(), folder)
+    for name, _, kind, calibration, test, _ in read_score_sets(folder):
+        print(f"{name}: {kind}, {len(calibration.labels)} rows calibrate, {len(test.labels)} test")
+
+
+if __name__ == "__main__":
+    main()
