@@ -32,7 +32,7 @@ def test_logistic_regression_matches_scikit_learn():
     rng = np.random.default_rng(0)
     design, weights = rng.normal(size=(300, 3)), rng.uniform(0.2, 3, 300)
     labels = 1.0 * (rng.logistic(size=300) < design @ [1, -1, 0])
-    fit = fit_logistic(design, labels, weights, precision=4.0)
+    fit = fit_logistic(design, labels, weights, prior_variance=1 / 4)
     oracle = LogisticRegression(C=1 / 4, fit_intercept=False, tol=1e-12, solver="newton-cholesky")
     oracle.fit(design, labels, weights)
     assert_allclose(fit.mean, oracle.coef_[0], atol=1e-8)
@@ -50,8 +50,8 @@ def test_the_mode_is_found_from_afar_on_any_scale(offset, weight):
 def test_the_evidence_matches_quadrature():
     log_prior = np.log(3 / (2 * np.pi)) / 2 - 3 * GRID**2 / 2
     expected = logsumexp(LOG_LIKELIHOOD + log_prior) + np.log(SPACING)
-    found = fit_logistic(COIN.design, COIN.targets, COIN.weights, precision=3.0).log_evidence()
-    assert found == pytest.approx(expected, abs=0.01)
+    fit = fit_logistic(COIN.design, COIN.targets, COIN.weights, prior_variance=1 / 3)
+    assert fit.log_evidence() == pytest.approx(expected, abs=0.01)
 
 
 def test_the_chosen_precision_maximises_the_evidence_found_by_quadrature():
@@ -63,5 +63,5 @@ def test_the_chosen_precision_maximises_the_evidence_found_by_quadrature():
     best = minimize_scalar(minus_log_evidence, bounds=(0.01, 100)).x
     start = np.zeros(1)
     learning = EmpiricalBayes([Group(1, 1 / 20)])
-    found = learning.maximise_evidence(Newton(COIN, start), Prior.around(start, 2.0))
+    found = learning.maximise_evidence(Newton(COIN, start), Prior.around(start, 0.5))
     assert found.precision[0] == pytest.approx(best, rel=0.05)

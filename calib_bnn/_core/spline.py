@@ -22,7 +22,7 @@ from calib_bnn._inputs.params import is_auto
 _COMPRESS_BEYOND = 10.0
 _LEAST_KNOT_GAP = 0.01
 # A vague prior on the straight line keeps it finite on separated rows.
-_LINE_PRECISION = 0.01
+_LINE_VARIANCE = 100.0
 # From no bending to free bending.
 _ALPHAS = np.geomspace(1e6, 1e-4, 21)
 # Rows are pooled into groups so narrow that the fit cannot tell.
@@ -135,7 +135,9 @@ def fit_spline(
     zeros, fits = np.zeros(len(knots)), []
     newton = Newton(LogisticLoss(design, groups.rates, groups.weights), zeros, rtol=TOLERANCE)
     for alpha in alphas:
-        roughness = Prior.around(zeros, np.where(np.arange(len(knots)) < 2, _LINE_PRECISION, alpha))
+        roughness = Prior.around(
+            zeros, np.where(np.arange(len(knots)) < 2, _LINE_VARIANCE, 1 / alpha)
+        )
         fits.append(find_posterior(newton, roughness))
         if not newton.is_last(fits[-1].step):
             message = "The spline fit stopped before it converged. Set a larger alpha."

@@ -54,11 +54,17 @@ def finite_logits(forecasts: Floats) -> Floats:
 
 
 def regress(
-    design: Floats, offset: Floats, events: Events, start: Floats, ridge: Floats | float = 0.0
+    design: Floats,
+    offset: Floats,
+    events: Events,
+    start: Floats,
+    prior_variance: Floats | float = np.inf,
 ) -> Regression:
     _, outcomes, weights, _ = events
     targets = outcomes.astype(np.float64)
-    fit = fit_logistic(design, targets, weights, offset=offset, precision=ridge, start=start)
+    fit = fit_logistic(
+        design, targets, weights, offset=offset, prior_variance=prior_variance, start=start
+    )
     inverse = fit.root @ fit.root.T
     residuals = -logistic_terms(offset + design @ fit.mean, targets)[1]
     spread = (design.T * (events.squares() * residuals**2)) @ design
@@ -83,8 +89,8 @@ def smooth_curve(events: Events, logits: Floats) -> SmoothCurve:
     basis = partial(_natural_basis, knots)
     start = logit(np.clip(rate, 1e-6, 1 - 1e-6)) - knots
     # A faint pull towards the diagonal keeps the curve finite where there are no events.
-    ridge = 1 / (3 + np.abs(knots)) ** 2
-    fit = regress(basis(logits), logits, events._replace(weights=weights), start, ridge)
+    variance = (3 + np.abs(knots)) ** 2
+    fit = regress(basis(logits), logits, events._replace(weights=weights), start, variance)
     if groups is None:
         return SmoothCurve(basis, fit.coefficients, fit.covariance)
     # The groups may move the whole curve together, so its band is that of the worst direction.

@@ -30,7 +30,7 @@ class FullGaussian(Record, name="full_gaussian", version=1):
         return self.root @ (vector @ self.root)
 
     def variances(self) -> Floats:
-        return np.einsum("ij,ij->i", self.root, self.root)
+        return np.sum(self.root**2, axis=1)
 
     def draw(self, rng: np.random.RandomState) -> Floats:
         return self.root @ rng.standard_normal(self.root.shape[1])
@@ -38,6 +38,8 @@ class FullGaussian(Record, name="full_gaussian", version=1):
 
 class Curvature(ABC):
     """A Hessian, in whatever form its structure makes cheap."""
+
+    has_exact_inverse = True
 
     @abstractmethod
     def inverse(self, precision: Floats, free: Flags) -> Covariance:

@@ -23,12 +23,8 @@ class Laplace:
     def __init__(self, point: Point, prior: Prior) -> None:
         self.point, self.prior = point, prior
         self.covariance = point.curvature.inverse(prior.precision, prior.free)
-        gradient = prior.gradient(point)
-        direction = -self.covariance.solve(gradient)
-        self.step = Step(
-            point, prior, prior.objective(point), direction, -float(gradient @ direction)
-        )
-        self.mean: Floats = point.theta + direction
+        self.step = Step.along(point, prior, -self.covariance.solve(prior.gradient(point)))
+        self.mean: Floats = point.theta + self.step.direction
 
     @property
     def root(self) -> Floats:
@@ -36,10 +32,12 @@ class Laplace:
         assert isinstance(self.covariance, FullGaussian)
         return self.covariance.root
 
+    def log_occam_factor(self) -> float:
+        """The posterior's volume over the prior's, which must be proper and leave all free."""
+        return float(np.log(self.root.diagonal() / np.sqrt(self.prior.variance)).sum())
+
     def log_evidence(self) -> float:
-        """It needs a dense curvature, and a proper prior with every parameter free."""
-        occam = np.log(self.root.diagonal() * np.sqrt(self.prior.precision)).sum()
-        return float(occam) - self.step.objective
+        return self.log_occam_factor() - self.step.objective
 
 
 def find_posterior(newton: Newton, prior: Prior) -> Laplace:
@@ -79,15 +77,17 @@ class EmpiricalBayes(NamedTuple):
         """MacKay's: a group's sum of squares, over how many parameters the data determine."""
         sizes, rule, is_fixed = map(np.array, zip(*self.groups, strict=True))
         members, prior = np.repeat(np.arange(len(sizes)), sizes), fit.prior
-        determined = np.maximum(1 - prior.precision * fit.covariance.variances(), 0)
+        determined = 1 - fit.covariance.variances() / prior.variance
+        if not fit.point.curvature.has_exact_inverse:  # Its variances can exceed the prior's.
+            determined = determined.clip(0)
         squares, counts = (
             np.bincount(members, each[self.at], len(sizes))
             for each in ((fit.mean - prior.centre) ** 2, determined)
         )
-        found = (squares + self.rule_weight * rule) / (counts + self.rule_weight)
-        precision = prior.precision.copy()
-        precision[self.at] = 1 / np.minimum(np.where(is_fixed, rule, found)[members], self.greatest)
-        return prior.replace(precision=precision)
+        found = (squares + self.rule_weight * rule) / (counts.clip(0) + self.rule_weight)
+        variance = prior.variance.copy()
+        variance[self.at] = np.minimum(np.where(is_fixed, rule, found)[members], self.greatest)
+        return prior.replace(variance=variance)
 
     def settle(self, point: Point, prior: Prior) -> tuple[Laplace, Prior]:
         """Repeat that on the quadratic model at ``point``, which needs no pass over the rows.
@@ -97,7 +97,7 @@ class EmpiricalBayes(NamedTuple):
         for _ in range(_MAX_UPDATES):
             fit = Laplace(point, prior)
             prior = self.update(fit)
-            if np.all(np.abs(fit.prior.precision - prior.precision) <= self.rtol * prior.precision):
+            if np.abs(prior.variance[self.at] / fit.prior.variance[self.at] - 1).max() <= self.rtol:
                 break
         return fit, prior
 
@@ -105,7 +105,7 @@ class EmpiricalBayes(NamedTuple):
         """Move the variances and ``newton`` in turn, until the variances stay."""
         for n_rounds in range(_MAX_ROUNDS):
             before, prior = prior, self.settle(newton.point, prior)[1]
-            change = np.log(prior.precision[self.at] / before.precision[self.at])
+            change = np.log(prior.variance[self.at] / before.variance[self.at])
             if n_rounds and np.abs(change).max() < _SETTLED:
                 break
             newton.step(prior)

@@ -45,11 +45,11 @@ def fit_logistic(
     weights: Floats,
     *,
     offset: Floats | float = 0.0,
-    precision: Floats | float = 0.0,
+    prior_variance: Floats | float = np.inf,
     start: Floats | None = None,
 ) -> Laplace:
     """The posterior of the coefficients, whose prior is centred on 0."""
     zeros, loss = np.zeros(design.shape[1]), LogisticLoss(design, targets, weights, offset)
     newton = Newton(loss, zeros if start is None else start, rtol=TOLERANCE)
-    newton.minimise(prior := Prior.around(zeros, precision))
+    newton.minimise(prior := Prior.around(zeros, prior_variance))
     return Laplace(newton.point, prior)

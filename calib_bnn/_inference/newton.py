@@ -29,16 +29,24 @@ class Point(NamedTuple):
 Loss: TypeAlias = Callable[[Floats], Point]
 
 
+def variance_of(precision: Floats) -> Floats:
+    return np.divide(1, precision, out=np.full(len(precision), np.inf), where=precision > 0)
+
+
 class Prior(Record):
     """Independent Gaussians. For correlated ones, write the loss in whitened parameters."""
 
     centre: Floats
-    precision: Floats  # 0 is a flat prior
+    variance: Floats  # infinite for a flat prior
     free: Flags  # the other parameters stay where they are
 
     @classmethod
-    def around(cls, centre: Floats, precision: Floats | float = 0.0) -> Self:
-        return cls(centre, np.full(len(centre), precision, float), np.ones(len(centre), bool))
+    def around(cls, centre: Floats, variance: Floats | float = np.inf) -> Self:
+        return cls(centre, np.full(len(centre), variance, float), np.ones(len(centre), bool))
+
+    @property
+    def precision(self) -> Floats:
+        return 1 / self.variance
 
     def penalty(self, theta: Floats) -> float:
         return float(self.precision @ (theta - self.centre) ** 2) / 2
@@ -52,9 +60,8 @@ class Prior(Record):
 
     def newton_step(self, point: Point, decrement: float) -> "Step":
         """To the minimum of the quadratic model. ``decrement`` is that of the step before."""
-        gradient = self.gradient(point)
-        direction = -point.curvature.solve(gradient, self.precision, self.free, decrement)
-        return Step(point, self, self.objective(point), direction, -float(gradient @ direction))
+        solved = point.curvature.solve(self.gradient(point), self.precision, self.free, decrement)
+        return Step.along(point, self, -solved)
 
 
 class Step(NamedTuple):
@@ -66,6 +73,11 @@ class Step(NamedTuple):
     direction: Floats
     decrement: float  # twice the gain that the quadratic model promises
     length: float = 1.0
+
+    @staticmethod
+    def along(start: Point, prior: Prior, direction: Floats) -> "Step":
+        decrement = -float(prior.gradient(start) @ direction)
+        return Step(start, prior, prior.objective(start), direction, decrement)
 
     def trial(self) -> Floats:
         return self.start.theta + self.length * self.direction

@@ -1,17 +1,22 @@
-"""Laplace posteriors of several last layers, whose Newton steps share each pass over the rows."""
+"""Laplace posteriors of several last layers, whose Newton steps share each pass over the rows.
+
+The networks start from these, and their training turns a change in the last digit here into up to
+0.6% of log loss. So compare any new arithmetic over several seeds.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg.lapack import dtrtri
 
-from calib_bnn._inference.curvature import DenseCurvature
+from calib_bnn._inference.curvature import DenseCurvature, FullGaussian
 from calib_bnn._inference.laplace import EmpiricalBayes, Group, group_variances
 from calib_bnn._inference.newton import Point, Prior, Step
 from calib_bnn._inference.variational.weights import GaussianWeights
-from calib_bnn._inputs.arrays import Floats
+from calib_bnn._inputs.arrays import Flags, Floats
 
-_MAX_PASSES = 30
+_MAX_PASSES, _BACKTRACK = 30, 0.3
 # What a step may still promise, in nats. That last step is taken too.
 _SETTLED = 0.2
 # A variance stays within this many times its rule of thumb.
@@ -41,7 +46,7 @@ class Laplace(NamedTuple):
 
     def along_axes(self) -> tuple[Floats, GaussianWeights]:
         """Directions in which the prior is N(0, 1) and the posterior is independent too."""
-        hessian, deviations = self.step.start.curvature, self.step.prior.precision**-0.5
+        hessian, deviations = self.step.start.curvature, np.sqrt(self.step.prior.variance)
         assert isinstance(hessian, DenseCurvature)
         curvature = hessian.matrix * np.outer(deviations, deviations)
         # Nearly its eigenvectors, but such that rounding decides neither ties nor signs.
@@ -74,21 +79,31 @@ def _advance(
     point = Point(weights, here.loss, here.gradient, DenseCurvature(here.curvature))
     if fit and fit.is_settled:
         return fit
-    if fit and not fit.step.accepts(point):
-        return fit._replace(step=fit.step.shortened(point))
+    if fit and not fit.step.gain(point) >= 0:
+        return fit._replace(step=fit.step._replace(length=_BACKTRACK * fit.step.length))
     rule = group_variances(groups)
     widest = rule * [1 if g.is_fixed else _MOST_GROWTH for g in groups for _ in range(g.size)]
-    point = point._replace(curvature=DenseCurvature(_convex(here.curvature, widest)))
-    prior = fit.step.prior if fit else Prior.around(0 * rule, 1 / rule)
-    found, _ = EmpiricalBayes(groups, greatest=widest, rtol=0.1).settle(point, prior)
+    prior = fit.step.prior if fit else Prior.around(0 * rule, rule)
+    curvature = _Convex(here.curvature, widest)
+    # The quadratic model about the prior's centre, up to a constant.
+    model = Point(prior.centre, 0.0, here.gradient - curvature.product(weights), curvature)
+    found, _ = EmpiricalBayes(groups, greatest=widest, rtol=0.1).settle(model, prior)
+    step = Step.along(point._replace(curvature=curvature), found.prior, found.mean - weights)
     earlier = fit.log_evidences if fit else ()
-    return Laplace(found.mean, found.step, (*earlier, found.log_evidence()))
+    return Laplace(found.mean, step, (*earlier, found.log_occam_factor() - step.objective))
 
 
-def _convex(curvature: Floats, widest_prior: Floats) -> Floats:
+class _Convex(DenseCurvature):
     """On heavy rows without an error, rounding can bend it downwards more than a prior makes up."""
-    try:
-        np.linalg.cholesky(curvature + np.diag(0.5 / widest_prior))
-    except np.linalg.LinAlgError:
-        return curvature + 2 * abs(np.linalg.eigvalsh(curvature)[0]) * np.eye(len(curvature))
-    return curvature
+
+    def __init__(self, hessian: Floats, widest_prior: Floats) -> None:
+        try:
+            np.linalg.cholesky(hessian + np.diag(0.5 / widest_prior))
+        except np.linalg.LinAlgError:
+            hessian = hessian + 2 * abs(np.linalg.eigvalsh(hessian)[0]) * np.eye(len(hessian))
+        super().__init__(hessian)
+
+    def inverse(self, precision: Floats, free: Flags) -> FullGaussian:
+        """It needs no jitter, and BLAS has one thread here, so SciPy's faster inverse is safe."""
+        lower = np.linalg.cholesky(self.matrix + np.diag(precision))
+        return FullGaussian(dtrtri(lower, lower=True)[0].T)

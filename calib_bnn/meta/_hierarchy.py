@@ -60,7 +60,7 @@ def fit_hierarchy(
     n_labels, mean = len(start), start.mean(axis=0)
     groups = [Group(size, common / size) for size, common, _ in terms]
     groups += [Group(size * n_labels, own / size) for size, _, own in terms]
-    prior = Prior.around(_join(guess, 0 * start), 1 / group_variances(groups))
+    prior = Prior.around(_join(guess, 0 * start), group_variances(groups))
     newton = Newton(partial(_loss, cells), _join(mean, start - mean), atol=_NEAR * n_labels)
     newton.minimise(prior)
     learning = EmpiricalBayes(groups, rule_weight=_RULE_WEIGHT, greatest=_GREATEST_VARIANCE)

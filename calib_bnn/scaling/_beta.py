@@ -8,6 +8,7 @@ from calib_bnn._core import CalibrationSet, Traits, with_parameters
 from calib_bnn._core.maps import Map, chain
 from calib_bnn._core.reductions import EventLogOdds, choose_reduction
 from calib_bnn._inference.logistic import LogisticLoss
+from calib_bnn._inference.newton import variance_of
 from calib_bnn._inputs.params import check_choice
 from calib_bnn.scaling._linear import learn_units
 from calib_bnn.scaling._logistic import BinaryFit, LogisticCalibrator, LogisticFit
@@ -104,7 +105,7 @@ class _MonotoneFit(LogisticFit):
         pull = (fit.prior.precision * fit.prior.centre) @ directions
         prior = ElasticNet(
             centre=np.divide(pull, ridge, out=np.zeros(2), where=ridge > 0),
-            precision=ridge,
+            variance=variance_of(ridge),
             lasso=fit.prior.lasso @ uses,
             free=uses.any(axis=0) & (~fit.prior.free @ uses == 0),
         )

@@ -28,6 +28,8 @@ class ImplicitLoss(LogLoss):
 class ImplicitCurvature(Curvature):
     """Exact products with the Hessian, and an inverse that leaves out the ties between classes."""
 
+    has_exact_inverse = False
+
     def __init__(self, loss: LogLoss, probas: list[Floats], basis: Floats) -> None:
         self._loss, self._probas, self._basis = loss, probas, basis
 

@@ -9,7 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from calib_bnn._core import PosteriorCalibrator, with_parameters
 from calib_bnn._inference.laplace import EmpiricalBayes, Group, group_variances
-from calib_bnn._inference.newton import Loss, Newton
+from calib_bnn._inference.newton import Loss, Newton, variance_of
 from calib_bnn._inputs.arrays import Floats, Ints
 from calib_bnn._inputs.params import check_choice, check_count, check_number, is_auto
 from calib_bnn.exceptions import NoEffectWarning
@@ -90,7 +90,9 @@ class PenalisedFit:
         """The penalty on the summed loss, centred where ``newton`` starts, and its strengths."""
         centre = newton.point.theta
         ridge = np.full(len(centre), _VAGUE if self.given.smoothing else 0.0)
-        base = ElasticNet(centre, ridge, np.ones(len(centre), dtype=bool), np.zeros(len(centre)))
+        base = ElasticNet(
+            centre, variance_of(ridge), np.ones(len(centre), dtype=bool), np.zeros(len(centre))
+        )
         if not (self.is_penalised and groups):
             return base, {}
         if is_auto(self.given.alpha):
@@ -103,9 +105,8 @@ class PenalisedFit:
         if self.given.penalty == "l0":
             return select_support(newton, base, prices, self.given.max_iter), alphas
         share = self._lasso_share()
-        return base.replace(
-            precision=ridge + 2 * (1 - share) * prices, lasso=share * prices
-        ), alphas
+        ridge += 2 * (1 - share) * prices
+        return base.replace(variance=variance_of(ridge), lasso=share * prices), alphas
 
     def _given_strengths(self, names: list[str]) -> dict[str, float]:
         alpha = self.given.alpha
@@ -152,7 +153,7 @@ def _best_precisions(
 ) -> dict[str, float]:
     """Of a Gaussian prior on each kind of parameter, by the evidence."""
     groups = [Group(len(kind.at), kind.variance) for kind in kinds.values()]
-    at, start = np.concatenate([kind.at for kind in kinds.values()]), base.precision.copy()
-    start[at] = _START_SHARE / group_variances(groups)
-    best = EmpiricalBayes(groups, at).maximise_evidence(newton, base.replace(precision=start))
-    return {name: float(best.precision[kind.at[0]]) for name, kind in kinds.items()}
+    at, start = np.concatenate([kind.at for kind in kinds.values()]), base.variance.copy()
+    start[at] = group_variances(groups) / _START_SHARE
+    best = EmpiricalBayes(groups, at).maximise_evidence(newton, base.replace(variance=start))
+    return {name: float(1 / best.variance[kind.at[0]]) for name, kind in kinds.items()}
