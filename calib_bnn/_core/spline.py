@@ -132,13 +132,10 @@ def fit_spline(
     alphas = _ALPHAS
     if not is_auto(penalty):
         alphas = np.append(alphas[alphas > float(penalty)], penalty)
-    zeros, fits = np.zeros(len(knots)), []
-    newton = Newton(LogisticLoss(design, groups.rates, groups.weights), zeros, rtol=TOLERANCE)
-    for alpha in alphas:
-        roughness = Prior.around(
-            zeros, np.where(np.arange(len(knots)) < 2, _LINE_VARIANCE, 1 / alpha)
-        )
-        fits.append(find_posterior(newton, roughness))
+    flat, fits = Prior.around(np.zeros(len(knots))), []
+    newton = Newton(LogisticLoss(design, groups.rates, groups.weights), flat.centre, rtol=TOLERANCE)
+    for variance in np.where(np.arange(len(knots)) < 2, _LINE_VARIANCE, 1 / alphas[:, None]):
+        fits.append(find_posterior(newton, flat.replace(variance=variance)))
         if not newton.is_last(fits[-1].step):
             message = "The spline fit stopped before it converged. Set a larger alpha."
             warnings.warn(message, ConvergenceWarning, stacklevel=1)

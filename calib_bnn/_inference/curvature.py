@@ -81,7 +81,7 @@ class DenseCurvature(Curvature):
             return FullGaussian(root)
         matrix, diagonal = self.matrix.copy(), self.diagonal + precision
         for jitter in _JITTERS:
-            np.fill_diagonal(matrix, diagonal * (1 + jitter))
+            matrix.flat[:: len(matrix) + 1] = diagonal * (1 + jitter)
             with suppress(np.linalg.LinAlgError):
                 # SciPy's triangular inverse would wake a second thread pool, which fights NumPy's.
                 return FullGaussian(np.linalg.inv(np.linalg.cholesky(matrix).T))

@@ -23,8 +23,10 @@ class Laplace:
     def __init__(self, point: Point, prior: Prior) -> None:
         self.point, self.prior = point, prior
         self.covariance = point.curvature.inverse(prior.precision, prior.free)
-        self.step = Step.along(point, prior, -self.covariance.solve(prior.gradient(point)))
-        self.mean: Floats = point.theta + self.step.direction
+        descent = -prior.gradient(point)
+        direction = self.covariance.solve(descent)
+        self.step = Step(point, prior, prior.objective(point), direction, descent @ direction)
+        self.mean: Floats = point.theta + direction
 
     @property
     def root(self) -> Floats:

@@ -49,19 +49,20 @@ class Prior(Record):
         return 1 / self.variance
 
     def penalty(self, theta: Floats) -> float:
-        return float(self.precision @ (theta - self.centre) ** 2) / 2
+        return float((theta - self.centre) ** 2 @ self.precision) / 2
 
     def objective(self, point: Point) -> float:
         return point.value + self.penalty(point.theta)
 
     def gradient(self, point: Point) -> Floats:
         """Of the loss plus the Gaussians' penalty."""
-        return point.gradient + self.precision * (point.theta - self.centre)
+        return point.gradient + (point.theta - self.centre) / self.variance
 
     def newton_step(self, point: Point, decrement: float) -> "Step":
         """To the minimum of the quadratic model. ``decrement`` is that of the step before."""
-        solved = point.curvature.solve(self.gradient(point), self.precision, self.free, decrement)
-        return Step.along(point, self, -solved)
+        gradient = self.gradient(point)
+        direction = -point.curvature.solve(gradient, self.precision, self.free, decrement)
+        return Step(point, self, self.objective(point), direction, -float(gradient @ direction))
 
 
 class Step(NamedTuple):
@@ -73,11 +74,6 @@ class Step(NamedTuple):
     direction: Floats
     decrement: float  # twice the gain that the quadratic model promises
     length: float = 1.0
-
-    @staticmethod
-    def along(start: Point, prior: Prior, direction: Floats) -> "Step":
-        decrement = -float(prior.gradient(start) @ direction)
-        return Step(start, prior, prior.objective(start), direction, decrement)
 
     def trial(self) -> Floats:
         return self.start.theta + self.length * self.direction
@@ -119,7 +115,7 @@ class Newton:
         return self.atol + self.rtol * step.objective
 
     def is_last(self, step: Step) -> bool:
-        return abs(step.decrement) / 2 <= self.tolerance(step)
+        return bool(abs(step.decrement) / 2 <= self.tolerance(step))
 
     def take(self, step: Step) -> bool:
         self.n_iter, self.decrement = self.n_iter + 1, abs(step.decrement)

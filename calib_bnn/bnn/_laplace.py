@@ -88,7 +88,8 @@ def _advance(
     # The quadratic model about the prior's centre, up to a constant.
     model = Point(prior.centre, 0.0, here.gradient - curvature.product(weights), curvature)
     found, _ = EmpiricalBayes(groups, greatest=widest, rtol=0.1).settle(model, prior)
-    step = Step.along(point._replace(curvature=curvature), found.prior, found.mean - weights)
+    point, prior, direction = point._replace(curvature=curvature), found.prior, found.mean - weights
+    step = Step(point, prior, prior.objective(point), direction, -prior.gradient(point) @ direction)
     earlier = fit.log_evidences if fit else ()
     return Laplace(found.mean, step, (*earlier, found.log_occam_factor() - step.objective))
 

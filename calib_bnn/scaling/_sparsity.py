@@ -28,8 +28,8 @@ class ElasticNet(Prior):
         departure, gradient = point.theta - self.centre, self.gradient(point)
         direction = self._model_minimum(point.curvature, departure, gradient) - departure
         growth = np.abs(departure + direction) - np.abs(departure)
-        step = Step.along(point, self, direction)
-        return step._replace(decrement=step.decrement - float(self.lasso @ growth))
+        slope = float(gradient @ direction + self.lasso @ growth)
+        return Step(point, self, self.objective(point), direction, -slope)
 
     def _model_minimum(self, curvature: Any, departure: Floats, gradient: Floats) -> Floats:
         """The departure from the centre that minimises the quadratic model plus the L1 term.
