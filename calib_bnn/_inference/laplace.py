@@ -25,7 +25,8 @@ class Laplace:
         self.covariance = point.curvature.inverse(prior.precision, prior.free)
         descent = -prior.gradient(point)
         direction = self.covariance.solve(descent)
-        self.step = Step(point, prior, prior.objective(point), direction, descent @ direction)
+        decrement = float(descent @ direction)
+        self.step = Step(point, prior, prior.objective(point), direction, decrement)
         self.mean: Floats = point.theta + direction
 
     @property

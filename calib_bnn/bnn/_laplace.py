@@ -89,7 +89,8 @@ def _advance(
     model = Point(prior.centre, 0.0, here.gradient - curvature.product(weights), curvature)
     found, _ = EmpiricalBayes(groups, greatest=widest, rtol=0.1).settle(model, prior)
     point, prior, direction = point._replace(curvature=curvature), found.prior, found.mean - weights
-    step = Step(point, prior, prior.objective(point), direction, -prior.gradient(point) @ direction)
+    decrement = -float(prior.gradient(point) @ direction)
+    step = Step(point, prior, prior.objective(point), direction, decrement)
     earlier = fit.log_evidences if fit else ()
     return Laplace(found.mean, step, (*earlier, found.log_occam_factor() - step.objective))
 
