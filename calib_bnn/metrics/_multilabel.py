@@ -18,6 +18,7 @@ from calib_bnn._inputs.labels import headers_of
 from calib_bnn._inputs.multilabel import (
     check_unmarked,
     is_label_matrix,
+    is_one_hot,
     pair_by_name,
     read_label_matrix,
 )
@@ -93,7 +94,7 @@ def read_multilabel(
         )
     proba = read_probabilities(y_proba, name, are_classes=False).values
     truth = read_label_matrix(y_true, proba.shape, "y_true")
-    if average == "auto" and np.all((truth.sum(axis=1) == 1) & sums_to(1, proba)):
+    if average == "auto" and is_one_hot(truth) and sums_to(1, proba).all():
         raise ValueError(
             f"Each row of y_true has one 1 and each row of {name} sums to 1, so these could be "
             "one-hot classes or separate labels. For classes pass y_true.argmax(axis=1); for "

@@ -84,6 +84,8 @@ def test_one_hot_rows_are_labels_only_where_something_says_so():
     Y, proba = np.eye(2), np.array([[0.75, 0.25], [0.25, 0.75]])
     with pytest.raises(ValueError, match=r"argmax.*average='macro'"):
         ece(Y, proba)
+    with pytest.raises(ValueError, match="one-hot"):
+        ece([*Y, [np.nan, np.nan]], [*proba, [0.5, 0.5]])
     assert ece(Y, proba, average="macro") == pytest.approx(0.25)
     assert ece(Y, [[0.75, 0.75], [0.25, 0.25]]) == pytest.approx(0.5)
 
