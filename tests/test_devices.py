@@ -1,20 +1,19 @@
 """What the code assumes of JAX and Dask."""
 
 import os
-import subprocess
-import sys
 
 import dask.array as da
 import jax
 import numpy as np
 import pytest
 from sklearn.base import clone
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import ThreadpoolController, threadpool_limits
 
 import calib_bnn as cb
 from calib_bnn._core import jax_maps
 from calib_bnn._devices import programs, threads
 from calib_bnn.regression import GPBetaCalibrator
+from tests.bnn.common import run_python, unoptimised
 from tests.common import make, overconfident
 from tests.export.common import through_torch
 
@@ -44,6 +43,7 @@ def test_a_lazy_error_counts_rows_from_the_start_of_the_array():
 
 
 @pytest.mark.parametrize("kind", [cb.BNNCalibrator, cb.BNNCalibratorCV])
+@unoptimised()
 def test_float32_changes_no_class_that_must_be_kept(kind, monkeypatch):
     prefix = "calibrator__" if kind is cb.BNNCalibratorCV else ""
     model = clone(make(kind)).set_params(**{f"{prefix}preserve_accuracy": True}).fit(X, Y)
@@ -64,6 +64,7 @@ def test_float32_changes_no_class_that_must_be_kept(kind, monkeypatch):
     ],
     ids=lambda model: type(model).__name__,
 )
+@unoptimised()
 def test_other_calibrators_take_a_device(model, tmp_path):
     on_device = model.set_params(device="cpu:0").fit(X, Y).predict_proba(X)
     cb.save(model.set_params(device="tpu"), tmp_path / "m.calib")
@@ -99,7 +100,7 @@ def test_the_cpu_is_used_beside_a_broken_plug_in():
     register_backend_factory("broken", lambda: 1 / 0, priority=400, fail_quietly=False)
     assert [device.platform for device in find_devices("cpu")] == ["cpu"]
     """
-    on_cpu_devices(1, script)
+    run_python("-c", script)
 
 
 @pytest.mark.parametrize(("limit", "expected"), [("1", 1), ("3,2", 3), ("0", 7), ("all", 7)])
@@ -108,12 +109,6 @@ def test_the_thread_limit_holds_where_no_blas_is_found(limit, expected, monkeypa
     monkeypatch.setattr(threads, "cpu_count", lambda: 7)
     monkeypatch.setenv("OMP_NUM_THREADS", limit)
     assert threads._allowed_threads() == expected
-
-
-def on_cpu_devices(count, script):
-    environment = os.environ | {"XLA_FLAGS": f"--xla_force_host_platform_device_count={count}"}
-    done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True)
-    assert done.returncode == 0, done.stderr.decode()
 
 
 def test_auto_predicts_with_numpy_where_jax_has_no_platform_left(monkeypatch):
@@ -126,73 +121,13 @@ def test_auto_predicts_with_numpy_where_jax_has_no_platform_left(monkeypatch):
     np.testing.assert_array_equal(model.set_params(device="auto").predict_proba(X), expected)
 
 
-def test_auto_follows_the_default_device():
-    script = """if True:
-    import jax
-    from calib_bnn._devices.finding import find_devices
-    first, second = jax.devices("cpu")
-    with jax.default_device(second):
-        assert (find_devices("auto"), find_devices("cpu")) == ([second], [first])
-    with jax.default_device("cpu"):
-        assert find_devices("auto") == [first]
-    """
-    on_cpu_devices(2, script)
+def test_on_three_devices():
+    flags = f"{os.environ.get('XLA_FLAGS', '')} --xla_force_host_platform_device_count=3"
+    options = "-q", "-p", "no:cacheprovider"
+    run_python("-m", "pytest", *options, "tests/bnn/on_three_devices.py", XLA_FLAGS=flags)
 
 
-def test_auto_predicts_on_an_accelerator_whatever_the_batch():
-    script = """if True:
-    import jax, numpy as np
-    import calib_bnn as cb
-    from calib_bnn._core import jax_maps
-    from calib_bnn._core import on_device as devices
-    from calib_bnn.datasets import make_scores
-
-    results, run = [], jax_maps.run_compiled
-    jax_maps.run_compiled = lambda *parts: results.append(run(*parts)) or results[-1]
-    devices.is_accelerator = lambda device: device.id > 0
-    for k, params in (2, {}), (5, {}), (5, {"max_iter": 20}):
-        X, y, _ = make_scores(300, n_classes=k, random_state=0)
-        model = cb.BNNCalibrator(random_state=0, **params).fit(X, y)
-        expected = model.predict_proba(X)
-        assert not results
-        for device, n_rows in zip(jax.devices()[1:], (1, 300)):
-            with jax.default_device(device):
-                proba = model.predict_proba(X[:n_rows])
-            np.testing.assert_allclose(proba, expected[:n_rows], atol=1e-5)
-            mean = results.pop()  # Only the mean over draws comes back.
-            assert (mean.devices(), mean.shape[1:], results) == ({device}, (k,), [])
-        with jax.default_device(device):
-            model.set_params(device="cpu").predict_proba(X)
-        assert not results
-    """
-    on_cpu_devices(3, script)
-
-
-def test_training_visits_the_host_once_for_many_steps():
-    script = """if True:
-    import jax
-    import calib_bnn as cb
-    from calib_bnn._inference.variational import training
-    from calib_bnn.datasets import make_scores
-
-    calls, run = [], training.run_compiled
-
-    def watched(function, model, *arrays):
-        *on_devices, n_steps = arrays
-        assert all(len(each.devices()) == 3 for each in jax.tree.leaves(on_devices))
-        if not calls:
-            assert "callback" not in str(jax.make_jaxpr(function, static_argnums=0)(model, *arrays))
-        calls.append(n_steps)
-        return run(function, model, *arrays)
-
-    training.run_compiled = watched
-    X, y, _ = make_scores(300, n_classes=3, random_state=0)
-    cb.BNNCalibrator(device="cpu:all", max_iter=600).fit(X, y)
-    assert calls == [250, 250, 100], calls
-    """
-    on_cpu_devices(3, script)
-
-
+@unoptimised()
 def test_only_the_latest_programs_are_kept():
     traced = []
 
@@ -204,3 +139,11 @@ def test_only_the_latest_programs_are_kept():
     for factor, size in [*work, work[-1], work[0]]:
         assert programs.run_compiled(scaled, factor, np.ones(size)).sum() == factor * size
     assert traced == [*work, work[0]]
+
+
+def test_blocks_come_back_in_order_and_so_does_an_error():
+    with threadpool_limits(2), threads.using_cores():
+        nested = threads.map_blocks(lambda n: sum(threads.map_blocks(abs, range(n))), range(40))
+        assert list(nested) == [n * (n - 1) // 2 for n in range(40)]
+        with pytest.raises(ZeroDivisionError):
+            list(threads.map_blocks(lambda n: 1 / (n - 20), range(40)))

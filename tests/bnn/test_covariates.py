@@ -19,8 +19,9 @@ from sklearn.pipeline import make_pipeline
 
 import calib_bnn as cb
 from calib_bnn.exceptions import WeakEvidenceWarning
+from tests.bnn.common import unoptimised
 from tests.common import assert_is_distribution, events, loss_over_truth, make, overconfident
-from tests.export.common import EXPORTS, onnx_session
+from tests.export.common import onnx_session, through_jax, through_torch
 
 SHIFTS = {"east": -1.0, "north": 0.0, "south": 1.0, "tiny": 0.5}
 
@@ -84,7 +85,7 @@ def test_noise_and_identifiers_leave_the_curve_alone(level):
     noise = np.column_stack([rng.normal(size=(3000, 5)), rng.integers(8, size=(3000, 4))])
     X = pd.DataFrame(noise).assign(name=[f"row {i}" for i in range(3000)], margin=margins)
     with pytest.warns(WeakEvidenceWarning, match="3,000 categories"):
-        proba = bnn(range(10)).fit(X, y).predict_proba(X.assign(name="new"))
+        proba = bnn(range(10), device="cpu").fit(X, y).predict_proba(X.assign(name="new"))
     plain = bnn(None).fit(margins, y).predict_proba(margins)
     assert rel_entr(plain, proba).sum() < 0.003 * -np.sum(plain * np.log(plain))
 
@@ -132,7 +133,7 @@ def test_every_container_reads_alike(fitted, convert):
     assert_allclose(fitted.predict_proba(convert(X)), fitted.predict_proba(X))
 
 
-def test_weights_are_repeats_and_a_declared_category_may_be_numbers():
+def test_weights_are_repeats_and_a_declared_category_may_be_numbers(no_networks):
     X, y, _ = patients(300)
     X["region"] = X["region"].astype("category").cat.rename_categories(range(X["region"].nunique()))
     counts = np.random.RandomState(0).randint(3, size=300)
@@ -159,14 +160,15 @@ def test_exports_take_the_codes_that_the_metadata_lists():
     X["margin"], X.loc[::9, "age"] = expit(X["margin"]), np.nan
     model = bnn(mc_samples=4).fit(X, y)
     X.loc[1, "region"], X.loc[2, "region"] = "unseen", None
-    [region, age] = json.loads(
-        onnx_session(model).get_modelmeta().custom_metadata_map["covariates"]
-    )
+    session, expected = onnx_session(model), model.predict_proba(X)
+    [region, age] = json.loads(session.get_modelmeta().custom_metadata_map["covariates"])
     assert (region["position"], age["kind"]) == (0, "number")
     codes = {name: code for code, name in enumerate(region["categories"])} | {"unseen": -1}
     coded = X.assign(region=X["region"].map(codes)).to_numpy(np.float32).copy(order="C")
-    for export in EXPORTS:
-        assert_allclose(export(model)(coded), model.predict_proba(X), atol=1e-6)
+    assert_allclose(session.run(["probabilities"], {"scores": coded})[0], expected, atol=1e-6)
+    for export in through_torch, through_jax:
+        with unoptimised():
+            assert_allclose(export(model)(coded), expected, atol=1e-6)
 
 
 def test_the_wrapper_passes_columns_of_its_own_input():

@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 
 from calib_bnn import BNNCalibrator
-from calib_bnn._core import jax_maps
 from tests.common import overconfident
 
 pytestmark = pytest.mark.skipif(jax.default_backend() != "gpu", reason="needs a GPU")
@@ -37,14 +36,10 @@ def test_fitted_state_moves_at_full_precision(architecture, source, target):
     )
 
 
-def test_auto_predicts_on_the_gpu(monkeypatch):
-    results, run = [], jax_maps.run_compiled
-    monkeypatch.setattr(
-        jax_maps, "run_compiled", lambda *parts: results.append(run(*parts)) or results[-1]
-    )
+def test_auto_predicts_on_the_gpu(jax_calls):
     calibrator = BNNCalibrator(random_state=0).fit(LOGITS, LABELS)
     proba = calibrator.predict_proba(LOGITS)
-    assert {device.platform for device in results[-1].devices()} == {"gpu"}
+    assert {device.platform for device in jax_calls[-1][1].devices()} == {"gpu"}
     np.testing.assert_allclose(
         proba, calibrator.set_params(device="cpu").predict_proba(LOGITS), atol=1e-5
     )

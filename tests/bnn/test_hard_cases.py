@@ -5,18 +5,9 @@ import pytest
 from scipy.special import expit, softmax
 
 from calib_bnn.datasets import make_scores
-from tests.bnn.test_prior import bnn
+from tests.bnn.common import bnn, coverage, divergence, unoptimised
 from tests.common import events, loss_over_truth, overconfident
 from tests.export.common import assert_exports_agree
-
-
-def divergence(truth, proba):
-    return np.sum(truth * np.log(truth / proba)) / len(truth)
-
-
-def coverage(model, X, truth):
-    lower, upper = model.predict_interval(X)
-    return np.mean(((lower <= truth) & (truth <= upper))[truth > 0.02])
 
 
 @pytest.mark.parametrize(("n_classes", "n_rows"), [(2, 100), (3, 100), (12, 300)])
@@ -83,7 +74,8 @@ def test_a_segment_may_have_a_scale_of_its_own(factor, params, no_networks):
     for rows in (np.flatnonzero(version[:1000]), np.flatnonzero(~version[:1000])):
         assert loss_over_truth(model.predict_proba(X[rows]), log_odds[rows]) < 1.004
     if factor == 10 and not params:
-        assert_exports_agree(model, X[:50])
+        with unoptimised():
+            assert_exports_agree(model, X[:50])
 
 
 def test_a_segment_whose_scores_are_rightly_bolder_keeps_them(no_networks):

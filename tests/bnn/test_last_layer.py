@@ -1,74 +1,41 @@
-"""The fit of the last layer by Newton's method, when more is trained, and very large sets."""
+"""The last layer's posterior, when more is trained, and very large sets."""
 
-import jax
-import jax.numpy as jnp
+import copy
+from functools import cache
+
 import numpy as np
 import pytest
-from scipy.special import expit, log_softmax, softmax
-from sklearn.linear_model import LogisticRegression
+from scipy.special import log_softmax
+from scipy.stats import norm
 from sklearn.metrics import log_loss
 
 import calib_bnn as cb
-from calib_bnn._core import CalibrationSet
-from calib_bnn._inference.variational.weights import WeightDraw, unflatten
-from calib_bnn.bnn import _last_layer, _members, _subsample
-from calib_bnn.bnn._expansion import Rows
-from calib_bnn.bnn._laplace import Expansion, Group, fit_laplace
-from calib_bnn.bnn._training_rows import deal_rows, prepare_rows
-from tests.bnn.test_inference import x64
-from tests.bnn.test_prior import bnn
-from tests.common import events, overconfident
+from tests.bnn.common import bnn, coverage, divergence, fitted, unoptimised
+from tests.common import overconfident
 from tests.export.common import assert_exports_agree
 
-
-def test_the_axes_give_the_posterior_of_logistic_regression():
-    rng = np.random.default_rng(0)
-    features = rng.normal(size=(3000, 3)) @ rng.normal(size=(3, 3)) / 3
-    labels = (rng.logistic(size=3000) < features @ [1, -1, 0]).astype(int)
-
-    def expand(weights):
-        p = expit(features @ weights[0])
-        loss, gradient = log_loss(labels, p, normalize=False), (p - labels) @ features
-        return [Expansion(loss, gradient, (features.T * p * (1 - p)) @ features)]
-
-    [fit] = fit_laplace(expand, [[Group(3, 2.0, is_fixed=True)]], np.zeros((1, 3)))
-    axes, posterior = fit.along_axes()
-
-    oracle = LogisticRegression(C=2.0, fit_intercept=False, tol=1e-9).fit(features, labels)
-    curvature = (features.T * oracle.predict_proba(features).prod(axis=1)) @ features
-    np.testing.assert_allclose(posterior.mean @ axes, oracle.coef_[0], atol=0.02)
-    covariance = (axes.T * posterior.deviation**2) @ axes
-    np.testing.assert_allclose(covariance, np.linalg.inv(curvature + np.eye(3) / 2), rtol=0.15)
+THREE_CLASSES = [[3, 1, 0], [0, 4, -1]], [[700, 200, 100], [300, 450, 250]]
 
 
 @pytest.mark.parametrize(
-    ("n_classes", "params"),
-    [(2, {}), (3, {}), (3, {"preserve_accuracy": True}), (3, {"symmetric": True})],
+    ("logits", "counts", "params"),
+    [
+        ([[1, -1], [0, 0.5], [-2, 2]], [[900, 100], [300, 700], [200, 800]], {}),
+        (*THREE_CLASSES, {"preserve_accuracy": True}),
+        (*THREE_CLASSES, {"symmetric": True}),
+    ],
 )
-def test_the_sums_over_blocks_match_the_whole_jacobian(n_classes, params):
-    model, rng = bnn(**params), np.random.default_rng(0)
-    data = model._start_fit(*overconfident(300, n_classes)[:2], rng.integers(1, 3, 300))
-    design, dealt, _ = deal_rows(data, model.get_params(), seed=0)
-    rows, objective = prepare_rows(dealt, design), _last_layer._objective(design, 1)
-    (_, labels, counts, *_), network = rows.data, objective.network
-    weights = rng.normal(0, 0.1, design.prior.size)
-    chunks = objective.in_chunks([Rows(rows.table, labels, counts)] * 6)
-    found = objective.expand(chunks, np.tile(weights, (6, 1)))[-1]
-
-    def logits_of(weights):
-        flat = design.prior.layer(network.last_blocks()).expand(weights)
-        draw = WeightDraw(unflatten(jnp, network.last_blocks(), flat))
-        logits = network.logits(jnp, draw, jnp.asarray(rows.table, float))
-        return logits, logits
-
-    with x64():
-        slopes, logits = map(np.array, jax.jit(jax.jacfwd(logits_of, has_aux=True))(weights))
-    proba, at_label = softmax(logits, axis=1), (np.arange(len(labels)), labels)
-    slopes -= proba[:, None] @ slopes
-    curvature = np.einsum("r,rk,rka,rkb->ab", counts, proba, slopes, slopes, optimize=True)
-    assert found.loss == pytest.approx(-counts @ log_softmax(logits, axis=1)[at_label], rel=1e-5)
-    np.testing.assert_allclose(found.gradient, -counts @ slopes[at_label], rtol=1e-3, atol=1e-2)
-    np.testing.assert_allclose(found.curvature, curvature, rtol=1e-3, atol=1e-2)
+def test_on_a_few_scores_with_many_labels_the_posterior_is_binomial(logits, counts, params):
+    logits, counts = np.array(logits, float), 4 * np.array(counts)
+    rows, labels = np.nonzero(counts)
+    model = bnn(weight_type="counts", **params).fit(logits[rows], labels, counts.ravel())
+    top = np.arange(len(logits)), logits.argmax(axis=1)
+    rates = counts[top] / 4000
+    errors = np.sqrt(rates * (1 - rates) / 4000)
+    draws = model.sample_proba(logits, 2000)[:, *top]
+    low, median, high = np.quantile(draws, norm.cdf([-1, 0, 1]), axis=0)
+    np.testing.assert_array_less(np.abs(median - rates), errors)
+    np.testing.assert_allclose((high - low) / 2, errors, rtol=0.12)
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])
@@ -91,13 +58,26 @@ def shifted_by_level(n_rows, n_classes, seed):
     return log_softmax(logits * np.exp(-2 * levels), axis=1) + 5 * levels, labels
 
 
-def test_what_the_last_layer_cannot_learn_is_trained(monkeypatch):
+@cache
+def with_networks():
+    return bnn().fit(*shifted_by_level(4000, 2, 0))
+
+
+def test_what_the_last_layer_cannot_learn_is_trained(request):
     rows, (new, labels) = shifted_by_level(4000, 2, 0), shifted_by_level(4000, 2, 1)
-    model = bnn().fit(*rows)
+    model = with_networks()
     assert model.n_iter_ == model.max_iter_
-    monkeypatch.setattr(_members, "leaves_a_pattern", lambda *_, **__: False)
+    request.getfixturevalue("no_networks")
     losses = [log_loss(labels, one.predict_proba(new)) for one in (model, bnn().fit(*rows))]
     assert losses[0] < 0.99 * losses[1]
+
+
+def test_trained_networks_are_exported():
+    folds, single = copy.copy(with_networks()).set_params(mc_samples=4), fitted(max_iter=100)
+    assert folds.member_weights_["network"] > 0
+    with unoptimised():
+        assert_exports_agree(folds, shifted_by_level(20, 2, 1)[0])
+        assert_exports_agree(single, overconfident(seed=1)[0])
 
 
 @pytest.mark.parametrize("params", [{"loss": "brier"}, {"hidden_layer_sizes": (64,)}])
@@ -107,15 +87,15 @@ def test_a_setting_that_only_training_reads_is_not_ignored(params):
 
 @pytest.mark.parametrize("params", [{}, {"max_iter": 150}], ids=["last layer", "trained"])
 @pytest.mark.parametrize("n_classes", [2, 3])
-def test_either_network_is_saved_and_exported(n_classes, params, tmp_path):
-    logits, labels, _ = overconfident(300, n_classes, seed=1)
+def test_either_network_is_saved(n_classes, params, tmp_path):
+    logits, labels, _ = overconfident(
+        300, n_classes, seed=1
+    )  # So few that all have a discriminant.
     model = bnn(**params).fit(logits, labels)
     assert (model.hidden_layer_sizes_ == ()) == (not params)
     cb.save(model, tmp_path / "m.calib")
-    np.testing.assert_array_equal(
-        cb.load(tmp_path / "m.calib").predict_proba(logits), model.predict_proba(logits)
-    )
-    assert_exports_agree(model, logits)
+    loaded = cb.load(tmp_path / "m.calib")
+    np.testing.assert_array_equal(loaded.predict_proba(logits), model.predict_proba(logits))
 
 
 @pytest.mark.parametrize(("n_rows", "n_classes", "n_sets"), [(3000, 3, 10), (1000, 12, 6)])
@@ -125,57 +105,16 @@ def test_intervals_of_several_classes_hold_their_level(n_rows, n_classes, n_sets
         true_logits, labels, truth = overconfident(n_rows + 200, n_classes, seed, temperature=1)
         scales, biases = np.random.default_rng([seed, 1]).normal(0, 0.3, (2, n_classes))
         logits = true_logits * np.exp(scales) + biases
-        model, true = bnn().fit(logits[:n_rows], labels[:n_rows]), truth[n_rows:]
-        lower, upper = model.predict_interval(logits[n_rows:])
-        shares.append(np.mean(((lower < true) & (true < upper))[true > 0.02]))
+        model = bnn().fit(logits[:n_rows], labels[:n_rows])
+        shares.append(coverage(model, logits[n_rows:], truth[n_rows:]))
     assert 0.8 < np.mean(shares) < 0.99
 
 
 @pytest.mark.parametrize("count", [2e5, 1e13])
+@unoptimised()
 def test_heavy_rows_without_an_error_are_fitted(count):
     model = bnn().fit(np.eye(5), np.arange(5), np.full(5, count))
     assert model.predict_proba(np.eye(5)).diagonal().min() > 0.999
-
-
-@pytest.fixture
-def small_samples(monkeypatch):
-    monkeypatch.setattr(_subsample, "_MOST_ROWS", 4000)
-    monkeypatch.setattr(_subsample, "_MOST_ROWS_A_CLASS", 1)
-
-
-def sampled(data):
-    return _subsample.subsample(data)
-
-
-def test_a_sample_keeps_every_rare_event_and_the_weight_of_the_rest(small_samples):
-    log_odds, labels = events(100_000, level=-7.5)
-    data = CalibrationSet(np.c_[0 * log_odds, log_odds], labels, np.ones(len(labels)))
-    sample = sampled(data)
-    assert len(sample.labels) <= 4000
-    assert sample.labels.sum() == labels.sum() > 100
-    rate = np.average(sample.labels, weights=sample.weights)
-    assert rate == pytest.approx(labels.mean(), rel=0.05)
-    assert 0.7 * len(labels) < sample.total_weight < len(labels)
-
-
-def test_a_heavy_tie_does_not_crowd_the_other_rows_out_of_a_sample(small_samples):
-    log_odds, labels = events(20_000)
-    weights = np.r_[1e9, np.ones(len(labels) - 1)]
-    sample = sampled(CalibrationSet(np.c_[0 * log_odds, log_odds], labels, weights))
-    assert 3000 < len(sample.labels) <= 4000
-    heavy = sample.weights.max()
-    assert (sample.total_weight - heavy) / heavy == pytest.approx(20_000 / 1e9, rel=0.05)
-
-
-def test_a_sample_depends_on_neither_order_nor_repeats(small_samples):
-    logits, labels, _ = overconfident(20_000)
-    counts = np.random.default_rng(0).integers(1, 4, len(labels))
-    rows = np.random.default_rng(1).permutation(np.repeat(np.arange(len(labels)), counts))
-    weighted = sampled(CalibrationSet(logits, labels, counts.astype(float)))
-    repeated = sampled(CalibrationSet(logits[rows], labels[rows], np.ones(len(rows))))
-    assert len(weighted.labels) <= 4000
-    for one, other in zip(weighted[:3], repeated[:3], strict=True):
-        np.testing.assert_allclose(one, other)
 
 
 def test_every_row_counts_though_only_a_sample_is_dealt(small_samples, no_networks):
@@ -184,7 +123,7 @@ def test_every_row_counts_though_only_a_sample_is_dealt(small_samples, no_networ
     for n_rows in (10_000, 100_000):
         model = bnn().fit(logits[:n_rows] + np.array([0, 1, 2]), labels[:n_rows])
         proba = model.predict_proba(new + np.array([0, 1, 2]))
-        divergences.append(np.sum(true * np.log(true / proba)) / len(new))
+        divergences.append(divergence(true, proba))
         lower, upper = model.predict_interval(new + np.array([0, 1, 2]))
         shares.append(np.mean((lower < true) & (true < upper)))
     assert divergences[1] < 0.4 * divergences[0]

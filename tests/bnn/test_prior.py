@@ -1,8 +1,7 @@
 """The learned prior, its last layer and monotone curves."""
 
 import json
-import subprocess
-import sys
+import runpy
 from importlib.resources import files
 from pathlib import Path
 
@@ -15,18 +14,16 @@ from scipy.special import expit
 from sklearn.metrics import log_loss, roc_auc_score
 
 import calib_bnn as cb
-from calib_bnn.bnn import _prior
 from calib_bnn.datasets import make_scores
+from tests.bnn.common import bnn, unoptimised
 from tests.common import events, loss_over_truth, overconfident
 from tests.export.common import assert_exports_agree
 
-
-def bnn(**params):
-    return cb.BNNCalibrator(**{"random_state": 0} | params)
+PRIOR = files("calib_bnn.bnn").joinpath("prior.npz")
 
 
-def test_the_prior_is_small():
-    assert len(files("calib_bnn.bnn").joinpath("prior.npz").read_bytes()) < 500_000
+def test_the_prior_is_no_larger_than_the_manual_says():
+    assert len(PRIOR.read_bytes()) < 28_500
 
 
 def test_it_beats_the_generic_prior_on_few_rows_of_an_accurate_model():
@@ -39,15 +36,6 @@ def test_it_beats_the_generic_prior_on_few_rows_of_an_accurate_model():
             proba = model.predict_proba(logits[new])
             totals[prior] += log_loss(labels[new], proba)
     assert totals["learned"] < 0.98 * totals["generic"]
-
-
-def test_a_fitted_model_needs_no_shipped_prior(monkeypatch, tmp_path):
-    logits, labels, _ = overconfident()
-    model = bnn().fit(logits, labels)
-    cb.save(model, tmp_path / "m.calib")
-    expected = model.predict_proba(logits)
-    monkeypatch.setattr(_prior, "shipped_prior", None)
-    np.testing.assert_array_equal(cb.load(tmp_path / "m.calib").predict_proba(logits), expected)
 
 
 def test_the_plain_network_ignores_the_prior():
@@ -109,9 +97,11 @@ def test_a_monotone_curve_keeps_the_ranking_where_the_truth_falls(monotone):
         ranking, abs=1e-9
     )
     assert roc_auc_score(labels, free) > ranking + 0.005
-    assert_exports_agree(model, scores[:100])
+    with unoptimised():
+        assert_exports_agree(model, scores[:100])
 
 
+@unoptimised()
 def test_monotone_with_the_other_options():
     scores, labels = events(500)
     model = bnn(monotone=True, preserve_accuracy=True, max_iter=100).fit(scores + 1, labels)
@@ -124,17 +114,19 @@ def test_monotone_with_the_other_options():
         bnn(monotone=True).fit(*overconfident()[:2])
 
 
-def test_the_training_script_makes_a_prior_of_the_shipped_form(tmp_path):
+def test_the_training_script_makes_a_prior_of_the_shipped_form(tmp_path, monkeypatch):
     index = {}
     for n_classes in (2, 4):
         scores, labels, _ = overconfident(700, n_classes)
         np.savez(tmp_path / f"{n_classes}.npz", scores=scores, labels=labels, split=0 * labels)
         index[n_classes] = {"kind": "logits", "family": "deep"}
     (tmp_path / "index.json").write_text(json.dumps(index))
-    command = ["-m", "benchmarks.prior.train", tmp_path, "--output", tmp_path, "--effort", "0.01"]
-    subprocess.run([sys.executable, *command], check=True, cwd=Path(__file__).parents[2])
-    with np.load(tmp_path / "prior.npz") as made:
-        for name in _prior.NAMES:
-            for part, shipped in _prior.shipped_prior(name)._asdict().items():
-                assert made[f"{name}_{part}"].shape == shipped.shape
-            assert np.abs(made[f"{name}_last"][0]).max() > 0.001
+    arguments = [str(tmp_path), "--output", str(tmp_path), "--effort", "0.01"]
+    monkeypatch.setattr("sys.argv", ["train", *arguments])
+    with unoptimised():
+        runpy.run_module("benchmarks.prior.train", run_name="__main__")
+    with np.load(tmp_path / "prior.npz") as made, PRIOR.open("rb") as file:
+        shapes = {name: array.shape for name, array in np.load(file).items()}
+        assert {name: array.shape for name, array in made.items()} == shapes
+        for name in "curve_last", "slopes_last":
+            assert np.abs(made[name][0]).max() > 0.001

@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
@@ -5,8 +6,8 @@ from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.pipeline import make_pipeline
 
 from calib_bnn import BNNCalibrator, BNNCalibratorCV, CalibratedClassifier, ClassifierScores
-from calib_bnn._inference.variational import training
 from calib_bnn.metrics import ece_scorer
+from tests.bnn.common import compilations, unoptimised
 from tests.common import overconfident
 
 LOGITS, LABELS, _ = overconfident(400)
@@ -34,17 +35,17 @@ def test_grid_search_works_in_all_three_ways_and_in_parallel():
             )
 
 
-def test_a_search_over_beta_and_the_folds_compiles_once(monkeypatch):
-    traces = []
-    step = training._step
-    monkeypatch.setattr(training, "_step", lambda *args: traces.append(1) or step(*args))
-    # No other test uses this width, so nothing is compiled yet.
-    calibrator = BNNCalibrator(hidden_layer_sizes=(7,), max_iter=20)
+def test_a_search_over_beta_and_the_folds_compiles_no_more_than_one_fit():
+    calibrator = BNNCalibrator(max_iter=1).fit(LOGITS, LABELS)
     grid = {"beta": [1, 0.5], "learning_rate": [0.01, 0.02], "max_iter": [20, 300]}
-    GridSearchCV(calibrator, grid, scoring="neg_log_loss", cv=3).fit(LOGITS, LABELS)
-    assert len(traces) == 1
+    with compilations() as steps:
+        GridSearchCV(calibrator, grid, scoring="neg_log_loss", cv=3).fit(LOGITS, LABELS)
+        assert not steps
+        jax.jit(lambda x: x + 1)(1)
+        assert steps
 
 
+@unoptimised()
 def test_the_fast_search_scores_the_grid_as_grid_search_does():
     slow = search(QUICK, "", names=GRID)
     fast = BNNCalibratorCV(

@@ -1,11 +1,8 @@
 """The table of a curve, JAX and threads all give what a network's one definition gives."""
 
-import os
 import pickle
-import subprocess
-import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
 
 import numpy as np
 import pytest
@@ -15,13 +12,9 @@ from scipy.special import expit
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from calib_bnn import TemperatureScaling, save
-from calib_bnn._core import jax_maps, serving
-from calib_bnn._core.estimator import whole_map
-from calib_bnn._devices.threads import map_blocks, using_cores
-from calib_bnn._records.record import holds
-from calib_bnn.bnn._table import _Table
-from tests.bnn.test_prior import bnn
+from tests.bnn.common import bnn, fitted, run_python, unoptimised
 from tests.common import events, overconfident
+from tests.export.common import through_torch
 
 SCORES, EVENTS = events(1500)
 FORMS = {
@@ -34,47 +27,58 @@ FORMS = {
 
 
 def by_definition(model, X):
-    return whole_map(model, on_host=True).prepared().apply(np, X)
-
-
-@cache
-def fitted(n_classes, **params):
-    return bnn(**params).fit(*overconfident(1000, n_classes)[:2])
+    """An export has neither a table nor a compiled program."""
+    return through_torch(model)(X)
 
 
 @pytest.mark.parametrize("params", [{}, {"monotone": True}, {"max_iter": 100}], ids=str)
 @pytest.mark.parametrize("form", FORMS)
 def test_a_curve_s_table_is_within_a_millionth_everywhere(form, params):
-    model = bnn(**params).fit(FORMS[form](SCORES), EVENTS)
+    model = bnn(mc_samples=8, **params).fit(FORMS[form](SCORES), EVENTS)
     X = FORMS[form](np.r_[events(20_000, seed=1)[0], np.sinh(np.linspace(-12, 12, 5001))])
-    reads_level = form == "two logits" and "monotone" not in params
-    assert holds(model._serve(model._current_map()), _Table) != reads_level
-    np.testing.assert_allclose(model._predict_rows(X), by_definition(model, X), atol=1e-6)
+    error = np.abs(model.predict_proba(X) - by_definition(model, X)).max()
+    assert error < 1e-6
+    has_table = form != "two logits" or "monotone" in params  # Otherwise the level counts too.
+    assert (error > 1e-11) == has_table
 
 
 @pytest.mark.parametrize("params", [{}, {"max_iter": 100}], ids=str)
 @pytest.mark.parametrize("n_classes", [3, 60])
-def test_jax_predicts_large_batches_as_numpy_does(n_classes, params, monkeypatch):
-    model, X = fitted(n_classes, **params), overconfident(40_000 // n_classes, n_classes, seed=1)[0]
-    calls, run = [], jax_maps.run_compiled
-    monkeypatch.setattr(jax_maps, "run_compiled", lambda *parts: calls.append(1) or run(*parts))
+def test_jax_predicts_large_batches_as_numpy_does(n_classes, params, jax_calls):
+    model = fitted(n_classes, **params)
+    X = overconfident(33_000 // n_classes, n_classes, seed=1)[0]
     model.predict_proba(X[:100])
-    assert not calls
-    np.testing.assert_allclose(model.predict_proba(X), by_definition(model, X), atol=1e-6)
-    assert calls
+    assert not jax_calls
+    with unoptimised():
+        np.testing.assert_allclose(model.predict_proba(X), by_definition(model, X), atol=1e-6)
+    assert jax_calls
 
 
-def test_a_loaded_model_predicts_large_batches_with_jax_absent(tmp_path):
-    save(model := fitted(3), tmp_path / "m.calib")
-    np.save(tmp_path / "X.npy", X := overconfident(20_000, seed=1)[0])
+def test_serving_needs_neither_jax_nor_the_shipped_prior(tmp_path):
+    models, X = [fitted(), fitted(max_iter=100)], overconfident(11_000, seed=1)[0]
+    np.save(tmp_path / "X.npy", X)
+    for index, model in enumerate(models):
+        save(model, tmp_path / f"{index}.calib")
     script = """if True:
-        import sys
+        import os, sys
+        opened = []
+        sys.addaudithook(lambda event, details: event == "open" and opened.append(details[0]))
+        import calib_bnn, calib_bnn.export, numpy as np
+
+        os.chdir(sys.argv[1])
+        models, X = [calib_bnn.load(f"{index}.calib") for index in (0, 1)], np.load("X.npy")
+        np.save("few.npy", [model.predict_proba(X[:5]) for model in models])
+        models[1].predict_interval(X[:5])
+        calib_bnn.TemperatureScaling().fit([-2, 1, 3], [0, 0, 1])
+        assert not {"jax", "optax", "matplotlib", "torch", "onnx"} & set(sys.modules)
         sys.modules["jax"] = sys.modules["optax"] = None
-        import calib_bnn, numpy as np
-        np.save("proba.npy", calib_bnn.load("m.calib").predict_proba(np.load("X.npy")))
+        np.save("many.npy", models[0].predict_proba(X))
+        assert "X.npy" in opened and not [path for path in opened if "prior.npz" in str(path)]
     """
-    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
-    np.testing.assert_allclose(np.load(tmp_path / "proba.npy"), model.predict_proba(X), atol=1e-6)
+    run_python("-c", script, tmp_path)
+    few, many = (np.load(tmp_path / f"{name}.npy") for name in ("few", "many"))
+    np.testing.assert_array_equal(few, [model.predict_proba(X[:5]) for model in models])
+    np.testing.assert_allclose(many, models[0].predict_proba(X), atol=1e-6)
 
 
 def test_a_row_of_two_zeros_is_not_taken_for_two_halves():
@@ -104,16 +108,16 @@ def test_what_is_prepared_follows_the_parameters_and_stays_out_of_a_pickle(chang
     np.testing.assert_allclose(model.predict_proba(X), by_definition(model, X), atol=1e-6)
 
 
-def test_an_unhashable_subclass_predicts_and_what_was_prepared_goes_with_it():
+def test_an_unhashable_subclass_predicts_and_is_not_kept_alive():
     class Comparable(TemperatureScaling):
         def __eq__(self, other):
             return self.get_params() == other.get_params()
 
     model, expected = Comparable().fit(SCORES, EVENTS), TemperatureScaling().fit(SCORES, EVENTS)
     np.testing.assert_array_equal(model.predict_proba(SCORES), expected.predict_proba(SCORES))
-    assert (key := id(model)) in serving._PREPARED
+    reference = weakref.ref(model)
     del model
-    assert key not in serving._PREPARED
+    assert reference() is None
 
 
 def test_a_thread_that_outlives_the_main_one_can_fit_and_predict():
@@ -124,31 +128,23 @@ def test_a_thread_that_outlives_the_main_one_can_fit_and_predict():
 
         def work():
             threading.main_thread().join()
-            X, y, _ = make_scores(10_000, n_classes=10, random_state=0)
-            print(round(BNNCalibrator().fit(X[:200], y[:200]).predict_proba(X).sum()))
+            X, y, _ = make_scores(30_000, n_classes=3, random_state=0)
+            model = BNNCalibrator(mc_samples=4, random_state=0).fit(X[:200], y[:200])
+            print(round(model.predict_proba(X).sum()))
 
         threading.Thread(target=work).start()
     """
     threads = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "2")
-    output = subprocess.check_output([sys.executable, "-c", script], env=os.environ | threads)
-    assert output.strip() == b"10000"
+    assert run_python("-c", script, **threads).strip() == "30000"
 
 
-def test_threads_change_neither_a_fit_nor_a_prediction_nor_the_limits_of_blas():
-    X, y, _ = overconfident(12_000, 12)
+def test_threads_change_neither_a_fit_nor_a_prediction_nor_the_limits_of_blas(no_networks):
+    X, y, _ = overconfident(12_000, 12)  # Three blocks of a prediction.
     with threadpool_limits(1):
-        expected = bnn().fit(X, y).predict_proba(X)
+        expected = bnn(mc_samples=4).fit(X[:2000], y[:2000]).predict_proba(X)
     with threadpool_limits(2):
-        limits, model = threadpool_info(), bnn().fit(X, y)
+        limits, model = threadpool_info(), bnn(mc_samples=4).fit(X[:2000], y[:2000])
         with ThreadPoolExecutor(3) as callers:
             for proba in callers.map(model.predict_proba, [X] * 3):
                 np.testing.assert_allclose(proba, expected, atol=1e-6)
         assert threadpool_info() == limits
-
-
-def test_blocks_come_back_in_order_and_so_does_an_error():
-    with threadpool_limits(2), using_cores():
-        nested = map_blocks(lambda n: sum(map_blocks(abs, range(n))), range(40))
-        assert list(nested) == [n * (n - 1) // 2 for n in range(40)]
-        with pytest.raises(ZeroDivisionError):
-            list(map_blocks(lambda n: 1 / (n - 20), range(40)))

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import rel_entr, softmax
 
 import calib_bnn as cb
-from calib_bnn._devices.programs import run_compiled
+from tests.bnn.common import unoptimised
 from tests.common import assert_is_distribution, make, overconfident
 from tests.export.common import assert_exports_agree
 
@@ -28,15 +28,12 @@ def fitted():
     return make(cb.BNNCalibrator, symmetric=True).fit(*questions()[:2])
 
 
-def test_a_row_of_a_vocabulary_is_not_padded_to_many(monkeypatch):
+@unoptimised()
+def test_a_row_of_a_vocabulary_is_not_padded_to_many(jax_calls):
     logits, labels, _ = overconfident(40, 40_000)
-    model, shapes, run = make(cb.BNNCalibrator, max_iter=5).fit(logits, labels), [], run_compiled
-    monkeypatch.setattr(
-        "calib_bnn._core.jax_maps.run_compiled",
-        lambda *parts: shapes.append(parts[-1].shape) or run(*parts),
-    )
+    model = make(cb.BNNCalibrator, max_iter=5).fit(logits, labels)
     model.set_params(device="cpu:0").predict_proba(logits[:2])
-    assert shapes == [(1, 40_000)] * 2
+    assert [rows.shape for rows, _ in jax_calls] == [(1, 40_000)] * 2
 
 
 def test_only_options_on_offer_get_probability(fitted):
@@ -65,10 +62,12 @@ def test_the_order_of_the_options_does_not_matter(fitted, order):
     assert_array_equal(np.argsort(proba, kind="stable"), np.argsort(X, kind="stable"))
 
 
+@unoptimised()
 def test_exports(fitted):
     assert_exports_agree(fitted, questions(50, seed=3)[0])
 
 
+@unoptimised()
 def test_a_vocabulary_is_symmetric_by_default_and_saves_small(tmp_path, fitted):
     X, y, truth = overconfident(500, 2500)
     wide = make(cb.BNNCalibrator, mc_samples=8).fit(X[:400], y[:400])
@@ -81,6 +80,7 @@ def test_a_vocabulary_is_symmetric_by_default_and_saves_small(tmp_path, fitted):
     assert sizes[1] < sizes[0] + 10 * 2500  # the list of classes
 
 
+@unoptimised()
 def test_a_search_keeps_the_exact_zeros():
     X, y, _ = questions()
     inner = cb.BNNCalibrator(symmetric=True, max_iter=150)
@@ -105,6 +105,7 @@ def test_bad_parameters(params):
         cb.BNNCalibrator(**params).fit(*overconfident()[:2])
 
 
+@unoptimised()
 def test_a_label_among_many_tied_zeros():
     logits, y, _ = overconfident(600, 300, temperature=1.5)
     proba = softmax(np.where(logits >= np.sort(logits)[:, -26, None], logits, -np.inf), axis=1)
