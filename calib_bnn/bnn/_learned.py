@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import block_diag
 
+from calib_bnn._inference.laplace import Group
 from calib_bnn._inference.variational.weights import WeightBlock, unflatten
 from calib_bnn._inputs.arrays import Floats, Ints
 from calib_bnn.bnn._architectures import LastLayer, LearnedShape
 from calib_bnn.bnn._features import MATRIX_CLASSES
-from calib_bnn.bnn._laplace import Group
 from calib_bnn.bnn._prior import MOST_ROWS, shipped_prior
 
 _DISCRIMINANT_CLASSES = 32

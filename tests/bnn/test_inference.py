@@ -17,6 +17,7 @@ from sklearn.metrics import log_loss
 from calib_bnn._core import CalibrationSet
 from calib_bnn._core.base_map import fit_base_map
 from calib_bnn._core.maps import Map, MeanOfDraws, Posterior, Scale
+from calib_bnn._inference.laplace import Group
 from calib_bnn._inference.stacking import stacking_weights
 from calib_bnn._inference.variational.elbo import Model, Variational, expected_loss, kl_to_prior
 from calib_bnn._inference.variational.schedule import Schedule, plan_chunks
@@ -27,7 +28,7 @@ from calib_bnn.bnn._architectures import PlainNetwork
 from calib_bnn.bnn._discriminant import learn_discriminant
 from calib_bnn.bnn._draw_count import draws_by_validation
 from calib_bnn.bnn._expansion import Rows
-from calib_bnn.bnn._laplace import Expansion, Group, fit_laplace
+from calib_bnn.bnn._laplace import Expansion, fit_laplace
 from calib_bnn.bnn._likelihood import ClassificationLoss, batch_mmce
 from calib_bnn.bnn._members import CrossFit
 from calib_bnn.bnn._mixture import MeanOfMixture, Mixture, Unchanged
