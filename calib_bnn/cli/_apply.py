@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from calib_bnn._core import Calibrator
+from calib_bnn._core.fitted import Fitted
 from calib_bnn._inputs.advice import already_judged
 from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.quoting import listing, quote
@@ -43,8 +44,8 @@ def run(options: Namespace, console: Console) -> tuple[dict[str, Any], str]:
             for batch in with_progress("Calibrating", table, console):
                 scores, covariates = model.read(batch)
                 X = model.joined(scores, covariates)
-                with already_judged(AmbiguousScoresWarning):
-                    X = calibrator._read_scores(X, reset=False) if covariates else X
+                with already_judged(AmbiguousScoresWarning, "categories"):
+                    X = Fitted(calibrator).read(X) if covariates else X
                 yield passed.of(batch), _predict_on_host(calibrator, X)
                 n_rows += len(scores)
                 sums += scores.sum(axis=0)
@@ -70,11 +71,10 @@ def run(options: Namespace, console: Console) -> tuple[dict[str, Any], str]:
 
 
 def _predict_on_host(calibrator: Calibrator | MultilabelCalibrator, scores: Floats) -> Floats:
-    if isinstance(calibrator, Calibrator):
-        return calibrator._predict_rows(scores, on_host=True)
-    if not calibrator.calibrators_:
-        return calibrator._predict_rows(scores)
-    pairs = zip(calibrator.calibrators_, calibrator._reader.by_label(np, scores).T, strict=True)
+    if not (isinstance(calibrator, MultilabelCalibrator) and calibrator.calibrators_):
+        return Fitted(calibrator).predict_on_host(scores)
+    reader: Any = Fitted(calibrator).reader
+    pairs = zip(calibrator.calibrators_, reader.by_label(np, scores).T, strict=True)
     return np.column_stack([_predict_on_host(each, own[:, None])[:, 1] for each, own in pairs])
 
 

@@ -5,13 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from calib_bnn._covariates.layout import covariates_of
+from calib_bnn._core.fitted import Fitted
 from calib_bnn.cli._console import Console
-from calib_bnn.cli._methods import make_calibrator, suit_to_data
+from calib_bnn.cli._methods import describe_method, make_calibrator, suit_to_data
 from calib_bnn.cli._reading import check_output, read_dataset
 from calib_bnn.cli._tables.refusals import InputError
 from calib_bnn.persistence import save
-from calib_bnn.report._held_out import describe_method
 
 
 def run(options: Namespace, console: Console) -> tuple[dict[str, Any], str]:
@@ -21,25 +20,26 @@ def run(options: Namespace, console: Console) -> tuple[dict[str, Any], str]:
     method = make_calibrator(options, verbose=console.shows_bars)
     data = read_dataset(options, console)
     calibrator = suit_to_data(method, data, options)
-    name = describe_method(calibrator)
+    name = describe_method(method, data, options)
     console.note(f"Fitting {name}...")
     calibrator.fit(data.X, data.labels, data.weights, groups=data.groups)
     if calibrator.input_type_ != data.input_type:
         console.note(f"For this method, the labels show them to be {calibrator.input_type_}.")
     n_observations = round(calibrator.n_observations_)
     console.note(f"Independent observations: {n_observations:,}.")
+    fitted = Fitted(calibrator)
     if data.labels.ndim == 1:
         names = data.feature_names if data.has_names and not data.covariates else None
-        calibrator._expect_columns(names, mirrored=data.is_mirrored)
+        fitted.expect_columns(names, mirrored=data.is_mirrored)
     elif data.has_names:
         calibrator.feature_names_in_ = np.array(data.names, dtype=object)
         calibrator.label_names_ = np.array(data.classes, dtype=object)
     # What was found is no statement of the user's, so new scores of another kind are still noticed.
-    calibrator.input_type = options.input_type
+    calibrator.set_params(input_type=options.input_type)
     if data.winners:
         calibrator.winner_columns_ = data.winners.record()
     if data.attributes:
-        calibrator._expect_dates([each.date_order for each in data.attributes])
+        fitted.expect_dates([each.date_order for each in data.attributes])
     save(calibrator, options.output)
     console.note(f"Wrote {options.output}.")
     result = {
@@ -52,5 +52,5 @@ def run(options: Namespace, console: Console) -> tuple[dict[str, Any], str]:
         "classes": data.classes,
     }
     if data.covariates:
-        result["covariates"] = {each.name: each.kind for each in covariates_of(calibrator)}
+        result["covariates"] = {each.name: each.kind for each in fitted.covariates}
     return result, ""

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from calib_bnn import bnn, gp, meta, nonparametric, scaling
 from calib_bnn._core import Calibrator
 from calib_bnn._inputs.quoting import listing, quote
 from calib_bnn.cli._tables.refusals import InputError
 from calib_bnn.meta import MultilabelCalibrator
-from calib_bnn.persistence._catalogue import calibrator_classes
 
 if TYPE_CHECKING:  # It needs pyarrow, which --help does not.
     from calib_bnn.cli._columns.labelled import LabelledScores
@@ -23,7 +23,10 @@ def _short_name(class_name: str) -> str:
 
 
 METHODS: dict[str, type[Calibrator]] = {
-    _short_name(cls.__name__): cls for cls in calibrator_classes() if issubclass(cls, Calibrator)
+    _short_name(name): cls
+    for package in (scaling, nonparametric, bnn, gp, meta)
+    for name in package.__all__
+    if isinstance(cls := getattr(package, name), type) and issubclass(cls, Calibrator)
 }
 # As scikit-learn and the papers call them.
 _ALIASES = {"sigmoid": "platt", "ts": "temperature", "sms": "structured", "none": "identity"}
@@ -93,6 +96,13 @@ def suit_to_data(calibrator: Calibrator, data: "LabelledScores", options: Namesp
         weight_type=options.weight_type or "auto",
         random_state=options.seed,
     )
+
+
+def describe_method(method: Calibrator, data: "LabelledScores", options: Namespace) -> str:
+    """As a report names it."""
+    if data.labels.ndim == 1:
+        return type(method).__name__
+    return f"{type(method).__name__} for each label" if options.method else "MultilabelCalibrator"
 
 
 def outcome_names(calibrator: Calibrator | MultilabelCalibrator) -> list[str]:

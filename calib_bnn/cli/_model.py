@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from calib_bnn._core import Calibrator
-from calib_bnn._covariates.layout import covariates_of
+from calib_bnn._core.fitted import Fitted
 from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.categories import check_categories, check_spellings
 from calib_bnn._inputs.covariates import NamedColumns
@@ -51,7 +51,8 @@ class ModelColumns:
         spare: Sequence[int] = (),
     ) -> None:
         self._calibrator, self._table, self._is_first = calibrator, table, True
-        covariates, width = covariates_of(calibrator), calibrator.n_features_in_
+        self._reader = Fitted(calibrator).reader
+        covariates, width = Fitted(calibrator).covariates, calibrator.n_features_in_
         self._positions = [covariate.position for covariate in covariates]
         names = _column_names(calibrator)
         if options.input_type not in ("auto", calibrator.input_type_):
@@ -90,14 +91,14 @@ class ModelColumns:
 
     def read(self, batch: RowBatch) -> tuple[Floats, list[NDArray[Any]]]:
         """The scores, and each covariate."""
-        scores, fitted = self._numbers.read(batch), self._calibrator
-        value_checks.check_readable(self._table, self.scores, scores, batch.rows, fitted._reader)
+        scores = self._numbers.read(batch)
+        value_checks.check_readable(self._table, self.scores, scores, batch.rows, self._reader)
         if self.winners:
             scores = self.winners.scores(batch, scores)
         if self._is_first:
             cells = scores.reshape(-1, 1) if self._noun == "label" else scores
             with value_checks.about(self._table, self.scores):
-                fitted._reader.check_kind(cells, fitted.input_type_, self._is_stated)
+                self._reader.check_kind(cells, self._calibrator.input_type_, self._is_stated)
         self._is_first = False
         covariates = [attribute.read(batch) for attribute in self._attributes]
         for attribute, values in zip(self._attributes, covariates, strict=True):
@@ -154,7 +155,8 @@ def _check_some_category_is_known(attribute: Attribute) -> None:
 def _column_meanings(calibrator: Calibrator | MultilabelCalibrator) -> tuple[list[Any], str]:
     """What each score column is for, and whether that is a class, a rank or a label."""
     if isinstance(calibrator, MultilabelCalibrator):
-        names, columns = outcome_names(calibrator), calibrator._reader.label_columns
+        reader: Any = Fitted(calibrator).reader
+        names, columns = outcome_names(calibrator), reader.label_columns
         return names if columns is None else [names[i] for i in np.argsort(columns)], "label"
-    classes = calibrator._column_classes().tolist()
+    classes = Fitted(calibrator).column_classes.tolist()
     return (classes[:-1], "rank") if calibrator.input_type_ == "top_k" else (classes, "class")

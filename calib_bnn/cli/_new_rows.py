@@ -51,7 +51,6 @@ def read_new_rows(calibrator: Any, options: Namespace, console: Console) -> NewR
         segments = read_attributes(table, by, mark, "Segments", console.note, options.categorical)
         groups = read_group_codes(table, grouping)
         names = [table.names[column] for column in columns.scores]
-    calibrator.input_type = calibrator.input_type_  # Their kind has been judged.
     console.note(f"Read {len(scores):,} rows.")
     return NewRows(
         columns.joined(scores, covariates), labels, weights, segments.values, groups, names

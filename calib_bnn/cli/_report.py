@@ -7,17 +7,14 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from calib_bnn._covariates.layout import covariates_of
+from calib_bnn._core.fitted import Fitted
+from calib_bnn._inputs.extras import require_extra
 from calib_bnn.cli._console import Console
-from calib_bnn.cli._methods import make_calibrator, outcome_names, suit_to_data
+from calib_bnn.cli._methods import describe_method, make_calibrator, outcome_names, suit_to_data
 from calib_bnn.cli._new_rows import read_new_rows
 from calib_bnn.cli._reading import check_output, load_calibrator, open_input, read_dataset
 from calib_bnn.cli._tables.refusals import InputError
 from calib_bnn.report import CalibrationReport, calibration_report
-from calib_bnn.report._held_out import describe_method
-from calib_bnn.report._page import require_page_packages
-from calib_bnn.report._provenance import describe_file
-from calib_bnn.report._report import with_sources
 
 _Columns: TypeAlias = dict[str, list[str]]
 
@@ -36,18 +33,19 @@ def run(options: Namespace, console: Console) -> tuple[dict[str, Any], str]:
     if options.output == "-":
         raise InputError("The page is written to a file. Name one, as in -o report.html.")
     if options.output:
-        require_page_packages()
+        require_extra("The report's page", "plot", "jinja2", "matplotlib")
         check_output(options.output, options.table, options.label, options.model or options.table)
     files = _files(options)
+    stamps = _stamps(files)
     report, columns = (_of_scores if options.model is None else _of_saved_model)(options, console)
-    if files != _files(options):
-        raise InputError("A file changed while it was being judged. Run again once it is complete.")
-    if any(file["role"] == "label" for file in files):
+    if "label" in files:
         del columns["labels"]
     columns["weights"] = [options.weight] if options.weight else []
     columns["groups"] = [options.groups] if options.groups else []
     given = {name: value for name in _READING_OPTIONS if (value := getattr(options, name))}
-    report = with_sources(report, files, columns, given)
+    report = report.with_sources(files, columns, given)
+    if _stamps(files) != stamps:
+        raise InputError("A file changed while it was being judged. Run again once it is complete.")
     if options.output:
         name = Path(options.table).name.encode(errors="replace").decode()
         report.save(options.output, title=f"Calibration report: {name}")
@@ -57,10 +55,16 @@ def run(options: Namespace, console: Console) -> tuple[dict[str, Any], str]:
     return report.to_dict(), str(report)
 
 
-def _files(options: Namespace) -> list[dict[str, Any]]:
+def _files(options: Namespace) -> dict[str, str]:
     label = options.label if _is_label_file(options) else None
     names = {"table": options.table, "label": label, "model": options.model}
-    return [describe_file(role, name) for role, name in names.items() if name is not None]
+    return {role: name for role, name in names.items() if name is not None}
+
+
+def _stamps(files: dict[str, str]) -> list[tuple[int, int, int]]:
+    """These show a change to a file without a second pass over it."""
+    stats = [Path(name).stat() for name in files.values() if name != "-" and Path(name).is_file()]
+    return [(each.st_ino, each.st_size, each.st_mtime_ns) for each in stats]
 
 
 def _is_label_file(options: Namespace) -> bool:
@@ -81,7 +85,7 @@ def _of_scores(options: Namespace, console: Console) -> tuple[CalibrationReport,
     calibrator = suit_to_data(method, data, options)
     # The headers of a table name the labels in the report.
     labels = pa.table([*data.labels.T], data.classes) if data.labels.ndim == 2 else data.labels
-    console.note(f"Cross-validating {describe_method(calibrator)} and other methods...")
+    console.note(f"Cross-validating {describe_method(method, data, options)} and other methods...")
     report = calibration_report(
         data.X,
         labels,
@@ -109,11 +113,14 @@ def _of_saved_model(options: Namespace, console: Console) -> tuple[CalibrationRe
             "Leave out one of them."
         )
     calibrator: Any = load_calibrator(options.model)
+    fitted = Fitted(calibrator)
     rows = read_new_rows(calibrator, options, console)
+    if options.input_type != "auto":
+        calibrator.set_params(input_type=options.input_type)
     event, winners = options.event, getattr(calibrator, "winner_columns_", None)
     if rows.labels.ndim == 1:
-        width = calibrator.n_features_in_ - len(covariates_of(calibrator))
-        event = _event(options, calibrator._column_classes().tolist(), width)
+        width = calibrator.n_features_in_ - len(fitted.covariates)
+        event = _event(options, fitted.column_classes.tolist(), width)
     else:
         calibrator.label_names_ = np.array(outcome_names(calibrator), dtype=object)
     if isinstance(rows.X, np.ndarray):  # Its columns have been matched, and have no names.
@@ -134,7 +141,7 @@ def _of_saved_model(options: Namespace, console: Console) -> tuple[CalibrationRe
         "scores": rows.names,
         "predicted": [options.predicted or winners["predicted"]] if winners else [],
         "labels": outcome_names(calibrator) if rows.labels.ndim == 2 else [options.label],
-        "covariates": [str(each.name) for each in covariates_of(calibrator)],
+        "covariates": [str(each.name) for each in fitted.covariates],
         "by": list(rows.by),
     }
 

@@ -1,22 +1,25 @@
 """Whether the probabilities in use are miscalibrated. The checks share 5% of false alarms."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from scipy.special import ndtr, ndtri
 
 from calib_bnn._inputs.arrays import Floats
+from calib_bnn._inputs.quoting import quote
 from calib_bnn.metrics import Segment, segment_table
-from calib_bnn.report._evidence import LEVEL, ece_key
-from calib_bnn.report._held_out import HeldOut
-from calib_bnn.report._segment_columns import in_column
+from calib_bnn.report._evidence import ece_key
+from calib_bnn.report._held_out import LEVEL, HeldOut
 
 # The standard error, in log-odds, beyond which a fit's own noise is a reason to refit.
 _TOLERATED_ERROR = 0.1
 _SUSPECT_CLASSES = 10
 # Each segment is tested for a shift and for a tilt.
 _TESTS_EACH = 2
+
+# The segments of each column of ``by``, under its name.
+SegmentTables: TypeAlias = dict[str, list[Segment]]
 
 
 class FitNoise(NamedTuple):
@@ -35,17 +38,29 @@ class FitNoise(NamedTuple):
         return float(np.sqrt(1 + min(self.ratio * (1 if self.is_by_segment else share), most)))
 
 
+def segment_tables(rows: HeldOut, side: str, by: dict[str, Any]) -> SegmentTables:
+    tables = {}
+    for name, column in by.items():
+        try:
+            proba = getattr(rows, side)
+            tables[name] = segment_table(rows.labels, proba, column, level=LEVEL, **rows.weighing())
+        except ValueError as error:
+            raise (ValueError(f"Column {quote(name)}: {error}") if name else error) from None
+    return tables
+
+
 def check(
-    figures: dict[str, Any], rows: HeldOut, by: dict[str, Any], noise: FitNoise
+    figures: dict[str, Any], rows: HeldOut, tables: dict[str, SegmentTables], noise: FitNoise
 ) -> dict[str, Any]:
-    """In use are the scores as they are, or else the calibrator that is not refitted."""
-    checks = _Checks(rows, "before" if figures["refit"] else "after", by, noise)
+    """``tables`` are by side. In use are the scores as they are, or a calibrator not refitted."""
+    side = "before" if figures["refit"] else "after"
+    checks = _Checks(rows, side, tables[side], noise)
     results = checks.results(figures)
     found: dict[str, Any] = {"miscalibrated": "failed" in results.values(), "checks": results}
-    if by:
+    if tables[side]:
         found["segments"] = segments = checks.segments()
         if figures["refit"]:
-            calibrated = _Checks(rows, "after", by, noise).segments()
+            calibrated = _Checks(rows, "after", tables["after"], noise).segments()
             for segment, after in zip(segments, calibrated, strict=True):
                 shared = "column", "segment", "rows"
                 segment["after"] = {k: v for k, v in after.items() if k not in shared}
@@ -55,20 +70,14 @@ def check(
 class _Checks:
     """Of one side of the rows. Without ``FitNoise`` they are plain tests."""
 
-    def __init__(self, rows: HeldOut, side: str, by: dict[str, Any], noise: FitNoise) -> None:
-        self._rows, self._side, self._noise = rows, side, noise
+    def __init__(self, rows: HeldOut, side: str, tables: SegmentTables, noise: FitNoise) -> None:
+        self._rows, self._side, self._tables, self._noise = rows, side, tables, noise
         self._proba: Floats = getattr(rows, side)
-        if rows.labels.ndim == 2:
+        if rows.is_matrix:
             self._names = ["labels"]
         else:
             self._names = ["overall", "curve"]
-            self._names += ["classes"] * (len(rows.classes) > 2) + ["segments"] * bool(by)
-        self._tables: dict[str, list[Segment]] = {}
-        for name, column in by.items():
-            try:
-                self._tables[name] = self._table(rows.labels, self._proba, column)
-            except ValueError as error:
-                raise in_column(name, error) from None
+            self._names += ["classes"] * (len(rows.classes) > 2) + ["segments"] * bool(tables)
 
     def results(self, figures: dict[str, Any]) -> dict[str, str]:
         """A check is borderline if only the noise of the fit excuses it."""
@@ -97,7 +106,7 @@ class _Checks:
         if name in ("classes", "labels"):
             parts, n_parts = list(map(self._column, self._suspects())), self._proba.shape[1]
         else:
-            parts, n_parts = self._table(self._rows.labels, self._proba), 1
+            parts, n_parts = [self._as_one_segment(self._rows.labels, self._proba)], 1
         if name == "curve":
             ece = figures["metrics"][ece_key(figures)][self._side]
             is_off = ece["pvalue"] * len(self._names) < 1 - LEVEL
@@ -127,22 +136,17 @@ class _Checks:
 
     def _suspects(self) -> Any:
         """Every label; but of thousands of classes, only those whose count is furthest off."""
+        if self._rows.is_matrix:
+            return self._rows.known_columns()
         labels, weights = self._rows.labels, self._rows.weights
-        if labels.ndim == 2:
-            return np.flatnonzero(weights @ ~np.isnan(labels))
         expected = weights @ self._proba
         gaps = np.abs(np.sqrt(np.bincount(labels, weights, len(expected))) - np.sqrt(expected))
         return np.argsort(gaps)[-_SUSPECT_CLASSES:]
 
     def _column(self, column: int) -> Segment:
-        labels, proba = self._rows.labels, self._proba[:, column]
-        if labels.ndim == 1:
-            return self._table(labels == column, proba)[0]
-        return self._table(labels[:, column] == 1, proba, known=~np.isnan(labels[:, column]))[0]
+        known, applies = self._rows.against_rest(column)
+        return self._as_one_segment(applies, self._proba[:, column], known)
 
-    def _table(
-        self, y: Any, proba: Floats, by: Any = None, known: Any = slice(None)
-    ) -> list[Segment]:
-        """Without ``by``, all the rows that are ``known`` are one segment."""
-        by = np.zeros(len(y))[known] if by is None else by
-        return segment_table(y[known], proba[known], by, level=LEVEL, **self._rows.weighing(known))
+    def _as_one_segment(self, y: Any, proba: Floats, known: Any = slice(None)) -> Segment:
+        y, proba, weighing = y[known], proba[known], self._rows.weighing(known)
+        return segment_table(y, proba, np.zeros(len(y)), level=LEVEL, **weighing)[0]

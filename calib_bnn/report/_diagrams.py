@@ -18,7 +18,7 @@ _RARE = 0.15
 
 
 def has_rare_events(rows: HeldOut) -> bool:
-    if rows.labels.ndim == 2 or len(rows.classes) > 2:
+    if not rows.is_binary:
         return False
     rate = float(np.average(rows.labels, weights=rows.weights))
     return 0 < min(rate, 1 - rate) < _RARE
@@ -70,7 +70,7 @@ def _image(draw: Callable[[Any], None], size: tuple[float, float]) -> str:
 def _subject(rows: HeldOut, side: str, column: int | None) -> dict[str, Any]:
     truth, proba, weighing = rows.labels, getattr(rows, side), rows.weighing()
     options: dict[str, Any] = {"kind": "top_label"} if column is None else {"class_label": column}
-    if truth.ndim == 2:
+    if rows.is_matrix:
         cells = ~np.isnan(truth)
         if column is not None:
             cells &= np.arange(cells.shape[1]) == column

@@ -5,13 +5,9 @@ from typing import Any
 
 from calib_bnn._inputs.extras import require_extra
 from calib_bnn.report import _diagrams, _wording
-from calib_bnn.report._evidence import LEVEL, UNCALIBRATED, ece_key
-from calib_bnn.report._held_out import N_FOLDS, SIDES, HeldOut
+from calib_bnn.report._evidence import UNCALIBRATED, ece_key
+from calib_bnn.report._held_out import LEVEL, N_FOLDS, SIDES, HeldOut
 from calib_bnn.report._provenance import entries
-
-
-def require_page_packages() -> None:
-    require_extra("The report's page", "plot", "jinja2", "matplotlib")
 
 
 def render(figures: dict[str, Any], rows: HeldOut, title: str) -> str:
@@ -33,7 +29,7 @@ def in_frame(page: str, title: str) -> str:
 
 
 def _template(name: str) -> Any:
-    require_page_packages()
+    require_extra("The report's page", "plot", "jinja2", "matplotlib")
     import jinja2
 
     templates = jinja2.Environment(

@@ -2,6 +2,7 @@
 
 import datetime
 import hashlib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ def provenance(calibrator: Any, settings: dict[str, Any], **columns: Any) -> dic
     }
 
 
-def plain_settings(settings: dict[str, Any]) -> dict[str, Any]:
+def plain_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Those that are set, as JSON can hold them."""
     return {
         name: list(map(plain_label, value)) if isinstance(value, list) else plain_label(value)

@@ -1,45 +1,36 @@
 """Making a report, and the forms that it can take."""
 
 import copy
-from collections.abc import Mapping
-from itertools import chain
+import os
+from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
 from numpy.typing import ArrayLike
-from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
 from calib_bnn._core import Calibrator
-from calib_bnn._covariates.layout import covariates_of
+from calib_bnn._core.fitted import Fitted
 from calib_bnn._inputs.advice import already_judged
-from calib_bnn._inputs.arrays import Seed, preview
-from calib_bnn._inputs.multilabel import is_label_matrix
+from calib_bnn._inputs.arrays import Seed
+from calib_bnn._inputs.labels import headers_of
+from calib_bnn._inputs.multilabel import is_label_matrix, is_one_hot, read_label_matrix
 from calib_bnn._inputs.params import check_choice, check_flag, draw_seed
 from calib_bnn._inputs.weights import WEIGHT_TYPES
 from calib_bnn._records.atomic import FilePath, atomic_write
 from calib_bnn._wrapping.wrapper import weight_type_of
 from calib_bnn.bnn import BNNCalibrator
 from calib_bnn.meta import MultilabelCalibrator
-from calib_bnn.report._checks import FitNoise, check
-from calib_bnn.report._evidence import (
-    LEVEL,
-    UNCALIBRATED,
-    Evidence,
-    count_observations,
-    plain_count,
-    plain_label,
-)
-from calib_bnn.report._held_out import SIDES, HeldOut, HeldOutTrial, describe_method
-from calib_bnn.report._label_evidence import LabelEvidence
-from calib_bnn.report._label_trial import LabelTrial, as_multilabel
+from calib_bnn.report._checks import FitNoise, check, segment_tables
+from calib_bnn.report._evidence import Evidence, count_observations, plain_count, plain_label
+from calib_bnn.report._held_out import LEVEL, SIDES, HeldOut
+from calib_bnn.report._methods import describe_method
 from calib_bnn.report._page import in_frame, render
-from calib_bnn.report._provenance import plain_settings, provenance
+from calib_bnn.report._provenance import describe_file, plain_settings, provenance
 from calib_bnn.report._refit_verdict import refit_verdict
 from calib_bnn.report._risk import risk_figures
-from calib_bnn.report._segment_columns import check_columns, segment_columns
-from calib_bnn.report._shipped import ShippedTrial
 from calib_bnn.report._text import as_text
+from calib_bnn.report._trial import Trial
 from calib_bnn.report._verdict import adds_nothing, verdict
 from calib_bnn.scaling import IdentityCalibrator
 
@@ -74,6 +65,30 @@ class CalibrationReport:
         page = self.to_html(title=title)
         with atomic_write(path) as file:
             file.write(page.encode(errors="backslashreplace"))
+
+    def with_sources(
+        self,
+        files: Mapping[str, FilePath],
+        columns: Mapping[str, Sequence[str]] | None = None,
+        settings: Mapping[str, Any] | None = None,
+    ) -> "CalibrationReport":
+        """A copy that says what its rows were read from.
+
+        Parameters
+        ----------
+        files : dict
+            Paths by role, such as ``{"table": "scores.csv"}``. Each gets its SHA-256.
+        columns : dict, optional
+            Lists of names by role, in place of those that the arrays had.
+        settings : dict, optional
+            Further settings to show, such as how the files were read.
+        """
+        made = (figures := self.to_dict())["provenance"]
+        made["files"] = [describe_file(role, os.fspath(name)) for role, name in files.items()]
+        if columns is not None:
+            made["columns"] = {role: list(names) for role, names in columns.items() if names}
+        made["settings"] |= plain_settings(settings or {})
+        return CalibrationReport(figures, self._rows)
 
     def __repr__(self) -> str:
         return as_text(self._figures)
@@ -152,14 +167,14 @@ def calibration_report(
     seed = draw_seed(random_state)
     if refit := check_flag("refit", refit):
         if is_label_matrix(y) and not isinstance(calibrator, MultilabelCalibrator):
-            calibrator = as_multilabel(calibrator, y)
+            calibrator = _as_multilabel(calibrator, y)
         calibrator = BNNCalibrator() if calibrator is None else calibrator
     elif calibrator is None:
         raise ValueError("refit=False judges a fitted calibrator. Pass one as the third argument.")
     else:
         check_is_fitted(calibrator, msg=_NOT_FITTED)
     is_multilabel = isinstance(calibrator, MultilabelCalibrator)
-    columns = segment_columns(by)
+    columns = _segment_columns(by)
     if is_multilabel and columns:
         raise ValueError(
             "Segments (by=, or --by) are judged for one class a row, not for a matrix of labels. "
@@ -169,57 +184,40 @@ def calibration_report(
         weight_type = weight_type_of(calibrator) if is_multilabel else calibrator.weight_type
     check_choice("weight_type", weight_type, WEIGHT_TYPES)
 
-    trial: HeldOutTrial | ShippedTrial
-    if refit:
-        template = clone(calibrator).set_params(weight_type=weight_type)
-        trial = (LabelTrial if is_multilabel else HeldOutTrial)(
-            X, y, sample_weight, groups, template, seed
-        )
-    else:
-        trial = ShippedTrial(X, y, sample_weight, groups, calibrator, weight_type)
-    check_columns(columns, trial.weights)  # A fault in them should not wait for the fits.
-    rows, method = trial.held_out(verbose), describe_method(calibrator)
-    classes, is_turned = rows.classes, _is_first_class(pos_label, rows)
-    rivals = trial.rivals(verbose) if compare else iter(())
-    if is_turned:
-        rows, rivals = rows.turned(), ((name, proba[:, ::-1]) for name, proba in rivals)
-    predictions = [(UNCALIBRATED, rows.before), (method, rows.after)]
-    with already_judged():  # The verdict says where the evidence is thin.
-        evidence = LabelEvidence(rows, seed) if is_multilabel else Evidence(rows, seed)
-        figures = {
+    reading: dict[str, Any] = {"refit": refit, "weight_type": weight_type, "pos_label": pos_label}
+    trial = Trial(calibrator, X, y, sample_weight, groups, **reading, seed=seed)
+    with already_judged():  # The verdict says where the rows are too few.
+        # These need no fit, so a fault in ``by`` does not wait for any.
+        in_use = "before" if refit else "after"
+        segments = {in_use: segment_tables(trial.given, in_use, columns)}
+        rows, method = trial.held_out(verbose), describe_method(calibrator)
+        evidence = Evidence(rows, seed)
+        figures: dict[str, Any] = {
             "method": method,
             "refit": refit,
-            "n_rows": plain_count(trial.n_rows),
+            "n_rows": plain_count(trial.given.count_rows()),
             "n_observations": round(trial.n_observations),
-            "classes": [plain_label(label) for label in classes],
+            "classes": [plain_label(label) for label in trial.classes],
             "input_type": trial.input_type,
             "weight_type": trial.weight_type,
-        } | evidence.figures(chain(predictions, rivals))
-        if "events" in figures:
+        } | evidence.figures(method, trial.rivals(verbose) if compare and refit else ())
+        if rows.is_binary:
             figures |= risk_figures(rows)
             for worst in figures["worst_classes"]:
-                worst["column"] ^= is_turned
-        if is_multilabel or len(classes) == 2:
+                worst["column"] ^= trial.is_turned
+        if rows.is_binary or rows.is_matrix:
             brier = figures["metrics"]["brier"]
             figures["sklearn_brier"] = {side: brier[side]["estimate"] / 2 for side in SIDES}
-        if not refit:
+        checked = trial.in_given_order(rows) if columns else rows
+        if refit:
+            noise, segments["after"] = FitNoise(), segment_tables(checked, "after", columns)
+        else:
+            noise = _fit_noise(calibrator, trial.n_observations)
             figures["n_fitted_rows"] = plain_count(calibrator.total_weight_)
-        noise = FitNoise() if refit else _fit_noise(calibrator, trial.n_observations)
-        given = rows
-        if columns:
-            given = (
-                trial.in_given_order(rows.turned()).turned()
-                if is_turned
-                else trial.in_given_order(rows)
-            )
-        figures |= check(figures, given, columns, noise)
-    # Events in groups are worth as little as the other rows.
-    worth = (
-        1
-        if rows.groups is None
-        else trial.n_observations / count_observations(rows, rows.weights > 0)
-    )
-    n_events = worth * evidence.count_events()
+        figures |= check(figures, checked, segments, noise)
+    n_events = evidence.count_events()
+    if rows.groups is not None:  # Events in groups are worth as little as the other rows.
+        n_events *= trial.n_observations / count_observations(rows, rows.weights > 0)
     figures["adds_nothing"] = adds_nothing(figures, n_events)
     words = (verdict if refit else refit_verdict)(figures, n_events)
     settings = {"refit": refit, "compare": compare and refit, "pos_label": pos_label}
@@ -231,33 +229,31 @@ def calibration_report(
     return CalibrationReport({"verdict": words} | figures, rows)
 
 
-def with_sources(
-    report: CalibrationReport,
-    files: list[dict[str, Any]],
-    columns: dict[str, list[str]],
-    settings: dict[str, Any],
-) -> CalibrationReport:
-    """The report with what only the reader of its files knows."""
-    figures = report.to_dict()
-    figures["provenance"] |= {"files": files, "columns": {k: v for k, v in columns.items() if v}}
-    figures["provenance"]["settings"] |= plain_settings(settings)
-    return CalibrationReport(figures, report._rows)
-
-
-def _is_first_class(pos_label: Any, rows: HeldOut) -> bool:
-    if pos_label is None:
-        return False
-    names = list(map(format, rows.classes))
-    is_event = [pos_label in pair for pair in zip(rows.classes.tolist(), names, strict=True)]
-    if rows.labels.ndim == 2 or len(names) != 2 or True not in is_event:
+def _as_multilabel(calibrator: Calibrator | None, y: ArrayLike) -> MultilabelCalibrator:
+    """For a label matrix that came without a calibrator to say that it is one."""
+    if is_one_hot(read_label_matrix(y)):
         raise ValueError(
-            f"The event (pos_label, or --event) must be one of two classes, but it is "
-            f"{pos_label!r} and they are {preview(rows.classes)}."
+            "Each row of y has one 1, so these could be one-hot classes or separate labels. For "
+            "classes pass y.argmax(axis=1); for labels pass calibrator=MultilabelCalibrator()."
         )
-    return is_event[0]
+    return MultilabelCalibrator(calibrator)
+
+
+def _segment_columns(by: Any) -> dict[str, Any]:
+    """By name. A bare array has the name ""."""
+    if by is None:
+        return {}
+    names = list(by) if isinstance(by, Mapping) else headers_of(by)
+    if not names and not isinstance(by, Mapping):
+        return {str(getattr(by, "name", None) or ""): by}
+    if len(set(map(str, names))) < len(names):
+        raise ValueError("by has two columns of the same name. Rename one, or leave it out.")
+    return {str(name): by[name] for name in names}
 
 
 def _fit_noise(calibrator: Any, n_observations: float) -> FitNoise:
     if isinstance(calibrator, IdentityCalibrator):
         return FitNoise()
-    return FitNoise(n_observations / calibrator.n_observations_, bool(covariates_of(calibrator)))
+    return FitNoise(
+        n_observations / calibrator.n_observations_, bool(Fitted(calibrator).covariates)
+    )

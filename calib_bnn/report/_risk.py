@@ -7,8 +7,7 @@ import numpy as np
 
 from calib_bnn.decisions import net_benefit
 from calib_bnn.metrics import risk_summary
-from calib_bnn.report._evidence import LEVEL
-from calib_bnn.report._held_out import SIDES, HeldOut
+from calib_bnn.report._held_out import LEVEL, SIDES, HeldOut
 
 _THRESHOLDS = np.array(
     [0.0001, 0.0002, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5]

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from calib_bnn._inputs.quoting import quote
-from calib_bnn.report._evidence import LEVEL
-from calib_bnn.report._held_out import SIDES
+from calib_bnn.report._held_out import LEVEL, SIDES
 from calib_bnn.report._provenance import entries
 from calib_bnn.report._wording import (
     RISK_NAMES,

@@ -3,14 +3,15 @@
 from typing import Any
 
 from calib_bnn._inputs.quoting import listing
-from calib_bnn.report._evidence import LEVEL, ece_key
+from calib_bnn.report._evidence import ece_key
+from calib_bnn.report._held_out import LEVEL
 from calib_bnn.report._wording import flagged_segments, percent, segment_name
 
 FEW_ROWS = 200
 # With fewer rows, or fewer events or errors, a bootstrap interval is not to be trusted.
 _LEAST_ROWS, _LEAST_EVENTS = 50, 10
 _SIGNIFICANCE = 1 - LEVEL
-# Of the log loss. A larger gain that the rows leave in doubt is not called nothing.
+# Of the log loss. A larger gain that the rows cannot confirm is not called nothing.
 _SLIGHT_GAIN = 0.01
 
 
@@ -23,8 +24,8 @@ def adds_nothing(figures: dict[str, Any], n_events: float) -> bool:
     """Whether there are rows enough to judge, and the calibrator gains no log loss on them."""
     loss = figures["metrics"]["log_loss"]
     is_slight = -loss["change"]["estimate"] <= _SLIGHT_GAIN * loss["before"]["estimate"]
-    is_thin = too_few(figures["n_observations"], n_events)
-    return bool(loss["change"]["high"] >= 0 and is_slight and not is_thin)
+    lacks_rows = too_few(figures["n_observations"], n_events)
+    return bool(loss["change"]["high"] >= 0 and is_slight and not lacks_rows)
 
 
 def about_gain(figures: dict[str, Any]) -> str:
@@ -80,8 +81,8 @@ def verdict(figures: dict[str, Any], n_events: float) -> dict[str, str]:
         outcome = "helps"
         headline = f"Calibrate these scores: {method} lowers their log loss by {gain:.1%}."
         if not is_off:
-            doubt = "But" if "labels" in figures else "Chance could explain that, but"
-            reasons.insert(1, f"{doubt} the log loss sees what ECE does not.")
+            lead = "But" if "labels" in figures else "Chance could explain that, but"
+            reasons.insert(1, f"{lead} the log loss sees what ECE does not.")
     elif change["low"] > 0:
         outcome, headline = "harms", f"Do not use {method} here: it makes these scores worse."
     elif failed == ["segments"] and not (is_off or has_rival):

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from calib_bnn.cli import main
+from tests.report.conftest import few_resamples  # noqa: F401
 
 
 class Shell:
@@ -45,6 +46,12 @@ class Shell:
             "m.calib",
             *options,
         ]
+
+
+@pytest.fixture(autouse=True)
+def no_rivals(monkeypatch):
+    """``report`` would cross-validate five more methods, which tests/report covers."""
+    monkeypatch.setattr("calib_bnn.report._methods.default_candidates", lambda *_: [])
 
 
 @pytest.fixture

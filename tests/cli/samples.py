@@ -27,6 +27,11 @@ def frame(headers, scores=LOGITS, labels=NAMES[CODES], **others):
     return pd.DataFrame(others | dict(zip(headers, scores.T, strict=True)) | {"label": labels})
 
 
+def saved(table):
+    table.to_csv("in.csv", index=False)
+    return "in.csv"
+
+
 def read_rows(path="out.csv", delimiter=","):
     with Path(path).open(newline="", encoding="utf-8") as file:
         return list(csv.reader(file, delimiter=delimiter))

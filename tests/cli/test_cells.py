@@ -15,7 +15,6 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from calib_bnn import TemperatureScaling
-from calib_bnn.cli._tables import text as text_tables
 from calib_bnn.cli._tables.cells import NumberReader
 from calib_bnn.cli._tables.opening import open_table
 from calib_bnn.cli._tables.text import TextOptions
@@ -175,7 +174,8 @@ def test_thousands_are_read_where_the_column_shows_them(monkeypatch):
     assert read('score,n\n0.5,"1,234"\n0.25,12\n', numbers=True) == [[0.5, 1234], [0.25, 12]]
     assert read("score;n\n0,5;1.234\n0,25;12\n", numbers=True) == [[0.5, 1234], [0.25, 12]]
     assert read("score\n1.234,5\n2.000\n", numbers=True) == [[1234.5], [2000]]
-    monkeypatch.setattr(text_tables, "_BATCH_CHARACTERS", 15)  # The slip is alone in its batch.
+    # The typo is alone in its batch.
+    monkeypatch.setattr("calib_bnn.cli._tables.text._BATCH_CHARACTERS", 15)
     with pytest.raises(ValueError, match=r"row 6, .* has a point"):
         read("score\n0,55\n1,25\n0,75\n2,50\n1.234\n", numbers=True)
 

@@ -10,7 +10,19 @@ from scipy.special import expit
 
 from calib_bnn import TemperatureScaling, VectorScaling
 from calib_bnn.persistence import load, save
-from tests.cli.samples import CODES, IDS, LOGITS, NAMES, NOISE, PROBA, N, applied, expected, frame
+from tests.cli.samples import (
+    CODES,
+    IDS,
+    LOGITS,
+    NAMES,
+    NOISE,
+    PROBA,
+    N,
+    applied,
+    expected,
+    frame,
+    saved,
+)
 
 BOOKKEEPING = {
     "Unnamed: 0": range(N),
@@ -25,11 +37,6 @@ NUMBERED = ["logit_0", "logit_1", "logit_2"]
 MARGIN = LOGITS[:, 1] - np.logaddexp(LOGITS[:, 0], LOGITS[:, 2])
 IS_SPAM = CODES == 1
 SPAM = np.where(IS_SPAM, "spam", "ham")
-
-
-def saved(table):
-    table.to_csv("in.csv", index=False)
-    return "in.csv"
 
 
 @pytest.mark.parametrize(
@@ -113,7 +120,7 @@ def test_class_without_a_row_keeps_its_column(headers, scores, labels, shell):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_doubt_is_an_error(table, message, shell):
+def test_ambiguity_is_an_error(table, message, shell):
     assert re.search(message, shell.refusal(*shell.fit_command(saved(table)))), shell.err
 
 

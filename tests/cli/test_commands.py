@@ -16,7 +16,6 @@ from sklearn.metrics import log_loss
 import calib_bnn
 from calib_bnn import BNNCalibrator
 from calib_bnn.persistence import load
-from calib_bnn.report import _held_out
 from tests.cli.samples import (
     CODES,
     IDS,
@@ -104,7 +103,6 @@ def test_probabilities_for_a_calibrator_of_logits_are_refused(shell):
 
 
 def test_report(shell, monkeypatch):
-    monkeypatch.setattr(_held_out, "default_candidates", lambda *_: [])
     command = ["report", "in.csv", "--label", "label", "--method", "temperature"]
     figures = shell.result(*command, "--preserve-accuracy", "-o", "report.html")
     before = log_loss(CODES, np.exp(LOGITS) / np.exp(LOGITS).sum(axis=1, keepdims=True))

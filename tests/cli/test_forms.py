@@ -16,8 +16,6 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from calib_bnn import TemperatureScaling
-from calib_bnn.cli._columns import labelled
-from calib_bnn.cli._tables import text as text_tables
 from calib_bnn.cli._tables.numerals import read_number, read_numbers
 from calib_bnn.persistence import load, save
 from tests.cli.samples import (
@@ -130,7 +128,7 @@ def test_accents_in_a_short_file(labels, encoding, shell):
 def test_sample_may_end_within_a_character(encoding, shell, fitted, monkeypatch):
     write(FRAME[:9].assign(id="😀" * 9).to_csv(index=False).encode(encoding))
     for size in range(200, 280, 4):
-        monkeypatch.setattr(text_tables, "_SAMPLE_BYTES", size)
+        monkeypatch.setattr("calib_bnn.cli._tables.text._SAMPLE_BYTES", size)
         applied(shell, "in.csv")
         assert read_rows()[-1][0] == "😀" * 9
 
@@ -200,7 +198,7 @@ def test_bad_first_row_of_a_file_without_a_header_is_not_taken_for_one(shell):
 @pytest.mark.parametrize("form", ["clean", "CRLF", "blank rows", "all quoted", "utf-16"])
 def test_blocks_may_end_anywhere(form, shell, fitted, monkeypatch):
     for size in (401, 402, 403):
-        monkeypatch.setattr(text_tables, "_BATCH_CHARACTERS", size)
+        monkeypatch.setattr("calib_bnn.cli._tables.text._BATCH_CHARACTERS", size)
         assert_array_equal(applied(shell, write(FORMS[form])), expected(PROBA))
 
 
@@ -208,14 +206,14 @@ def test_blocks_may_end_anywhere(form, shell, fitted, monkeypatch):
 def test_quoted_cells_may_run_over_many_blocks(delimiter, shell, fitted, monkeypatch):
     cells = ["a,  b", '"\n"', "long\r\n" * 90, ',"",\n', " ", "c"] * (N // 6)
     write(FRAME.assign(id=cells).to_csv(index=False, sep=delimiter, quoting=csv.QUOTE_NONNUMERIC))
-    monkeypatch.setattr(text_tables, "_BATCH_CHARACTERS", 400)
+    monkeypatch.setattr("calib_bnn.cli._tables.text._BATCH_CHARACTERS", 400)
     assert_array_equal(applied(shell, "in.csv", "--delimiter", delimiter), expected(PROBA))
     assert [row[0] for row in read_rows()[1:]] == cells
 
 
 @pytest.mark.parametrize("target", ["out.csv", "out.parquet"])
 def test_blocks_are_written_in_order_or_not_at_all(target, shell, fitted, monkeypatch):
-    monkeypatch.setattr(text_tables, "_BATCH_CHARACTERS", 400)
+    monkeypatch.setattr("calib_bnn.cli._tables.text._BATCH_CHARACTERS", 400)
     command = ["apply", "m.calib", write(CLEAN), "-o", target]
     shell.result(*command)
     found = pd.read_csv(target, dtype=str) if target == "out.csv" else pd.read_parquet(target)
@@ -230,15 +228,15 @@ def test_a_failure_to_write_any_parquet_block_is_reported(row, shell, fitted, mo
         if IDS[row] in table["id"].to_pylist():
             raise OSError("No space left on device")
 
-    monkeypatch.setattr(text_tables, "_BATCH_CHARACTERS", 400)
+    monkeypatch.setattr("calib_bnn.cli._tables.text._BATCH_CHARACTERS", 400)
     monkeypatch.setattr("pyarrow.parquet.ParquetWriter.write_table", write_table)
     assert "No space" in shell.refusal("apply", "m.calib", write(CLEAN), "-o", "out.parquet")
 
 
 def test_trouble_in_a_later_block_has_its_row(shell, monkeypatch):
     shell.fit(write(ascii_only := CLEAN.replace("é", "e")))
-    monkeypatch.setattr(text_tables, "_BATCH_CHARACTERS", 400)
-    monkeypatch.setattr(text_tables, "_SAMPLE_BYTES", 400)
+    monkeypatch.setattr("calib_bnn.cli._tables.text._BATCH_CHARACTERS", 400)
+    monkeypatch.setattr("calib_bnn.cli._tables.text._SAMPLE_BYTES", 400)
     command = ["apply", "m.calib", "in.csv", "-o", "out.csv"]
     applied(shell, write(with_cell(ascii_only, 90, 0, "é")))
     assert read_rows()[89][0] == "é"
@@ -254,9 +252,9 @@ def test_limits(shell, monkeypatch):
     assert "has 50,001 columns" in shell.refusal(*shell.fit_command(write("0.5," * 50_000 + "1")))
     np.save("wide.npy", np.zeros((2, 50_001), dtype=np.float16))
     assert "limit is 50,000" in shell.refusal(*shell.fit_command("wide.npy"))
-    monkeypatch.setattr(labelled, "MAX_SCORES", 3 * N - 1)
+    monkeypatch.setattr("calib_bnn.cli._columns.labelled.MAX_SCORES", 3 * N - 1)
     assert f"at least {N} rows" in shell.refusal(*shell.fit_command(write(CLEAN)))
-    monkeypatch.setattr(labelled, "MAX_SCORES", N)
+    monkeypatch.setattr("calib_bnn.cli._columns.labelled.MAX_SCORES", N)
     assert "has about" in shell.refusal(*shell.fit_command("in.csv"))
 
 

@@ -6,7 +6,6 @@ from scipy.special import expit
 from sklearn.metrics import log_loss
 
 from calib_bnn import MultilabelCalibrator, PlattScaling, save
-from calib_bnn.report import _evidence
 from tests.cli.samples import CODES, IDS, LOGITS, N, applied, read_rows
 
 Y = (np.random.RandomState(1).rand(N, 3) < expit(LOGITS / 2 + [-1, 0, 1])).astype(int)
@@ -116,15 +115,14 @@ def test_refusals(shell, frame, options, message):
     assert message in shell.refusal(*FIT, *options)
 
 
-def test_what_settles_a_doubtful_table(shell):
+def test_what_settles_an_ambiguous_table(shell):
     write(table(ONE_HOT))
     assert shell.result(*FIT, "--multilabel")["n_rows"] == len(Y)
     write(table().assign(y_owl=np.where(np.arange(len(Y)) < 3, "1", "NA")))
     assert shell.result(*FIT)["classes"] == ["y_cat", "y_dog", "y_owl"]
 
 
-def test_report(shell, monkeypatch):
-    monkeypatch.setattr(_evidence, "_MANY_ROWS", 0)
+def test_report(shell):
     write(table())
     figures = shell.result("report", "t.csv", "--label", "y_*")
     assert [label["label"] for label in figures["labels"]] == LABELS

@@ -14,17 +14,11 @@ from scipy.special import expit
 
 from calib_bnn import BNNCalibrator, PlattScaling, __version__
 from calib_bnn.persistence import load, save
-from calib_bnn.report import _evidence
+from calib_bnn.report import calibration_report
 from tests.cli.samples import applied
 
 QUICK = {"max_iter": 20, "mc_samples": 4, "random_state": 0}
 MONTHLY = "report", "new.csv", "--label", "label", "--model", "m.calib"
-
-
-@pytest.fixture(autouse=True)
-def few_resamples(monkeypatch):
-    monkeypatch.setattr(_evidence, "_MANY_ROWS", 0)
-    monkeypatch.setattr(_evidence, "count_resamples", lambda _: 79)
 
 
 def loans(seed, n_rows=600, drift=0.0):
@@ -195,11 +189,23 @@ def test_every_segment_column_is_judged_and_the_report_can_be_signed(shell):
     made = figures["provenance"]
     assert (made["date"], made["version"]) == (date.today().isoformat(), __version__)
     assert made["columns"] == {"scores": ["pd"], "labels": ["label"], "by": ["online", "grade"]}
+    assert "input_type" not in made["settings"]["calibrator"]  # The user never stated one.
     hashes = {name: sha256(Path(name).read_bytes()).hexdigest() for name in ("new.csv", "m.calib")}
     assert {file["name"]: file["sha256"] for file in made["files"]} == hashes
     assert shell.run(*MONTHLY) == 0
     for text in shell.out, Path("r.html").read_text(encoding="utf-8"):
         assert all(part in text for part in [*hashes.values(), made["date"], "TemperatureScaling("])
+
+
+@pytest.mark.usefixtures("fitted")
+def test_a_file_that_changes_under_the_report_is_refused(shell, monkeypatch):
+    def while_a_row_is_added(*arguments, **options):
+        loans(2, 1).to_csv("new.csv", mode="a", header=False, index=False)
+        return calibration_report(*arguments, **options)
+
+    monkeypatch.setattr("calib_bnn.cli._report.calibration_report", while_a_row_is_added)
+    assert shell.run(*MONTHLY) == 1
+    assert "A file changed while it was being judged" in shell.err
 
 
 @pytest.mark.usefixtures("fitted")

@@ -4,7 +4,6 @@ import pytest
 from scipy.special import softmax
 
 from calib_bnn import TemperatureScaling, save
-from calib_bnn.report import _evidence, _held_out
 from tests.cli.samples import applied, expected, read_rows
 
 _rng = np.random.RandomState(0)
@@ -60,9 +59,7 @@ def test_ranks_from_1_with_0_for_a_miss_are_refused_unless_they_are_listed(shell
     assert shell.fit("t.csv", *TOP_K, "--classes", "0,1,2,3")["classes"] == [0, 1, 2, 3]
 
 
-def test_report(shell, monkeypatch):
-    monkeypatch.setattr(_evidence, "_MANY_ROWS", 0)
-    monkeypatch.setattr(_held_out, "default_candidates", lambda *_: [])
+def test_report(shell):
     write()
     figures = shell.result("report", "t.csv", "--label", "label", "--method", "ts", *TOP_K)
     loss = -np.log(WITH_REST[np.arange(len(RANKS)), RANKS]).mean()

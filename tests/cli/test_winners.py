@@ -8,7 +8,7 @@ from scipy.special import expit
 from sklearn.metrics import log_loss
 
 from calib_bnn import PlattScaling
-from tests.cli.samples import applied, expected
+from tests.cli.samples import applied, expected, saved
 from tests.common import events, overconfident
 
 Z, Y = events(400, level=-0.5, signal=2)
@@ -30,11 +30,6 @@ WEKA = pd.DataFrame(
         "prediction": expit(abs(Z)),
     }
 )
-
-
-def saved(table):
-    table.to_csv("in.csv", index=False)
-    return "in.csv"
 
 
 @pytest.mark.parametrize(
@@ -62,7 +57,8 @@ def test_two_classes_each_get_their_probability(table, shell):
 
 @pytest.mark.parametrize("is_winner", [False, True])
 def test_a_long_sorted_file_is_judged_whole(is_winner, shell):
-    z, y = (part[np.argsort(events(80_000, level=2)[1])] for part in events(80_000, level=2))
+    z, y = events(80_000, level=2)
+    z, y = z[np.argsort(y)], np.sort(y)
     table = pd.DataFrame(
         {"label": y, "pred": 1 * (z > 0), "score": expit(abs(z) if is_winner else z)}
     )

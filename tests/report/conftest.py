@@ -1,10 +1,9 @@
 import pytest
 
-from calib_bnn.report import _evidence
-
 
 @pytest.fixture(scope="module", autouse=True)
 def few_resamples():
+    """Enough for a p-value that fails one of a report's four checks."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_evidence, "_MANY_ROWS", 0)
+        patch.setattr("calib_bnn.report._evidence.count_resamples", lambda _: 79)
         yield

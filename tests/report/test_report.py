@@ -1,4 +1,5 @@
 import json
+from hashlib import sha256
 from html.parser import HTMLParser
 
 import numpy as np
@@ -13,9 +14,8 @@ from calib_bnn import (
     IdentityCalibrator,
     PlattScaling,
     TemperatureScaling,
-    VectorScaling,
 )
-from calib_bnn.report import _held_out, calibration_report
+from calib_bnn.report import calibration_report
 from tests.common import events, near_copies
 
 RNG = np.random.RandomState(1)
@@ -68,15 +68,15 @@ def test_verdict(scale, calibrator, outcome, words):
     assert not hasattr(calibrator, "classes_")
 
 
-def test_worst_class_and_best_method_are_found(monkeypatch):
-    monkeypatch.setattr(_held_out, "default_candidates", lambda *_: [VectorScaling()])
-    figures = calibration_report(
-        TRUE_LOGITS + np.array([0, 0, 2, 0]), Y, IdentityCalibrator()
-    ).to_dict()
+def test_worst_class_and_best_method_are_found():
+    X = TRUE_LOGITS + np.array([0, 0, 2, 0])
+    figures = calibration_report(X, Y, IdentityCalibrator()).to_dict()
     worst = figures["worst_classes"][0]
     assert (worst["class"], worst["n_rows"]) == (2, np.sum(Y == 2))
-    assert figures["methods"][0]["name"] == "VectorScaling"
-    assert "VectorScaling does lower the log loss" in figures["verdict"]["reasons"]
+    names = [method["name"] for method in figures["methods"]]
+    assert set(names[:2]) == {"BNNCalibrator", "StructuredScaling"}  # They can move one class.
+    assert {"TemperatureScaling", "SplineCalibrator", "IsotonicCalibrator"} < set(names)
+    assert f"{names[0]} does lower the log loss" in figures["verdict"]["reasons"]
 
 
 def test_weights_are_counts():
@@ -130,6 +130,14 @@ def test_notebook_shows_the_same_page_in_a_frame(overconfident, monkeypatch):
     monkeypatch.setattr(overconfident, "to_html", lambda: '<p title="&lt;">')
     ((tag, attributes),) = Page(overconfident._repr_html_()).tags
     assert (tag, attributes["srcdoc"]) == ("iframe", '<p title="&lt;">')
+
+
+def test_a_report_can_name_the_files_behind_it(overconfident, tmp_path):
+    (path := tmp_path / "scores.csv").write_bytes(b"abc")
+    signed = overconfident.with_sources({"table": path})
+    assert sha256(b"abc").hexdigest() in str(signed)
+    assert signed.to_dict()["provenance"]["columns"] == {"scores": list(NAMES)}
+    assert overconfident.to_dict()["provenance"]["files"] == []
 
 
 def test_bad_arguments():

@@ -19,10 +19,11 @@ from calib_bnn import (
     PlattScaling,
     TemperatureScaling,
 )
-from calib_bnn.report import _diagrams, _evidence, calibration_report
-from calib_bnn.report._checks import check
+from calib_bnn.plots import ReliabilityDisplay
+from calib_bnn.report import calibration_report
+from calib_bnn.report._checks import check, segment_tables
 from calib_bnn.report._report import _fit_noise
-from calib_bnn.report._shipped import ShippedTrial
+from calib_bnn.report._trial import Trial
 from tests.report.test_report import Page
 
 REGIONS = np.array(["=1+1", "<b>east</b>", "north", "south", "west", "007"])
@@ -38,14 +39,6 @@ def loans(n_rows, seed, drift=0.0, local=0.0):
 
 def flagged(figures):
     return [each["segment"] for each in figures["segments"] if each["flagged"]]
-
-
-@pytest.fixture(scope="module", autouse=True)
-def few_resamples():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_evidence, "_MANY_ROWS", 0)
-        patch.setattr(_evidence, "count_resamples", lambda _: 79)
-        yield
 
 
 @pytest.fixture(scope="module")
@@ -86,13 +79,13 @@ def test_only_the_segment_that_is_off_is_named(by_region):
 
 
 def test_page_leads_with_the_ratio_and_keeps_names_as_text(by_region, monkeypatch):
-    scales, draw = [], _diagrams.ReliabilityDisplay.from_predictions
+    scales, draw = [], ReliabilityDisplay.from_predictions
 
     def spy(**options):
         scales.append(options.get("scale"))
         return draw(**options)
 
-    monkeypatch.setattr(_diagrams.ReliabilityDisplay, "from_predictions", spy)
+    monkeypatch.setattr(ReliabilityDisplay, "from_predictions", spy)
     html = by_region[0].to_html()
     assert re.findall("<h2>(.*)</h2>", html)[:4] == [
         "Observed against expected",
@@ -154,9 +147,11 @@ def test_the_noise_of_the_fit_seldom_fails_a_month():
     for seed in range(30):
         fitted = PlattScaling().fit(*loans(1500, seed)[:2])
         logits, y, region = loans(7500, 100 + seed)
-        rows = ShippedTrial(logits, y, None, None, fitted, "counts").held_out(False)
+        options = {"refit": False, "weight_type": "counts", "pos_label": None, "seed": 0}
+        rows = Trial(fitted, logits, y, None, None, **options).given
+        tables = {"after": segment_tables(rows, "after", {"": region})}
         results.append(
-            set(check(figures, rows, {"": region}, _fit_noise(fitted, 7500))["checks"].values())
+            set(check(figures, rows, tables, _fit_noise(fitted, 7500))["checks"].values())
         )
     assert sum("failed" in each for each in results) <= 2
     assert sum("borderline" in each for each in results) >= 8

@@ -23,7 +23,7 @@ from calib_bnn._inputs.dates import (
 )
 from calib_bnn._inputs.missing import MISSING_WORDS, reads_as_missing
 from calib_bnn._inputs.quoting import listing, quote
-from calib_bnn.cli._columns.label_column import as_labels
+from calib_bnn.cli._columns.label_column import as_label
 from calib_bnn.cli._tables.cells import as_text, number_fault
 from calib_bnn.cli._tables.numerals import read_either, read_numbers
 from calib_bnn.cli._tables.refusals import Note
@@ -92,8 +92,9 @@ class Attribute(NamedTuple):
 
     def _categories(self, texts: list[str]) -> NDArray[Any]:
         spelt = {tidy(each): each for each in self.categories}
-        meant = {_meaning(text): each for text, each in spelt.items()}
-        values = [spelt.get(text) or meant.get(_meaning(text), text) or None for text in texts]
+        # Formats write the same value as 1 or 1.0, and as true, True or TRUE.
+        meant = {str(as_label(text)): each for text, each in spelt.items()}
+        values = [spelt.get(t) or meant.get(str(as_label(t)), t) or None for t in texts]
         return np.array(values, dtype=object)
 
 
@@ -178,11 +179,6 @@ def _is_declared_text(table: Table, column: int) -> bool:
         pa.large_string(),
         pa.string_view(),
     )
-
-
-def _meaning(text: str) -> str:
-    """Formats write the same value as 1 or 1.0, and as true, True or TRUE."""
-    return str(as_labels([text])[0])
 
 
 def _warn_of_spellings(table: Table, column: int, texts: list[str]) -> None:

@@ -8,7 +8,7 @@ from calib_bnn._inputs.labels import find_sentinel
 from calib_bnn._inputs.named_columns import ColumnChoice
 from calib_bnn._inputs.quoting import listing, quote
 from calib_bnn.cli._columns.finder import ColumnFinder, NoColumnError
-from calib_bnn.cli._columns.label_column import LabelColumn, as_labels
+from calib_bnn.cli._columns.label_column import LabelColumn, as_label, as_labels
 from calib_bnn.cli._tables.refusals import InputError, Note
 from calib_bnn.cli._tables.table import NameIndex, Table
 
@@ -56,7 +56,7 @@ def choose_ranks(
         )
     # One stray word turns every label into text, so each is read alone.
     for value in labels.values:
-        if (rank := as_labels([str(value)])[0]) not in ranks or isinstance(rank, bool):
+        if (rank := as_label(str(value))) not in ranks or isinstance(rank, bool):
             raise labels.refuse(
                 value,
                 f"is no rank among {table.quote(columns)}. Give the rank of the right answer from "

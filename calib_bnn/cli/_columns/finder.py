@@ -1,4 +1,4 @@
-"""Which columns of a table are the scores, and the class of each. Where in doubt, it asks."""
+"""Which columns of a table are the scores, and the class of each. It refuses to guess."""
 
 from collections.abc import Collection, Iterator, Sequence
 from fnmatch import fnmatchcase

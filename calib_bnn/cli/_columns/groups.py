@@ -26,7 +26,6 @@ def read_group_codes(table: Table, column: list[int]) -> Ints | None:
     if not column:
         return None
     whole = table.gather(column)
-    table.check_lists(whole, column)
     texts, codes = distinct_texts(whole.columns[column[0]])
     is_missing = np.array(list(map(reads_as_missing, texts)))[codes]
     if is_missing.any():

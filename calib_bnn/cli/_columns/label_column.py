@@ -20,7 +20,7 @@ Label: TypeAlias = str | int | bool
 _FLAGS = {"true": True, "false": False}
 
 
-def _as_label(text: str) -> Label:
+def as_label(text: str) -> Label:
     """``1.0`` is the class 1 and ``TRUE`` is True, but a code such as ``007`` stays text."""
     if text.lower() in _FLAGS:
         return _FLAGS[text.lower()]
@@ -33,7 +33,7 @@ def _as_label(text: str) -> Label:
 
 def as_labels(texts: Sequence[str]) -> list[Label]:
     """All numbers, all flags, or else all text."""
-    labels = [_as_label(text) for text in texts]
+    labels = [as_label(text) for text in texts]
     return labels if len(set(map(type, labels))) == 1 else list(texts)
 
 
@@ -60,10 +60,10 @@ class LabelColumn:
     def places_among(self, classes: Sequence[Any]) -> Ints:
         """Each row's place among the classes of a fitted calibrator."""
         index = NameIndex(map(str, classes))
-        meant = {_as_label(str(label)): [place] for place, label in enumerate(classes)}
+        meant = {as_label(str(label)): [place] for place, label in enumerate(classes)}
         places = []
         for value in self.values:
-            if len(found := index.find(str(value)) or meant.get(_as_label(str(value)), [])) != 1:
+            if len(found := index.find(str(value)) or meant.get(as_label(str(value)), [])) != 1:
                 known = listing(map(quote, classes))
                 reason = f"is none of the calibrator's classes, {known}. Correct or remove it."
                 raise self.refuse(value, reason)

@@ -10,7 +10,7 @@ from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.missing import reads_as_missing
 from calib_bnn._inputs.quoting import quote
 from calib_bnn.cli._columns.finder import ColumnFinder
-from calib_bnn.cli._columns.label_column import as_labels
+from calib_bnn.cli._columns.label_column import as_label
 from calib_bnn.cli._tables.cells import as_text
 from calib_bnn.cli._tables.refusals import InputError
 from calib_bnn.cli._tables.table import RowBatch, Table, tidy
@@ -43,8 +43,7 @@ def _read_cells(table: Table, column: int, batch: RowBatch) -> Floats:
     for code, text in enumerate(texts):
         # A dash is how a spreadsheet may show 0.
         if text == "-" or not reads_as_missing(text):
-            [value] = as_labels([text])
-            if (answer := headers.ANSWERS.get(text.lower(), value)) not in (0, 1):
+            if (answer := headers.ANSWERS.get(text.lower(), as_label(text))) not in (0, 1):
                 cause = (
                     f"{quote(text)} is not a yes-or-no label. With several columns in --label, "
                     "write 1 where a label applies, 0 where it does not, and nothing where it is "
@@ -69,9 +68,9 @@ def pair_scores(
         return named[0]
     if given:
         # Two lists that were typed out outweigh a stray word, but not a whole pattern of names.
-        if (doubt := _find_crossed(table, labels, given, named)) and (named or not is_listed):
+        if (conflict := _find_crossed(table, labels, given, named)) and (named or not is_listed):
             raise InputError(
-                f"{table.name}: {doubt} List both options' columns name by name, in one order."
+                f"{table.name}: {conflict} List both options' columns name by name, in one order."
             )
         return given
     named = list(filter(ColumnFinder(table, [0, 1], taken).hold_scores, named))

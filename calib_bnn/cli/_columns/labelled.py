@@ -1,8 +1,9 @@
 """Reading a whole table of scores with its labels."""
 
+from argparse import Namespace
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,9 +15,11 @@ from calib_bnn._inputs.arrays import Floats, Ints
 from calib_bnn._inputs.covariates import NamedColumns
 from calib_bnn._inputs.headers import sounds_like_a_score, split_names
 from calib_bnn._inputs.labels import encode_labels
-from calib_bnn._inputs.multilabel import check_unmarked
+from calib_bnn._inputs.multilabel import check_unmarked, is_one_hot
+from calib_bnn._inputs.named_columns import ColumnChoice
 from calib_bnn._inputs.quoting import quote
 from calib_bnn._inputs.scores import of_other_class
+from calib_bnn._inputs.significance import as_rows, rise
 from calib_bnn.cli._columns import finder, value_checks
 from calib_bnn.cli._columns.attributes import Attribute, read_attributes
 from calib_bnn.cli._columns.choosing import (
@@ -38,24 +41,6 @@ from calib_bnn.cli._tables.table import RowBatch, Table
 from calib_bnn.cli._tables.text import TextOptions
 
 _LABEL_HEADERS = ("label", "labels", "class", "target", "y_true")
-
-
-class ColumnOptions(Protocol):
-    """What the user said about the columns. ``None`` is found from the table."""
-
-    label: str  # a column, a file, or a list of columns
-    multilabel: bool  # even if every row has exactly one
-    scores: list[str] | None
-    classes: list[str] | None
-    predicted: str | None
-    weight: str | None
-    groups: str | None
-    covariates: list[str] | None
-    by: list[str]
-    categorical: list[str] | None
-    input_type: str
-    decimal: str | None
-    encoding: str | None
 
 
 class LabelledScores(NamedTuple):
@@ -91,7 +76,7 @@ class LabelledScores(NamedTuple):
 
 
 def read_labelled(
-    table: Table, batches: Iterable[RowBatch], options: ColumnOptions, note: Note
+    table: Table, batches: Iterable[RowBatch], options: Namespace, note: Note
 ) -> LabelledScores:
     """``batches`` are the table's, which the caller may watch."""
     label, weight, by = named_columns(table, options)
@@ -139,11 +124,8 @@ def read_labelled(
 
     y, input_type = np.array(labels.values)[labels.codes], options.input_type
     if winners:
-        scores, y = (
-            winners.scores(table.gather([winners.predicted]), scores),
-            winners.outcomes(labels),
-        )
-        input_type = winners.input_type
+        scores = winners.scores(table.gather([winners.predicted]), scores)
+        y, input_type = winners.outcomes(labels), winners.input_type
     codes, counts = encode_labels(y, np.array(choice.classes)), _counts(weights, rows)
     input_type = choose_input_type(scores, codes, counts, input_type)
     reader = learn_reader(scores, input_type)
@@ -158,17 +140,8 @@ def read_labelled(
     elif not options.classes and choice.matched_by != "name":
         if is_logit and not given and choice.matched_by == "order" and len(columns) > 2:
             value_checks.check_one_scale(table, columns, reader.logits(scores))
-        # A lone "logit_0" may be class 0's, or just the first output of a network that has one.
-        is_first = len(columns) == 1 and choice.classes == [1, 0]
-        if is_first and agreement.rise(scores[:, 0], codes == 1) < -2:
-            choice.classes.reverse()
-            note(f"The labels show it to be the score of {quote(choice.classes[1])} instead.")
-        # Points on a scorecard often fall as the risk rises, and a calibrator sees to that.
-        elif not (len(columns) == 1 and is_logit and scores.min() >= 0):
-            with value_checks.about(table, columns):
-                agreement.check_columns(scores, codes, counts, np.array(choice.classes))
-                if len(columns) <= 2:
-                    agreement.check_order(scores, codes, counts, np.array(choice.classes))
+        with value_checks.about(table, columns):
+            choice = _as_labels_show(choice, scores, codes, counts, is_logit, note)
     is_mirrored = len(columns) == 1 and choice.classes[0] > choice.classes[1]
     if is_mirrored:
         scores = of_other_class(np.diff(reader.logits(scores)) if is_logit else scores, input_type)
@@ -188,7 +161,24 @@ def read_labelled(
     )
 
 
-def named_columns(table: Table, options: ColumnOptions) -> tuple[list[int], list[int], list[int]]:
+def _as_labels_show(
+    choice: ColumnChoice, scores: Floats, codes: Ints, counts: Floats, is_logit: bool, note: Note
+) -> ColumnChoice:
+    """A calibrator that is told its classes does not check them, so a guess is checked here."""
+    is_lone, classes = len(choice.columns) == 1, np.array(choice.classes)
+    # A lone "logit_0" may be class 0's, or just the first output of a network that has one.
+    if is_lone and choice.classes == [1, 0] and rise(scores[:, 0], codes == 1) < -2:
+        note(f"The labels show it to be the score of {quote(choice.classes[0])} instead.")
+        return choice._replace(classes=choice.classes[::-1])
+    # Points on a scorecard often fall as the risk rises, and a calibrator sees to that.
+    if not (is_lone and is_logit and scores.min() >= 0):
+        agreement.check_columns(scores, codes, counts, classes)
+        if len(choice.columns) <= 2:
+            agreement.check_order(scores, codes, counts, classes)
+    return choice
+
+
+def named_columns(table: Table, options: Namespace) -> tuple[list[int], list[int], list[int]]:
     """Those of ``--label``, ``--weight`` and ``--by``."""
     label = _label_columns(table, options.label)
     weight = [table.require(options.weight, "--weight")] if options.weight else []
@@ -240,7 +230,7 @@ def _label_columns(table: Table, label: str) -> list[int]:
 def _read_multilabel(
     table: Table,
     batches: Iterable[RowBatch],
-    options: ColumnOptions,
+    options: Namespace,
     note: Note,
     label: list[int],
     weight: list[int],
@@ -259,7 +249,7 @@ def _read_multilabel(
         )
     cells = limited(table, table.batches(), len(label), is_estimate=True)
     y = read_label_columns(table, label, cells)
-    if not options.multilabel and np.all(y[~np.isnan(y).all(axis=1)].sum(axis=1) == 1):
+    if not options.multilabel and is_one_hot(y):
         raise InputError(
             f"{table.name}: every row has exactly one of {table.quote(label)}, so these could be "
             "one-hot classes or separate labels. For classes, give --label one column that holds "
@@ -288,7 +278,7 @@ def _read_multilabel(
 def _read_numbers(
     table: Table,
     batches: Iterable[RowBatch],
-    options: ColumnOptions,
+    options: Namespace,
     columns: list[int],
     weight: list[int],
 ) -> tuple[Floats, Floats | None, Ints]:
@@ -311,7 +301,7 @@ def read_weights(table: Table, column: int, mark: str | None) -> Floats:
 
 
 def _counts(weights: Floats | None, rows: Ints) -> Floats:
-    return np.ones(len(rows)) if weights is None else agreement.as_rows(weights)
+    return np.ones(len(rows)) if weights is None else as_rows(weights)
 
 
 def _check_weights(table: Table, column: int, weights: Floats, rows: Ints) -> None:
@@ -348,7 +338,7 @@ def limited(
         yield batch
 
 
-def read_labels(table: Table, label: list[int], options: ColumnOptions, width: int) -> LabelColumn:
+def read_labels(table: Table, label: list[int], options: Namespace, width: int) -> LabelColumn:
     return _read_labels(table, label[0], width) if label else _read_label_file(options)
 
 
@@ -358,7 +348,7 @@ def _read_labels(table: Table, column: int, width: int) -> LabelColumn:
     return LabelColumn(table, column, cells, np.concatenate(rows))
 
 
-def _read_label_file(options: ColumnOptions, header_row: int = 0) -> LabelColumn:
+def _read_label_file(options: Namespace, header_row: int = 0) -> LabelColumn:
     """Labels cannot be told from a header by their form, so only the usual headers count."""
     with open_table(options.label, (), TextOptions("\t", options.encoding, header_row)) as table:
         if len(table.names) != 1:

@@ -1,17 +1,18 @@
 """Whether a lone score is one class's, or the confidence in whichever class was predicted."""
 
 import re
-from typing import Any, Protocol
+from argparse import Namespace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.metrics import roc_auc_score
 
-from calib_bnn._inputs.agreement import PLAIN, SURE, rise
-from calib_bnn._inputs.arrays import Floats
+from calib_bnn._inputs.arrays import Flags, Floats
 from calib_bnn._inputs.headers import is_bookkeeping, words
 from calib_bnn._inputs.missing import reads_as_missing
 from calib_bnn._inputs.scores import OVERSHOOT, of_other_class
+from calib_bnn._inputs.significance import PLAIN, SURE, rise
 from calib_bnn.cli._columns.attributes import distinct_texts
 from calib_bnn.cli._columns.finder import ColumnFinder
 from calib_bnn.cli._columns.label_column import LabelColumn, as_labels
@@ -26,16 +27,9 @@ _PREDICTED = re.compile(
 # As PyCaret and Weka call it, among others.
 _CONFIDENCE = re.compile(r"(.* )?conf(idence)?( .*)?|prediction( score)?")
 # The area under the curve by which a score still counts as having made the predictions.
-_MADE_THEM = 0.98
-# A third class with a smaller share is a slip, where the other column has two.
-_SLIP_SHARE = 0.01
-
-
-class WinnerOptions(Protocol):
-    predicted: str | None
-    classes: list[str] | None
-    input_type: str
-    decimal: str | None
+_EXPLAINING_AUC = 0.98
+# A third class with a smaller share is a typo, where the other column has two.
+_TYPO_SHARE = 0.01
 
 
 def find_winners(
@@ -44,7 +38,7 @@ def find_winners(
     taken: list[int],
     described: list[int],
     given: list[int],
-    options: WinnerOptions,
+    options: Namespace,
 ) -> Winners | None:
     """None where the scores' classes do not change from row to row.
 
@@ -57,22 +51,21 @@ def find_winners(
         return None
     found = []
     for column in candidates * table.has_header:
-        if _may_predict(table, column, labels) and (
-            confidence := _lone_score(table, labels, [*taken, column], given)
-        ):
-            seen = _Columns(table, column, confidence[0], labels, options)
-            found += [seen.winners] * seen.are_winners()
-    named = [each for each in found if _is_named(table, each.predicted, _PREDICTED)]
+        if _may_predict(table, column, labels):
+            for score in _lone_score(table, labels, [*taken, column], given):
+                pair = _Pair(table, column, score, labels, options)
+                found += [pair.winners] * pair.are_winners()
     if not found:
         _check_one_direction(table, labels, taken, given, options)
         return None
-    if len(named) == 1:
-        return named[0]
-    raise _in_doubt(table, found[0].confidence, [each.predicted for each in named or found])
+    named = [each for each in found if _is_named(table, each.predicted, _PREDICTED)]
+    if len(named) != 1:
+        raise _ambiguity(table, found[0].confidence, [each.predicted for each in named or found])
+    return named[0]
 
 
 def _check_one_direction(
-    table: Table, labels: LabelColumn, taken: list[int], given: list[int], options: WinnerOptions
+    table: Table, labels: LabelColumn, taken: list[int], given: list[int], options: Namespace
 ) -> None:
     """Whatever the names and the scale: a confidence rises with one class where that is predicted,
     and falls with it where the other is."""
@@ -91,14 +84,14 @@ def _check_one_direction(
             values = NumberReader(table, [score], options.decimal).read(batch)[:, 0]
             trends = [rise(values[side], is_event[side]) for side in sides]
             if min(trends) < -PLAIN and max(trends) > PLAIN:
-                raise _in_doubt(table, score, [column])
+                raise _ambiguity(table, score, [column])
 
 
 def _is_named(table: Table, column: int, pattern: re.Pattern[str]) -> bool:
     return bool(pattern.fullmatch(" ".join(words(table.names[column]))))
 
 
-def _in_doubt(table: Table, confidence: int, predicted: list[int]) -> InputError:
+def _ambiguity(table: Table, confidence: int, predicted: list[int]) -> InputError:
     return InputError(
         f"{table.name}: {table.quote([confidence])} could be the confidence in a predicted class, "
         f"such as {table.quote(predicted)} holds. If it is, name that column with --predicted; if "
@@ -112,7 +105,7 @@ def _as_named(
     taken: list[int],
     candidates: list[int],
     given: list[int],
-    options: WinnerOptions,
+    options: Namespace,
 ) -> Winners:
     column = table.require(str(options.predicted), "--predicted")
     if options.classes or options.input_type == "top_k" or column not in candidates:
@@ -125,13 +118,13 @@ def _as_named(
             f"--predicted takes one column of confidence, but there are {table.quote(columns)}. "
             "Name it with --scores."
         )
-    seen = _Columns(table, column, columns[0], labels, options)
-    if seen.winners.classes and not seen.holds_probabilities():
+    pair = _Pair(table, column, columns[0], labels, options)
+    if pair.winners.classes and not pair.holds_probabilities():
         raise InputError(
             f"{table.name}: {table.quote(columns)} is not the probability of the predicted class. "
             "If it is that in another form, such as log-odds, say which with --input-type."
         )
-    return seen.winners
+    return pair.winners
 
 
 def _may_predict(table: Table, column: int, labels: LabelColumn) -> bool:
@@ -160,11 +153,11 @@ def _lone_score(table: Table, labels: LabelColumn, taken: list[int], given: list
     return []
 
 
-class _Columns:
+class _Pair:
     """The whole of a column that may hold the predicted class, and of the score beside it."""
 
     def __init__(
-        self, table: Table, predicted: int, score: int, labels: LabelColumn, options: WinnerOptions
+        self, table: Table, predicted: int, score: int, labels: LabelColumn, options: Namespace
     ) -> None:
         whole = table.gather([predicted, score])
         numbers = NumberReader(table, [score], options.decimal, options.input_type == "percent")
@@ -175,7 +168,7 @@ class _Columns:
         named = [
             (t, share) for t, share in zip(texts, shares, strict=True) if not reads_as_missing(t)
         ]
-        usual = [text for text, share in named if share > _SLIP_SHARE]
+        usual = [text for text, share in named if share > _TYPO_SHARE]
         is_pair = len(usual) == len(labels.values) == 2
         self._picked = usual if is_pair else [text for text, _ in named]
         classes = self._find_two_classes()
@@ -191,7 +184,7 @@ class _Columns:
         usual = [
             label
             for label, share in zip(labels.values, shares, strict=True)
-            if len(picked) > 2 or share > _SLIP_SHARE or meanings([label])[0] in picked
+            if len(picked) > 2 or share > _TYPO_SHARE or meanings([label])[0] in picked
         ]
         spelt = [*self._picked, *(usual if len(usual) > 1 else labels.values)]
         classes = list(dict(zip(meanings(spelt), map(str, spelt), strict=True)).values())
@@ -202,9 +195,9 @@ class _Columns:
         if self.winners.input_type == "auto":
             return False
         is_second, turned = self._turn()
-        return len(set(is_second)) == 1 or _made(turned, is_second, least=0.8)
+        return len(set(is_second)) == 1 or _explains(turned, is_second, least=0.8)
 
-    def _turn(self) -> tuple[NDArray[np.bool_], Floats]:
+    def _turn(self) -> tuple[Flags, Floats]:
         """Where the second class is predicted; and its score, if the values are the winners'."""
         is_second = self._picks == meanings(self.winners.classes)[1]
         others = of_other_class(self._values, self.winners.input_type)
@@ -229,12 +222,12 @@ class _Columns:
             return is_named and bool(np.all(values >= turned))
         # The predicted class follows from a threshold on the second class's score; or roughly so,
         # where a confidence is only stated.
-        if not (_made(turned, is_second) or (says_confidence and self.holds_probabilities())):
+        if not (_explains(turned, is_second) or (says_confidence and self.holds_probabilities())):
             return False
         as_winner, as_given = rise(turned, is_event), rise(values, is_event)
         if not is_named:  # Beside scores above a half, any column of 0 and 1 passes that test.
             return as_winner > abs(as_given) + PLAIN
-        if _made(values, is_second):
+        if _explains(values, is_second):
             return says_confidence
         # The label may say whether the winner was right, as it mostly is for either class.
         excess = np.sum(2.0 * is_event[~is_second] - 1) / np.sqrt(np.sum(~is_second))
@@ -243,7 +236,7 @@ class _Columns:
     def _are_of_more_classes(self, truth: NDArray[Any], is_named: bool) -> bool:
         picked, labels = np.unique(meanings(self._picked)), self._labels
         is_last = self._picks == picked[-1] if len(picked) else np.zeros(0, bool)
-        is_ordinary = len(picked) == 2 and _made(self._values, is_last)
+        is_ordinary = len(picked) == 2 and _explains(self._values, is_last)
         if len(set(truth)) > 2:
             return len(set(picked) & set(truth)) > 2 or (is_named and not is_ordinary)
         # Two labels, and two predicted classes with other names.
@@ -253,7 +246,8 @@ class _Columns:
         return False
 
 
-def _made(scores: Floats, is_predicted: NDArray[np.bool_], least: float = _MADE_THEM) -> bool:
+def _explains(scores: Floats, is_predicted: Flags, least: float = _EXPLAINING_AUC) -> bool:
+    """Whether the predictions follow from a threshold on these scores."""
     return bool(roc_auc_score(is_predicted, np.nan_to_num(scores).clip(-1e30, 1e30)) > least)
 
 

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from calib_bnn._inputs.agreement import SURE
 from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.headers import ANSWERS
 from calib_bnn._inputs.named_columns import ColumnChoice
 from calib_bnn._inputs.quoting import listing, quote
 from calib_bnn._inputs.scores import of_other_class
-from calib_bnn.cli._columns.label_column import LabelColumn, as_labels
+from calib_bnn._inputs.significance import SURE
+from calib_bnn.cli._columns.label_column import LabelColumn, as_label
 from calib_bnn.cli._tables.refusals import InputError, Note
 from calib_bnn.cli._tables.table import RowBatch, Table
 
@@ -81,8 +81,7 @@ def meanings(values: Sequence[Any]) -> NDArray[Any]:
     """Two columns may spell one class as 1, 1.0, Yes, POSITIVE or LABEL_1."""
 
     def meaning(text: str) -> str:
-        [label] = as_labels([re.sub(r"^label_(?=\d+$)", "", text)])
-        label = ANSWERS.get(text, label)
+        label = ANSWERS.get(text, as_label(re.sub(r"^label_(?=\d+$)", "", text)))
         return str(int(label) if isinstance(label, bool) else label)
 
     return np.array([meaning(str(value).casefold()) for value in values], dtype=str)

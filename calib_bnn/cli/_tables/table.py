@@ -65,6 +65,7 @@ class Table:
     def __post_init__(self) -> None:
         check_width(self.name, len(self.names))
         self._index = NameIndex(self.names)
+        self._gathered: dict[int, tuple[Ints, pa.Array]] = {}
 
     def batches(self) -> Iterator[RowBatch]:
         """Every row from the first, in batches that are never empty."""
@@ -78,14 +79,17 @@ class Table:
         raise InputError(f"{self.name} has no rows of data.")
 
     def gather(self, columns: Sequence[int]) -> RowBatch:
-        """All the rows in one batch, in which the other columns are empty."""
-        rows, cells = [], [[] if c in columns else [pa.nulls(0)] for c in self.others()]
-        for batch in self.batches():
-            self.check_lists(batch, columns)
-            rows.append(batch.rows)
-            for column in set(columns):
-                cells[column].append(batch.columns[column])
-        return RowBatch(np.concatenate(rows), list(map(pa.concat_arrays, cells)))
+        """All the rows of these columns in one batch. Each is read from the file only once."""
+        if unread := sorted(set(columns).difference(self._gathered)):
+            parts = []
+            for batch in self.batches():
+                self.check_lists(batch, unread)
+                parts.append([batch.rows, *(batch.columns[column] for column in unread)])
+            rows, *cells = zip(*parts, strict=True)
+            for column, pieces in zip(unread, cells, strict=True):
+                self._gathered[column] = np.concatenate(rows), pa.concat_arrays(pieces)
+        whole = [self._gathered[c][1] if c in columns else pa.nulls(0) for c in self.others()]
+        return RowBatch(self._gathered[columns[0]][0], whole)
 
     def find(self, name: str) -> int | None:
         found = self._index.find(name)
