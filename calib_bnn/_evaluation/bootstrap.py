@@ -36,7 +36,7 @@ class Bootstrap(NamedTuple):
 
     def run(self, statistic: Callable[[Floats], Any]) -> Floats:
         """A function of the rows' weights: first as they are, and then in each resample."""
-        resamples = bootstrap_weights(
+        resamples = _bootstrap_weights(
             self.weights, self.groups, self.n_resamples, self.random_state
         )
         return np.array([statistic(self.weights), *map(statistic, resamples)])
@@ -45,7 +45,7 @@ class Bootstrap(NamedTuple):
         self, values: Floats, *, unseen: float = 0.0, noise_floor: float | None = None
     ) -> Interval:
         """Of one figure. ``noise_floor`` is the most that a calibrated model would show."""
-        bias = noise_bias(values[1:], values[0])
+        bias = _noise_bias(values[1:], values[0])
         (estimate, low, high), _ = self._interval(values, bias, unseen)
         if noise_floor is not None:
             # A bin of one row, or of no event, has noise that resampling does not see.
@@ -57,11 +57,12 @@ class Bootstrap(NamedTuple):
     ) -> tuple[Interval, float]:
         """Of ``first - second`` on the same resamples, with the two-sided p-value for 0."""
         # Noise raises a small calibration error by more than a large one.
-        bias = noise_bias(first[1:], first[0]) - noise_bias(second[1:], second[0])
+        bias = _noise_bias(first[1:], first[0]) - _noise_bias(second[1:], second[0])
         return self._interval(first - second, bias, unseen)
 
     def _interval(self, values: Floats, bias: float, unseen: float) -> tuple[Interval, float]:
-        estimate, degrees = float(values[0]), bootstrap_degrees(*self[:3])
+        estimate = float(values[0])
+        degrees = bootstrap_degrees(self.labels, self.weights, self.groups)
         draws = recentre(values[1:], estimate, degrees, self.level)
         lower = draws + min(unseen, 0.0) - max(bias, 0.0)
         upper = draws + max(unseen, 0.0) - min(bias, 0.0)
@@ -81,7 +82,7 @@ def has_repeats(weights: Floats) -> bool:
     return weights.max() > 1 and are_counts(weights)
 
 
-def bootstrap_weights(
+def _bootstrap_weights(
     weights: Floats, groups: Ints | None, n_resamples: int, random_state: Seed
 ) -> Iterator[Floats]:
     """The weights of the rows in each resample of the observations, drawn with replacement."""
@@ -100,7 +101,7 @@ def bootstrap_weights(
             yield weights * np.bincount(drawn, minlength=units.max() + 1)[units]
 
 
-def noise_bias(draws: Floats, estimate: float) -> float:
+def _noise_bias(draws: Floats, estimate: float) -> float:
     """How far noise has raised an error such as the ECE. For a mean over the rows it is 0.
 
     A resample has the noise twice over, so a gap that is all noise grows by a factor of √2.

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from calib_bnn._evaluation.bootstrap import noise_bias as noise_bias
 from calib_bnn._evaluation.grouped import effective_number
 from calib_bnn._evaluation.predictions import Predictions
 from calib_bnn._inputs.advice import advise

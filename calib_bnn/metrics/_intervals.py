@@ -8,8 +8,6 @@ from numpy.typing import ArrayLike
 
 from calib_bnn._core.draws import central_interval
 from calib_bnn._evaluation.bootstrap import Bootstrap
-from calib_bnn._evaluation.bootstrap import bootstrap_degrees as bootstrap_degrees
-from calib_bnn._evaluation.bootstrap import recentre as recentre
 from calib_bnn._evaluation.predictions import Predictions, observe, read_predictions
 from calib_bnn._inputs.arrays import Floats, Seed
 from calib_bnn._inputs.observations import Rows, label_rows

@@ -1,1 +1,0 @@
-from calib_bnn._evaluation.bootstrap import bootstrap_weights as bootstrap_weights
