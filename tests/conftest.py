@@ -1,8 +1,9 @@
 import os
 
-# The tests run in a process for each core, and BLAS's own threads would fight over them.
+# The tests run in a process for each core, and BLAS's and XLA's threads would fight over them.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("PJRT_NPROC", "1")
 
 import pytest
 from hypothesis import HealthCheck, settings

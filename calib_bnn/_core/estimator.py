@@ -277,12 +277,6 @@ class Calibrator(Predictor):
             self._reader.check_kind(scores, self.input_type_, self.input_type != "auto")
         return scores
 
-    def _logit_blocks(self, scores: Any) -> Any:  # TEMP
-        return self._columns().blocks(scores, len(self.classes_))
-
-    def _mend_masks(self, scores: Any, proba: Any) -> Any:  # TEMP
-        return self._columns().with_masks(scores, proba)
-
     def _column_classes(self) -> Any:  # TEMP
         return self._reader.in_column_order(self.classes_)
 

@@ -3,17 +3,16 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, log_expit
 
 from calib_bnn._core.maps import ScoreLine
 from calib_bnn._core.rows import CalibrationSet
+from calib_bnn._inference.logistic import fit_logistic
 from calib_bnn._inputs.agreement import PLAIN
 from calib_bnn._inputs.arrays import Floats
 
 _ROWS_OF_A_CLASS = 5000
 # The share of each end, with the classes counting equally, that is drawn in: masks lie there.
 _TAIL = 0.01
-_NEWTON_STEPS = 50
 
 
 class Line(NamedTuple):
@@ -49,33 +48,13 @@ def sample_margins(data: CalibrationSet) -> Margins:
 
 
 def regress(features: Floats, margins: Margins) -> tuple[Floats, Floats, float]:
-    """Logistic regression: its coefficients, their covariance and the summed loss.
-
-    ``fit_logistic`` gives the same but for the last digits. Folds are dealt by a hash of the logits
-    that this line has moved, so those digits change the BNN's log loss by up to 0.9%.
-    """
+    """Logistic regression: its coefficients, their covariance and the summed loss."""
     _, is_event, weights, offset = margins
     # A pseudo-count of a half in each class keeps the fit finite on separated rows.
     events = weights @ is_event
     targets = np.where(is_event, 1 - 0.5 / (events + 1), 0.5 / (weights.sum() - events + 1))
-
-    def loss_at(coef: Floats) -> float:
-        log_odds = coef @ features + offset
-        return -float(weights @ (log_expit(-log_odds) + targets * log_odds))
-
-    coef = np.zeros(len(features))
-    loss = loss_at(coef)
-    for _ in range(_NEWTON_STEPS):
-        proba = expit(coef @ features + offset)
-        gradient = features @ (weights * (proba - targets))
-        covariance = np.linalg.pinv((features * (weights * proba * (1 - proba))) @ features.T)
-        step = covariance @ gradient
-        if gradient @ step < 1e-10 * loss:
-            return coef - step, covariance, loss
-        while (trial := loss_at(coef - step)) > loss:
-            step /= 2
-        coef, loss = coef - step, trial
-    return coef, covariance, loss
+    fit = fit_logistic(features.T, targets, weights, offset=offset)
+    return fit.mean, fit.root @ fit.root.T, fit.point.value
 
 
 def platt_line(data: CalibrationSet) -> ScoreLine | None:

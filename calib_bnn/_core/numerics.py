@@ -36,6 +36,13 @@ def log_expit(xp: Namespace, x: Array) -> Array:
     return xp.where(x < 0, x, 0.0) - xp.log1p(xp.exp(xp.where(x < 0, x, -x)))
 
 
+def gaps_below_top(xp: Namespace, logits: Array, compress_above: float) -> Array:
+    """How far each logit trails its row's largest. Wide gaps grow only logarithmically."""
+    gaps = xp.max(logits, axis=-1, keepdims=True) - logits
+    excess = xp.maximum(gaps - compress_above, 0.0)
+    return xp.minimum(gaps, compress_above) + xp.log1p(excess)
+
+
 def is_top(xp: Namespace, logits: Array) -> Array:
     """True at the first largest entry of each row."""
     columns = xp.arange(logits.shape[1], device=getattr(logits, "device", None))

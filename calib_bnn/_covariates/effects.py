@@ -9,7 +9,7 @@ import numpy as np
 from calib_bnn._core import Record
 from calib_bnn._core.draws import antithetic_noise
 from calib_bnn._core.maps import Map, Posterior
-from calib_bnn._core.numerics import softmax
+from calib_bnn._core.numerics import gaps_below_top, softmax
 from calib_bnn._inputs.arrays import Array, Floats, Namespace
 
 _LEAST_PROBABILITY = 1e-37  # float32 holds it too
@@ -62,9 +62,7 @@ class Tilts(Record, name="tilts", version=1):
 
     def leads(self, xp: Namespace, logits: Array) -> Array:
         """The logits less their largest, with those far below it compressed."""
-        gaps = xp.max(logits, axis=-1, keepdims=True) - logits
-        excess = xp.maximum(gaps - self.compress_above, 0.0)
-        return -xp.minimum(gaps, self.compress_above) - xp.log1p(excess)
+        return -gaps_below_top(xp, logits, self.compress_above)
 
     def moved(self, xp: Namespace, log_proba: Array, logits: Array, weights: Array) -> Array:
         n_shifts = weights.shape[-1] - self.mixes.shape[0]

@@ -14,7 +14,7 @@ import numpy as np
 
 from calib_bnn._core import CalibrationSet, Record
 from calib_bnn._core.maps import Map
-from calib_bnn._core.numerics import by_column, is_top
+from calib_bnn._core.numerics import by_column, gaps_below_top, is_top
 from calib_bnn._inputs.arrays import Array, Floats, Ints, Namespace, row_blocks
 
 N_ROW_FEATURES = 5
@@ -60,9 +60,7 @@ class RowSummary(Record, name="row_summary", version=1):
     gap_offset: float
 
     def gaps(self, xp: Namespace, scaled: Array) -> Array:
-        gaps = xp.max(scaled, axis=1, keepdims=True) - scaled
-        excess = xp.maximum(gaps - self.compress_above, 0.0)
-        return xp.minimum(gaps, self.compress_above) + xp.log1p(excess)
+        return gaps_below_top(xp, scaled, self.compress_above)
 
     def uncompressed(self, gap: float) -> float:
         return min(gap, self.compress_above) + float(np.expm1(max(gap - self.compress_above, 0)))

@@ -33,7 +33,7 @@ class Expansion(NamedTuple):
     curvature: Floats
 
 
-class Laplace(NamedTuple):
+class LastLayerFit(NamedTuple):
     """A posterior, and the state of the search for it."""
 
     mean: Floats
@@ -61,7 +61,7 @@ def fit_laplace(
     expand: Callable[[Floats], Sequence[Expansion]],
     priors: Sequence[Sequence[Group]],
     starts: Floats,
-) -> list[Laplace]:
+) -> list[LastLayerFit]:
     """A posterior for each prior and row of ``starts``. They share the calls of ``expand``."""
     fits = list(map(_advance, starts, expand(starts), priors))
     for _ in range(_MAX_PASSES - 1):
@@ -73,8 +73,8 @@ def fit_laplace(
 
 
 def _advance(
-    weights: Floats, here: Expansion, groups: Sequence[Group], fit: Laplace | None = None
-) -> Laplace:
+    weights: Floats, here: Expansion, groups: Sequence[Group], fit: LastLayerFit | None = None
+) -> LastLayerFit:
     """``here`` is the expansion at ``weights``: the start, or the trial of the fit's step."""
     point = Point(weights, here.loss, here.gradient, DenseCurvature(here.curvature))
     if fit and fit.is_settled:
@@ -92,7 +92,7 @@ def _advance(
     decrement = -float(prior.gradient(point) @ direction)
     step = Step(point, prior, prior.objective(point), direction, decrement)
     earlier = fit.log_evidences if fit else ()
-    return Laplace(found.mean, step, (*earlier, found.log_occam_factor() - step.objective))
+    return LastLayerFit(found.mean, step, (*earlier, found.log_occam_factor() - step.objective))
 
 
 class _Convex(DenseCurvature):

@@ -11,15 +11,15 @@ from calib_bnn._inference.variational.weights import GaussianWeights
 from calib_bnn._inputs.arrays import Floats, row_blocks
 from calib_bnn.bnn._architectures import SEGMENT_STARTS, LastLayer, LastLayerNetwork
 from calib_bnn.bnn._features import N_ROW_FEATURES
-from calib_bnn.bnn._laplace import Laplace, fit_laplace
+from calib_bnn.bnn._laplace import LastLayerFit, fit_laplace
 from calib_bnn.bnn._posterior import NetworkPosterior
 from calib_bnn.bnn._prior import GREATEST_LOG_SLOPE
 from calib_bnn.bnn._training_rows import Design, TrainingRows
 
 
 def fit_last_layers(
-    folds: Sequence[TrainingRows], design: Design, starts: Sequence[Laplace] = ()
-) -> list[Laplace]:
+    folds: Sequence[TrainingRows], design: Design, starts: Sequence[LastLayerFit] = ()
+) -> list[LastLayerFit]:
     from calib_bnn.bnn._expansion import Rows
 
     objective = _objective(design, max(fold.data.weights.max() for fold in folds))
@@ -33,7 +33,7 @@ def fit_last_layers(
 
 def refit_last_layers(
     data: CalibrationSet, subsample: TrainingRows, designs: Sequence[Design], starts: Floats
-) -> list[Laplace]:
+) -> list[LastLayerFit]:
     """Under each design's prior, on all of ``data``, with the features of its subsample.
 
     No table of all the rows is kept.
@@ -52,7 +52,7 @@ def refit_last_layers(
     return fit_laplace(lambda weights: objective.expand(chunks(), weights), priors, starts)
 
 
-def along_axes(fit: Laplace, design: Design) -> tuple[LastLayer, GaussianWeights]:
+def along_axes(fit: LastLayerFit, design: Design) -> tuple[LastLayer, GaussianWeights]:
     """Models and training keep independent Gaussians, so the layer is turned to where they hold."""
     assert design.prior
     layer = design.prior.layer(_network(design).last_blocks())
@@ -60,7 +60,7 @@ def along_axes(fit: Laplace, design: Design) -> tuple[LastLayer, GaussianWeights
     return layer.replace(directions=axes @ layer.directions), posterior
 
 
-def last_layer_posterior(fit: Laplace, design: Design, seed: int) -> NetworkPosterior:
+def last_layer_posterior(fit: LastLayerFit, design: Design, seed: int) -> NetworkPosterior:
     layer, weights = along_axes(fit, design)
     return NetworkPosterior(_network(design), weights, seed, design.dtype, layer)
 

@@ -11,7 +11,7 @@ from calib_bnn._core.maps import Map, MeanOfDraws, ScoreLine, Softmax, chain
 from calib_bnn._core.margins import platt_line
 from calib_bnn._core.temperature import fit_temperature
 from calib_bnn._inputs.arrays import Floats
-from calib_bnn.bnn._laplace import Laplace
+from calib_bnn.bnn._laplace import LastLayerFit
 from calib_bnn.bnn._last_layer import fit_last_layers, last_layer_posterior, refit_last_layers
 from calib_bnn.bnn._mixture import Unchanged
 from calib_bnn.bnn._parameters import UNTRAINED, Settings
@@ -142,8 +142,8 @@ class CrossFit(NamedTuple):
         self,
         splits: Sequence[_Split],
         rows: Sequence[TrainingRows],
-        fits: Sequence[Laplace],
-        final: Laplace,
+        fits: Sequence[LastLayerFit],
+        final: LastLayerFit,
         pseudo_count: float,
     ) -> Candidate:
         posterior, *held_out = (
@@ -158,7 +158,7 @@ class CrossFit(NamedTuple):
         self,
         splits: Sequence[_Split],
         rows: Sequence[TrainingRows],
-        fits: Sequence[Laplace | None],
+        fits: Sequence[LastLayerFit | None],
         recipe: _Recipe,
         design: Design,
     ) -> Candidate:

@@ -16,7 +16,7 @@ from calib_bnn.bnn._architectures import (
     StructuredNetwork,
 )
 from calib_bnn.bnn._features import MATRIX_CLASSES, N_ROW_FEATURES
-from calib_bnn.bnn._laplace import Laplace
+from calib_bnn.bnn._laplace import LastLayerFit
 from calib_bnn.bnn._last_layer import along_axes
 from calib_bnn.bnn._parameters import Settings
 from calib_bnn.bnn._posterior import NetworkPosterior
@@ -31,7 +31,7 @@ class Job(NamedTuple):
     """One network to train. Jobs that go together may differ only in β and its warm-up."""
 
     rows: TrainingRows
-    last_layer: Laplace | None  # its start, under the learned prior
+    last_layer: LastLayerFit | None  # its start, under the learned prior
     settings: Settings
     seed: int
 

@@ -134,11 +134,12 @@ class VennAbersCalibrator(CurveCalibrator):
             warnings.warn(message, NoEffectWarning, stacklevel=2)
         scores = self._read_scores(X, reset=False)
         lower, upper = np.empty((2, len(scores), len(self.classes_)))
-        for rows, logits in self._logit_blocks(scores):
+        columns = self._columns()
+        for rows, logits in columns.blocks(scores, len(self.classes_)):
             ends = np.concatenate(
                 [self._ends(logits, level), self._current_map().apply(np, logits)[None]]
             )
-            ends = self._mend_masks(scores[rows], ends)
+            ends = columns.with_masks(scores[rows], ends)
             lower[rows], upper[rows] = ends.min(axis=0), ends.max(axis=0)
         return lower, upper
 

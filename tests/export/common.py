@@ -9,6 +9,7 @@ import onnxruntime
 import torch
 
 from calib_bnn.export import to_jax, to_onnx, to_torch
+from tests.bnn.common import unoptimised
 
 
 def assert_nothing_can_fuse_with_a_product(graph):
@@ -39,7 +40,7 @@ def through_torch(calibrator):
 
 
 def through_jax(calibrator):
-    return jax.jit(to_jax(calibrator))
+    return unoptimised()(jax.jit(to_jax(calibrator)))
 
 
 EXPORTS = [through_onnx, through_torch, through_jax]

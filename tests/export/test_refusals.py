@@ -15,7 +15,7 @@ from scipy.special import expit, log_softmax, softmax
 
 import calib_bnn as cb
 from calib_bnn.export import to_jax, to_torch
-from tests.bnn.test_inference import x64
+from tests.bnn.common import x64
 from tests.common import events, make, overconfident
 from tests.export.common import EXPORTS, onnx_session, through_onnx, through_torch
 

@@ -21,7 +21,7 @@ import calib_bnn as cb
 from calib_bnn._core.maps import Map
 from calib_bnn.export import _onnx, to_jax, to_onnx, to_torch
 from calib_bnn.regression import VarianceScaling
-from tests.bnn.test_inference import x64
+from tests.bnn.common import x64
 from tests.common import make, overconfident
 from tests.export.common import assert_exports_agree, onnx_session
 from tests.persistence.fixtures import SAVED
