@@ -20,7 +20,6 @@ from calib_bnn._core.predictor import Predictor
 from calib_bnn._core.rates import levelling_factors, rare_classes
 from calib_bnn._core.reading import ScoreReader, learn_reader, with_mask_rule
 from calib_bnn._core.rows import CalibrationSet
-from calib_bnn._inputs import agreement
 from calib_bnn._inputs.arrays import Floats, as_numbers, is_dask_array
 from calib_bnn._inputs.labels import check_header_order, read_labels
 from calib_bnn._inputs.memory import check_memory
@@ -28,6 +27,7 @@ from calib_bnn._inputs.named_columns import match_columns
 from calib_bnn._inputs.observations import Observations, Rows, find_observations
 from calib_bnn._inputs.params import check_choice, check_flag
 from calib_bnn._inputs.scores import INPUT_TYPES, check_values, count_classes
+from calib_bnn._inputs.weak_evidence import warn_if_few_rows_for_each_class, warn_if_one_class
 from calib_bnn._inputs.weights import (
     as_evidence_of_rates,
     check_balancing,
@@ -232,9 +232,9 @@ class Calibrator(Predictor):
                 line = towards_sample(line, data, factors) if traits.is_centred else line
                 data = data._replace(weights=counts)
         if traits.has_bias:
-            agreement.warn_if_one_class(data.labels, data.weights, self.classes_)
+            warn_if_one_class(data.labels, data.weights, self.classes_)
         if traits.is_classwise:
-            agreement.warn_if_few_rows_for_each_class(name, data.total_weight, data.n_classes)
+            warn_if_few_rows_for_each_class(name, data.total_weight, data.n_classes)
         if line.slope != 1 or line.offsets is not None:
             self._reader = self._reader.replace(**line._asdict())
             data = data._replace(logits=self._reader.logits(scores))

@@ -118,11 +118,6 @@ def adopt(template: Any, seed: Seed = None, **settings: Any) -> Any:
     return clone(template).set_params(**{k: v for k, v in settings.items() if k in given})
 
 
-def for_rows(calibrator: Any, data: CalibrationSet) -> Any:
-    """A clone that takes the weights as they have been read, and does not read them anew."""
-    return adopt(calibrator, weight_type=data.weight_type)
-
-
 def group_arguments(calibrator: Any, groups: Any) -> dict[str, Any]:
     """For its ``fit``. One from another library may take no groups, or only for its splitter."""
     has_use = has_fit_parameter(calibrator, "groups") or splits_by_group(

@@ -7,8 +7,8 @@ import numpy as np
 from calib_bnn._core.maps import ScoreLine
 from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._inference.logistic import fit_logistic
-from calib_bnn._inputs.agreement import PLAIN
 from calib_bnn._inputs.arrays import Floats
+from calib_bnn._inputs.significance import PLAIN
 
 _ROWS_OF_A_CLASS = 5000
 # The share of each end, with the classes counting equally, that is drawn in: masks lie there.

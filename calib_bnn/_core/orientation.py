@@ -13,8 +13,10 @@ from calib_bnn._core.margins import Line, Margins, centring_line, sample_margins
 from calib_bnn._core.rows import CalibrationSet
 from calib_bnn._core.temperature import usable_scale
 from calib_bnn._inputs.advice import advise, refuse
-from calib_bnn._inputs.agreement import MANY_ROWS, PLAIN, SURE, rise, scores_fall
+from calib_bnn._inputs.agreement import scores_fall
 from calib_bnn._inputs.arrays import Floats
+from calib_bnn._inputs.significance import PLAIN, SURE, rise
+from calib_bnn._inputs.weak_evidence import MANY_ROWS
 from calib_bnn.exceptions import AmbiguousScoresWarning
 
 

@@ -19,7 +19,6 @@ from calib_bnn._inputs.categories import UNSEEN_CATEGORIES
 from calib_bnn._inputs.labels import check_header_order, headers_of
 from calib_bnn._inputs.params import check_choice, draw_seed
 from calib_bnn._inputs.weights import read_weights
-from calib_bnn.exceptions import AmbiguousScoresWarning
 
 # mc_samples="auto" judges the common curve, and small segments vary far more.
 _LEAST_DRAWS = 32
@@ -98,7 +97,7 @@ class TakesCovariates(PosteriorCalibrator):
         scores = as_numbers(scores, "X")
         self._reader.check_kind(scores, self.input_type_, self.input_type != "auto")
         covariates = self._layout.encode(table)
-        if self.unseen_categories != "common" and is_wanted(AmbiguousScoresWarning):
+        if self.unseen_categories != "common" and is_wanted("categories"):
             self._layout.check_categories(table, covariates)
         return self._layout.join(scores, covariates)
 

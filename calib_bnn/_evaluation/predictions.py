@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from calib_bnn._inputs.agreement import check_order
 from calib_bnn._inputs.arrays import Floats, Ints, as_numbers, first_row, row_blocks
-from calib_bnn._inputs.labels import describe_matrix, encode_labels, name_columns, read_labels
+from calib_bnn._inputs.labels import describe_matrix, name_columns, read_labels
 from calib_bnn._inputs.multilabel import is_label_matrix
-from calib_bnn._inputs.named_columns import classes_in_headers
+from calib_bnn._inputs.named_columns import match_columns
 from calib_bnn._inputs.observations import Observations, Rows, find_observations
 from calib_bnn._inputs.params import check_choice
 from calib_bnn._inputs.scores import OVERSHOOT, UNDERSHOOT, sum_tolerance
@@ -221,13 +220,8 @@ def read_predictions(
         )
     truth = read_labels(y_true, len(values := as_numbers(y_proba, name)), "y_true")
     proba = read_probabilities(values, name)
-    by_header = None if labels is not None else classes_in_headers(y_proba, truth, proba.values)
-    names = labels if by_header is None else by_header.classes
-    classes = name_columns(truth, proba.n_classes, names, "labels")
-    codes = encode_labels(truth, classes, "y_true")
     weights = read_weights(sample_weight, len(proba))
-    if labels is None and not (by_header and by_header.is_certain):
-        check_order(proba.values, codes, weights, classes, "labels")
+    classes, codes = match_columns(y_proba, proba.values, truth, weights, labels, input_type=None)
     return Predictions(codes, proba, weights, classes)
 
 

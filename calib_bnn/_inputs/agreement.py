@@ -11,13 +11,7 @@ from calib_bnn._inputs.arrays import Floats, Ints, preview, row_blocks
 from calib_bnn._inputs.sampling import probe_rows, probe_size, without_replacement
 from calib_bnn._inputs.scores import HUGE
 from calib_bnn._inputs.significance import PLAIN, SURE, as_rows, excess_hits, is_far_better, rise
-from calib_bnn._inputs.weak_evidence import (  # noqa: F401
-    MANY_ROWS,
-    SEVERAL,
-    WELL_SEEN,
-    warn_if_few_rows_for_each_class,
-    warn_if_one_class,
-)
+from calib_bnn._inputs.weak_evidence import MANY_ROWS, SEVERAL, WELL_SEEN
 from calib_bnn.exceptions import AmbiguousScoresWarning
 
 # The assignment of columns to classes takes cubic time.

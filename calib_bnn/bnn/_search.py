@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from calib_bnn._core import CalibrationSet, PosteriorCalibrator, Traits, with_parameters
 from calib_bnn._core.estimator import whole_map
-from calib_bnn._core.folds import Folds, fit_clone, for_rows
+from calib_bnn._core.folds import Folds, adopt, fit_clone
 from calib_bnn._core.maps import Map, chain
 from calib_bnn._core.reading import ScoreReader
 from calib_bnn._core.search import SearchCalibrator
@@ -143,7 +143,7 @@ def _score_grid(
     """The held-out log loss of each β (rows) and each number of draws (columns)."""
     params = template.get_params() | {"hidden_layer_sizes": widths}
     given = check_parameters(params)
-    model = for_rows(template, train)
+    model = adopt(template, weight_type=train.weight_type)
     data = model._read_rows(train.logits, train.labels, train.weights, train.groups).data
     seed = draw_seed(template.random_state)
     model._note_design()

@@ -156,7 +156,7 @@ class DenseCalibrator(Versioned):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy of ``predict`` over the labelled positions."""
-        calibrator, *rows = self._as_table(X, y, sample_weight)
+        calibrator, *rows = self.as_table(X, y, sample_weight)
         return calibrator.score(*rows)
 
     @available_if(offers("sample_proba"))
@@ -227,7 +227,7 @@ class DenseCalibrator(Versioned):
                 "it is a real class, give the calibrator all the classes with classes=[...]."
             )
 
-    def _as_table(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, ...]:
+    def as_table(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, ...]:
         """For scorers: the inner calibrator, and the labelled positions as its X, y and weights."""
         scores = self._read_scores(X)
         rows = join(self._labelled_blocks(scores, y, sample_weight))

@@ -16,11 +16,11 @@ from calib_bnn._core.fitted import Fitted
 from calib_bnn._core.folds import adopt, group_arguments
 from calib_bnn._core.lone_column import choose_label_input_type
 from calib_bnn._core.maps import Map, Smoothing, chain
+from calib_bnn._core.multilabel_evidence import effective_cells, mean_effective_rows
 from calib_bnn._core.parameter_docs import with_shared_docs
 from calib_bnn._core.predictor import Predictor
 from calib_bnn._core.reading import ScoreReader, learn_reader
 from calib_bnn._inputs.advice import advise, already_judged
-from calib_bnn._inputs.agreement import PLAIN, probe_rows, rise
 from calib_bnn._inputs.arrays import (
     Array,
     Flags,
@@ -43,7 +43,9 @@ from calib_bnn._inputs.multilabel import (
 )
 from calib_bnn._inputs.observations import Observations, find_observations, label_rows
 from calib_bnn._inputs.params import check_choice, draw_seed
+from calib_bnn._inputs.sampling import probe_rows
 from calib_bnn._inputs.scores import SCORE_TYPES, check_values
+from calib_bnn._inputs.significance import PLAIN, rise
 from calib_bnn._inputs.weights import (
     judge_counts,
     read_weights,
@@ -52,7 +54,6 @@ from calib_bnn._inputs.weights import (
 from calib_bnn._records.state import with_parameters
 from calib_bnn._wrapping.wrapper import offers, own_clone, weight_type_of
 from calib_bnn.exceptions import AmbiguousScoresWarning, WeakEvidenceWarning
-from calib_bnn.meta._label_evidence import count_evidence, mean_evidence
 from calib_bnn.meta._pooled import fit_pooled
 
 
@@ -177,8 +178,8 @@ class MultilabelCalibrator(Predictor):
         self.classes_, self.weight_type_ = np.arange(scores.shape[1]), seen.weight_type
         self.input_type_ = reader.input_type if input_type == "auto" else input_type
         self.calibrators_: list[Any] = []
-        cells = count_evidence(margins, labels, seen)
-        self.total_weight_ = self.n_observations_ = mean_evidence(cells, labels, seen)
+        cells = effective_cells(margins, labels, seen)
+        self.total_weight_ = self.n_observations_ = mean_effective_rows(cells, labels, seen)
         if self.calibrator is None:
             self._fitted_map = self._fit_pooled(margins, labels == 1, cells)
         else:
@@ -253,7 +254,7 @@ class MultilabelCalibrator(Predictor):
                 "has nothing to learn from. With calibrator=None they borrow the others' curve."
             )
         template = own_clone(self, self.calibrator, "predict_proba")
-        template = adopt(template, weight_type="sampling" if seen.is_sampled else "counts")
+        template = adopt(template, weight_type=seen.inner_weight_type)
         is_constant = _warn_if_constant(outcomes, cells, "For the labels {},")
         for label, known in enumerate(cells.T > 0):
             member = adopt(template, input_type=self.input_type_, classes=[0, 1])

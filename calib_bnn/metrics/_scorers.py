@@ -22,10 +22,10 @@ class Scorer(NamedScorer, record="scorer"):
         self, estimator: Any, X: Any, y_true: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> float:
         chosen, pipelines = _innermost(estimator)
-        if hasattr(chosen, "_as_table"):  # Tokens or pixels, of which the labelled ones count.
+        if hasattr(chosen, "as_table"):  # Tokens or pixels, of which the labelled ones count.
             for pipeline in pipelines:
                 X = pipeline[:-1].transform(X)
-            estimator, X, y_true, sample_weight = chosen._as_table(X, y_true, sample_weight)
+            estimator, X, y_true, sample_weight = chosen.as_table(X, y_true, sample_weight)
         check_label_order(y_true, getattr(chosen, "label_names_", ()))
         proba, options = estimator.predict_proba(X), dict(self._options)
         if isinstance(proba, list) and np.ndim(proba[0]) == 2:

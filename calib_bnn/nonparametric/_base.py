@@ -20,9 +20,9 @@ from calib_bnn._core.reductions import (
 )
 from calib_bnn._core.spanning import spanning_interval
 from calib_bnn._core.tally import Tally, tally_rows
-from calib_bnn._inputs.agreement import rise
 from calib_bnn._inputs.arrays import Floats, preview
 from calib_bnn._inputs.params import draw_seed
+from calib_bnn._inputs.significance import rise
 from calib_bnn.nonparametric._rounding import Rounding
 
 

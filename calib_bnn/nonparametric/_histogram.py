@@ -13,7 +13,6 @@ from calib_bnn._core.maps import Map, Reweigh
 from calib_bnn._core.reading import LEAST_NORMAL, ScoreReader
 from calib_bnn._core.reductions import Curve
 from calib_bnn._inputs.advice import advise
-from calib_bnn._inputs.agreement import PLAIN, rise
 from calib_bnn._inputs.arrays import Floats, as_numbers, preview
 from calib_bnn._inputs.binning import (
     BIN_STRATEGIES,
@@ -23,6 +22,7 @@ from calib_bnn._inputs.binning import (
 )
 from calib_bnn._inputs.memory import check_memory
 from calib_bnn._inputs.params import check_choice, check_count, check_number, is_auto
+from calib_bnn._inputs.significance import PLAIN, rise
 from calib_bnn.exceptions import AmbiguousScoresWarning, NoEffectWarning
 from calib_bnn.nonparametric._base import BinnedCalibrator, CurveProblem
 from calib_bnn.nonparametric._slopes import bin_knots, sloped_draws
