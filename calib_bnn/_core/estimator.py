@@ -150,15 +150,6 @@ class Calibrator(Predictor):
     def _factors(self) -> Floats:
         return getattr(self, "_class_factors", np.ones(len(self.classes_)))
 
-    def _start_fit(
-        self,
-        X: ArrayLike,
-        y: ArrayLike,
-        sample_weight: ArrayLike | None,
-        groups: ArrayLike | None = None,
-    ) -> CalibrationSet:
-        return self._read_rows(X, y, sample_weight, groups).data  # TEMP
-
     def _read_rows(
         self,
         X: ArrayLike,
@@ -276,14 +267,6 @@ class Calibrator(Predictor):
         if not reset:
             self._reader.check_kind(scores, self.input_type_, self.input_type != "auto")
         return scores
-
-    def _column_classes(self) -> Any:  # TEMP
-        return self._reader.in_column_order(self.classes_)
-
-    def _expect_columns(self, names: Any, *, mirrored: bool) -> None:  # TEMP
-        __import__("calib_bnn._core.fitted", fromlist=["x"]).Fitted(self).expect_columns(
-            names, mirrored=mirrored
-        )
 
 
 def check_fit_memory(method: Calibrator, n_rows: int, n_classes: int, bytes_per_score: int) -> None:

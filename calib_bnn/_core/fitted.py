@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import clone
+from sklearn.utils import get_tags
 
 from calib_bnn._core.columns import Columns
 from calib_bnn._core.maps import Map
@@ -103,3 +104,11 @@ def read_without_fitting(
     """A clone that has applied the input rules, and has all that follows from them but no map."""
     unfitted = clone(calibrator)
     return Fitted(unfitted), unfitted._read_rows(X, y, sample_weight, groups).seen
+
+
+def describe_method(calibrator: Any) -> str:
+    """As the shell and the report name it."""
+    is_multilabel = get_tags(calibrator).classifier_tags.multi_label
+    if is_multilabel and (each := getattr(calibrator, "calibrator", None)) is not None:
+        return f"{type(each).__name__} for each label"
+    return type(calibrator).__name__

@@ -9,7 +9,7 @@ _Documented = TypeVar("_Documented")
 _ENTRIES = {
     "penalty": """
         penalty : {"l2", "l1", "elasticnet", "l0", "odir", None}, default="l2"
-            How the map is shrunk towards temperature scaling; see :doc:`/parametric`.
+            How the map is shrunk towards temperature scaling; see :doc:`/classical`.
         """,
     "penalised": """
         alpha : "auto", float or dict, default="auto"
@@ -24,7 +24,7 @@ _ENTRIES = {
             The most Newton steps once the penalty is chosen.
         tol : "auto" or float, default="auto"
             Stop after a step that promises to lower the mean loss by less. ``"auto"`` is 1e-11,
-            or looser for a large penalised map; see :doc:`/parametric`.
+            or looser for a large penalised map; see :doc:`/classical`.
         smoothing : bool, default=True
             Keep the map finite on separated rows, and mix the output with the uniform distribution
             by ``1 / (n + 1)``. ``False`` with ``penalty=None`` is the maximum-likelihood fit.
@@ -38,7 +38,7 @@ _ENTRIES = {
         """,
     "binary_fitted": """
         temperature_ : float
-            What the logits were divided by before they reached the maps; see :doc:`/parametric`.
+            What the logits were divided by before they reached the maps; see :doc:`/classical`.
         alpha_ : dict of ndarray
             The strength used in each map for each penalised parameter.
         n_iter_ : int

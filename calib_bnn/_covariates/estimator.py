@@ -30,9 +30,6 @@ class TakesCovariates(PosteriorCalibrator):
     covariates: Sequence[str | int] | None
     unseen_categories: str
 
-    def _start_fit_beside(self, wanted: Any, *rows: Any) -> None:  # TEMP
-        self._read_rows(*rows)
-
     def _read_rows(
         self, X: Any, y: Any, sample_weight: Any, groups: Any, beside: Sequence[Floats] = ()
     ) -> Intake:
@@ -100,9 +97,3 @@ class TakesCovariates(PosteriorCalibrator):
         if self.unseen_categories != "common" and is_wanted("categories"):
             self._layout.check_categories(table, covariates)
         return self._layout.join(scores, covariates)
-
-    def _expect_dates(self, orders: list[str]) -> None:  # TEMP
-        """After a fit on dates that were read beforehand, say how each covariate's were written."""
-        pairs = zip(self._layout.covariates, orders, strict=True)
-        covariates = [covariate.replace(date_order=order) for covariate, order in pairs]
-        self._layout = self._layout.replace(covariates=covariates)

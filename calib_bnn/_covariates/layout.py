@@ -65,12 +65,6 @@ class TableLayout(Record, name="table_layout", version=1):
         return np.hstack([scores, covariates])[:, np.argsort(np.concatenate(self.positions()))]
 
 
-def covariates_of(fitted: Any) -> tuple[Any, ...]:
-    """Each with its ``name``, ``position``, ``kind`` and ``categories``."""
-    layout = getattr(fitted, "_layout", None)
-    return () if layout is None else layout.covariates
-
-
 def learn_layout(table: Any, wanted: list[Any], is_used: Flags) -> TableLayout:
     positions, headers, found = columns.find_columns(table, wanted), headers_of(table), []
     if len(positions) == table.shape[1]:

@@ -62,8 +62,8 @@ class Bootstrap(NamedTuple):
 
     def _interval(self, values: Floats, bias: float, unseen: float) -> tuple[Interval, float]:
         estimate = float(values[0])
-        degrees = bootstrap_degrees(self.labels, self.weights, self.groups)
-        draws = recentre(values[1:], estimate, degrees, self.level)
+        degrees = _bootstrap_degrees(self.labels, self.weights, self.groups)
+        draws = _recentre(values[1:], estimate, degrees, self.level)
         lower = draws + min(unseen, 0.0) - max(bias, 0.0)
         upper = draws + max(unseen, 0.0) - min(bias, 0.0)
         low, high = central_interval(lower, self.level)[0], central_interval(upper, self.level)[1]
@@ -110,13 +110,13 @@ def _noise_bias(draws: Floats, estimate: float) -> float:
     return max(float(growth), 0.0) / (2**0.5 - 1)
 
 
-def recentre(draws: Floats, estimate: float, degrees: float, level: float) -> Floats:
+def _recentre(draws: Floats, estimate: float, degrees: float, level: float) -> Floats:
     """The draws around the estimate, stretched as Student's t is for these degrees of freedom."""
     z = normal_quantile(level)
     return (draws - np.median(draws)) * Inflation(1 + 1 / degrees, degrees).widen(z) / z + estimate
 
 
-def bootstrap_degrees(labels: NDArray[Any], weights: Floats, groups: Ints | None) -> float:
+def _bootstrap_degrees(labels: NDArray[Any], weights: Floats, groups: Ints | None) -> float:
     """A few groups or heavy rows understate their own spread, as do the few that have events."""
     if labels.ndim == 1:
         is_rare = labels != np.bincount(labels, weights).argmax()

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from calib_bnn._core.fitted import Fitted
+from calib_bnn._core.fitted import Fitted, describe_method
 from calib_bnn.cli._console import Console
-from calib_bnn.cli._methods import describe_method, make_calibrator, suit_to_data
+from calib_bnn.cli._methods import make_calibrator, suit_to_data
 from calib_bnn.cli._reading import check_output, read_dataset
 from calib_bnn.cli._tables.refusals import InputError
 from calib_bnn.persistence import save
@@ -20,7 +20,7 @@ def run(options: Namespace, console: Console) -> tuple[dict[str, Any], str]:
     method = make_calibrator(options, verbose=console.shows_bars)
     data = read_dataset(options, console)
     calibrator = suit_to_data(method, data, options)
-    name = describe_method(method, data, options)
+    name = describe_method(calibrator)
     console.note(f"Fitting {name}...")
     calibrator.fit(data.X, data.labels, data.weights, groups=data.groups)
     if calibrator.input_type_ != data.input_type:

@@ -98,13 +98,6 @@ def suit_to_data(calibrator: Calibrator, data: "LabelledScores", options: Namesp
     )
 
 
-def describe_method(method: Calibrator, data: "LabelledScores", options: Namespace) -> str:
-    """As a report names it."""
-    if data.labels.ndim == 1:
-        return type(method).__name__
-    return f"{type(method).__name__} for each label" if options.method else "MultilabelCalibrator"
-
-
 def outcome_names(calibrator: Calibrator | MultilabelCalibrator) -> list[str]:
     """What each probability is for. A label that fit has not named is named after its score."""
     if getattr(calibrator, "winner_columns_", {}).get("top_label"):

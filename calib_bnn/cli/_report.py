@@ -7,10 +7,10 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from calib_bnn._core.fitted import Fitted
+from calib_bnn._core.fitted import Fitted, describe_method
 from calib_bnn._inputs.extras import require_extra
 from calib_bnn.cli._console import Console
-from calib_bnn.cli._methods import describe_method, make_calibrator, outcome_names, suit_to_data
+from calib_bnn.cli._methods import make_calibrator, outcome_names, suit_to_data
 from calib_bnn.cli._new_rows import read_new_rows
 from calib_bnn.cli._reading import check_output, load_calibrator, open_input, read_dataset
 from calib_bnn.cli._tables.refusals import InputError
@@ -85,7 +85,7 @@ def _of_scores(options: Namespace, console: Console) -> tuple[CalibrationReport,
     calibrator = suit_to_data(method, data, options)
     # The headers of a table name the labels in the report.
     labels = pa.table([*data.labels.T], data.classes) if data.labels.ndim == 2 else data.labels
-    console.note(f"Cross-validating {describe_method(method, data, options)} and other methods...")
+    console.note(f"Cross-validating {describe_method(calibrator)} and other methods...")
     report = calibration_report(
         data.X,
         labels,

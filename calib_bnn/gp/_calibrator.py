@@ -159,7 +159,7 @@ class GPCalibrator(PosteriorCalibrator):
     """Correct every logit by one function with a Gaussian-process prior (Wenger et al. 2020).
 
     The prior mean is temperature scaling, so few rows are enough. With more, the function can
-    take any smooth shape, a falling one included. See :doc:`/gaussian_processes`.
+    take any smooth shape, a falling one included. See :doc:`/classical`.
 
     Parameters
     ----------

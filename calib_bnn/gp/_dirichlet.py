@@ -118,7 +118,7 @@ class DirichletGPCalibrator(PosteriorCalibrator):
     """Gaussian-process regression on labels seen as Dirichlet draws (Milios et al. 2018).
 
     Each class gets its own function of its log-odds. The posterior has a closed form, so the fit
-    is quick and needs no JAX. See :doc:`/gaussian_processes`.
+    is quick and needs no JAX. See :doc:`/classical`.
 
     Parameters
     ----------

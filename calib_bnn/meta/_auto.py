@@ -22,13 +22,18 @@ from calib_bnn._inputs.arrays import Floats, Ints
 from calib_bnn._inputs.params import check_flag, is_auto
 from calib_bnn._inputs.scores import LEAST_SCORED
 from calib_bnn.bnn import BNNCalibrator, BNNCalibratorCV
-from calib_bnn.meta._candidates import default_candidates, keep_the_order, name_candidates
+from calib_bnn.meta._candidates import keep_the_order, name_candidates
 from calib_bnn.metrics import get_scorer, get_scorer_names
-from calib_bnn.scaling import TemperatureScaling
+from calib_bnn.nonparametric import IsotonicCalibrator, SplineCalibrator
+from calib_bnn.scaling import IdentityCalibrator, StructuredScaling, TemperatureScaling
 
 # A smaller share of the blend is not worth a fit and a prediction.
 _LEAST_SHARE = 0.02
 _HEAD_START_ROWS = 8.0
+# A free-form curve for each class needs about this many rows of that class.
+_ROWS_FOR_A_CURVE = 100
+# Beyond this many classes the full matrix costs much more than it gains.
+_CLASSES_FOR_A_MATRIX = 128
 
 
 class Score(NamedTuple):
@@ -141,6 +146,19 @@ class AutoCalibrator(SearchCalibrator):
     preserve_accuracy: bool = False
     device: str = "auto"
 
+    @staticmethod
+    def default_candidates(
+        n_rows: float, n_classes: int, preserve_accuracy: bool = False
+    ) -> list[Any]:
+        """The list that ``candidates="auto"`` stands for, to which you can add your own."""
+        candidates: list[Any] = [IdentityCalibrator(), TemperatureScaling(), BNNCalibrator()]
+        if not preserve_accuracy:
+            if n_classes <= _CLASSES_FOR_A_MATRIX:
+                candidates.append(StructuredScaling())
+            if n_rows >= _ROWS_FOR_A_CURVE * n_classes:
+                candidates += [SplineCalibrator(), IsotonicCalibrator()]
+        return candidates
+
     def _search(self, folds: Folds, seed: int) -> Map:
         check_flag("blend", self.blend)
         scorer = _find_scorer(self.scoring)
@@ -198,7 +216,7 @@ class AutoCalibrator(SearchCalibrator):
         keeps_order = check_flag("preserve_accuracy", self.preserve_accuracy)
         given = self.candidates
         if is_auto(given):
-            given = default_candidates(data.total_weight, data.n_classes, keeps_order)
+            given = self.default_candidates(data.total_weight, data.n_classes, keeps_order)
         candidates = {name: self._adopt(one, seed) for name, one in name_candidates(given).items()}
         if keeps_order:
             for candidate in candidates.values():

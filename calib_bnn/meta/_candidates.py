@@ -1,27 +1,10 @@
-"""The short list that ``AutoCalibrator`` compares."""
+"""Checking the calibrators that ``AutoCalibrator`` is given to compare."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from calib_bnn.bnn import BNNCalibrator
-from calib_bnn.nonparametric import IsotonicCalibrator, SplineCalibrator
-from calib_bnn.scaling import IdentityCalibrator, StructuredScaling, TemperatureScaling
-
-# A free-form curve for each class needs about this many rows of that class.
-_ROWS_FOR_A_CURVE = 100
-# Beyond this many classes the full matrix costs much more than it gains.
-_CLASSES_FOR_A_MATRIX = 128
-
-
-def default_candidates(n_rows: float, n_classes: int, preserve_accuracy: bool) -> list[Any]:
-    candidates: list[Any] = [IdentityCalibrator(), TemperatureScaling(), BNNCalibrator()]
-    if not preserve_accuracy:
-        if n_classes <= _CLASSES_FOR_A_MATRIX:
-            candidates.append(StructuredScaling())
-        if n_rows >= _ROWS_FOR_A_CURVE * n_classes:
-            candidates += [SplineCalibrator(), IsotonicCalibrator()]
-    return candidates
+from calib_bnn.scaling import IdentityCalibrator, TemperatureScaling
 
 
 def name_candidates(candidates: Any) -> dict[str, Any]:

@@ -227,8 +227,8 @@ class DenseCalibrator(Versioned):
                 "it is a real class, give the calibrator all the classes with classes=[...]."
             )
 
-    def as_table(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, ...]:
-        """For scorers: the inner calibrator, and the labelled positions as its X, y and weights."""
+    def as_table(self, X: Any, y: Any, sample_weight: Any = None) -> tuple[Any, ...]:
+        """The inner calibrator, and the labelled positions as its ``X``, ``y`` and weights."""
         scores = self._read_scores(X)
         rows = join(self._labelled_blocks(scores, y, sample_weight))
         weights = None if sample_weight is None else rows.weights

@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.metrics import brier_score_loss, log_loss
 
+from calib_bnn._evaluation.losses import ROW_LOSSES
 from calib_bnn._evaluation.predictions import Probabilities, read_predictions
 from calib_bnn.metrics import _binless
 from calib_bnn.metrics._binned import expected_calibration_error
 from calib_bnn.metrics._multilabel import by_label
-from calib_bnn.metrics._proper import ROW_LOSSES, decompose_score
+from calib_bnn.metrics._proper import decompose_score
 from calib_bnn.metrics._skce import squared_kernel_calibration_error
 
 Metric: TypeAlias = Callable[..., float]

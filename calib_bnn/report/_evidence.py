@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from calib_bnn._core.draws import central_interval
-from calib_bnn._evaluation.bootstrap import Bootstrap, bootstrap_degrees, recentre
+from calib_bnn._evaluation.bootstrap import Bootstrap
 from calib_bnn._inputs.arrays import Floats, Ints
 from calib_bnn.metrics import (
     bootstrap_interval,
@@ -112,10 +111,8 @@ class Evidence:
             done = (self._by_label[side] for side in SIDES if self._sides[side] is proba)
             scores = next(done, None) or resample_labels(rows, proba, self._bootstrap)
             losses = _over_labels(scores["log_loss"])
-            changes = losses - _over_labels(self._by_label["before"]["log_loss"])
-            degrees = bootstrap_degrees(rows.labels, rows.weights, rows.groups)
-            ends = central_interval(recentre(changes[1:], changes[0], degrees, LEVEL), LEVEL)
-            change: Any = float(changes[0]), *map(float, ends)
+            before = _over_labels(self._by_label["before"]["log_loss"])
+            change: Any = self._bootstrap.difference(losses, before)[0]
             log_loss, others = float(losses[0]), {"ece": float(scores["ece"][0].mean())}
         else:
             log_loss = (change := self._compare("log_loss", proba)).first

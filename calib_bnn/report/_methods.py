@@ -6,19 +6,13 @@ from typing import Any
 import numpy as np
 
 from calib_bnn._core import CalibrationSet
+from calib_bnn._core.fitted import describe_method
 from calib_bnn._core.folds import fit_and_predict
 from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.covariates import NamedColumns, listed
-from calib_bnn.meta import MultilabelCalibrator
-from calib_bnn.meta._candidates import default_candidates
+from calib_bnn.meta import AutoCalibrator, MultilabelCalibrator
 from calib_bnn.nonparametric import IsotonicCalibrator
 from calib_bnn.scaling import IdentityCalibrator, PlattScaling
-
-
-def describe_method(calibrator: Any) -> str:
-    if isinstance(calibrator, MultilabelCalibrator) and calibrator.calibrator is not None:
-        return f"{type(calibrator.calibrator).__name__} for each label"
-    return type(calibrator).__name__
 
 
 def rivals_of(calibrator: Any, n_observations: float, n_classes: int) -> Iterator[Any]:
@@ -27,7 +21,7 @@ def rivals_of(calibrator: Any, n_observations: float, n_classes: int) -> Iterato
     if isinstance(calibrator, MultilabelCalibrator):
         rivals = [MultilabelCalibrator(m) for m in (None, PlattScaling(), IsotonicCalibrator())]
     else:
-        rivals = default_candidates(n_observations, n_classes, keeps_order)
+        rivals = AutoCalibrator.default_candidates(n_observations, n_classes, keeps_order)
     for rival in rivals:
         if describe_method(rival) not in map(describe_method, (calibrator, IdentityCalibrator())):
             if keeps_order and hasattr(rival, "preserve_accuracy"):

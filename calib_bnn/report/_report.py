@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from calib_bnn._core import Calibrator
-from calib_bnn._core.fitted import Fitted
+from calib_bnn._core.fitted import Fitted, describe_method
 from calib_bnn._inputs.advice import already_judged
 from calib_bnn._inputs.arrays import Seed
 from calib_bnn._inputs.labels import headers_of
@@ -24,7 +24,6 @@ from calib_bnn.meta import MultilabelCalibrator
 from calib_bnn.report._checks import FitNoise, check, segment_tables
 from calib_bnn.report._evidence import Evidence, count_observations, plain_count, plain_label
 from calib_bnn.report._held_out import LEVEL, SIDES, HeldOut
-from calib_bnn.report._methods import describe_method
 from calib_bnn.report._page import in_frame, render
 from calib_bnn.report._provenance import describe_file, plain_settings, provenance
 from calib_bnn.report._refit_verdict import refit_verdict

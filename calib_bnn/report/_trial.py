@@ -12,7 +12,7 @@ from sklearn.base import clone
 
 from calib_bnn._core import CalibrationSet
 from calib_bnn._core.evidence import tempered
-from calib_bnn._core.fitted import Fitted, read_without_fitting
+from calib_bnn._core.fitted import Fitted, describe_method, read_without_fitting
 from calib_bnn._core.folds import adopt, deal_folds
 from calib_bnn._core.multilabel_evidence import effective_cells, mean_effective_rows
 from calib_bnn._core.reading import LEAST_NORMAL, ScoreReader
@@ -26,7 +26,7 @@ from calib_bnn._inputs.scores import of_other_class
 from calib_bnn._inputs.weights import judge_counts, read_weights, split_by_class
 from calib_bnn.meta import MultilabelCalibrator
 from calib_bnn.report._held_out import N_FOLDS, HeldOut
-from calib_bnn.report._methods import describe_method, predict_classes, predict_labels, rivals_of
+from calib_bnn.report._methods import predict_classes, predict_labels, rivals_of
 from calib_bnn.report._own_rows import refuse_own_rows
 
 

@@ -34,7 +34,7 @@ class BetaCalibrator(LogisticCalibrator):
         ``"am"`` sets ``a = b``, and ``"ab"`` keeps ``p = 1/2`` where it is.
     {multiclass}
     penalty : {"l2", "l1", "elasticnet", "l0", "odir", "platt", None}, default="l2"
-        How ``a - b`` and the log-odds at ``p = 1/2`` are shrunk to 0; see :doc:`/parametric`.
+        How ``a - b`` and the log-odds at ``p = 1/2`` are shrunk to 0; see :doc:`/classical`.
     {penalised}
 
     Attributes

@@ -43,7 +43,7 @@ class PlattScaling(LogisticCalibrator):
     {multiclass}
     penalty : {"platt", "l2", "l1", "elasticnet", "l0", "odir", None}, default="platt"
         ``"platt"`` fits the targets ``(n₊ + 1) / (n₊ + 2)`` and ``1 / (n₋ + 2)`` in place of 1
-        and 0. The other penalties shrink ``b``; see :doc:`/parametric`.
+        and 0. The other penalties shrink ``b``; see :doc:`/classical`.
     {penalised}
 
     Attributes

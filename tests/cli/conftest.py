@@ -51,7 +51,7 @@ class Shell:
 @pytest.fixture(autouse=True)
 def no_rivals(monkeypatch):
     """``report`` would cross-validate five more methods, which tests/report covers."""
-    monkeypatch.setattr("calib_bnn.report._methods.default_candidates", lambda *_: [])
+    monkeypatch.setattr("calib_bnn.report._trial.rivals_of", lambda *_: [])
 
 
 @pytest.fixture
