@@ -14,6 +14,8 @@ from calib_bnn._inputs.significance import PLAIN, SURE, as_rows, excess_hits, is
 from calib_bnn._inputs.weak_evidence import MANY_ROWS, SEVERAL, WELL_SEEN
 from calib_bnn.exceptions import AmbiguousScoresWarning
 
+# Enough to show which column a class follows.
+ROWS_A_CLASS = 20
 # The assignment of columns to classes takes cubic time.
 _MOST_ASSIGNED = 1000
 
@@ -45,9 +47,9 @@ def check_order(
     """
     rows: Any = probe_rows(*scores.shape)
     picks = _picks(scores[rows])
-    if np.mean(picks == codes[rows]) < 0.05 and len(picks) < 20 * len(classes):
+    if np.mean(picks == codes[rows]) < 0.05 and len(picks) < ROWS_A_CLASS * len(classes):
         # Among many classes, the probe holds too few rows of each.
-        rows = without_replacement(len(codes), 20 * _MOST_ASSIGNED)
+        rows = without_replacement(len(codes), ROWS_A_CLASS * _MOST_ASSIGNED)
         blocks = row_blocks(len(rows), len(classes))
         picks = np.concatenate([_picks(scores[rows[block]]) for block in blocks])
     # The order of numbers is a convention, but that of names is only a guess.

@@ -1,5 +1,6 @@
 """Summaries of predictions that are too many for memory: Dask arrays and memory maps."""
 
+import math
 from collections.abc import Callable
 from functools import partial, reduce
 from itertools import accumulate, pairwise
@@ -9,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from calib_bnn._evaluation.predictions import Predictions, read_predictions
+from calib_bnn._inputs.agreement import ROWS_A_CLASS, check_order
 from calib_bnn._inputs.arrays import (
     Floats,
     as_numbers,
@@ -19,6 +21,7 @@ from calib_bnn._inputs.arrays import (
 )
 from calib_bnn._inputs.binning import edges_between_groups
 from calib_bnn._inputs.labels import name_columns, read_labels
+from calib_bnn._inputs.sampling import probe_size, with_replacement
 from calib_bnn._inputs.weights import read_weights
 
 # For exact equal-mass edges, histograms zoom in on the cuts. A cell is split this many ways in a
@@ -60,6 +63,9 @@ class ChunkedPredictions:
         present = self._reduce(_distinct_labels, np.union1d, self._pieces[:1])
         n_classes = max(2, proba.size // len(proba))
         self._classes = name_columns(present, n_classes, labels, "labels")
+        # The share of the rows that must still vouch for an assumed order of the columns.
+        n_probed = min(max(probe_size(n_classes), ROWS_A_CLASS * n_classes), CHUNK_ROWS)
+        self._probed_share = n_probed / len(proba) if labels is None else 0.0
 
     def summarise(
         self,
@@ -67,9 +73,16 @@ class ChunkedPredictions:
         merge: Callable[[_Summary, _Summary], _Summary],
     ) -> _Summary:
         """Merge the summaries of all chunks. For a Dask array, its workers make them."""
-        total = self._reduce(partial(_check_and_apply, summary, self._classes), merge, self._pieces)
-        if total is None:
+        task = partial(_check_and_apply, summary, self._classes, self._probed_share)
+        found = self._reduce(task, partial(_merge_with_probes, merge), self._pieces)
+        if found is None:
             read_weights([0.0], 1)  # Raises the usual error.
+        total, probes = found
+        # One chunk cannot judge the order, since the rows may be sorted by class.
+        if self._probed_share:
+            proba, codes, weights = map(np.concatenate, zip(*probes, strict=True))
+            check_order(proba, codes, weights, self._classes, "labels")
+            self._probed_share = 0.0
         return total
 
     def _reduce(self, task: Callable, merge: Callable, pieces: list[list[Any]]) -> Any:
@@ -124,12 +137,26 @@ def _distinct_labels(truth: NDArray[Any]) -> NDArray[Any]:
 
 
 def _check_and_apply(
-    summary: Callable, classes: NDArray[Any], truth: Any, proba: Any, weights: Any = None
+    summary: Callable,
+    classes: NDArray[Any],
+    probed_share: float,
+    truth: Any,
+    proba: Any,
+    weights: Any = None,
 ) -> Any:
-    """None for a chunk whose weights are all 0, which is no error while others have weight."""
+    """A summary and a sample of the rows, or None for a chunk whose weights are all 0."""
     has_weight = weights is None or np.ma.is_masked(weights) or weights.any()
     predictions = read_predictions(truth, proba, classes, weights if has_weight else None)
-    return summary(predictions) if has_weight else None
+    if not has_weight:
+        return None
+    drawn = with_replacement(len(truth), math.ceil(probed_share * len(truth)))
+    rows = drawn if isinstance(drawn, slice) else np.unique(drawn)
+    probe = predictions.proba.values[rows], predictions.codes[rows], predictions.weights[rows]
+    return summary(predictions), [probe]
+
+
+def _merge_with_probes(merge: Callable, first: Any, second: Any) -> Any:
+    return merge(first[0], second[0]), first[1] + second[1]
 
 
 def streamed_equal_mass_edges(chunks: ChunkedPredictions, kind: str, n_bins: int) -> list[Floats]:

@@ -82,6 +82,17 @@ def test_errors_name_the_row_of_the_whole_array(wrap, monkeypatch):
             ece(*map(wrap, arguments), **options)
 
 
+@pytest.mark.parametrize("wrap", [np.asarray, partial(da.from_array, chunks=50_000)])
+@pytest.mark.parametrize("n_classes", [2, 4])
+def test_columns_in_another_order_are_refused_however_many_the_rows(wrap, n_classes):
+    y, proba = draw(150_000, n_classes)
+    y, proba = np.sort(y), proba[np.argsort(y, kind="stable")]  # No chunk has every class.
+    swapped, labels = wrap(proba[:, ::-1]), np.arange(n_classes)[::-1]
+    with pytest.raises(ValueError, match="labels="):
+        ece(wrap(y), swapped)
+    assert ece(wrap(y), swapped, labels=labels) == pytest.approx(ece(wrap(y), wrap(proba)))
+
+
 @given(
     st.lists(
         st.tuples(st.integers(0, 1), st.floats(0, 1) | st.sampled_from([-0.0, 0.5, 1.0])),
