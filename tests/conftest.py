@@ -28,5 +28,5 @@ def no_networks(monkeypatch):
 @pytest.fixture(autouse=True)
 def networks_only_where_they_are_tested(request):
     """Ten networks for each false alarm would double the time of the tests of other things."""
-    if request.path.parent.name != "bnn" and not request.node.get_closest_marker("networks"):
+    if request.path.parent.name != "bnn":
         request.getfixturevalue("no_networks")

@@ -46,6 +46,8 @@ def check_order(
     ``codes`` are columns, and ``argument`` is how users name those.
     """
     rows: Any = probe_rows(*scores.shape)
+    if len(classes) == 2 and np.ptp(codes[rows]) == 0:
+        return  # Two classes are judged against each other.
     picks = _picks(scores[rows])
     if np.mean(picks == codes[rows]) < 0.05 and len(picks) < ROWS_A_CLASS * len(classes):
         # Among many classes, the probe holds too few rows of each.

@@ -1,5 +1,6 @@
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -51,7 +52,8 @@ class Shell:
 @pytest.fixture(autouse=True)
 def no_rivals(monkeypatch):
     """``report`` would cross-validate five more methods, which tests/report covers."""
-    monkeypatch.setattr("calib_bnn.report._trial.rivals_of", lambda *_: [])
+    no_list = SimpleNamespace(default_candidates=lambda *_: [])
+    monkeypatch.setattr("calib_bnn.report._methods.AutoCalibrator", no_list)
 
 
 @pytest.fixture

@@ -120,3 +120,8 @@ def test_norms_are_ordered_and_no_row_is_dropped(rows, n_bins, strategy):
 def test_bad_options_are_refused(options, message):
     with pytest.raises(ValueError, match=message):
         ece(*draw(), **options)
+
+
+@pytest.mark.parametrize("row", [[0.9], [0.1, 0.9]])
+def test_tied_scores_of_one_class_show_no_order(row):
+    assert ece(np.ones(1000, int), np.tile(row, (1000, 1))) == pytest.approx(0.1)
