@@ -40,10 +40,13 @@ def check_order(
     weights: Floats,
     classes: NDArray[Any],
     argument: str = "classes",
+    *,
+    may_fall: bool = False,
 ) -> None:
     """Refuse an assumed order of the columns where the labels follow another.
 
-    ``codes`` are columns, and ``argument`` is how users name those.
+    ``codes`` are columns, and ``argument`` is how users name those. If the scores ``may_fall``,
+    the other order must also fit far better than the lowest score does.
     """
     rows: Any = probe_rows(*scores.shape)
     if len(classes) == 2 and np.ptp(codes[rows]) == 0:
@@ -62,7 +65,7 @@ def check_order(
     # A row that was drawn twice would vouch for itself.
     rows, first = np.unique(rows, return_index=True)
     picks, codes, weights = picks[first], codes[rows], weights[rows]
-    if len(classes) > 2 and classes.dtype.kind in "iuf":
+    if len(classes) > 2 and classes.dtype.kind in "iuf" and not may_fall:
         _check_first_label(picks, codes, weights, classes, argument)
     # Each class counts alike, or a model that always picks a rare class would seem out of order.
     shares = weights / np.bincount(codes, weights)[codes].clip(min=1e-300)
@@ -71,7 +74,8 @@ def check_order(
     for half in (is_odd, ~is_odd):
         places = _best_places(picks[half], codes[half], shares[half], len(classes))
         would_hit[~half] = (picks == places[codes])[~half]
-    if is_far_better(would_hit, picks == codes, shares, least):
+    readings = [picks, scores[rows].argmin(axis=1)] if may_fall else [picks]
+    if all(is_far_better(would_hit, picked == codes, shares, least) for picked in readings):
         better = classes[np.argsort(_best_places(picks, codes, shares, len(classes)))]
         refuse(_describe_order(classes, better, argument, is_lone=scores.shape[1] == 1))
 
@@ -167,10 +171,12 @@ def check_columns(
     if scores.shape[1] == 2:
         _check_one_model(scores, codes, weights)
     # A map can turn two classes round, and some maps more.
-    elif scores.shape[1] > 2 and not scores_fall(scores, codes, weights):
-        check_timing(scores, codes)
-        _check_classes_without_rows(scores, codes, weights, classes)
-        check_order(scores, codes, weights, classes)
+    elif scores.shape[1] > 2:
+        # Columns in another order can also put the true class last, as falling scores do.
+        if not (may_fall := scores_fall(scores, codes, weights)):
+            check_timing(scores, codes)
+            _check_classes_without_rows(scores, codes, weights, classes)
+        check_order(scores, codes, weights, classes, may_fall=may_fall)
 
 
 def _check_one_model(scores: NDArray[Any], codes: Ints, weights: Floats) -> None:

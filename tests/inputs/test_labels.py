@@ -11,7 +11,7 @@ from scipy.special import expit, softmax
 from sklearn.metrics import log_loss
 
 import calib_bnn as cb
-from calib_bnn.exceptions import WeakEvidenceWarning
+from calib_bnn.exceptions import AmbiguousScoresWarning, WeakEvidenceWarning
 from calib_bnn.metrics import expected_calibration_error
 from calib_bnn.report import calibration_report
 from tests.common import for_each_calibrator, make, overconfident
@@ -222,3 +222,12 @@ class OnGpu:
 def test_arrays_on_a_gpu_are_fetched():
     model = cb.TemperatureScaling().fit(OnGpu(LOGITS), OnGpu(CODES), OnGpu(np.ones(400)))
     np.testing.assert_array_equal(model.predict(OnGpu(LOGITS)), LOGITS.argmax(axis=1))
+
+
+@pytest.mark.parametrize("order", [[1, 2, 0], [2, 0, 1], [1, 0, 3, 2], [1, 2, 3, 0]])
+def test_an_order_that_leaves_no_column_in_place_is_not_taken_for_falling_scores(order):
+    logits, labels, _ = overconfident(2000, len(order))
+    with pytest.raises(ValueError, match="fit the order"):
+        cb.VectorScaling().fit(logits[:, order], labels)
+    with pytest.warns(AmbiguousScoresWarning, match="lowest score"):
+        assert cb.VectorScaling().fit(-logits, labels).score(-logits, labels) > 0.6
