@@ -16,9 +16,9 @@ from sklearn.exceptions import ConvergenceWarning
 from calib_bnn._core import Record
 from calib_bnn._core.draws import antithetic_noise
 from calib_bnn._inference.curvature import Curvature
-from calib_bnn._inference.laplace import EmpiricalBayes, Group, find_posterior, group_variances
+from calib_bnn._inference.laplace import EmpiricalBayes, Group, Laplace, group_variances
 from calib_bnn._inference.logistic import logistic_terms
-from calib_bnn._inference.newton import Newton, Point, Prior
+from calib_bnn._inference.newton import MAX_STEPS, Newton, Point, Prior
 from calib_bnn._inputs.arrays import Flags, Floats, row_blocks
 
 # With fewer, chance in a small set can talk a variance up.
@@ -26,6 +26,7 @@ _RULE_WEIGHT = 4
 _GREATEST_VARIANCE = 100.0
 # In nats for each label. The variances move only near the mode, where the loss is about quadratic.
 _NEAR, _SETTLED = 1.0, 1e-3
+_MOST_MOVES, _UPDATES_A_MOVE = 8, 3
 _DESIGN_ELEMENTS, _LEAST_DESIGN_ROWS = 1 << 19, 64
 
 
@@ -61,16 +62,23 @@ def fit_hierarchy(
     groups = [Group(size, common / size) for size, common, _ in terms]
     groups += [Group(size * n_labels, own / size) for size, _, own in terms]
     prior = Prior.around(_join(guess, 0 * start), group_variances(groups))
-    newton = Newton(partial(_loss, cells), _join(mean, start - mean), atol=_NEAR * n_labels)
-    newton.minimise(prior)
+    newton = Newton(partial(_loss, cells), _join(mean, start - mean))
     learning = EmpiricalBayes(groups, rule_weight=_RULE_WEIGHT, greatest=_GREATEST_VARIANCE)
-    prior = learning.maximise_evidence(newton, prior)
-    newton.atol = _SETTLED * n_labels
-    fit = find_posterior(newton, prior)
-    if not newton.is_last(fit.step):
+    gain, n_moves = np.inf, 0
+    for _ in range(MAX_STEPS):
+        # Letting the variances settle at once gives a sharp label's slope to the bends.
+        n_moves += (is_near := gain < _NEAR * n_labels)
+        for _ in range(_UPDATES_A_MOVE if is_near and n_moves <= _MOST_MOVES else 0):
+            prior = learning.update(Laplace(newton.point, prior))
+        fit = Laplace(newton.point, prior)
+        newton.take(fit.step)
+        # The gain that was made, since under huge counts the one promised is mostly rounding.
+        if (gain := fit.step.gain(newton.point)) < _SETTLED * n_labels and is_near:
+            break
+    else:
         message = "The pooled map did not converge; it keeps its last iterate."
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
-    (mean, departures), spread = _split(fit.mean, n_labels), fit.covariance
+    (mean, departures), spread = _split(newton.point.theta, n_labels), fit.covariance
     assert isinstance(spread, _Covariance)
     own_roots = _root(spread.conditional).astype(np.float32)
     return LabelWeights(mean + departures, _root(spread.common), own_roots, spread.own_precisions)
@@ -118,8 +126,10 @@ class _Covariance(NamedTuple):
 
     def solve(self, vector: Floats) -> Floats:
         shared, own = _split(vector, len(self.conditional))
-        mean = self.common @ (shared - _times(self.absorbed.mT, own).sum(axis=0))
-        return _join(mean, _times(self.conditional, own) - self.absorbed @ mean)
+        alone = _times(self.conditional, own)
+        # Not through ``absorbed``, which under huge counts is the identity to within rounding.
+        mean = self.common @ (shared - own.sum(axis=0) + self.own_precisions * alone.sum(axis=0))
+        return _join(mean, alone - self.absorbed @ mean)
 
     def variances(self) -> Floats:
         via_mean = np.sum(self.absorbed @ self.common * self.absorbed, axis=2)
@@ -128,7 +138,8 @@ class _Covariance(NamedTuple):
 
 class _LabelCurvature(Curvature):
     def __init__(self, hessians: Floats) -> None:
-        self.hessians = hessians  # (L, P, P), in each label's weights
+        # (L, P, P), in each label's weights. The jitter is for counts that drown the prior.
+        self.hessians = hessians * (1 + 1e-13 * np.eye(hessians.shape[1]))
 
     def inverse(self, precision: Floats, free: Flags) -> _Covariance:
         common, (own, *_) = _split(precision, len(self.hessians))

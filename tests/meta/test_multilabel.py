@@ -11,6 +11,7 @@ from scipy.special import expit
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.multioutput import MultiOutputClassifier
@@ -202,3 +203,20 @@ def test_headers_that_only_count_the_columns_pair_nothing():
     model = pooled().fit(pd.DataFrame(X), pd.DataFrame(y, columns=[*"301254"]))
     expected = pooled().fit(X, y).predict_proba(X)
     np.testing.assert_allclose(model.predict_proba(pd.DataFrame(X)), expected)
+
+
+def test_labels_that_the_scores_separate_get_a_sharp_curve():
+    scores, new = np.random.default_rng(0).normal(-1, 2, (2, 2000, 10))
+    proba = cb.MultilabelCalibrator(random_state=0).fit(scores, scores > 0).predict_proba(new)
+    # As sharp as a slope of 45, whose loss is the density at 0 times π² / (6 × 45).
+    assert log_loss((new > 0).ravel(), proba.ravel()) < 0.176 * np.pi**2 / (6 * 45)
+
+
+@pytest.mark.parametrize("count", [1e7, 1e9, 1e12])
+@pytest.mark.filterwarnings("ignore::calib_bnn.exceptions.AmbiguousWeightsWarning")
+def test_huge_counts_converge_on_each_label_s_rate(count):
+    rng = np.random.default_rng(0)
+    scores = rng.normal(-1, 2, (200, 4))
+    labels = rng.logistic(size=scores.shape) < scores
+    model = cb.MultilabelCalibrator(weight_type="counts").fit(scores, labels, np.full(200, count))
+    np.testing.assert_allclose(model.predict_proba(scores).mean(0), labels.mean(0), atol=1e-3)
