@@ -281,4 +281,4 @@ def whole_map(estimator: Any, *, on_host: bool) -> Map:
     """All that a fitted estimator's ``predict_proba`` does to checked scores."""
     if getattr(type(estimator), "predict_proba", None) is not Calibrator.predict_proba:
         return Opaque(estimator)
-    return estimator._columns().before(estimator._current_map(on_host=on_host))
+    return estimator._table_columns().before(estimator._current_map(on_host=on_host))

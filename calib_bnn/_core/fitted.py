@@ -1,6 +1,6 @@
 """The one interface to a fitted calibrator, for the shell, the report, the plots and the exports.
 
-Nothing else touches the private state of a calibrator that it was given.
+They touch none of its private state themselves.
 """
 
 import copy
@@ -32,7 +32,7 @@ class Fitted:
 
     @property
     def columns(self) -> Columns:
-        return self.calibrator._columns()
+        return self.calibrator._table_columns()
 
     @property
     def covariates(self) -> tuple[Any, ...]:

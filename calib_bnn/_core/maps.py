@@ -17,7 +17,7 @@ class Map(Record, ABC):
     """What a fit returns: every number that prediction needs, and one function of them."""
 
     # What ``serving`` has prepared from it. A slot is no field, so no file, pickle or copy has it.
-    __slots__ = ("served",)
+    __slots__ = ("_served",)
 
     @abstractmethod
     def apply(self, xp: Namespace, x: Array, /) -> Array:

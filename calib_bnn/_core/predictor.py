@@ -46,13 +46,13 @@ class Predictor(ClassifierMixin, Versioned, ABC):
         """The form in which it predicts. This is made once, and kept while the map is the same."""
         return current.prepared()
 
-    def _columns(self) -> Columns:
+    def _table_columns(self) -> Columns:
         if self._layout is None:
             return Columns(self._reader, np.arange(self.n_features_in_), np.arange(0))
         return Columns(self._reader, *self._layout.positions())
 
     def _predict_rows(self, table: NDArray[Any], *, on_host: bool = False) -> Floats:
-        columns, current = self._columns(), self._current_map(on_host=on_host)
+        columns, current = self._table_columns(), self._current_map(on_host=on_host)
         served = remembered(self._fitted_map, (self._reader, current), lambda: self._serve(current))
         proba = np.empty((len(table), len(self.classes_)))
 
@@ -67,7 +67,10 @@ class Predictor(ClassifierMixin, Versioned, ABC):
         return proba
 
     def _draw_blocks(self, table: NDArray[Any], n_draws: Any) -> Iterator[tuple[slice, Floats]]:
-        columns, drawn = self._columns(), self._current_map().draws(check_count("n_draws", n_draws))
+        columns, drawn = (
+            self._table_columns(),
+            self._current_map().draws(check_count("n_draws", n_draws)),
+        )
         for outer, logits in columns.blocks(table, len(self.classes_)):
             for inner in row_blocks(len(logits), n_draws * logits.shape[1], DRAW_ELEMENTS):
                 rows = slice(outer.start + inner.start, outer.start + inner.stop)

@@ -11,9 +11,9 @@ from calib_bnn._records.record import Record
 
 def remembered(fitted: Map, key: Any, prepare: Callable[[], Map]) -> Map:
     """``prepare()``, which stays with the fitted map for as long as the key is the same."""
-    kept = getattr(fitted, "served", None)
+    kept = getattr(fitted, "_served", None)
     if kept is None or not _is_same(kept[0], key):
-        object.__setattr__(fitted, "served", kept := (key, prepare()))
+        object.__setattr__(fitted, "_served", kept := (key, prepare()))
     return kept[1]
 
 

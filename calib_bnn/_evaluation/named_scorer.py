@@ -10,11 +10,12 @@ from calib_bnn._records.state import RECORDS, restore
 class NamedScorer:
     """A metric's name and options. A pickle holds it as a record, so its class may move."""
 
-    key: ClassVar[tuple[str, int]]
+    key: ClassVar[tuple[str, int] | None]
 
-    def __init_subclass__(cls, record: str) -> None:
-        cls.key = record, 1
-        RECORDS[cls.key] = cls
+    def __init_subclass__(cls, record: str | None = None) -> None:
+        cls.key = None if record is None else (record, 1)
+        if cls.key:
+            RECORDS[cls.key] = cls
 
     def __init__(
         self, name: str, options: dict[str, Any], weight_request: bool | str | None = True
@@ -29,8 +30,8 @@ class NamedScorer:
             "weight_request": self._weight_request,
         }
 
-    def __reduce__(self) -> Any:
-        return restore, (self.key, self.fields())
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return (restore, (self.key, self.fields())) if self.key else super().__reduce_ex__(protocol)
 
     def __repr__(self) -> str:
         options = "".join(f", {name}={value!r}" for name, value in self._options.items())

@@ -238,7 +238,7 @@ learning_rate_
             message = "X_val and y_val have no effect unless mc_samples='auto'."
             warnings.warn(message, NoEffectWarning, stacklevel=3)
         logits = self._reader.logits(
-            self._columns().scores_in(self._read_scores(X_val, reset=False))
+            self._table_columns().scores_in(self._read_scores(X_val, reset=False))
         )
         labels = encode_labels(read_labels(y_val, len(logits), "y_val"), self.classes_, "y_val")
         return CalibrationSet(logits, labels, np.ones(len(labels)))

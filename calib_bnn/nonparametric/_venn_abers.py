@@ -134,7 +134,7 @@ class VennAbersCalibrator(CurveCalibrator):
             warnings.warn(message, NoEffectWarning, stacklevel=2)
         scores = self._read_scores(X, reset=False)
         lower, upper = np.empty((2, len(scores), len(self.classes_)))
-        columns = self._columns()
+        columns = self._table_columns()
         for rows, logits in columns.blocks(scores, len(self.classes_)):
             ends = np.concatenate(
                 [self._ends(logits, level), self._current_map().apply(np, logits)[None]]
