@@ -94,6 +94,12 @@ class Fitted:
         unnamed._change_reader(fitted_range=(low, high))
         return unnamed.calibrator
 
+    def with_map(self, other: Map) -> Any:
+        """A copy that predicts with ``other`` in place of its fitted map."""
+        twin = copy.copy(self.calibrator)
+        twin._fitted_map = other
+        return twin
+
     def _change_reader(self, **changes: Any) -> None:
         self.calibrator._reader = self.reader.replace(**changes)
 

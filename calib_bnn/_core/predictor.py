@@ -67,10 +67,8 @@ class Predictor(ClassifierMixin, Versioned, ABC):
         return proba
 
     def _draw_blocks(self, table: NDArray[Any], n_draws: Any) -> Iterator[tuple[slice, Floats]]:
-        columns, drawn = (
-            self._table_columns(),
-            self._current_map().draws(check_count("n_draws", n_draws)),
-        )
+        columns = self._table_columns()
+        drawn = self._current_map().draws(check_count("n_draws", n_draws))
         for outer, logits in columns.blocks(table, len(self.classes_)):
             for inner in row_blocks(len(logits), n_draws * logits.shape[1], DRAW_ELEMENTS):
                 rows = slice(outer.start + inner.start, outer.start + inner.stop)

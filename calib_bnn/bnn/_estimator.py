@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from calib_bnn._core import CalibrationSet, Traits, with_parameters
 from calib_bnn._core.estimator import check_fit_memory
-from calib_bnn._core.maps import KeepTop, Map, MeanOfDraws, ScoreLine, Smoothing
+from calib_bnn._core.maps import KeepTop, Map, MeanOfDraws, ScoreLine, Smoothing, chain
 from calib_bnn._core.on_device import JittedInBulk, OnDevice
 from calib_bnn._core.parameter_docs import with_shared_docs
 from calib_bnn._core.reading import ScoreReader
@@ -20,11 +20,11 @@ from calib_bnn._inputs.labels import encode_labels, read_labels
 from calib_bnn._inputs.params import check_count, draw_seed, is_auto
 from calib_bnn._records.record import holds, parts_of, transform
 from calib_bnn.bnn._draw_count import draws_by_error, draws_by_validation
-from calib_bnn.bnn._fitting import fit_posterior
+from calib_bnn.bnn._fitting import fit_each_beta, fit_posterior
 from calib_bnn.bnn._inspection import describe_posterior
 from calib_bnn.bnn._mixture import Mixture
 from calib_bnn.bnn._monotone import Rising
-from calib_bnn.bnn._parameters import check_parameters, is_symmetric
+from calib_bnn.bnn._parameters import check_parameters, is_symmetric, traits_for
 from calib_bnn.bnn._posterior import NetworkPosterior, network_on_device
 from calib_bnn.bnn._symmetric import OnOffer, keeping_masks
 from calib_bnn.bnn._table import logits_by_margin, tabulate
@@ -217,15 +217,7 @@ learning_rate_
         return keeping_masks(reader) if self._is_symmetric(len(self.classes_)) else reader
 
     def _traits(self) -> Traits:
-        return self._traits_for(len(self.classes_))
-
-    def _traits_for(self, n_classes: int) -> Traits:
-        return Traits(
-            has_bias=not (self.preserve_accuracy or self._is_symmetric(n_classes)),
-            rises=True,
-            is_centred=True,
-            may_reverse=not self.monotone,
-        )
+        return traits_for(self.get_params(), len(self.classes_))
 
     def _read_validation(
         self, X_val: ArrayLike | None, y_val: ArrayLike | None
@@ -260,6 +252,15 @@ learning_rate_
         if validation is None:
             return fit.mean.replace(n_draws=draws_by_error(served, data))
         return fit.mean.replace(n_draws=draws_by_validation(served, validation))
+
+    def _fit_each_beta(self, rows: CalibrationSet, betas: Sequence[float]) -> list[Map]:
+        """For the search: from logits to probabilities under each β, all trained together."""
+        given = check_parameters(params := self.get_params())
+        data = self._read_rows(rows.logits, rows.labels, rows.weights, rows.groups).data
+        self._note_design()
+        settings = [given | {"beta": beta} for beta in betas]
+        fits = fit_each_beta(data, params, settings, draw_seed(self.random_state))
+        return [chain(self._reader, self._smoothed(fit.mean)) for fit in fits]
 
     def _to_given(self) -> ScoreLine | None:
         """From the logits that the map sees to the scores as given, for the rows as drawn."""

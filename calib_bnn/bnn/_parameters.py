@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from calib_bnn._core import Traits
 from calib_bnn._devices.finding import check_device
 from calib_bnn._inputs.params import check_choice, check_count, check_flag, check_number, is_auto
 from calib_bnn.bnn._symmetric import SYMMETRIC_ABOVE
@@ -102,3 +103,12 @@ def names_one_network(params: dict[str, Any]) -> bool:
         "prior_scale": "auto",
     }
     return any(params[name] != value for name, value in usual.items())
+
+
+def traits_for(params: dict[str, Any], n_classes: int) -> Traits:
+    return Traits(
+        has_bias=not (params["preserve_accuracy"] or is_symmetric(params, n_classes)),
+        rises=True,
+        is_centred=True,
+        may_reverse=not params["monotone"],
+    )

@@ -12,16 +12,15 @@ from numpy.typing import NDArray
 from calib_bnn._core import CalibrationSet, PosteriorCalibrator, Traits, with_parameters
 from calib_bnn._core.estimator import whole_map
 from calib_bnn._core.folds import Folds, adopt, fit_clone
-from calib_bnn._core.maps import Map, chain
+from calib_bnn._core.maps import Map
 from calib_bnn._core.reading import ScoreReader
 from calib_bnn._core.search import SearchCalibrator
 from calib_bnn._inputs.arrays import Floats
-from calib_bnn._inputs.params import check_count, check_number, draw_seed
+from calib_bnn._inputs.params import check_count, check_number
 from calib_bnn._records.state import with_default_calibrator
 from calib_bnn.bnn._draw_count import log_loss_by_draws
 from calib_bnn.bnn._estimator import BNNCalibrator
-from calib_bnn.bnn._fitting import fit_each_beta
-from calib_bnn.bnn._parameters import check_parameters, check_widths
+from calib_bnn.bnn._parameters import check_widths, is_symmetric, traits_for
 from calib_bnn.bnn._posterior import network_on_device
 from calib_bnn.bnn._symmetric import keeping_masks
 
@@ -106,7 +105,7 @@ class BNNCalibratorCV(SearchCalibrator, PosteriorCalibrator):
         return whole_map(final, on_host=True)
 
     def _chosen_traits(self) -> Traits:
-        return self._template()._traits_for(len(self.classes_))
+        return traits_for(self._template().get_params(), len(self.classes_))
 
     def _template(self) -> BNNCalibrator:
         if not isinstance(self.calibrator, BNNCalibrator | None):
@@ -118,7 +117,9 @@ class BNNCalibratorCV(SearchCalibrator, PosteriorCalibrator):
     def _learn_reader(self, scores: NDArray[Any]) -> ScoreReader:
         reader = super()._learn_reader(scores)
         return (
-            keeping_masks(reader) if self._template()._is_symmetric(len(self.classes_)) else reader
+            keeping_masks(reader)
+            if is_symmetric(self._template().get_params(), len(self.classes_))
+            else reader
         )
 
     def _current_map(self, *, on_host: bool = False) -> Map:
@@ -141,12 +142,7 @@ def _score_grid(
     test: CalibrationSet,
 ) -> list[Floats]:
     """The held-out log loss of each β (rows) and each number of draws (columns)."""
-    params = template.get_params() | {"hidden_layer_sizes": widths}
-    given = check_parameters(params)
-    model = adopt(template, weight_type=train.weight_type)
-    data = model._read_rows(train.logits, train.labels, train.weights, train.groups).data
-    seed = draw_seed(template.random_state)
-    model._note_design()
-    fits = fit_each_beta(data, params, [given | {"beta": beta} for beta in betas], seed)
-    maps = (chain(model._reader, model._smoothed(fit.mean)) for fit in fits)
-    return [log_loss_by_draws(fitted, test, counts) for fitted in maps]
+    model = adopt(template, hidden_layer_sizes=widths, weight_type=train.weight_type)
+    return [
+        log_loss_by_draws(fitted, test, counts) for fitted in model._fit_each_beta(train, betas)
+    ]
