@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -20,8 +21,18 @@ Array: TypeAlias = Any
 CACHE_ELEMENTS = 1 << 16
 
 
+@cache
+def _keep_scratch_memory() -> None:
+    """Until glibc has freed one large array, it returns each block's temporaries to the system.
+
+    The next block's page faults then make a fit up to 1.3 times slower. No page here is touched.
+    """
+    np.empty(16 * CACHE_ELEMENTS)
+
+
 def row_blocks(n_rows: int, row_size: int, elements: int = CACHE_ELEMENTS) -> Iterator[slice]:
     """Cut ``n_rows`` into slices that hold about ``elements`` numbers each."""
+    _keep_scratch_memory()
     step = max(1, elements // max(1, row_size))
     for start in range(0, n_rows, step):
         yield slice(start, min(start + step, n_rows))
