@@ -8,7 +8,7 @@ from scipy.optimize import linear_sum_assignment
 
 from calib_bnn._inputs.advice import advise, refuse
 from calib_bnn._inputs.arrays import Floats, Ints, preview, row_blocks
-from calib_bnn._inputs.sampling import probe_rows, probe_size, without_replacement
+from calib_bnn._inputs.sampling import distinct_rows, probe_rows, probe_size
 from calib_bnn._inputs.scores import HUGE
 from calib_bnn._inputs.significance import PLAIN, SURE, as_rows, excess_hits, is_far_better, rise
 from calib_bnn._inputs.weak_evidence import MANY_ROWS, SEVERAL, WELL_SEEN
@@ -48,42 +48,70 @@ def check_order(
     ``codes`` are columns, and ``argument`` is how users name those. If the scores ``may_fall``,
     the other order must also fit far better than the lowest score does.
     """
-    rows: Any = probe_rows(*scores.shape)
-    if len(classes) == 2 and np.ptp(codes[rows]) == 0:
-        return  # Two classes are judged against each other.
-    picks = _picks(scores[rows])
-    if np.mean(picks == codes[rows]) < 0.05 and len(picks) < ROWS_A_CLASS * len(classes):
+    rows = distinct_rows(weights, probe_size(scores.shape[1]))
+    leanings = leanings_of(scores[rows])
+    if np.mean(_picks(leanings) == codes[rows]) < 0.05 and len(rows) < ROWS_A_CLASS * len(classes):
         # Among many classes, the probe holds too few rows of each.
-        rows = without_replacement(len(codes), ROWS_A_CLASS * _MOST_ASSIGNED)
+        rows = distinct_rows(weights, ROWS_A_CLASS * _MOST_ASSIGNED)
         blocks = row_blocks(len(rows), len(classes))
-        picks = np.concatenate([_picks(scores[rows[block]]) for block in blocks])
+        leanings = np.concatenate([leanings_of(scores[rows[block]]) for block in blocks])
+    check_leanings(
+        leanings,
+        codes[rows],
+        weights[rows],
+        classes,
+        argument,
+        is_lone=scores.shape[1] == 1,
+        lowest=scores[rows].argmin(axis=1) if may_fall else None,
+    )
+
+
+def leanings_of(scores: NDArray[Any]) -> Ints | Floats:
+    """All that an order is judged by: each row's top column, or for two classes its margin."""
+    return scores.argmax(axis=1) if scores.shape[1] > 2 else _margins(scores)
+
+
+def check_leanings(
+    leanings: Ints | Floats,
+    codes: Ints,
+    weights: Floats,
+    classes: NDArray[Any],
+    argument: str,
+    *,
+    is_lone: bool,
+    lowest: Ints | None = None,
+) -> None:
+    """``check_order`` on a sample of distinct rows, each of some weight."""
+    picks, n_classes = _picks(leanings), len(classes)
     # The order of numbers is a convention, but that of names is only a guess.
     least = PLAIN if classes.dtype.kind in "OU" else SURE
-    if _count_movable(picks, codes[rows], len(classes)) < least**2:
+    if _count_movable(picks, codes, n_classes) < least**2:
         return
-    rows = np.arange(len(picks)) if isinstance(rows, slice) else rows
-    # A row that was drawn twice would vouch for itself.
-    rows, first = np.unique(rows, return_index=True)
-    picks, codes, weights = picks[first], codes[rows], weights[rows]
-    if len(classes) > 2 and classes.dtype.kind in "iuf" and not may_fall:
+    if n_classes > 2 and classes.dtype.kind in "iuf" and lowest is None:
         _check_first_label(picks, codes, weights, classes, argument)
     # Each class counts alike, or a model that always picks a rare class would seem out of order.
-    shares = weights / np.bincount(codes, weights)[codes].clip(min=1e-300)
+    totals = np.bincount(codes, weights, n_classes)
+    shares = weights / totals[codes]
     # The best of all orders gains something by chance, so each half is judged by the other's.
-    is_odd, would_hit = np.random.default_rng(0).random(len(codes)) < 0.5, picks == codes
+    is_odd, placed = np.random.default_rng(0).random(len(codes)) < 0.5, codes.copy()
     for half in (is_odd, ~is_odd):
-        places = _best_places(picks[half], codes[half], shares[half], len(classes))
-        would_hit[~half] = (picks == places[codes])[~half]
-    readings = [picks, scores[rows].argmin(axis=1)] if may_fall else [picks]
-    if all(is_far_better(would_hit, picked == codes, shares, least) for picked in readings):
-        better = classes[np.argsort(_best_places(picks, codes, shares, len(classes)))]
-        refuse(_describe_order(classes, better, argument, is_lone=scores.shape[1] == 1))
+        places = _best_places(picks[half], codes[half], shares[half], n_classes)
+        placed[~half] = places[codes[~half]]
+    # A class without rows gives up its column at no cost, even to picks that tell nothing.
+    if not totals.all() and excess_hits(picks, placed, as_rows(weights), n_classes) < PLAIN:
+        return
+    readings = [picks] if lowest is None else [picks, lowest]
+    if all(is_far_better(picks == placed, picked == codes, shares, least) for picked in readings):
+        better = classes[np.argsort(_best_places(picks, codes, shares, n_classes))]
+        refuse(_describe_order(classes, better, argument, is_lone=is_lone))
 
 
 def _describe_order(
     classes: NDArray[Any], better: NDArray[Any], argument: str, *, is_lone: bool
 ) -> str:
     seen, remedy = "The columns were taken for the classes", naming(argument)
+    # Where the evidence is thin, falling scores look like another order.
+    may_fall = argument == "classes" and len(classes) > 2
     if is_lone:
         seen = "The lone column was taken for the score of the second of"
     if len(classes) > SEVERAL:
@@ -96,14 +124,14 @@ def _describe_order(
         f"{seen} {preview(classes, SEVERAL)}, but the labels fit the order "
         f"{preview(better, SEVERAL)} far better. Name the class of each column with {remedy}, in "
         "the order that you know is right."
-    )
+    ) + " If the scores are distances, losses or ranks, pass -X instead." * may_fall
 
 
 def advantage(scores: NDArray[Any], codes: Ints, others: Ints) -> float:
     """How much better the rows fit the columns ``codes`` than ``others``, in standard errors."""
     if scores.shape[1] <= 2:
         return rise(_margins(scores), codes == 1)
-    picks = _picks(scores)
+    picks = scores.argmax(axis=1)
     gains = 1.0 * (picks == codes) - (picks == others)
     return float(gains.sum() / np.sqrt(gains @ gains + 1))
 
@@ -116,12 +144,14 @@ def _count_movable(picks: Ints, codes: Ints, n_classes: int) -> int:
     return int(counts[counts > np.maximum(hits[pairs // n_classes], 1)].sum())
 
 
-def _picks(scores: NDArray[Any]) -> Ints:
+def _picks(leanings: Ints | Floats) -> Ints:
     """The top column. Of two classes, one may be so rare that it is never on top."""
-    if scores.shape[1] > 2:
-        return scores.argmax(axis=1)
-    margins = _margins(scores)
-    return (margins > np.median(margins)).astype(np.intp)
+    if leanings.dtype.kind == "i":
+        return leanings.astype(np.intp)
+    median = np.median(leanings)
+    # Most rows may tie there, as a forest's do, so they join the smaller side.
+    is_high = min(leanings > median, leanings >= median, key=lambda side: abs(side.mean() - 0.5))
+    return is_high.astype(np.intp)
 
 
 def _margins(scores: NDArray[Any]) -> Floats:

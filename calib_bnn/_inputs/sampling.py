@@ -37,6 +37,13 @@ def probe_rows(n_rows: int, n_columns: int) -> Ints | slice:
     return with_replacement(n_rows, probe_size(n_columns))
 
 
+def distinct_rows(weights: Floats, size: int) -> Ints:
+    """At most ``size`` rows of some weight, none twice: it would vouch for itself in a test."""
+    counted, is_drawn = np.flatnonzero(weights > 0), np.zeros(len(weights), bool)
+    is_drawn[counted[with_replacement(len(counted), size)]] = True
+    return np.flatnonzero(is_drawn)
+
+
 def systematic(chances: Floats) -> Ints:
     """Each of some shuffled rows with its own chance, by even steps through their running sum."""
     ends = np.cumsum(chances)

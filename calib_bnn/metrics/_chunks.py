@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from calib_bnn._evaluation.predictions import Predictions, read_predictions
-from calib_bnn._inputs.agreement import ROWS_A_CLASS, check_order
+from calib_bnn._inputs.agreement import ROWS_A_CLASS, check_leanings, leanings_of
 from calib_bnn._inputs.arrays import (
     Floats,
     as_numbers,
@@ -21,7 +21,7 @@ from calib_bnn._inputs.arrays import (
 )
 from calib_bnn._inputs.binning import edges_between_groups
 from calib_bnn._inputs.labels import name_columns, read_labels
-from calib_bnn._inputs.sampling import probe_size, with_replacement
+from calib_bnn._inputs.sampling import distinct_rows, probe_size
 from calib_bnn._inputs.weights import read_weights
 
 # For exact equal-mass edges, histograms zoom in on the cuts. A cell is split this many ways in a
@@ -63,6 +63,7 @@ class ChunkedPredictions:
         present = self._reduce(_distinct_labels, np.union1d, self._pieces[:1])
         n_classes = max(2, proba.size // len(proba))
         self._classes = name_columns(present, n_classes, labels, "labels")
+        self._is_lone = proba.size == len(proba)
         # The share of the rows that must still vouch for an assumed order of the columns.
         n_probed = min(max(probe_size(n_classes), ROWS_A_CLASS * n_classes), CHUNK_ROWS)
         self._probed_share = n_probed / len(proba) if labels is None else 0.0
@@ -80,8 +81,8 @@ class ChunkedPredictions:
         total, probes = found
         # One chunk cannot judge the order, since the rows may be sorted by class.
         if self._probed_share:
-            proba, codes, weights = map(np.concatenate, zip(*probes, strict=True))
-            check_order(proba, codes, weights, self._classes, "labels")
+            leanings, codes, weights = map(np.concatenate, zip(*probes, strict=True))
+            check_leanings(leanings, codes, weights, self._classes, "labels", is_lone=self._is_lone)
             self._probed_share = 0.0
         return total
 
@@ -149,10 +150,11 @@ def _check_and_apply(
     predictions = read_predictions(truth, proba, classes, weights if has_weight else None)
     if not has_weight:
         return None
-    drawn = with_replacement(len(truth), math.ceil(probed_share * len(truth)))
-    rows = drawn if isinstance(drawn, slice) else np.unique(drawn)
-    probe = predictions.proba.values[rows], predictions.codes[rows], predictions.weights[rows]
-    return summary(predictions), [probe]
+    if not probed_share:
+        return summary(predictions), []
+    rows = distinct_rows(predictions.weights, math.ceil(probed_share * len(truth)))
+    leanings = leanings_of(predictions.proba.values[rows])
+    return summary(predictions), [(leanings, predictions.codes[rows], predictions.weights[rows])]
 
 
 def _merge_with_probes(merge: Callable, first: Any, second: Any) -> Any:

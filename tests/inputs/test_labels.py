@@ -227,7 +227,7 @@ def test_arrays_on_a_gpu_are_fetched():
 @pytest.mark.parametrize("order", [[1, 2, 0], [2, 0, 1], [1, 0, 3, 2], [1, 2, 3, 0]])
 def test_an_order_that_leaves_no_column_in_place_is_not_taken_for_falling_scores(order):
     logits, labels, _ = overconfident(2000, len(order))
-    with pytest.raises(ValueError, match="fit the order"):
+    with pytest.raises(ValueError, match=r"fit the order.*classes=.*pass -X"):
         cb.VectorScaling().fit(logits[:, order], labels)
     with pytest.warns(AmbiguousScoresWarning, match="lowest score"):
         assert cb.VectorScaling().fit(-logits, labels).score(-logits, labels) > 0.6

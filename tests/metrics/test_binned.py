@@ -125,3 +125,24 @@ def test_bad_options_are_refused(options, message):
 @pytest.mark.parametrize("row", [[0.9], [0.1, 0.9]])
 def test_tied_scores_of_one_class_show_no_order(row):
     assert ece(np.ones(1000, int), np.tile(row, (1000, 1))) == pytest.approx(0.1)
+
+
+@pytest.mark.parametrize("n_rows", [1000, 140_000])
+def test_rows_of_no_weight_have_no_say_in_the_order(n_rows):
+    y = (np.arange(n_rows) % 10 > 0).astype(int)
+    assert ece(y, np.full(n_rows, 0.9), sample_weight=y) == pytest.approx(0.1)
+
+
+@pytest.mark.parametrize("present", [[2], [1, 2]])
+def test_a_class_without_rows_does_not_give_its_column_away(present):
+    assert ece(np.resize(present, 1000), np.tile([0.8, 0.1, 0.1], (1000, 1))) == pytest.approx(0.8)
+
+
+@pytest.mark.parametrize("rare", [0, 1])
+def test_swapped_columns_are_refused_where_most_rows_tie(rare):
+    is_event = np.arange(2000) % 25 == 0
+    y, p = np.where(is_event, rare, 1 - rare), np.where(np.arange(2000) % 5 == 0, 0.2, 0.0)
+    proba = np.column_stack([1 - p, p] if rare else [p, 1 - p])
+    assert ece(y, proba) == pytest.approx(0, abs=1e-12)
+    with pytest.raises(ValueError, match="fit the order"):
+        ece(y, proba[:, ::-1])

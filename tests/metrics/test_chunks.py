@@ -125,3 +125,17 @@ def test_memory_maps_are_read_in_bounded_memory(options, tmp_path, monkeypatch):
     tracemalloc.stop()
     assert result == pytest.approx(expected)
     assert peak < y.nbytes / 4
+
+
+def test_judging_the_order_of_many_columns_keeps_no_rows():
+    n_classes = 1000
+    y = da.from_array(np.arange(10 * n_classes) % n_classes, chunks=250)
+    rows = np.eye(n_classes, dtype=np.float32) * 0.5 + 0.5 / n_classes
+    proba = y.map_blocks(lambda codes: rows[codes], new_axis=1, chunks=(250, n_classes), meta=rows)
+    with pytest.importorskip("dask").config.set(scheduler="synchronous"):
+        tracemalloc.start()
+        result = ece(y, proba)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert result == pytest.approx(0.5 - 0.5 / n_classes, abs=1e-6)
+    assert peak < proba.nbytes / 2
