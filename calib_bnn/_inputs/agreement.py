@@ -49,7 +49,7 @@ def check_order(
     the other order must also fit far better than the lowest score does.
     """
     rows = distinct_rows(weights, probe_size(scores.shape[1]))
-    leanings = leanings_of(scores[rows])
+    leanings: NDArray[Any] = leanings_of(scores[rows])
     if np.mean(_picks(leanings) == codes[rows]) < 0.05 and len(rows) < ROWS_A_CLASS * len(classes):
         # Among many classes, the probe holds too few rows of each.
         rows = distinct_rows(weights, ROWS_A_CLASS * _MOST_ASSIGNED)
