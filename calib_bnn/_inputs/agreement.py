@@ -50,7 +50,7 @@ def check_order(
     """
     rows = distinct_rows(weights, probe_size(scores.shape[1]))
     leanings: NDArray[Any] = leanings_of(scores[rows])
-    if np.mean(_picks(leanings) == codes[rows]) < 0.05 and len(rows) < ROWS_A_CLASS * len(classes):
+    if len(rows) < ROWS_A_CLASS * len(classes) and np.mean(_picks(leanings) == codes[rows]) < 0.05:
         # Among many classes, the probe holds too few rows of each.
         rows = distinct_rows(weights, ROWS_A_CLASS * _MOST_ASSIGNED)
         blocks = row_blocks(len(rows), len(classes))
@@ -150,8 +150,9 @@ def _picks(leanings: Ints | Floats) -> Ints:
         return leanings.astype(np.intp)
     median = np.median(leanings)
     # Most rows may tie there, as a forest's do, so they join the smaller side.
-    is_high = min(leanings > median, leanings >= median, key=lambda side: abs(side.mean() - 0.5))
-    return is_high.astype(np.intp)
+    is_above, is_below = leanings > median, leanings < median
+    has_more_above = np.count_nonzero(is_above) >= np.count_nonzero(is_below)
+    return (is_above if has_more_above else ~is_below).astype(np.intp)
 
 
 def _margins(scores: NDArray[Any]) -> Floats:
