@@ -8,7 +8,6 @@ import numpy as np
 from calib_bnn._core import Calibrator
 from calib_bnn._core.fitted import Fitted
 from calib_bnn._inputs.advice import already_judged
-from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.quoting import listing, quote
 from calib_bnn.cli._console import Console
 from calib_bnn.cli._methods import outcome_names
@@ -46,9 +45,9 @@ def run(options: Namespace, console: Console) -> tuple[dict[str, Any], str]:
                 X = model.joined(scores, covariates)
                 with already_judged(AmbiguousScoresWarning, "categories"):
                     X = Fitted(calibrator).read(X) if covariates else X
-                yield passed.of(batch), _predict_on_host(calibrator, X)
+                yield passed.of(batch), Fitted(calibrator).predict_on_host(X)
                 n_rows += len(scores)
-                sums += scores.sum(axis=0)
+                sums += np.einsum("ij->j", scores)  # Quicker than sum on few columns.
             check_last_row(table, batch, columns, scores, sums, n_rows)
 
         n_escaped = write_table(options.output, outputs, calibrated(), options.verbatim)
@@ -68,14 +67,6 @@ def run(options: Namespace, console: Console) -> tuple[dict[str, Any], str]:
         "n_escaped_cells": n_escaped,
     }
     return result, ""
-
-
-def _predict_on_host(calibrator: Calibrator | MultilabelCalibrator, scores: Floats) -> Floats:
-    if not (isinstance(calibrator, MultilabelCalibrator) and calibrator.calibrators_):
-        return Fitted(calibrator).predict_on_host(scores)
-    reader: Any = Fitted(calibrator).reader
-    pairs = zip(calibrator.calibrators_, reader.by_label(np, scores).T, strict=True)
-    return np.column_stack([_predict_on_host(each, own[:, None])[:, 1] for each, own in pairs])
 
 
 def _output_names(calibrator: Calibrator | MultilabelCalibrator, kept: list[str]) -> list[str]:
