@@ -1,5 +1,7 @@
 """What the labels say against the way in which the score columns were matched to them."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -49,12 +51,11 @@ def check_order(
     the other order must also fit far better than the lowest score does.
     """
     rows = distinct_rows(weights, probe_size(scores.shape[1]))
-    leanings: NDArray[Any] = leanings_of(scores[rows])
+    leanings = leanings_of(scores[rows])
     if len(rows) < ROWS_A_CLASS * len(classes) and np.mean(_picks(leanings) == codes[rows]) < 0.05:
         # Among many classes, the probe holds too few rows of each.
         rows = distinct_rows(weights, ROWS_A_CLASS * _MOST_ASSIGNED)
-        blocks = row_blocks(len(rows), len(classes))
-        leanings = np.concatenate([leanings_of(scores[rows[block]]) for block in blocks])
+        leanings = _in_blocks(leanings_of, scores, rows)
     check_leanings(
         leanings,
         codes[rows],
@@ -62,8 +63,14 @@ def check_order(
         classes,
         argument,
         is_lone=scores.shape[1] == 1,
-        lowest=scores[rows].argmin(axis=1) if may_fall else None,
+        lowest=_in_blocks(partial(np.argmin, axis=1), scores, rows) if may_fall else None,
     )
+
+
+def _in_blocks(of_rows: Callable, scores: NDArray[Any], rows: Ints) -> NDArray[Any]:
+    """One number for each of ``rows``, without a copy of all their columns."""
+    blocks = row_blocks(len(rows), scores.shape[1])
+    return np.concatenate([of_rows(scores[rows[block]]) for block in blocks])
 
 
 def leanings_of(scores: NDArray[Any]) -> Ints | Floats:
