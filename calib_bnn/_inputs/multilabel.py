@@ -31,6 +31,14 @@ def is_one_hot(labels: Floats) -> bool:
     return bool(len(labelled) and np.all(labelled.sum(axis=1) == 1))
 
 
+def without_unlabelled(weights: Floats, labels: Floats) -> Floats:
+    """The weights, with 0 for each row in which no label is known."""
+    weights = weights * ~np.isnan(labels).all(axis=1)
+    if not weights.any():
+        raise ValueError("Every label in y is NaN or has no weight. Pass some that are known.")
+    return weights
+
+
 def read_label_matrix(y: Any, shape: tuple[int, ...] | None = None, name: str = "y") -> Floats:
     """0, 1, and NaN for a label that is not known. ``shape`` is that of the scores."""
     if isinstance(y, np.ma.MaskedArray):

@@ -40,6 +40,7 @@ from calib_bnn._inputs.multilabel import (
     read_label_matrix,
     read_score_matrix,
     share_of_right_rows,
+    without_unlabelled,
 )
 from calib_bnn._inputs.observations import Observations, find_observations, label_rows
 from calib_bnn._inputs.params import check_choice, draw_seed
@@ -162,9 +163,7 @@ class MultilabelCalibrator(Predictor):
         weights = read_weights(sample_weight, len(scores), weight_type)
         if weight_type == "counts":
             judge_counts(weights, scores)
-        weights = weights * ~np.isnan(labels).all(axis=1)
-        if not weights.any():
-            raise ValueError("Every label in y is NaN or has no weight. Pass some that are known.")
+        weights = without_unlabelled(weights, labels)
 
         check_values(scores)
         self._digest = digest_rows(given, labels, weights)

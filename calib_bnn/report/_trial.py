@@ -20,7 +20,7 @@ from calib_bnn._evaluation.predictions import observe
 from calib_bnn._inputs.advice import already_judged
 from calib_bnn._inputs.arrays import Floats, preview
 from calib_bnn._inputs.labels import encode_labels, headers_of, read_groups, read_labels
-from calib_bnn._inputs.multilabel import read_label_matrix, read_score_matrix
+from calib_bnn._inputs.multilabel import read_label_matrix, read_score_matrix, without_unlabelled
 from calib_bnn._inputs.observations import Observations, Rows, find_observations, label_rows
 from calib_bnn._inputs.scores import of_other_class
 from calib_bnn._inputs.weights import judge_counts, read_weights, split_by_class
@@ -73,8 +73,8 @@ class Trial:
         if is_matrix and refit:
             self.classes = np.fromiter(headers_of(y) or headers_of(X) or self.classes, object)
         counts = read_weights(weights, len(scores))
-        if is_matrix and not (counts := counts * ~np.isnan(labels).all(axis=1)).any():
-            raise ValueError("Every label in y is NaN or has no weight. Pass some that are known.")
+        if is_matrix:
+            counts = without_unlabelled(counts, labels)
         codes = None if groups is None else read_groups(groups, len(counts))
         logits, before = _uncalibrated(fitted.reader, scores, is_matrix)
 
