@@ -25,7 +25,8 @@ def resample_labels(rows: HeldOut, proba: Floats, bootstrap: Bootstrap) -> dict[
     All are sums over the rows, so one product serves every label. ``bootstrap_interval`` goes
     label by label, and would take minutes for a few hundred.
     """
-    truth, proba = rows.labels[:, rows.known_columns()], proba[:, rows.known_columns()]
+    columns = rows.known_columns()
+    truth, proba = rows.labels[:, columns], proba[:, columns]
     known = row, label = np.nonzero(~np.isnan(truth))
     forecasts, outcomes = proba[known], truth[known].astype(int)
     cells = Predictions(outcomes, Probabilities(forecasts[:, None]), np.ones(0), np.arange(2))

@@ -85,9 +85,10 @@ class Table:
             for batch in self.batches():
                 self.check_lists(batch, unread)
                 parts.append([batch.rows, *(batch.columns[column] for column in unread)])
-            rows, *cells = zip(*parts, strict=True)
+            row_pieces, *cells = zip(*parts, strict=True)
+            rows = np.concatenate(row_pieces)
             for column, pieces in zip(unread, cells, strict=True):
-                self._gathered[column] = np.concatenate(rows), pa.concat_arrays(pieces)
+                self._gathered[column] = rows, pa.concat_arrays(pieces)
         whole = [self._gathered[c][1] if c in columns else pa.nulls(0) for c in self.others()]
         return RowBatch(self._gathered[columns[0]][0], whole)
 
