@@ -265,7 +265,7 @@ class Calibrator(Predictor):
         if named and not reset and self.classes is None:
             check_header_order(X, self._reader.in_column_order(self.classes_).tolist())
         if not reset:
-            self._reader.check_kind(scores, self.input_type_, self.input_type != "auto")
+            self._check_kind(scores)
         return scores
 
 

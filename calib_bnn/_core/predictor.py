@@ -26,6 +26,8 @@ class Predictor(ClassifierMixin, Versioned, ABC):
     Its private state is all records. Other objects reach it through ``fitted.Fitted``.
     """
 
+    input_type: str
+    input_type_: str
     _reader: ScoreReader
     _fitted_map: Map
     # Only where ``X`` has covariates beside its scores.
@@ -37,6 +39,10 @@ class Predictor(ClassifierMixin, Versioned, ABC):
     @abstractmethod
     def _read_scores(self, X: ArrayLike, *, reset: bool) -> NDArray[Any]:
         """``X`` as a bare array. Unless ``reset``, its columns are matched to those of the fit."""
+
+    def _check_kind(self, scores: NDArray[Any]) -> None:
+        """Refuse new scores that are plainly of another kind than those of the fit."""
+        self._reader.check_kind(scores, self.input_type_, self.input_type != "auto")
 
     def _current_map(self, *, on_host: bool = False) -> Map:
         """The fitted map under the parameters that act after ``fit``. ``on_host`` omits devices."""

@@ -92,7 +92,7 @@ class TakesCovariates(PosteriorCalibrator):
         if self.classes is None:
             check_header_order(scores, self._reader.in_column_order(self.classes_).tolist())
         scores = as_numbers(scores, "X")
-        self._reader.check_kind(scores, self.input_type_, self.input_type != "auto")
+        self._check_kind(scores)
         covariates = self._layout.encode(table)
         if self.unseen_categories != "common" and is_wanted("categories"):
             self._layout.check_categories(table, covariates)

@@ -274,7 +274,7 @@ class MultilabelCalibrator(Predictor):
             check_label_order(X, names if columns is None else names[np.argsort(columns)], "X")
         named = X if hasattr(X, "columns") else scores
         validate_data(self, named, reset=False, skip_check_array=True)
-        self._reader.check_kind(scores.reshape(-1, 1), self.input_type_, self.input_type != "auto")
+        self._check_kind(scores.reshape(-1, 1))
         return scores
 
     def _predict_rows(self, table: NDArray[Any], *, on_host: bool = False) -> Floats:
