@@ -3,6 +3,9 @@
 import hashlib
 import io
 import json
+import re
+import shutil
+import struct
 import zipfile
 from collections.abc import Sequence
 from typing import Any, BinaryIO
@@ -18,6 +21,8 @@ FORMAT = "calib-bnn"
 MANIFEST = "calibrator.json"
 
 _ZIP_START = b"PK\x03\x04"
+# An archive's last record: its directory's size and offset, and the length of a comment.
+_ZIP_END = re.compile(rb"PK\x05\x06(?=.{8}(.{10}))", re.DOTALL)
 _PICKLE_START = b"\x80"
 # We store without compression; this allows for a repacked file, and bounds what a bomb unpacks to.
 _MOST_GROWTH = 100
@@ -40,14 +45,51 @@ def write_archive(file: BinaryIO, tree: Any, arrays: Sequence[NDArray[Any]]) -> 
             archive.writestr(zipfile.ZipInfo(f"{index}.npy"), blob)
 
 
-def read_archive(file: BinaryIO) -> tuple[Any, list[NDArray[Any]], int]:
+def take_archive(file: BinaryIO, *, is_whole_file: bool) -> bytes:
+    """The archive at the file's position. Given more, ``zipfile`` would read the last one."""
+    position = file.tell() if _can_seek(file) else None
+    start = file.read(len(_ZIP_START))
+    if not start and not is_whole_file and position != 0:
+        raise StorageError(
+            "is empty from its position on. After a save or a read, rewind it with seek(0), or "
+            "open it again."
+        )
+    _check_start(start)
+    (buffer := io.BytesIO()).write(start)
+    shutil.copyfileobj(file, buffer)
+    content = buffer.getvalue()
+    length = _first_length(content)
+    if is_whole_file and content.startswith(_ZIP_START, length):
+        raise StorageError(
+            "holds several archives, one after another. Open it with mode 'rb', and call load on "
+            "that file object once for each."
+        )
+    if position is not None and length < len(content):
+        file.seek(position + length)
+    return content[:length]
+
+
+def _can_seek(file: Any) -> bool:
+    try:
+        return bool(file.seekable()) and file.tell() >= 0
+    except (AttributeError, OSError):  # A member of a streamed tar file cannot even say.
+        return False
+
+
+def _first_length(content: bytes) -> int:
+    for end in _ZIP_END.finditer(content):
+        size, offset, comment_length = struct.unpack("<IIH", end[1])
+        if offset + size == end.start():
+            return end.end(1) + comment_length
+    return len(content)
+
+
+def read_archive(content: bytes) -> tuple[Any, list[NDArray[Any]], int]:
     """The tree, its arrays and its format. A ``StorageError``'s message follows the file's name."""
-    _check_start(file.read(len(_ZIP_START)))
-    size = file.seek(0, io.SEEK_END)
-    with zipfile.ZipFile(file) as archive:
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
         if MANIFEST not in archive.namelist():
             raise _foreign(f"a ZIP or .npz archive without {MANIFEST}")
-        if sum(member.file_size for member in archive.infolist()) > _MOST_GROWTH * size:
+        if sum(member.file_size for member in archive.infolist()) > _MOST_GROWTH * len(content):
             raise ValueError("it claims far more content than its size allows")
         manifest = json.loads(_read_member(archive, MANIFEST))
         _check_format(manifest)

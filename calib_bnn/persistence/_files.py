@@ -1,7 +1,7 @@
 """Saving and loading."""
 
 import copy
-import os
+import io
 from typing import Any
 
 import numpy as np
@@ -10,24 +10,26 @@ from sklearn.utils.validation import check_is_fitted
 
 from calib_bnn._core.estimator import Calibrator, whole_map
 from calib_bnn._core.fitted import Fitted
-from calib_bnn._records.atomic import FilePath, atomic_write
 from calib_bnn.exceptions import StorageError
 from calib_bnn.meta import DenseCalibrator, MultilabelCalibrator
-from calib_bnn.persistence._archive import read_archive, write_archive
+from calib_bnn.persistence._archive import read_archive, take_archive, write_archive
+from calib_bnn.persistence._streams import PathOrFile, name_of, reading, write_whole
 from calib_bnn.persistence._tree import Decoder, Encoder
 
 
-def save(calibrator: BaseEstimator, path: FilePath) -> None:
+def save(calibrator: BaseEstimator, path: PathOrFile) -> None:
     """Write a fitted calibrator to one file of arrays and JSON; see :doc:`/saving`.
 
-    The write is atomic: if it fails or is killed, an earlier file at ``path`` stays as it was.
+    The write to a path is atomic: if it fails or is killed, an earlier file stays as it was. A
+    calibrator that is refused writes nothing, to a path or to a file object.
 
     Parameters
     ----------
     calibrator : estimator
         Any fitted calibrator of this package.
-    path : str or path-like
-        Where to write. The usual suffix is ``.calib``; none is added.
+    path : str, path-like or binary file object
+        Where to write. The usual suffix is ``.calib``; none is added. A file object is written
+        from its position, flushed and left open.
 
     Raises
     ------
@@ -52,17 +54,18 @@ def save(calibrator: BaseEstimator, path: FilePath) -> None:
     encoder = Encoder()
     tree = encoder.encode(calibrator, type(calibrator).__name__)
     check_is_fitted(calibrator)
-    with atomic_write(path) as file:
-        write_archive(file, tree, encoder.arrays)
+    write_archive(buffer := io.BytesIO(), tree, encoder.arrays)
+    write_whole(path, buffer.getvalue())
 
 
-def load(path: FilePath) -> Any:
+def load(path: PathOrFile) -> Any:
     """Read a calibrator that :func:`save` wrote. No code from the file is run.
 
     Parameters
     ----------
-    path : str or path-like
-        The file.
+    path : str, path-like or binary file object
+        The file. A file object is read from its position, and left open: just after the
+        calibrator if it can seek, and otherwise at its end.
 
     Returns
     -------
@@ -74,20 +77,26 @@ def load(path: FilePath) -> Any:
     StorageError
         If the file is truncated, altered, of another kind, or from a newer release.
     """
-    name = repr(os.fspath(path))
-    with open(path, "rb") as file:
+    with reading(path) as file:
         try:
-            tree, arrays, version = read_archive(file)
-            calibrator = Decoder(arrays, version).decode(tree)
-            check_is_fitted(calibrator)
-            _try_predicting(calibrator)
+            return _decode(take_archive(file, is_whole_file=file is not path))
         except StorageError as error:
-            raise StorageError(f"{name} {error}") from None
-        except Exception as error:  # Damage can surface as any error of zipfile, json or NumPy.
-            raise StorageError(
-                f"{name} is truncated or damaged ({type(error).__name__}: {error}). Copy it again "
-                "from its source in binary mode, or save the calibrator again."
-            ) from error
+            raise StorageError(f"{name_of(path)} {error}") from error.__cause__
+
+
+def _decode(content: bytes) -> Any:
+    try:
+        tree, arrays, version = read_archive(content)
+        calibrator = Decoder(arrays, version).decode(tree)
+        check_is_fitted(calibrator)
+        _try_predicting(calibrator)
+    except StorageError:
+        raise
+    except Exception as error:  # Damage can surface as any error of zipfile, json or NumPy.
+        raise StorageError(
+            f"is truncated or damaged ({type(error).__name__}: {error}). Copy it again from its "
+            "source in binary mode, or save the calibrator again."
+        ) from error
     return calibrator
 
 
