@@ -9,6 +9,7 @@ from calib_bnn._core import Calibrator
 from calib_bnn._core.fitted import Fitted
 from calib_bnn._inputs.advice import already_judged
 from calib_bnn._inputs.quoting import listing, quote
+from calib_bnn.cli._acceptance import acceptance_to_apply
 from calib_bnn.cli._console import Console
 from calib_bnn.cli._methods import outcome_names
 from calib_bnn.cli._model import ModelColumns, expected_names
@@ -26,6 +27,13 @@ def run(options: Namespace, console: Console) -> tuple[dict[str, Any], str]:
     elif options.json:
         raise InputError("--json and -o - would both write to standard output. Drop one.")
     calibrator: Any = load_calibrator(options.model)
+    acceptance = acceptance_to_apply(calibrator, options)
+    if acceptance and not keeps_other_columns(options.output):
+        lack = "A .npy file holds the probabilities alone, and cannot mark rows as accepted."
+        if options.max_error is not None:
+            raise InputError(f"{lack} For --max-error, end -o in .csv, .tsv or .parquet.")
+        console.warn(lack)
+        acceptance = None
     with open_input(options, expected_names(calibrator, options), console) as table:
         model = ModelColumns(calibrator, table, options, console.note)
         columns = model.scores
@@ -35,6 +43,7 @@ def run(options: Namespace, console: Console) -> tuple[dict[str, Any], str]:
             kept = []
         passed = PassedColumns(table, kept, options.output)
         outputs = _output_names(calibrator, passed.names)
+        marks = {_decision_name(passed.names): acceptance.mark} if acceptance else {}
         n_rows = 0
 
         def calibrated() -> OutputBatches:
@@ -50,7 +59,7 @@ def run(options: Namespace, console: Console) -> tuple[dict[str, Any], str]:
                 sums += np.einsum("ij->j", scores)  # Quicker than sum on few columns.
             check_last_row(table, batch, columns, scores, sums, n_rows)
 
-        n_escaped = write_table(options.output, outputs, calibrated(), options.verbatim)
+        n_escaped = write_table(options.output, outputs, calibrated(), options.verbatim, marks)
     target = "standard output" if options.output == "-" else options.output
     console.note(f"Wrote {n_rows:,} rows to {target}, with {listing(map(quote, outputs))}.")
     if n_escaped:
@@ -66,7 +75,19 @@ def run(options: Namespace, console: Console) -> tuple[dict[str, Any], str]:
         "probability_columns": outputs,
         "n_escaped_cells": n_escaped,
     }
+    if acceptance:
+        (name,), n_accepted = marks, acceptance.n_accepted
+        acceptance.tell(console)
+        console.note(f"{quote(name)}: {n_accepted:,} accepted, {n_rows - n_accepted:,} referred.")
+        result["acceptance"] = acceptance.summary() | {"column": name, "n_accepted": n_accepted}
     return result, ""
+
+
+def _decision_name(kept: list[str]) -> str:
+    name = "decision"
+    while name in kept:
+        name = f"calibrated_{name}"
+    return name
 
 
 def _output_names(calibrator: Calibrator | MultilabelCalibrator, kept: list[str]) -> list[str]:

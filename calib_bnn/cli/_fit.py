@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from calib_bnn._core.fitted import Fitted, describe_method
+from calib_bnn.cli._acceptance import Acceptance, fit_and_test
 from calib_bnn.cli._console import Console
 from calib_bnn.cli._methods import make_calibrator, suit_to_data
 from calib_bnn.cli._reading import check_output, read_dataset
@@ -21,8 +22,12 @@ def run(options: Namespace, console: Console) -> tuple[dict[str, Any], str]:
     data = read_dataset(options, console)
     calibrator = suit_to_data(method, data, options)
     name = describe_method(calibrator)
-    console.note(f"Fitting {name}...")
-    calibrator.fit(data.X, data.labels, data.weights, groups=data.groups)
+    if options.max_error is None:
+        console.note(f"Fitting {name}...")
+        calibrator.fit(data.X, data.labels, data.weights, groups=data.groups)
+    else:
+        console.note(f"Fitting {name} to half of the rows, and testing it on the others...")
+        fit_and_test(calibrator, data, options)
     if calibrator.input_type_ != data.input_type:
         console.note(f"For this method, the labels show them to be {calibrator.input_type_}.")
     n_observations = round(calibrator.n_observations_)
@@ -53,4 +58,8 @@ def run(options: Namespace, console: Console) -> tuple[dict[str, Any], str]:
     }
     if data.covariates:
         result["covariates"] = {each.name: each.kind for each in fitted.covariates}
+    if options.max_error is not None:
+        acceptance = Acceptance(calibrator)
+        acceptance.tell(console)
+        result["acceptance"] = acceptance.summary()
     return result, ""

@@ -3,7 +3,7 @@
 import json
 import sys
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext
 from itertools import chain
@@ -25,6 +25,8 @@ from calib_bnn.cli._tables.table import RowBatch, Table
 
 # The columns that pass through, and the probabilities.
 OutputBatches: TypeAlias = Iterator[tuple[pa.RecordBatch, Floats]]
+# Columns of text that follow from the probabilities, by name.
+Marks: TypeAlias = Mapping[str, Callable[[Floats], pa.Array]]
 
 _PARQUET = (".parquet", ".pq")
 # Suffixes that promise something other than what we would write.
@@ -78,7 +80,13 @@ def _with_index(schema: pa.Schema) -> pa.Schema:
     return schema.with_metadata(schema.metadata | {b"pandas": json.dumps(notes)})
 
 
-def write_table(target: str, names: list[str], batches: OutputBatches, verbatim: bool) -> int:
+def write_table(
+    target: str,
+    names: list[str],
+    batches: OutputBatches,
+    verbatim: bool,
+    marks: Marks | None = None,
+) -> int:
     """Write a file whole or not at all; ``-`` is standard output. ``names`` are the classes'.
 
     Returns how many cells got an apostrophe, which none does if ``verbatim``.
@@ -90,10 +98,10 @@ def write_table(target: str, names: list[str], batches: OutputBatches, verbatim:
         if suffix == ".npy":
             _write_npy(file, names, batches)
         elif suffix in _PARQUET:
-            _write_parquet(file, names, batches)
+            _write_parquet(file, names, batches, marks or {})
         else:
             delimiter = "\t" if suffix in (".tsv", ".tab") else ","
-            return _write_text(file, names, batches, delimiter, verbatim)
+            return _write_text(file, names, batches, marks or {}, delimiter, verbatim)
     return 0
 
 
@@ -122,7 +130,12 @@ def _overlap(
 
 
 def _write_text(
-    file: BinaryIO, names: list[str], batches: OutputBatches, delimiter: str, verbatim: bool
+    file: BinaryIO,
+    names: list[str],
+    batches: OutputBatches,
+    marks: Marks,
+    delimiter: str,
+    verbatim: bool,
 ) -> int:
     counts: list[int] = []  # Threads may append to a list.
 
@@ -136,10 +149,11 @@ def _write_text(
     def lines(kept: pa.RecordBatch, proba: Floats) -> list[Any]:
         # Arrow writes the shortest digits that read back as the same float.
         numbers = [pa.array(column).cast(pa.string()) for column in proba.T]
-        return _lines([*map(as_cells, kept.columns), *numbers], delimiter)
+        marked = [mark(proba) for mark in marks.values()]
+        return _lines([*map(as_cells, kept.columns), *numbers, *marked], delimiter)
 
     first = next(batches)
-    header = [as_cells(pa.array([name])) for name in first[0].schema.names + names]
+    header = [as_cells(pa.array([name])) for name in [*first[0].schema.names, *names, *marks]]
     file.writelines(_lines(header, delimiter))
     # Writing stays in this thread, where Ctrl-C can end the wait for a full pipe.
     _overlap(chain([first], batches), lines, file.writelines, n_threads=2)
@@ -173,10 +187,12 @@ def _lines(columns: list[pa.Array], delimiter: str) -> list[Any]:
     return [text[0].as_buffer(), b"\n"]
 
 
-def _write_parquet(file: BinaryIO, names: list[str], batches: OutputBatches) -> None:
+def _write_parquet(file: BinaryIO, names: list[str], batches: OutputBatches, marks: Marks) -> None:
     def joined(kept: pa.RecordBatch, proba: Floats) -> pa.Table:
         fields = [*kept.schema, *(pa.field(name, pa.float64()) for name in names)]
-        return pa.table([*kept.columns, *proba.T], schema=pa.schema(fields, kept.schema.metadata))
+        fields += [pa.field(name, pa.string()) for name in marks]
+        columns = [*kept.columns, *proba.T, *(mark(proba) for mark in marks.values())]
+        return pa.table(columns, schema=pa.schema(fields, kept.schema.metadata))
 
     first = joined(*next(batches))
     with pyarrow.parquet.ParquetWriter(file, first.schema) as writer:

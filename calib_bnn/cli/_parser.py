@@ -48,6 +48,13 @@ def make_parser() -> argparse.ArgumentParser:
         "scores.csv --label COLUMN [--method NAME] -o model.calib",
     )
     fit.add_argument("-o", "--output", required=True, metavar="FILE", help="where to save it")
+    fit.add_argument(
+        "--max-error",
+        type=_share,
+        metavar="SHARE",
+        help="such as 0.02 or 2%%: keep half of the rows out of the fit, and find from their "
+        "labels which predictions apply may accept so that at most this share of them is wrong",
+    )
     fit.set_defaults(by=[])
     _add_labelled_options(fit)
 
@@ -65,6 +72,13 @@ def make_parser() -> argparse.ArgumentParser:
         metavar="FILE",
         help="a .csv, .tsv or .parquet file for the other columns and a column p_CLASS for each "
         "class or label; .npy for the probabilities alone; - for CSV on standard output",
+    )
+    apply.add_argument(
+        "--max-error",
+        type=_share,
+        metavar="SHARE",
+        help="mark each row as accepted or referred under this limit, for a calibrator that was "
+        "fitted with any --max-error (default: the limit of its fit)",
     )
     apply.add_argument("--keep-scores", action="store_true", help="write the raw scores too")
     apply.add_argument(
@@ -274,6 +288,19 @@ def _count(text: str) -> int:
     if not text.isdecimal() or int(text) >= 2**32:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 0 to {2**32 - 1}")
     return int(text)
+
+
+def _share(text: str) -> float:
+    number = text.strip().removesuffix("%")
+    try:
+        share = float(number if number == text.strip() else f"{number.strip()}e-2")
+    except ValueError:
+        share = 0.0
+    if not 0 < share < 1:
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not a share above 0 and below 1; for 2 in 100, write 0.02 or 2%"
+        )
+    return share
 
 
 def _delimiter(text: str) -> str:
