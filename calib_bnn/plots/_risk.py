@@ -139,6 +139,6 @@ class RiskCoverageDisplay(FromClassifierMixin):
         ax.set(xlim=(0, 1.02), ylim=np.array([-0.02, 1.05 / free]) * top)
         # The bound on a few rows is near 1, and would run through the legend.
         for band in filter(lambda each: hasattr(each, _BAND), ax.collections):
-            band.set_clip_box(TransformedBbox(Bbox([[0, 0], [1, free]]), ax.transAxes))
+            band.set_clip_box(TransformedBbox(Bbox.from_extents(0, 0, 1, free), ax.transAxes))
         self.ax_, self.figure_ = ax, ax.figure
         return self
