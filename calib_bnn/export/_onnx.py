@@ -22,7 +22,7 @@ from calib_bnn.export._portable import is_lone, layout_of
 from calib_bnn.export._precision import refuse_float32
 
 # A protocol buffer holds under 2 GiB, and the graph itself needs some of that.
-_MOST_BYTES = 2_000_000_000
+MOST_BYTES = 2_000_000_000
 
 
 def _searchsorted(edges: Array, scores: Array, side: str = "left") -> Array:
@@ -51,6 +51,11 @@ def _reduce(node: Any, x: Array, axis: Any = None, keepdims: bool = False) -> Ar
     return ndx.asarray(node(x.unwrap_spox(), axes, keepdims=int(keepdims)))
 
 
+def _any(flags: Array, axis: Any = None, keepdims: bool = False) -> Array:
+    """Opsets before 20 reduce no Booleans."""
+    return ndx.sum(ndx.astype(flags, ndx.int64), axis=axis, keepdims=keepdims) > 0
+
+
 def _asinh(x: Array) -> Array:
     """onnxruntime has it in float32 only."""
     size = ndx.abs(x)
@@ -63,6 +68,7 @@ def _asinh(x: Array) -> Array:
 _NAMESPACE = Patched(
     ndx,
     searchsorted=_searchsorted,
+    any=_any,
     asinh=_asinh,
     matmul=lambda a, b: ndx.asarray(op.matmul(a.unwrap_spox(), b.unwrap_spox())),
     max=partial(_reduce, op.reduce_max),
@@ -72,20 +78,20 @@ _NAMESPACE = Patched(
 
 def _on_any_rows(portable: Map, rows: Array) -> Array:
     """An empty batch becomes a row of zeros, as it crashes some of onnxruntime's kernels."""
-    n_rows = op.shape(rows.unwrap_spox(), end=1)
     zeros = op.const(np.zeros((1, rows.shape[1]), rows.dtype.unwrap_numpy()))
     start, end = op.const([0]), op.const([1])
+    n_rows = op.slice(op.shape(rows.unwrap_spox()), start, end)
     filled = op.concat([rows.unwrap_spox(), op.slice(zeros, n_rows, end, start)], axis=0)
     proba = portable.apply(_NAMESPACE, ndx.reshape(ndx.asarray(filled), (-1, rows.shape[1])))
     return ndx.asarray(op.slice(proba.unwrap_spox(), start, n_rows, start))
 
 
-def build_model(portable: Map, calibrator: Any, dtype: str) -> onnx.ModelProto:
+def build_model(portable: Map, calibrator: Any, dtype: str, score_type: str) -> onnx.ModelProto:
     n_bytes = 0
 
     def constant(array: Any) -> Array:
         nonlocal n_bytes
-        if (n_bytes := n_bytes + array.nbytes) > _MOST_BYTES:
+        if (n_bytes := n_bytes + array.nbytes) > MOST_BYTES:
             raise ValueError(
                 "This calibrator's draws need over 2 GB, more than an ONNX file holds. Use fewer "
                 "of them (mc_samples), or to_torch or to_jax."
@@ -93,12 +99,13 @@ def build_model(portable: Map, calibrator: Any, dtype: str) -> onnx.ModelProto:
         return ndx.asarray(np.ascontiguousarray(array))
 
     width, rank, axis, need_float64 = layout_of(calibrator)
-    if dtype == "float32":
+    if score_type == "float32":
         refuse_float32(need_float64, "Export with dtype='float64' (--dtype float64 in the shell).")
-    ends_type = getattr(ndx, dtype)
     shape: list[Any] = ["n", *(f"size_{index}" for index in range(1, (rank or 2) - 1))]
     axis, n_outputs = axis % (len(shape) + 1), len(calibrator.classes_)
-    scores = ndx.argument(shape=(*shape[:axis], width, *shape[axis:]), dtype=ends_type)
+    scores = ndx.argument(
+        shape=(*shape[:axis], width, *shape[axis:]), dtype=getattr(ndx, score_type)
+    )
     apply = partial(_on_any_rows, transform(portable, np.ndarray, constant))
     if rank is None:
         proba = apply(scores)
@@ -108,7 +115,7 @@ def build_model(portable: Map, calibrator: Any, dtype: str) -> onnx.ModelProto:
         proba = apply(ndx.reshape(moved, (-1, width)))
         sizes = ndx.concat([moved.dynamic_shape[:-1], ndx.asarray(np.array([n_outputs]))])
         proba = ndx.moveaxis(ndx.reshape(proba, sizes), -1, axis)
-    model = ndx.build({"scores": scores}, {"probabilities": ndx.astype(proba, ends_type)})
+    model = ndx.build({"scores": scores}, {"probabilities": ndx.astype(proba, getattr(ndx, dtype))})
     keep_products_apart(model.graph)
 
     shape.insert(axis, n_outputs)

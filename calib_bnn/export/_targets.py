@@ -4,12 +4,20 @@ from collections.abc import Callable
 from typing import Any
 
 from calib_bnn._inputs.extras import require_extra
-from calib_bnn._inputs.params import check_choice
+from calib_bnn._inputs.params import check_choice, check_count
 from calib_bnn._records.atomic import FilePath, atomic_write
 from calib_bnn.export._portable import layout_of, portable_map
 
 
-def to_onnx(calibrator: Any, path: FilePath, *, dtype: str = "float32") -> None:
+def to_onnx(
+    calibrator: Any,
+    path: FilePath,
+    *,
+    dtype: str = "float32",
+    upstream: Any = None,
+    upstream_output: str | None = None,
+    opset: int | None = None,
+) -> None:
     """Write a fitted calibrator as an ONNX model, which runs without Python.
 
     The input ``"scores"`` is float32 of shape (n, width), for any n, with the columns that ``fit``
@@ -23,7 +31,15 @@ def to_onnx(calibrator: Any, path: FilePath, *, dtype: str = "float32") -> None:
     path : str or path-like
         Where to write, atomically.
     dtype : {"float32", "float64"}, default="float32"
-        Of the input and the output. Covariates that float32 cannot hold need ``"float64"``.
+        Of ``"scores"`` and the output. Covariates that float32 cannot hold need ``"float64"``.
+    upstream : onnx.ModelProto, str or path-like, optional
+        The model that gives the scores, which is not changed. The file then leads from that
+        model's inputs to ``"probabilities"``; see :ref:`joining`. Its scores are found by running
+        it on a few made-up rows, and a model whose scores do not suit the calibrator is refused.
+    upstream_output : str, optional
+        The output or inner tensor of ``upstream`` that holds the scores, where that is in doubt.
+    opset : int, optional
+        The version of ONNX's operators, 13 or later. By default that of ``upstream``, or else 21.
 
     Examples
     --------
@@ -37,11 +53,28 @@ def to_onnx(calibrator: Any, path: FilePath, *, dtype: str = "float32") -> None:
     [array([[0.75, 0.25]], dtype=float32)]
     """
     check_choice("dtype", dtype, ("float32", "float64"))
+    if upstream_output is not None and (upstream is None or not isinstance(upstream_output, str)):
+        raise ValueError(
+            f"upstream_output is {upstream_output!r}, but must be the name of a tensor in the "
+            "model that is passed as upstream."
+        )
     portable = portable_map(calibrator)
-    require_extra("Export to ONNX", "onnx", "ndonnx")
+    require_extra("Export to ONNX", "onnx", "ndonnx", "onnxruntime")
+    from calib_bnn.export._joining import join
     from calib_bnn.export._onnx import build_model
+    from calib_bnn.export._opsets import DEFAULT, check_opset, convert_calibrator
+    from calib_bnn.export._upstream import read_model
 
-    content = build_model(portable, calibrator, dtype).SerializeToString()
+    if opset is not None:
+        check_opset(opset := check_count("opset", opset))
+    if upstream is None:
+        model = convert_calibrator(
+            build_model(portable, calibrator, dtype, dtype), opset or DEFAULT
+        )
+    else:
+        model = read_model(upstream, path)
+        model = join(model, portable, calibrator, dtype=dtype, opset=opset, chosen=upstream_output)
+    content = model.SerializeToString()
     with atomic_write(path) as file:
         file.write(content)
 

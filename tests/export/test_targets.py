@@ -52,7 +52,7 @@ def test_the_onnx_model_describes_itself(tmp_path):
 
 
 def test_an_onnx_model_that_would_be_too_large_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(_onnx, "_MOST_BYTES", 10_000)
+    monkeypatch.setattr(_onnx, "MOST_BYTES", 10_000)
     with pytest.raises(ValueError, match="mc_samples"):
         to_onnx(fitted(cb.BNNCalibrator), tmp_path / "model.onnx")
     assert not list(tmp_path.iterdir())
