@@ -168,7 +168,7 @@ def judge_real_sets(folder: Path, trials: int, rng: np.random.Generator) -> None
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=100)
+    parser.add_argument("--trials", type=int, default=60)
     parser.add_argument("--data", type=Path, help="a folder of score sets, for check_shift")
     options, rng = parser.parse_args(), np.random.default_rng(0)
     warnings.simplefilter("ignore", WeakEvidenceWarning)  # Some samples are meant to be thin.

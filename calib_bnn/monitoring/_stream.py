@@ -73,7 +73,7 @@ def count_rows(
     if not are_counted:
         counts, memory = _find_originals(batch, keys, rows, memory, n_earlier)
         rows = rows[counts]
-    observations = np.arange(len(rows))
+    observations: Ints = np.arange(len(rows))
     if batch.groups is not None and len(rows):
         rows, observations, memory = _gather_groups(batch.groups, rows, memory, rng)
     if not len(rows):
