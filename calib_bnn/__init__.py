@@ -20,6 +20,7 @@ from calib_bnn.nonparametric import (
     SplineCalibrator,
     VennAbersCalibrator,
 )
+from calib_bnn.online import OnlineCalibrator
 from calib_bnn.persistence import load, save
 from calib_bnn.scaling import (
     BetaCalibrator,
@@ -51,6 +52,7 @@ __all__ = [
     "IsotonicCalibrator",
     "MatrixScaling",
     "MultilabelCalibrator",
+    "OnlineCalibrator",
     "PlattScaling",
     "SplineCalibrator",
     "StructuredScaling",

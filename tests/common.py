@@ -26,6 +26,7 @@ QUICK_SETTINGS = {
         "mc_samples": (4, 8),
         "cv": 2,
     },
+    "OnlineCalibrator": {"calibrator": calib_bnn.StructuredScaling()},
     "AutoCalibrator": {
         "candidates": [calib_bnn.IdentityCalibrator(), calib_bnn.TemperatureScaling()],
         "cv": 2,

@@ -17,6 +17,7 @@ from calib_bnn import (
     BNNCalibrator,
     CalibratedClassifier,
     ClassifierScores,
+    OnlineCalibrator,
     TemperatureScaling,
 )
 from calib_bnn._inputs.weights import read_weights
@@ -37,7 +38,7 @@ EXPECTED_FAILURES = dict.fromkeys(
     WRONG_WIDTH,
 ) | {"check_classifiers_one_label": "the classes come from the score columns, not from y alone"}
 
-ONE_FOR_EACH_FIT = [TemperatureScaling, BNNCalibrator, AutoCalibrator]
+ONE_FOR_EACH_FIT = [TemperatureScaling, BNNCalibrator, AutoCalibrator, OnlineCalibrator]
 OWN_BARE = {
     "check_no_attributes_set_in_init",
     "check_do_not_raise_errors_in_init_or_set_params",
@@ -93,9 +94,13 @@ class OnClassDistances(ClassifierMixin, BaseEstimator):
         return self.classes_[columns]
 
 
-@parametrize_with_checks(
-    list(map(make, ONE_FOR_EACH_FIT)), expected_failed_checks=lambda _: EXPECTED_FAILURES
-)
+def expected_failures(estimator):
+    of_partial_fit = ["check_n_features_in_after_fitting", "check_estimators_partial_fit_n_features"]
+    has_more = hasattr(estimator, "partial_fit")
+    return EXPECTED_FAILURES | dict.fromkeys(of_partial_fit * has_more, WRONG_WIDTH)
+
+
+@parametrize_with_checks(list(map(make, ONE_FOR_EACH_FIT)), expected_failed_checks=expected_failures)
 def test_bare(estimator, check):
     check(estimator)
 

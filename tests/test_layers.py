@@ -10,9 +10,8 @@ import calib_bnn
 
 LAYERS = """
 _version exceptions _inputs _records _devices _inference _core _covariates _processes _wrapping
-_evaluation _drawing metrics decisions monitoring scaling nonparametric bnn gp meta datasets plots
-regression
-persistence export report cli __main__
+_evaluation _drawing metrics decisions monitoring scaling nonparametric bnn gp online meta
+datasets plots regression persistence export report cli __main__
 """.split()  # noqa: SIM905
 ROOT = Path(calib_bnn.__file__).parent
 

@@ -35,7 +35,7 @@ from calib_bnn._inputs.weights import (
     read_weights,
     split_by_class,
 )
-from calib_bnn._records.state import with_parameters
+from calib_bnn._records.state import is_ours, with_parameters
 
 # Weights that have nothing to do with the label seldom part two classes by more.
 _UNDERSAMPLED = 2 / 3
@@ -279,6 +279,6 @@ def check_fit_memory(method: Calibrator, n_rows: int, n_classes: int, bytes_per_
 
 def whole_map(estimator: Any, *, on_host: bool) -> Map:
     """All that a fitted estimator's ``predict_proba`` does to checked scores."""
-    if getattr(type(estimator), "predict_proba", None) is not Calibrator.predict_proba:
+    if not (isinstance(estimator, Calibrator) and is_ours(type(estimator).predict_proba)):
         return Opaque(estimator)
     return estimator._table_columns().before(estimator._current_map(on_host=on_host))

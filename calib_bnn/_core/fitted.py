@@ -13,11 +13,18 @@ from sklearn.base import clone
 from sklearn.utils import get_tags
 
 from calib_bnn._core.columns import Columns
+from calib_bnn._core.digest import Outcomes
 from calib_bnn._core.maps import Map
 from calib_bnn._core.orientation import Traits
 from calib_bnn._core.reading import ScoreReader
 from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.observations import Observations
+from calib_bnn._inputs.scores import of_other_class
+
+_READING = (
+    *("_reader", "_layout", "_digest", "classes_", "categories_"),
+    *("input_type_", "weight_type_", "n_features_in_", "feature_names_in_"),
+)
 
 
 class Fitted:
@@ -49,6 +56,32 @@ class Fitted:
     def digests(self) -> tuple[Any, ...]:
         """Of the rows of its fit. Files of formats 1 and 2 have none."""
         return getattr(self.calibrator, "_digest", ())
+
+    @digests.setter
+    def digests(self, digests: tuple[Any, ...]) -> None:
+        self.calibrator._digest = digests
+
+    def has_seen(self, scores: NDArray[Any], labels: NDArray[Any], weights: Floats) -> bool:
+        """Whether it learned from these rows, or from most of them.
+
+        ``labels`` are places in ``classes_``, or a label matrix.
+        """
+        readings = [(scores, self.in_columns(labels))]
+        if self.reader.column_order is not None and scores.shape[1] == 1:
+            # The shell fits a first class's score as that of the second.
+            readings.append((of_other_class(scores, self.calibrator.input_type_), labels))
+        each = (Outcomes.of(*reading, weights) for reading in readings)
+        return any(digest.is_of(rows) for rows in each for digest in self.digests)
+
+    def in_columns(self, labels: NDArray[Any]) -> NDArray[Any]:
+        """From places in ``classes_`` to the score columns."""
+        order = self.reader.column_order
+        return labels if order is None else order[labels]
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        """The attributes with which another calibrator reads ``X`` as this one does."""
+        return {name: value for name, value in vars(self.calibrator).items() if name in _READING}
 
     @property
     def traits(self) -> Traits:

@@ -54,7 +54,7 @@ def fit_and_test(calibrator: Any, data: LabelledScores, options: Namespace) -> N
         calibrator.fit(train.X, train.labels, train.weights, groups=train.groups)
     calibrator.set_params(weight_type=given)
     # No row of this file may pass for a new one later, whichever half it was in.
-    calibrator.weight_type_, calibrator._digest = seen.weight_type, whole.digests
+    calibrator.weight_type_, Fitted(calibrator).digests = seen.weight_type, whole.digests
 
     test, fitted = _observed(data, seen, held_out), Fitted(calibrator)
     with already_judged():

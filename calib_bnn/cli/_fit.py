@@ -7,6 +7,7 @@ import numpy as np
 
 from calib_bnn._core.fitted import Fitted, describe_method
 from calib_bnn.cli._acceptance import Acceptance, fit_and_test
+from calib_bnn.cli._columns.labelled import LabelledScores
 from calib_bnn.cli._console import Console
 from calib_bnn.cli._methods import make_calibrator, suit_to_data
 from calib_bnn.cli._reading import check_output, read_dataset
@@ -32,6 +33,29 @@ def run(options: Namespace, console: Console) -> tuple[dict[str, Any], str]:
         console.note(f"For this method, the labels show them to be {calibrator.input_type_}.")
     n_observations = round(calibrator.n_observations_)
     console.note(f"Independent observations: {n_observations:,}.")
+    expect_table(calibrator, data, options)
+    save(calibrator, options.output)
+    console.note(f"Wrote {options.output}.")
+    result = {
+        "output": options.output,
+        "method": name,
+        "n_rows": len(data.labels),
+        "n_observations": n_observations,
+        "input_type": calibrator.input_type_,
+        "score_columns": data.names,
+        "classes": data.classes,
+    }
+    if data.covariates:
+        result["covariates"] = {each.name: each.kind for each in Fitted(calibrator).covariates}
+    if options.max_error is not None:
+        acceptance = Acceptance(calibrator)
+        acceptance.tell(console)
+        result["acceptance"] = acceptance.summary()
+    return result, ""
+
+
+def expect_table(calibrator: Any, data: LabelledScores, options: Namespace) -> None:
+    """Tell a fitted calibrator how later files will hold what this one held."""
     fitted = Fitted(calibrator)
     if data.labels.ndim == 1:
         names = data.feature_names if data.has_names and not data.covariates else None
@@ -45,21 +69,3 @@ def run(options: Namespace, console: Console) -> tuple[dict[str, Any], str]:
         calibrator.winner_columns_ = data.winners.record()
     if data.attributes:
         fitted.expect_dates([each.date_order for each in data.attributes])
-    save(calibrator, options.output)
-    console.note(f"Wrote {options.output}.")
-    result = {
-        "output": options.output,
-        "method": name,
-        "n_rows": len(data.labels),
-        "n_observations": n_observations,
-        "input_type": calibrator.input_type_,
-        "score_columns": data.names,
-        "classes": data.classes,
-    }
-    if data.covariates:
-        result["covariates"] = {each.name: each.kind for each in fitted.covariates}
-    if options.max_error is not None:
-        acceptance = Acceptance(calibrator)
-        acceptance.tell(console)
-        result["acceptance"] = acceptance.summary()
-    return result, ""

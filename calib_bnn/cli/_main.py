@@ -49,7 +49,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (ImportError, ValueError, RuntimeError) as error:
         return _fail(options.command, error)
     is_failure = getattr(options, "fail_if_miscalibrated", False) and result["miscalibrated"]
-    return _MISCALIBRATED_EXIT if is_failure else 0
+    return _MISCALIBRATED_EXIT if is_failure or result.get("alarm") else 0
 
 
 def _fail(command: str, message: Any, code: int = 1) -> int:

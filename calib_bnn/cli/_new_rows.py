@@ -1,7 +1,8 @@
 """New labelled rows, read as a saved calibrator expects them."""
 
 from argparse import Namespace
-from contextlib import closing
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, closing
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,36 +26,51 @@ from calib_bnn.meta import MultilabelCalibrator
 
 class NewRows(NamedTuple):
     X: Any
+    scores: Floats
     labels: NDArray[Any]
     weights: Floats | None
     by: dict[str, NDArray[Any]]
     groups: Ints | None
     names: list[str]  # of the score columns
+    mark: str  # the decimal mark of the file
 
 
-def read_new_rows(calibrator: Any, options: Namespace, console: Console) -> NewRows:
+def open_new_rows(
+    calibrator: Any, options: Namespace, console: Console
+) -> AbstractContextManager[Table]:
     expected = [*label_names(options), *expected_names(calibrator, options)]
-    with open_input(options, expected, console) as table:
-        label, weight, by = labelled.named_columns(table, options)
-        grouping = groups_column(table, options.groups, label)
-        columns = ModelColumns(
-            calibrator, table, options, console.note, label + weight, by + grouping
-        )
-        labels = _read_labels(calibrator, table, label, options, columns.winners)
-        with closing(with_progress("Reading", table, console)) as batches:
-            parts = [columns.read(b) for b in labelled.limited(table, batches, len(columns.scores))]
-        scores = np.concatenate([scores for scores, _ in parts])
-        covariates = list(map(np.concatenate, zip(*(rest for _, rest in parts), strict=True)))
-        labelled.check_label_count(table, options.label, len(labels), len(scores))
-        mark = NumberReader(table, columns.scores + weight, options.decimal).mark
-        weights = labelled.read_weights(table, weight[0], mark) if weight else None
-        segments = read_attributes(table, by, mark, "Segments", console.note, options.categorical)
-        groups = read_group_codes(table, grouping)
-        names = [table.names[column] for column in columns.scores]
+    return open_input(options, expected, console)
+
+
+def read_new_rows(
+    calibrator: Any, table: Table, options: Namespace, console: Console, spare: Sequence[int] = ()
+) -> NewRows:
+    """``spare`` columns are none of the scores."""
+    label, weight, by = labelled.named_columns(table, options)
+    grouping = groups_column(table, options.groups, label)
+    columns = ModelColumns(
+        calibrator, table, options, console.note, label + weight, [*by, *grouping, *spare]
+    )
+    labels = _read_labels(calibrator, table, label, options, columns.winners)
+    scores, X = read_scores(columns, table, console)
+    labelled.check_label_count(table, options.label, len(labels), len(scores))
+    mark = NumberReader(table, columns.scores + weight, options.decimal).mark
+    weights = labelled.read_weights(table, weight[0], mark) if weight else None
+    segments = read_attributes(table, by, mark, "Segments", console.note, options.categorical)
+    names = [table.names[column] for column in columns.scores]
     console.note(f"Read {len(scores):,} rows.")
     return NewRows(
-        columns.joined(scores, covariates), labels, weights, segments.values, groups, names
+        X, scores, labels, weights, segments.values, read_group_codes(table, grouping), names, mark
     )
+
+
+def read_scores(columns: ModelColumns, table: Table, console: Console) -> tuple[Floats, Any]:
+    """Alone, and as the calibrator's ``X``."""
+    with closing(with_progress("Reading", table, console)) as batches:
+        parts = [columns.read(b) for b in labelled.limited(table, batches, len(columns.scores))]
+    scores = np.concatenate([scores for scores, _ in parts])
+    covariates = list(map(np.concatenate, zip(*(rest for _, rest in parts), strict=True)))
+    return scores, columns.joined(scores, covariates)
 
 
 def _read_labels(

@@ -18,12 +18,12 @@ _TABLE = (
     "a CSV, TSV, .xlsx, Parquet, .npy or .npz file with a row for each example; - is standard input"
 )
 _EXIT_CODES = (
-    "Exit codes: 0 done, 1 bad input or file, 2 bad command line, 3 miscalibrated (with "
-    "--fail-if-miscalibrated), 130 interrupted."
+    "Exit codes: 0 done, 1 bad input or file, 2 bad command line, 3 an alarm from monitor, or "
+    "miscalibrated with --fail-if-miscalibrated, 130 interrupted."
 )
 _LIMITS = (
     f"Limits: {refusals.MAX_COLUMNS:,} columns, {refusals.MAX_LINE_LENGTH:,} characters a line and "
-    f"{refusals.MAX_UNPACKED_BYTES >> 30} GiB in an .npz file. fit and report take up to "
+    f"{refusals.MAX_UNPACKED_BYTES >> 30} GiB in an .npz file. Most commands take up to "
     f"{refusals.MAX_SCORES:,} scores (rows times classes); apply takes any number of rows."
 )
 _MODEL = "a file from 'calib-bnn fit' or calib_bnn.save"
@@ -128,6 +128,8 @@ def make_parser() -> argparse.ArgumentParser:
     )
     _add_labelled_options(report)
 
+    _add_daily_commands(commands)
+
     export = _add_command(commands, "export", "write a saved calibrator as an ONNX model")
     export.add_argument("model", help=_MODEL)
     export.add_argument("-o", "--output", required=True, metavar="FILE", help="a .onnx file")
@@ -138,6 +140,76 @@ def make_parser() -> argparse.ArgumentParser:
         help="of its input and output; float64 for covariates that float32 cannot hold",
     )
     return parser
+
+
+def _add_daily_commands(commands: Any) -> None:
+    update = _add_command(
+        commands,
+        "update",
+        "let a saved calibrator follow drift, from newly labelled rows",
+        "model.calib today.csv --label COLUMN [--time COLUMN]",
+    )
+    update.add_argument("model", help=f"{_MODEL}, which is replaced")
+    update.add_argument("--label", required=True, metavar="COLUMN", help="the true class")
+    update.add_argument("-o", "--output", metavar="FILE", help="save it here instead")
+    update.add_argument(
+        "--max-delay",
+        type=float,
+        metavar="DAYS",
+        help="how far a row's --time may lie behind the latest so far; for numbers, in their unit "
+        "(default: 365 days; for numbers, the stream's length and at least 90)",
+    )
+    update.set_defaults(by=[])
+
+    monitor = _add_command(
+        commands,
+        "monitor",
+        "watch for drift, and exit with code 3 on an alarm",
+        "today.csv --state FILE [--model model.calib] [--label COLUMN] [--reference old.csv]",
+    )
+    monitor.add_argument(
+        "--state",
+        required=True,
+        metavar="FILE",
+        help="holds the evidence from one run to the next; the first run creates it",
+    )
+    monitor.add_argument(
+        "--model",
+        metavar="FILE",
+        help=f"judge this calibrator's probabilities, and not the scores as they are: {_MODEL}",
+    )
+    monitor.add_argument("--label", metavar="COLUMN", help="the true class")
+    monitor.add_argument(
+        "--reference",
+        metavar="FILE",
+        help="scores from a time when all was well, to compare with; this needs no labels",
+    )
+    monitor.add_argument(
+        "--by", action="append", default=[], metavar="COLUMN", help="watch each category too"
+    )
+    monitor.add_argument(
+        "--level", type=_share, metavar="SHARE", help="the chance of ever alarming falsely (0.05)"
+    )
+    monitor.add_argument(
+        "--tolerance", type=float, metavar="LOG_ODDS", help="the error that is let pass (0.2)"
+    )
+    monitor.add_argument(
+        "--classes",
+        type=_names,
+        metavar="A,B,...",
+        help="the class of each score column, for a first run without --model",
+    )
+
+    for command in (update, monitor):
+        table = _add_table_options(command, "in the order of the fit (default: matched by name)")
+        table.add_argument(
+            "--time", metavar="COLUMN", help="when each row was scored: dates, or numbers"
+        )
+        _add_related_rows_options(table)
+        table.add_argument(
+            "--input-type", choices=INPUT_TYPES, default="auto", help="what the scores are"
+        )
+        command.set_defaults(categorical=None)
 
 
 def _add_command(commands: Any, name: str, purpose: str, form: str = "") -> argparse.ArgumentParser:
@@ -184,18 +256,7 @@ def _add_labelled_options(command: argparse.ArgumentParser) -> None:
         metavar="A,B,...",
         help="columns of --covariates or --by that hold codes, though they look like numbers",
     )
-    table.add_argument("--weight", metavar="COLUMN", help="how much each row weighs")
-    table.add_argument(
-        "--weight-type",
-        choices=WEIGHT_TYPES,
-        help="counts: of independent observations; sampling: each row is one observation that "
-        "stands for others (default: auto, or that of --model)",
-    )
-    table.add_argument(
-        "--groups",
-        metavar="COLUMN",
-        help="equal for related rows, such as the visits of one patient",
-    )
+    _add_related_rows_options(table)
     table.add_argument(
         "--input-type",
         choices=INPUT_TYPES,
@@ -230,6 +291,21 @@ def _add_labelled_options(command: argparse.ArgumentParser) -> None:
         help="any parameter of the calibrator, such as max_iter=2000; may be repeated",
     )
     method.add_argument("--seed", type=_count, default=0, help="seeds all that is random (0)")
+
+
+def _add_related_rows_options(table: Any) -> None:
+    table.add_argument("--weight", metavar="COLUMN", help="how much each row weighs")
+    table.add_argument(
+        "--weight-type",
+        choices=WEIGHT_TYPES,
+        help="counts: of independent observations; sampling: each row is one observation that "
+        "stands for others (default: auto, or that of --model)",
+    )
+    table.add_argument(
+        "--groups",
+        metavar="COLUMN",
+        help="equal for related rows, such as the visits of one patient",
+    )
 
 
 def _add_table_options(command: argparse.ArgumentParser, scores_help: str) -> Any:

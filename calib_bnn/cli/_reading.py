@@ -15,6 +15,7 @@ from calib_bnn.cli._tables.refusals import InputError
 from calib_bnn.cli._tables.table import RowBatch, Table
 from calib_bnn.cli._tables.text import TextOptions
 from calib_bnn.meta import DenseCalibrator, MultilabelCalibrator
+from calib_bnn.monitoring import CalibrationMonitor
 from calib_bnn.persistence import load
 
 
@@ -23,6 +24,8 @@ def load_calibrator(path: str) -> Calibrator | MultilabelCalibrator:
 
 
 def for_tables(calibrator: object, path: str) -> Calibrator | MultilabelCalibrator:
+    if isinstance(calibrator, CalibrationMonitor):
+        raise InputError(f"{path} holds a monitor, which goes after --state. Name a calibrator.")
     if not isinstance(calibrator, Calibrator | MultilabelCalibrator):
         purpose = "arrays of any rank" if isinstance(calibrator, DenseCalibrator) else "regression"
         raise InputError(
@@ -32,17 +35,23 @@ def for_tables(calibrator: object, path: str) -> Calibrator | MultilabelCalibrat
     return calibrator
 
 
-def check_output(target: str, *inputs: str) -> None:
+def check_output(target: str, *inputs: str, flag: str = "-o") -> None:
     """Find out before the work, and not after it, that its result cannot go here."""
     path = Path(target)
     if path.is_dir() or target.endswith(("/", os.sep)):
-        raise InputError(f"-o {target} is a folder. Name a file in it.")
+        raise InputError(f"{flag} {target} is a folder. Name a file in it.")
     if not path.parent.is_dir():
-        raise InputError(f"-o {target}: there is no folder {path.parent}. Create it first.")
+        raise InputError(f"{flag} {target}: there is no folder {path.parent}. Create it first.")
     if not os.access(path if path.exists() else path.parent, os.W_OK):
         raise InputError(f"{target}: Permission denied.")
     if path.is_file() and any(Path(each).exists() and path.samefile(each) for each in inputs):
-        raise InputError(f"-o {target} would overwrite an input. Choose another name.")
+        raise InputError(f"{flag} {target} would overwrite an input. Choose another name.")
+
+
+def stamps_of(*files: str) -> list[tuple[int, int, int]]:
+    """These show a change to a file without a second pass over it."""
+    stats = [Path(name).stat() for name in files if name != "-" and Path(name).is_file()]
+    return [(each.st_ino, each.st_size, each.st_mtime_ns) for each in stats]
 
 
 @contextmanager
@@ -63,7 +72,7 @@ def with_progress(action: str, table: Table, console: Console) -> Generator[RowB
 
 
 def label_names(options: Namespace) -> set[str]:
-    return {options.label, *split_names(options.label)}
+    return {options.label, *split_names(options.label)} if options.label else set()
 
 
 def read_dataset(options: Namespace, console: Console) -> LabelledScores:

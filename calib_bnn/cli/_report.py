@@ -11,8 +11,14 @@ from calib_bnn._core.fitted import Fitted, describe_method
 from calib_bnn._inputs.extras import require_extra
 from calib_bnn.cli._console import Console
 from calib_bnn.cli._methods import make_calibrator, outcome_names, suit_to_data
-from calib_bnn.cli._new_rows import read_new_rows
-from calib_bnn.cli._reading import check_output, load_calibrator, open_input, read_dataset
+from calib_bnn.cli._new_rows import open_new_rows, read_new_rows
+from calib_bnn.cli._reading import (
+    check_output,
+    load_calibrator,
+    open_input,
+    read_dataset,
+    stamps_of,
+)
 from calib_bnn.cli._tables.refusals import InputError
 from calib_bnn.report import CalibrationReport, calibration_report
 
@@ -36,7 +42,7 @@ def run(options: Namespace, console: Console) -> tuple[dict[str, Any], str]:
         require_extra("The report's page", "plot", "jinja2", "matplotlib")
         check_output(options.output, options.table, options.label, options.model or options.table)
     files = _files(options)
-    stamps = _stamps(files)
+    stamps = stamps_of(*files.values())
     report, columns = (_of_scores if options.model is None else _of_saved_model)(options, console)
     if "label" in files:
         del columns["labels"]
@@ -44,7 +50,7 @@ def run(options: Namespace, console: Console) -> tuple[dict[str, Any], str]:
     columns["groups"] = [options.groups] if options.groups else []
     given = {name: value for name in _READING_OPTIONS if (value := getattr(options, name))}
     report = report.with_sources(files, columns, given)
-    if _stamps(files) != stamps:
+    if stamps_of(*files.values()) != stamps:
         raise InputError("A file changed while it was being judged. Run again once it is complete.")
     if options.output:
         name = Path(options.table).name.encode(errors="replace").decode()
@@ -59,12 +65,6 @@ def _files(options: Namespace) -> dict[str, str]:
     label = options.label if _is_label_file(options) else None
     names = {"table": options.table, "label": label, "model": options.model}
     return {role: name for role, name in names.items() if name is not None}
-
-
-def _stamps(files: dict[str, str]) -> list[tuple[int, int, int]]:
-    """These show a change to a file without a second pass over it."""
-    stats = [Path(name).stat() for name in files.values() if name != "-" and Path(name).is_file()]
-    return [(each.st_ino, each.st_size, each.st_mtime_ns) for each in stats]
 
 
 def _is_label_file(options: Namespace) -> bool:
@@ -114,7 +114,8 @@ def _of_saved_model(options: Namespace, console: Console) -> tuple[CalibrationRe
         )
     calibrator: Any = load_calibrator(options.model)
     fitted = Fitted(calibrator)
-    rows = read_new_rows(calibrator, options, console)
+    with open_new_rows(calibrator, options, console) as table:
+        rows = read_new_rows(calibrator, table, options, console)
     if options.input_type != "auto":
         calibrator.set_params(input_type=options.input_type)
     event, winners = options.event, getattr(calibrator, "winner_columns_", None)

@@ -13,8 +13,8 @@ from calib_bnn._evaluation.predictions import (
     read_probabilities,
 )
 from calib_bnn._inputs.advice import already_judged
-from calib_bnn._inputs.arrays import Floats, Ints, check_length, first_row, preview, unwrap
-from calib_bnn._inputs.covariates import categories_of, encode, encode_dates, kind_of
+from calib_bnn._inputs.arrays import Floats, Ints, check_length, preview, unwrap
+from calib_bnn._inputs.covariates import categories_of, encode
 from calib_bnn._inputs.labels import headers_of, read_groups, read_labels
 from calib_bnn._inputs.segments import MISSING
 from calib_bnn.exceptions import AmbiguousScoresWarning
@@ -89,23 +89,6 @@ def read_named_groups(groups: ArrayLike | None, n_rows: int) -> tuple[list[str],
         return None
     read_groups(groups, n_rows)
     return _name_rows(_read_column(groups, n_rows, "groups"), "groups")
-
-
-def read_times(time: Any, n_rows: int) -> tuple[str | None, Floats]:
-    """Their kind, "number" or "date"; and the numbers, or the days since 1970."""
-    if time is None:
-        return None, np.zeros(n_rows)
-    column = _read_column(time, n_rows, "time")
-    if (kind := kind_of(column)) == "category":
-        raise ValueError(
-            f"time holds {preview(column, 3)}. Pass numbers, or dates such as '2025-01-31'."
-        )
-    times = encode_dates(column, "time", "") if kind == "date" else encode(column, "time", kind, ())
-    if (missing := ~np.isfinite(times)).any():
-        raise ValueError(
-            f"time is missing or infinite in row {first_row(missing)}. Give every row a time."
-        )
-    return kind, times
 
 
 def _read_column(values: Any, n_rows: int, name: str) -> NDArray[Any]:

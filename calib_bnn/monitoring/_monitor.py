@@ -10,6 +10,7 @@ from sklearn.exceptions import NotFittedError
 
 from calib_bnn._inputs.arrays import CACHE_ELEMENTS, Floats, first_row
 from calib_bnn._inputs.params import check_choice, check_number
+from calib_bnn._inputs.times import read_times
 from calib_bnn._inputs.weights import WEIGHT_TYPES
 from calib_bnn._records.state import Versioned
 from calib_bnn.monitoring._batch import (
@@ -19,7 +20,6 @@ from calib_bnn.monitoring._batch import (
     read_later,
     read_named_groups,
     read_segments,
-    read_times,
 )
 from calib_bnn.monitoring._bets import EXCESSES, SIGNS, Bets, Events, Round, fund_left
 from calib_bnn.monitoring._changes import (
@@ -46,7 +46,7 @@ class CalibrationMonitor(Versioned):
     however long it runs and however often you look.
 
     It watches for a class that is more or less common than predicted, and for over- and
-    underconfidence: overall, and in each segment. Its memory is bounded, and it can be pickled in
+    underconfidence: overall, and in each segment. Its memory is bounded, and it can be saved in
     mid-stream. After recalibrating, start a new monitor.
 
     Parameters
@@ -179,7 +179,9 @@ class CalibrationMonitor(Versioned):
         else:
             given = read_later(y_true, y_proba, labels, sample_weight, self.classes_)
         n_rows = len(given.codes)
-        time_kind, times = read_times(time, n_rows)
+        times, time_kind = (
+            (np.zeros(n_rows), None) if time is None else read_times(time, n_rows)[:2]
+        )
         if is_first:
             state._start(given.classes, settings, time_kind)
         state._check_unchanged(settings, time_kind)

@@ -8,8 +8,9 @@ from typing import Any
 from sklearn import metrics, model_selection
 from sklearn.base import BaseEstimator
 
-from calib_bnn import bnn, gp, meta, nonparametric, regression, scaling
+from calib_bnn import bnn, gp, meta, nonparametric, online, regression, scaling
 from calib_bnn._records.state import ESTIMATORS, is_ours
+from calib_bnn.monitoring import CalibrationMonitor
 
 _SPLITTER_NAMES = """GroupKFold KFold LeaveOneOut RepeatedKFold RepeatedStratifiedKFold ShuffleSplit
 StratifiedKFold StratifiedShuffleSplit TimeSeriesSplit"""
@@ -18,7 +19,7 @@ SPLITTERS = {name: getattr(model_selection, name) for name in _SPLITTER_NAMES.sp
 
 def calibrator_classes() -> Iterator[type[BaseEstimator]]:
     """Every public estimator but those that wrap a user's model."""
-    for module in (scaling, nonparametric, bnn, gp, meta, regression):
+    for module in (scaling, nonparametric, bnn, gp, online, meta, regression):
         for name in module.__all__:
             exported = getattr(module, name)
             is_estimator = isinstance(exported, type) and issubclass(exported, BaseEstimator)
@@ -28,7 +29,7 @@ def calibrator_classes() -> Iterator[type[BaseEstimator]]:
 
 def savable_classes() -> dict[str, type]:
     others = {name: cls for name, cls in ESTIMATORS.items() if not is_ours(cls)}
-    return others | {cls.__name__: cls for cls in calibrator_classes()}
+    return others | {cls.__name__: cls for cls in (*calibrator_classes(), CalibrationMonitor)}
 
 
 @cache

@@ -12,6 +12,7 @@ from calib_bnn._core.estimator import Calibrator, whole_map
 from calib_bnn._core.fitted import Fitted
 from calib_bnn.exceptions import StorageError
 from calib_bnn.meta import DenseCalibrator, MultilabelCalibrator
+from calib_bnn.monitoring import CalibrationMonitor
 from calib_bnn.persistence._archive import read_archive, take_archive, write_archive
 from calib_bnn.persistence._streams import PathOrFile, name_of, reading, write_whole
 from calib_bnn.persistence._tree import Decoder, Encoder
@@ -26,7 +27,7 @@ def save(calibrator: BaseEstimator, path: PathOrFile) -> None:
     Parameters
     ----------
     calibrator : estimator
-        Any fitted calibrator of this package.
+        Any fitted calibrator of this package, or a ``CalibrationMonitor``.
     path : str, path-like or binary file object
         Where to write. The usual suffix is ``.calib``; none is added. A file object is written
         from its position, flushed and left open.
@@ -53,7 +54,7 @@ def save(calibrator: BaseEstimator, path: PathOrFile) -> None:
         )
     encoder = Encoder()
     tree = encoder.encode(calibrator, type(calibrator).__name__)
-    check_is_fitted(calibrator)
+    _check_fitted(calibrator)
     write_archive(buffer := io.BytesIO(), tree, encoder.arrays)
     write_whole(path, buffer.getvalue())
 
@@ -88,7 +89,7 @@ def _decode(content: bytes) -> Any:
     try:
         tree, arrays, version = read_archive(content)
         calibrator = Decoder(arrays, version).decode(tree)
-        check_is_fitted(calibrator)
+        _check_fitted(calibrator)
         _try_predicting(calibrator)
     except StorageError:
         raise
@@ -100,8 +101,15 @@ def _decode(content: bytes) -> Any:
     return calibrator
 
 
+def _check_fitted(calibrator: Any) -> None:
+    if not isinstance(calibrator, CalibrationMonitor):  # A monitor is of use before its first row.
+        check_is_fitted(calibrator)
+
+
 def _try_predicting(calibrator: Any) -> None:
     """State that is intact but makes no sense should fail now, and not on the first request."""
+    if isinstance(calibrator, CalibrationMonitor):
+        return
     if isinstance(calibrator, DenseCalibrator):
         inner, rank = calibrator.calibrator_, calibrator.rank_
         if (

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
+from sklearn.frozen import FrozenEstimator
 
 from calib_bnn._core import Record
 from calib_bnn._records.state import FORMAT_VERSION, PRIVATE_STATE, RECORDS, unknown
@@ -58,6 +59,8 @@ class Encoder:
             return self._instance("splitter", kind, _catalogue.splitter_parameters(value), where)
         if kind in self._calibrators:
             return self._calibrator(value, where)
+        if kind is FrozenEstimator:
+            return {"type": "frozen", "estimator": self.encode(value.estimator, where)}
         if hasattr(value, "__array__") and not np.ma.is_masked(value):
             return self._array(np.asarray(value), where)
         if kind is type(ece_scorer):
@@ -153,6 +156,8 @@ class Decoder:
             case "record":
                 cls = _look_up("record", (node["name"], node["version"]), RECORDS)
                 return self._build(cls, node["fields"])
+            case "frozen":
+                return FrozenEstimator(self.decode(node["estimator"]))
             case "splitter":
                 return self._instance(node, _catalogue.SPLITTERS)
             case "calibrator":

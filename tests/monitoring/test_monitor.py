@@ -224,7 +224,7 @@ def test_reversed_probabilities_are_a_finding():
         ({"time": None}, "no times, but earlier ones had numbers"),
         ({"time": "2025-01-31"}, "dates, but earlier ones had numbers"),
         ({"time": [3, np.nan]}, "missing"),
-        ({"time": "soon"}, "Pass numbers, or dates"),
+        ({"time": "soon"}, "Pass numbers in any one unit, or dates"),
         ({"segments": ["a"]}, "has 1 rows"),
         ({"groups": [1, None]}, "missing"),
         ({"weight_type": "count"}, "weight_type must be"),

@@ -121,7 +121,7 @@ def read_attributes(
     attributes = [
         Attribute(table, column, "category", mark)
         if column in declared
-        else _find_attribute(table, column, whole, mark).with_date_order()
+        else find_attribute(table, column, whole, mark).with_date_order()
         for column in columns
     ]
     note_attributes(role, attributes, note)
@@ -136,7 +136,7 @@ def note_attributes(role: str, attributes: list[Attribute], note: Note) -> None:
         note(f"{role}: {listing(shown)}.")
 
 
-def _find_attribute(table: Table, column: int, batch: RowBatch, mark: str) -> Attribute:
+def find_attribute(table: Table, column: int, batch: RowBatch, mark: str) -> Attribute:
     """Text in a Parquet file, and codes such as 007, are never numbers."""
     texts, _ = distinct_texts(batch.columns[column])
     filled = [text for text in texts if not reads_as_missing(text)]

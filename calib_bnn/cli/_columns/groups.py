@@ -22,6 +22,11 @@ def groups_column(table: Table, name: str | None, label: list[int]) -> list[int]
 
 
 def read_group_codes(table: Table, column: list[int]) -> Ints | None:
+    names = read_group_names(table, column)
+    return None if names is None else names.indices.to_numpy()
+
+
+def read_group_names(table: Table, column: list[int]) -> pa.DictionaryArray | None:
     """Identifiers are text, however long their digits run."""
     if not column:
         return None
@@ -34,4 +39,4 @@ def read_group_codes(table: Table, column: list[int]) -> Ints | None:
             "Give it another name, of its own if the row is related to no other."
         )
         raise table.cell_error(whole.rows[row], column[0], cause)
-    return pa.array(texts).dictionary_encode().indices.to_numpy()[codes]
+    return pa.array(texts).dictionary_encode().take(codes)

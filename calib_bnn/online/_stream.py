@@ -1,0 +1,152 @@
+"""All that an online calibrator knows: a fitted map, the filters above it, and the time."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from calib_bnn._core.maps import DRAW_ELEMENTS, Map, MeanOfDraws, Posterior
+from calib_bnn._core.numerics import by_column, softmax
+from calib_bnn._core.serving import remembered
+from calib_bnn._inputs.arrays import Array, Floats, Ints, Namespace, row_blocks
+from calib_bnn._inputs.observations import Observations
+from calib_bnn._inputs.sampling import systematic
+from calib_bnn._inputs.times import Times
+from calib_bnn.online._bank import Bank
+from calib_bnn.online._clock import TICK_ROWS, Clock, steps
+from calib_bnn.online._counting import Counting
+from calib_bnn.online._layer import Features
+from calib_bnn.online._loss import Labelled
+
+
+class Batch(NamedTuple):
+    """Checked rows, with one entry for each of those that are ``seen``."""
+
+    inputs: Floats  # [logits, covariates]
+    labels: Ints
+    seen: Observations
+    total_weight: float  # as the weights were given
+    times: Times | None
+    in_order: bool  # whether, without times, the later rows are the newer
+    masks_hold: bool  # whether no label lies under a mask
+
+
+class Stream(Posterior, name="online_stream", version=1):
+    """From ``[logits, covariates]`` to draws of the probabilities, some time after the labels."""
+
+    base: Map
+    bank: Bank
+    clock: Clock
+    counting: Counting
+    n_base_observations: float
+    n_observations: float
+    ahead: float | None = None  # in ticks; by default, to the next batch
+
+    def draws(self, n_draws: int) -> Map:
+        bank = self.forecast()
+        chosen = systematic(bank.shares * n_draws)
+        weights = bank.draw(np.bincount(chosen, minlength=len(bank.shares)))
+        # The layer cannot tell all that the base was unsure of. That fades as rows are added.
+        spread = min(self.n_base_observations / self.n_observations, 1.0) ** 0.5
+        return self.corrected(weights).replace(base_draws=self.base.draws(n_draws), spread=spread)
+
+    def forecast(self) -> Bank:
+        return self.bank.after(
+            self.clock.ticks_to_next_batch() if self.ahead is None else self.ahead
+        )
+
+    def corrected(self, weights: Floats) -> Map:
+        return _Corrected(self._served_base(), self.bank.features, weights)
+
+    def given(self, batch: Batch) -> Self:
+        """Each step is predicted, to weigh the filters, and then learned."""
+        counting, weights = self.counting.weighed(batch.seen, batch.total_weight)
+        proba = self._base_proba(batch.inputs)
+        if batch.seen.groups is not None:
+            residuals = self._residuals(proba, batch)
+            counting, weights = counting.grouped(residuals, weights, batch.seen.groups)
+        times = batch.times or self.clock.count_off(weights, in_order=batch.in_order)
+        before = self.clock.started(times)
+        clock = before.including(times.values, weights.sum())
+        # A gap is measured at the pace of the rows before it.
+        ticks = (before if before.latest > before.first else clock).ticks
+
+        bank, left, n_seen = self.bank, weights.sum(), self.n_observations
+        forecaster, forecast_from = bank, clock.position
+        for step in steps(times.values, weights, clock.position):
+            time, size = np.average(times.values[step], weights=weights[step]), weights[step].sum()
+            # Filters are judged as they are used: a whole usual batch ahead.
+            if left >= clock.usual_batch:
+                forecaster, forecast_from = bank, clock.position
+            ahead, lag = ticks(time - forecast_from), max(ticks(clock.position - time), 0.0)
+            judges = forecaster.after(max(ahead, 0.0))
+            if time >= clock.position:
+                bank = bank.after(ticks(time - clock.position) * bool(n_seen))
+                clock = clock.replace(position=time, last_step=size)
+            for part in _in_parts(step, proba.shape[1]):
+                rows = self._labelled(proba, batch, weights, part)
+                if n_seen:
+                    bank = bank.judged(judges.forecasts(rows, max(-ahead, 0.0)), rows.weights)
+                bank = bank.given(rows, lag)
+            left, n_seen = left - size, n_seen + size
+            bank = bank.replace(age=max(n_seen / TICK_ROWS, bank.age))
+        return self.replace(bank=bank, clock=clock, counting=counting, n_observations=n_seen)
+
+    def _served_base(self) -> Map:
+        return remembered(self.base, (), self.base.prepared)
+
+    def _base_proba(self, inputs: Floats) -> Floats:
+        base, proba = self._served_base(), np.empty((len(inputs), len(self.bank.features.centre)))
+        for rows in row_blocks(*proba.shape):
+            proba[rows] = base.apply(np, by_column(np, inputs[rows]))
+        return proba
+
+    def _labelled(self, proba: Floats, batch: Batch, weights: Floats, rows: Ints) -> Labelled:
+        design = self.bank.features.design(np, proba[rows], batch.inputs[rows, : proba.shape[1]])
+        return Labelled(design, batch.labels[rows], weights[rows])
+
+    def _residuals(self, proba: Floats, batch: Batch) -> Floats:
+        """Under the leading filter, so that drift which has been followed is no correlation."""
+        leader = self.bank.filters[int(self.bank.shares.argmax())].weights()[0].reshape(1, -1)
+        residuals = np.empty_like(proba)
+        for rows in row_blocks(*proba.shape):
+            design = self.bank.features.design(
+                np, proba[rows], batch.inputs[rows, : proba.shape[1]]
+            )
+            residuals[rows] = softmax(np, design.logits(np, leader)[0])
+        residuals[np.arange(len(proba)), batch.labels] -= 1
+        return residuals
+
+
+class MeanOfFilters(MeanOfDraws):
+    """Weighs each filter's own mean, so a small share neither vanishes nor is rounded up."""
+
+    source: Stream
+
+    def weighted_draws(self) -> tuple[Map, Floats]:
+        bank = self.source.forecast()
+        counts = 2 * np.ceil(bank.shares * self.n_draws / 2).astype(int).clip(1)
+        return self.source.corrected(bank.draw(counts)), np.repeat(bank.shares / counts, counts)
+
+
+class _Corrected(Map):
+    base: Map
+    features: Features
+    weights: Floats  # (draws, P)
+    base_draws: Map | None = None
+    spread: float = 0.0  # how much of their scatter is kept
+
+    def apply(self, xp: Namespace, x: Array) -> Array:
+        proba = self.base.apply(xp, x)
+        design = self.features.design(xp, proba, x[:, : proba.shape[1]])
+        logits = design.logits(xp, self.weights)
+        if self.base_draws is not None:
+            drawn = self.features.offsets(xp, self.base_draws.apply(xp, x))
+            logits = logits + self.spread * (drawn - design.offsets)
+        return softmax(xp, by_column(xp, logits), overwrite=True)
+
+
+def _in_parts(rows: Ints, n_classes: int) -> list[Ints]:
+    """Parts that fit in memory. Each is like the whole, even if the rows are sorted."""
+    n_parts = 1 + len(rows) * max(n_classes, 100) // DRAW_ELEMENTS
+    order = np.random.RandomState(0).permutation(rows) if n_parts > 1 else rows
+    return np.array_split(order, n_parts)
