@@ -51,6 +51,21 @@ class Smooth(Record, name="smooth", version=1):
         return xp.matmul(self.features(xp, covariates), weights)
 
 
+class Rounded(Record, name="rounded", version=1):
+    """A term that reads its column to float32's precision, so that an export loses nothing."""
+
+    term: Smooth
+
+    @property
+    def column(self) -> int:
+        return self.term.column
+
+    def effect(self, xp: Namespace, covariates: Array, weights: Array) -> Array:
+        # Another column may hold numbers beyond float32's range.
+        rounded = xp.astype(xp.clip(covariates, -1e38, 1e38), xp.float32)
+        return self.term.effect(xp, xp.astype(rounded, covariates.dtype), weights)
+
+
 class Tilts(Record, name="tilts", version=1):
     """The ways in which a curve's slope can change, along its own logits or along the scores."""
 
@@ -78,9 +93,22 @@ class Tilts(Record, name="tilts", version=1):
 
 
 class Effects(Record, name="effects", version=1):
-    term: Levels | Smooth
+    term: Levels | Smooth | Rounded
     mean: Floats
     deviation: Floats
+
+    def drawn(self, n_draws: int, seed: int) -> Floats:
+        return self.mean + antithetic_noise(n_draws, self.mean.shape, seed) * self.deviation
+
+
+class Paths(Effects, name="paths", version=1):
+    """Effects that are neither independent nor Gaussian, so the fit has drawn them."""
+
+    standardised: Floats  # (draws, rows of weights, size of a vector)
+
+    def drawn(self, n_draws: int, seed: int) -> Floats:
+        noise = self.standardised.take(np.arange(n_draws), axis=0, mode="wrap") * self.deviation
+        return self.mean + noise - noise.mean(axis=0)
 
 
 class Segmented(Posterior, name="segmented", version=1):
@@ -96,9 +124,8 @@ class Segmented(Posterior, name="segmented", version=1):
     def draws(self, n_draws: int) -> Map:
         terms, drawn = [], []
         for index, each in enumerate(self.effects):
-            noise = antithetic_noise(n_draws, each.mean.shape, (self.seed + 1 + index) % 2**32)
             terms.append(each.term)
-            drawn.append(each.mean + noise * each.deviation)
+            drawn.append(each.drawn(n_draws, (self.seed + 1 + index) % 2**32))
         common = np.tile(self.common, (n_draws, 1, 1))
         inner = self.source.draws(n_draws)
         return _Moved(inner, self.n_classes, self.tilts, common, tuple(terms), tuple(drawn))
@@ -109,7 +136,7 @@ class _Moved(Map):
     n_classes: int
     tilts: Tilts
     common: Floats
-    terms: tuple[Levels | Smooth, ...]
+    terms: tuple[Levels | Smooth | Rounded, ...]
     weights: tuple[Floats, ...]  # each (draws, rows of weights, size of a vector)
 
     def apply(self, xp: Namespace, x: Array) -> Array:

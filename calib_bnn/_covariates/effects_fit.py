@@ -4,19 +4,22 @@ Each block of weights (one term's shifts, or one of its tilts) is either off, or
 unknown deviation. The blocks take turns: under a quadratic likelihood, each averages over those
 cases exactly. How many blocks are on is learned too, so that idle columns cost next to nothing.
 With ten of those, the shared Newton solver under MacKay's variances takes 3 to 6 times as long, and
-its log loss is up to 2% worse.
+its log loss is up to 2% worse. A date's blocks have the cases of ``drift`` instead.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from scipy.interpolate import make_interp_spline
 from scipy.sparse import csr_array
 from scipy.special import softmax
 
 from calib_bnn._core import CalibrationSet
+from calib_bnn._core.draws import draw_stream
 from calib_bnn._core.maps import MeanOfDraws
+from calib_bnn._covariates.drift import Drift, Timeline
 from calib_bnn._covariates.effects import Effects, Levels, Segmented, Smooth, Tilts, logarithm
 from calib_bnn._inputs.arrays import Floats, row_blocks
 from calib_bnn._inputs.memory import check_memory
@@ -41,11 +44,19 @@ class _Block:
     is_on: float = 0.5  # the posterior probability
 
 
+@dataclass
+class _DatedBlock:
+    timeline: Timeline
+    direction: Floats | None
+    mean: Floats  # at each knot
+    breaks: list[int] = field(default_factory=list)  # the knots at which it surely jumps
+
+
 def fit_segments(
     curve: MeanOfDraws,
     data: CalibrationSet,
     covariates: Floats,
-    is_category: list[bool],
+    kinds: list[str],
     seed: int,
     *,
     has_bias: bool,
@@ -68,17 +79,30 @@ def fit_segments(
     shares = data.weights * (np.sum(state.proba * (1 - state.proba), axis=0) + 1e-12)
     shares /= shares.sum()
 
+    moves = [(None, n_classes)] * has_bias + [(direction, 1) for direction in directions]
+
     def blocks_of(design: Any) -> list[_Block]:
-        moves = [(None, n_classes)] * has_bias + [(direction, 1) for direction in directions]
         return [_Block(design, one, *np.zeros((2, design.shape[1], size))) for one, size in moves]
+
+    def dated_blocks_of(line: Timeline) -> list[_DatedBlock]:
+        return [_DatedBlock(line, one, np.zeros((len(line.knots), size))) for one, size in moves]
 
     # The common curve is first refitted alone, and only its further change is kept. So covariates
     # that say nothing leave it as the network's prior has shaped it.
     common = blocks_of(np.ones((n_rows, 1)))
-    state.settle(common, [])
+    state.settle(common, [], [])
     offset = -np.hstack([block.mean for block in common])[0]
-    found = [(term, blocks_of(x)) for term, x in _terms(covariates, is_category, shares)]
-    state.settle(common, [block for _, blocks in found for block in blocks])
+    found = [(term, blocks_of(x)) for term, x in _terms(covariates, kinds, shares)]
+    dated = [
+        dated_blocks_of(Timeline.of(column, x, shares))
+        for column, x in enumerate(covariates.T)
+        if kinds[column] == "date" and not np.isnan(x).all()
+    ]
+    undated = [block for _, blocks in found for block in blocks]
+    state.settle(common, undated, dated)
+    if any(block.breaks for blocks in dated for block in blocks):
+        dated = [_finer_at_jumps(blocks) for blocks in dated]
+        state.settle(common, undated, dated)
     offset += np.hstack([block.mean for block in common])[0]
 
     effects = []
@@ -89,9 +113,25 @@ def fit_segments(
             offset += (middle := sizes @ mean)
             mean = mean - np.outer(sizes > 0, middle)
         effects.append(Effects(term, mean, np.sqrt(np.hstack([b.variance for b in blocks]))))
+    for index, walks in enumerate(dated):
+        rng = draw_stream(seed, index)
+        paths = np.concatenate([state.drift(walk)[0].paths(rng) for walk in walks], axis=2)
+        effects.append(walks[0].timeline.effects(paths))
     return curve.replace(
         source=Segmented(curve.source, n_classes, tilts, offset, tuple(effects), seed)
     )
+
+
+def _finer_at_jumps(blocks: list[_DatedBlock]) -> list[_DatedBlock]:
+    """The same paths on a finer timeline, where their jumps are to be found again."""
+    if not (breaks := [knot for block in blocks for knot in block.breaks]):
+        return blocks
+    line = blocks[0].timeline
+    finer = line.finer_at(breaks)
+    means = (make_interp_spline(line.knots, block.mean, k=1)(finer.knots) for block in blocks)
+    return [
+        _DatedBlock(finer, one.direction, mean) for one, mean in zip(blocks, means, strict=True)
+    ]
 
 
 class _State:
@@ -108,29 +148,37 @@ class _State:
         """The curvature of the log loss between two changes of the logits."""
         return float(np.einsum("kn,kn,kn->n", self.proba, self.centred(a), b) @ self.weights)
 
-    def settle(self, common: list[_Block], blocks: list[_Block]) -> None:
+    def settle(
+        self, common: list[_Block], blocks: list[_Block], dated: list[list[_DatedBlock]]
+    ) -> None:
         for _ in range(_SWEEPS):
             moved = sum(self._update(block, np.ones(1), np.zeros(1)) for block in common)
             rate = (sum(block.is_on for block in blocks) + 0.5) / (len(blocks) + 2)
             cases = np.append(1 - rate, np.full(len(_DEVIATIONS), rate / len(_DEVIATIONS)))
             variances = np.append(0, _DEVIATIONS**2)
             moved += sum(self._update(block, variances, np.log(cases)) for block in blocks)
+            moved += sum(self._update_dated(block) for column in dated for block in column)
             if moved < _SETTLED:
                 break
 
-    def _update(self, block: _Block, variances: Floats, log_prior: Floats) -> float:
-        """Returns the square of the step, in standard errors."""
+    def _derivatives(self, direction: Floats | None) -> tuple[Floats, Floats, float]:
+        """Each row's weighted residuals and curvatures, and the share of them that is free."""
         residuals, free_share = self.targets - self.proba, 1.0
-        if block.direction is None:
+        if direction is None:
             # The K shifts can move in only K - 1 ways.
             free_share = 1 - 1 / len(residuals)
             curvatures = self.proba * (1 - self.proba) / free_share
         else:
-            centred = self.centred(block.direction)
+            centred = self.centred(direction)
             residuals = np.einsum("kn,kn->n", residuals, centred)[None]
             curvatures = np.einsum("kn,kn,kn->n", self.proba, centred, centred)[None]
-        curvature = (block.design**2).T @ (curvatures * self.weights).T
-        pull = block.design.T @ (residuals * self.weights).T + curvature * block.mean
+        return residuals * self.weights, curvatures * self.weights, free_share
+
+    def _update(self, block: _Block, variances: Floats, log_prior: Floats) -> float:
+        """Returns the square of the step, in standard errors."""
+        residuals, curvatures, free_share = self._derivatives(block.direction)
+        curvature = (block.design**2).T @ curvatures.T
+        pull = block.design.T @ residuals.T + curvature * block.mean
 
         spreads = variances[:, None, None] / (1 + variances[:, None, None] * curvature)
         evidence = spreads * pull**2 - free_share * np.log1p(variances[:, None, None] * curvature)
@@ -140,9 +188,29 @@ class _State:
         block.is_on = 1 - cases[0]
 
         step = np.clip(spread * pull - block.mean, -_LONGEST_STEP, _LONGEST_STEP)
-        if (size := float(np.sum(curvature * step**2))) < 1e-4:
+        return self._move(block, block.design, step, float(np.sum(curvature * step**2)))
+
+    def drift(self, block: _DatedBlock) -> tuple[Drift, Floats]:
+        """The block's posterior while all others stay, and the curvature at its knots."""
+        residuals, curvatures, free_share = self._derivatives(block.direction)
+        curvature = block.timeline.curvature(curvatures)
+        pull = residuals @ block.timeline.design + np.einsum("kfg,gk->kf", curvature, block.mean)
+        return Drift(block.timeline, block.breaks, curvature, pull, free_share), curvature
+
+    def _update_dated(self, block: _DatedBlock) -> float:
+        drift, curvature = self.drift(block)
+        step = np.clip(drift.mean() - block.mean, -_LONGEST_STEP, _LONGEST_STEP)
+        size = float(np.einsum("fk,kfg,gk->", step, curvature, step))
+        moved = self._move(block, block.timeline.design, step, size)
+        if (knot := drift.sure_jump()) is None or knot in block.breaks:
+            return moved
+        block.breaks.append(knot)  # The next sweep looks for another.
+        return np.inf
+
+    def _move(self, block: _Block | _DatedBlock, design: Any, step: Floats, size: float) -> float:
+        if size < 1e-4:
             return size
-        change = (block.design @ step).T
+        change = (design @ step).T
         change = change if block.direction is None else change * block.direction
         # The diagonal understates the curvature where the weights of a block act alike.
         length = size / max(size, self.inner(change, change))
@@ -181,29 +249,31 @@ def _find_tilts(
     return tilts, list(np.tensordot(mixes, leads, 1))
 
 
-def segmenting_terms(covariates: Floats, is_category: list[bool]) -> list[Levels]:
+def segmenting_terms(covariates: Floats, kinds: list[str]) -> list[Levels]:
     """The covariates whose values may name segments."""
     terms = (Levels(column, np.unique(x[np.isfinite(x)])) for column, x in enumerate(covariates.T))
-    return [term for term in terms if is_category[term.column] or _are_codes(term.values)]
+    return [term for term in terms if _are_codes(term.values, kinds[term.column])]
 
 
-def _are_codes(values: Floats) -> bool:
+def _are_codes(values: Floats, kind: str) -> bool:
+    if kind != "number":
+        return kind == "category"
     return bool(len(values) <= _MOST_CODES and np.all(values == np.rint(values)))
 
 
 def _terms(
-    covariates: Floats, is_category: list[bool], shares: Floats
+    covariates: Floats, kinds: list[str], shares: Floats
 ) -> Iterator[tuple[Levels | Smooth, Any]]:
     """Each term that varies among the rows, with its design matrix."""
-    for column, x in enumerate(covariates.T):
+    for column, (x, kind) in enumerate(zip(covariates.T, kinds, strict=True)):
         values = np.unique(x[np.isfinite(x)])
         # Between two numbers, the line does as well.
-        has_levels = is_category[column] or (len(values) > 2 and _are_codes(values))
+        has_levels = _are_codes(values, kind) and (len(values) > 2 or kind == "category")
         levels = Levels(column, values if has_levels else values[:0])
         if np.ptp(index := levels.index(np, covariates)):
             entries = np.ones(len(x)), (np.arange(len(x)), index)
             yield levels, csr_array(entries, shape=(len(x), len(levels.values) + 2))
-        if len(values) > 1 and not is_category[column]:
+        if len(values) > 1 and kind == "number":
             for term in _smooth_terms(covariates, column, shares):
                 yield term, term.features(np, covariates)
 

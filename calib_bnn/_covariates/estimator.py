@@ -58,15 +58,15 @@ class TakesCovariates(PosteriorCalibrator):
         *,
         rises: bool,
     ) -> Self:
-        is_category = [one.kind == "category" for one in self._layout.covariates]
-        terms, has_bias = segmenting_terms(covariates, is_category), self._traits().has_bias
+        kinds = [one.kind for one in self._layout.covariates]
+        terms, has_bias = segmenting_terms(covariates, kinds), self._traits().has_bias
         _, origin = self.score_line_
         scales, scaled = rescale_segments(data, covariates, terms, origin, has_bias=has_bias)
         curve = fit_curve(scaled)
         curve = curve.replace(n_draws=max(curve.n_draws, _LEAST_DRAWS))
         seed = draw_seed(self.random_state)
         fitted = fit_segments(
-            curve, scaled, covariates, is_category, seed, has_bias=has_bias, rises=rises
+            curve, scaled, covariates, kinds, seed, has_bias=has_bias, rises=rises
         )
         fitted = fitted.replace(source=chain(*scales, fitted.source))
         if self.smoothing and has_bias:
