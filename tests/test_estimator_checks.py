@@ -95,12 +95,17 @@ class OnClassDistances(ClassifierMixin, BaseEstimator):
 
 
 def expected_failures(estimator):
-    of_partial_fit = ["check_n_features_in_after_fitting", "check_estimators_partial_fit_n_features"]
+    of_partial_fit = [
+        "check_n_features_in_after_fitting",
+        "check_estimators_partial_fit_n_features",
+    ]
     has_more = hasattr(estimator, "partial_fit")
     return EXPECTED_FAILURES | dict.fromkeys(of_partial_fit * has_more, WRONG_WIDTH)
 
 
-@parametrize_with_checks(list(map(make, ONE_FOR_EACH_FIT)), expected_failed_checks=expected_failures)
+@parametrize_with_checks(
+    list(map(make, ONE_FOR_EACH_FIT)), expected_failed_checks=expected_failures
+)
 def test_bare(estimator, check):
     check(estimator)
 

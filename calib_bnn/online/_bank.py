@@ -16,7 +16,7 @@ from calib_bnn.online._loss import Labelled
 
 _LEARNING_DRAWS = 16
 # Rows that follow each other are seldom independent, so their verdict on the filters is tempered.
-_LEARNING_RATE = 0.3
+_LEARNING_RATE = 0.15
 
 
 class Bank(Record, name="online_bank", version=1):
@@ -28,11 +28,13 @@ class Bank(Record, name="online_bank", version=1):
     seed: int
 
     @classmethod
-    def start(cls, features: Features, n_rows: float, seed: int) -> Self:
-        filters, shares = start_filters(features)
-        return cls(
-            features, filters, np.eye(len(shares))[0], shares, max(n_rows / TICK_ROWS, 1.0), seed
-        )
+    def start(cls, features: Features, n_rows: float, seed: int, *, has_rows: bool) -> Self:
+        """Above a map that was fitted to ``n_rows``, which the filters may never get to see."""
+        (first, *others), shares = start_filters(features)
+        if not has_rows:
+            first = first.narrowed(n_rows / len(features.centre))
+        age = max(n_rows / TICK_ROWS, 1.0)
+        return cls(features, (first, *others), np.eye(len(shares))[0], shares, age, seed)
 
     def after(self, ticks: float) -> Self:
         """The pace of drift may change, about once in the stream's age, so a loser can return."""

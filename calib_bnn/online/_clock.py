@@ -26,6 +26,7 @@ class Clock(Record, name="online_clock", version=1):
     now: float = 0.0  # the latest time that was given, with labels or without
     n_rows: float = 0.0  # from the first to the latest
     last_step: float = 0.0  # in observations
+    mean_lag: float = 0.0  # in ticks, by which rows have come behind the position
     last_batches: tuple[float, float] = (TICK_ROWS, TICK_ROWS)
 
     @property
@@ -42,6 +43,11 @@ class Clock(Record, name="online_clock", version=1):
     def ticks_to_next_batch(self) -> float:
         usual = (min(self.last_step, self.usual_batch) + self.usual_batch) / 2 / TICK_ROWS
         return max(usual, self.ticks(self.now - self.position))
+
+    def timeliness(self, lag: float) -> float:
+        """1 for rows that are no later than usual, and less for others."""
+        usual = self.mean_lag + self.usual_batch / TICK_ROWS
+        return usual / max(lag, usual)
 
     def read(self, time: Any, n_rows: int) -> Times:
         times = read_times(time, n_rows, self.date_order)

@@ -251,10 +251,15 @@ class OnlineCalibrator(TakesCovariates):
 
     def _fit(self, data: CalibrationSet) -> Stream:
         seed, base = draw_seed(self.random_state), self.calibrator_
-        bank = Bank.start(Features.learn(data.logits, data.weights, seed), base.total_weight_, seed)
-        earlier = base.total_weight_ * isinstance(self.calibrator, FrozenEstimator)
+        features, n_rows = Features.learn(data.logits, data.weights, seed), base.total_weight_
+        is_frozen = isinstance(self.calibrator, FrozenEstimator)
         return Stream(
-            chain(Fitted(base).map()), bank, Clock(), Counting(), base.total_weight_, earlier
+            chain(Fitted(base).map()),
+            Bank.start(features, n_rows, seed, has_rows=not is_frozen),
+            Clock(),
+            Counting(),
+            n_base_observations=n_rows if hasattr(base, "sample_proba") else None,
+            n_observations=n_rows * is_frozen,
         )
 
     def _check_classes(self, classes: Any) -> None:

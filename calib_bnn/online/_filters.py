@@ -67,6 +67,10 @@ class Filter(Record, name="online_filter", version=1):
             variances = np.hstack([variances, guess.swing**2 * units])
         return cls(0 * variances, _diagonal(variances), units, guess.haste, guess.swing)
 
+    def narrowed(self, n_rows: float) -> Self:
+        """A prior, as if so many rows of each class, at even odds, had borne it out."""
+        return self.replace(covariance=self.covariance / (1 + self.covariance * n_rows / 4))
+
     def after(self, ticks: float, age: float) -> Self:
         """What is known so much later, without labels."""
         kept, added = np.ones(self.mean.shape[1]), self._walked(ticks, age)

@@ -1,5 +1,6 @@
 """All that an online calibrator knows: a fitted map, the filters above it, and the time."""
 
+from collections.abc import Callable, Iterable
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -37,7 +38,7 @@ class Stream(Posterior, name="online_stream", version=1):
     bank: Bank
     clock: Clock
     counting: Counting
-    n_base_observations: float
+    n_base_observations: float | None  # None if the base has no posterior
     n_observations: float
     ahead: float | None = None  # in ticks; by default, to the next batch
 
@@ -45,6 +46,8 @@ class Stream(Posterior, name="online_stream", version=1):
         bank = self.forecast()
         chosen = systematic(bank.shares * n_draws)
         weights = bank.draw(np.bincount(chosen, minlength=len(bank.shares)))
+        if self.n_base_observations is None:
+            return self.corrected(weights)
         # The layer cannot tell all that the base was unsure of. That fades as rows are added.
         spread = min(self.n_base_observations / self.n_observations, 1.0) ** 0.5
         return self.corrected(weights).replace(base_draws=self.base.draws(n_draws), spread=spread)
@@ -60,7 +63,7 @@ class Stream(Posterior, name="online_stream", version=1):
     def given(self, batch: Batch) -> Self:
         """Each step is predicted, to weigh the filters, and then learned."""
         counting, weights = self.counting.weighed(batch.seen, batch.total_weight)
-        proba = self._base_proba(batch.inputs)
+        n_classes = (proba := self._base_proba(batch.inputs)).shape[1]
         if batch.seen.groups is not None:
             residuals = self._residuals(proba, batch)
             counting, weights = counting.grouped(residuals, weights, batch.seen.groups)
@@ -70,26 +73,44 @@ class Stream(Posterior, name="online_stream", version=1):
         # A gap is measured at the pace of the rows before it.
         ticks = (before if before.latest > before.first else clock).ticks
 
-        bank, left, n_seen = self.bank, weights.sum(), self.n_observations
-        forecaster, forecast_from = bank, clock.position
+        stream, left = self.replace(clock=clock, counting=counting), weights.sum()
+        judged = stream
         for step in steps(times.values, weights, clock.position):
-            time, size = np.average(times.values[step], weights=weights[step]), weights[step].sum()
             # Filters are judged as they are used: a whole usual batch ahead.
-            if left >= clock.usual_batch:
-                forecaster, forecast_from = bank, clock.position
-            ahead, lag = ticks(time - forecast_from), max(ticks(clock.position - time), 0.0)
-            judges = forecaster.after(max(ahead, 0.0))
-            if time >= clock.position:
-                bank = bank.after(ticks(time - clock.position) * bool(n_seen))
-                clock = clock.replace(position=time, last_step=size)
-            for part in _in_parts(step, proba.shape[1]):
-                rows = self._labelled(proba, batch, weights, part)
-                if n_seen:
-                    bank = bank.judged(judges.forecasts(rows, max(-ahead, 0.0)), rows.weights)
-                bank = bank.given(rows, lag)
-            left, n_seen = left - size, n_seen + size
-            bank = bank.replace(age=max(n_seen / TICK_ROWS, bank.age))
-        return self.replace(bank=bank, clock=clock, counting=counting, n_observations=n_seen)
+            judged = stream if left >= clock.usual_batch else judged
+            parts = (self._labelled(proba, batch, weights, p) for p in _in_parts(step, n_classes))
+            earliest, size = times.values[step[0]], weights[step].sum()
+            time = earliest + (times.values[step] - earliest) @ weights[step] / size
+            stream, left = stream._stepped(parts, time, size, ticks, judged), left - size
+        return stream
+
+    def _stepped(
+        self,
+        parts: Iterable[Labelled],
+        time: float,
+        size: float,
+        ticks: Callable[[float], float],
+        judged: Self,
+    ) -> Self:
+        """With the rows of one step, which ``judged`` has to predict."""
+        bank, clock, n_seen = self.bank, self.clock, self.n_observations
+        ahead, lag = ticks(time - judged.clock.position), max(ticks(clock.position - time), 0.0)
+        forecaster = judged.bank.after(max(ahead, 0.0))
+        # A forecast from few rows may win by luck, and a label of long ago tests no forecast.
+        say = min(n_seen / size, 1.0) * clock.timeliness(lag)
+        if not lag:
+            bank = bank.after(ticks(time - clock.position)) if n_seen else bank
+            clock = clock.replace(position=time, last_step=size)
+        for rows in parts:
+            if say:
+                bank = bank.judged(forecaster.forecasts(rows, max(-ahead, 0.0)), say * rows.weights)
+            bank = bank.given(rows, lag)
+        n_seen += size
+        return self.replace(
+            bank=bank.replace(age=max(n_seen / TICK_ROWS, bank.age)),
+            clock=clock.replace(mean_lag=clock.mean_lag + (lag - clock.mean_lag) * size / n_seen),
+            n_observations=n_seen,
+        )
 
     def _served_base(self) -> Map:
         return remembered(self.base, (), self.base.prepared)
