@@ -7,7 +7,15 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import expit, logit
 
-from calib_bnn._drawing.style import Axes, draw_guide, draw_series, finish, get_axes, plain
+from calib_bnn._drawing.style import (
+    Axes,
+    draw_guide,
+    draw_series,
+    finish,
+    get_axes,
+    legend_share,
+    plain,
+)
 from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.params import check_count
 from calib_bnn.monitoring._changes import as_evidence, as_time
@@ -220,14 +228,16 @@ class ShiftDisplay:
             draw_series(ax, self.edges, np.append(shares, shares[-1]), name, {"ds": "steps-post"})
             for name, shares in named.items()
         ]
-        ax.set(xscale="logit", ylim=(0, None))
-        ax.xaxis.get_major_locator().set_params(nbins=6)
+        ax.set_xscale("logit")
+        ax.xaxis.get_major_locator().set_params(nbins=4)
         title = (
             f"Moved? {_print(shift.pvalue)}. Beyond new rates? {_print(shift.label_shift_pvalue)}"
         )
         plain(ax.set_title(title, fontsize="medium"))
         xlabel = "Predicted probability" if len(shift.priors) == 2 else "Top probability"
-        finish(ax, xlabel, "Share of rows")
+        finish(ax, xlabel, "Share of rows", strip=True)
+        highest = max(shares.max() for shares in named.values())
+        ax.set_ylim(0, 1.05 * highest / (1 - legend_share(ax)))
         self.ax_, self.figure_ = ax, ax.figure
         return self
 

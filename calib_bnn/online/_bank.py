@@ -15,14 +15,15 @@ from calib_bnn.online._layer import Features
 from calib_bnn.online._loss import Labelled
 
 _LEARNING_DRAWS = 16
-# Rows that follow each other are seldom independent, so their verdict on the filters is tempered.
-_LEARNING_RATE = 0.15
+# Taken in full, the rows' verdict on the filters finds a jump soonest. But rows that follow each
+# other are seldom independent, and a tempered verdict is steadier. The shares are the mean of both.
+_LEARNING_RATES = np.array([1.0, 0.1])
 
 
 class Bank(Record, name="online_bank", version=1):
     features: Features
     filters: tuple[Filter, ...]
-    shares: Floats
+    verdicts: Floats  # (learning rates, filters)
     first_shares: Floats
     age: float
     seed: int
@@ -33,15 +34,20 @@ class Bank(Record, name="online_bank", version=1):
         (first, *others), shares = start_filters(features)
         if not has_rows:
             first = first.narrowed(n_rows / len(features.centre))
+        verdicts = np.eye(1, len(shares)).repeat(len(_LEARNING_RATES), axis=0)
         age = max(n_rows / TICK_ROWS, 1.0)
-        return cls(features, (first, *others), np.eye(len(shares))[0], shares, age, seed)
+        return cls(features, (first, *others), verdicts, shares, age, seed)
+
+    @property
+    def shares(self) -> Floats:
+        return self.verdicts.mean(axis=0)
 
     def after(self, ticks: float) -> Self:
         """The pace of drift may change, about once in the stream's age, so a loser can return."""
         kept = self.age / (self.age + ticks)
         return self.replace(
             filters=[each.after(ticks, self.age) for each in self.filters],
-            shares=kept * self.shares + (1 - kept) * self.first_shares,
+            verdicts=kept * self.verdicts + (1 - kept) * self.first_shares,
         )
 
     def given(self, rows: Labelled, lag: float) -> Self:
@@ -55,8 +61,8 @@ class Bank(Record, name="online_bank", version=1):
         return np.array([proba[at_label] for proba in each])
 
     def judged(self, forecasts: Floats, weights: Floats) -> Self:
-        merits = _LEARNING_RATE * np.log(forecasts + LEAST_SCORED) @ weights
-        return self.replace(shares=softmax(np.log(self.shares + 1e-300) + merits))
+        merits = np.outer(_LEARNING_RATES, np.log(forecasts + LEAST_SCORED) @ weights)
+        return self.replace(verdicts=softmax(np.log(self.verdicts + 1e-300) + merits, axis=1))
 
     def noise(self, n_draws: int) -> Floats:
         return antithetic_noise(n_draws, (max(f.units.size for f in self.filters),), self.seed)

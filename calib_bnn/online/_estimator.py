@@ -33,11 +33,6 @@ from calib_bnn.online._counting import Counting
 from calib_bnn.online._layer import Features
 from calib_bnn.online._stream import Batch, MeanOfFilters, Stream
 
-_DRAWS = 48
-# The draws already allow for few rows, so the uniform mix only has to rule out certainty.
-_LEAST_SMOOTHING_ROWS = 1e6
-# Times ahead that differ by less than this share have one forecast.
-_HORIZON_STEP = 0.05
 _GUARANTEES = ("preserve_accuracy", "monotone")
 
 
@@ -341,9 +336,9 @@ class OnlineCalibrator(TakesCovariates):
         """The rows of each horizon, with a copy that predicts so far ahead."""
         clock = self._timed_clock()
         ticks = clock.ticks(clock.read(self._time, n_rows).values - clock.position)
-        grades = np.rint(np.log1p(ticks.clip(0)) / _HORIZON_STEP)
+        grades = np.rint(np.log1p(ticks.clip(0)) / self._stream.horizon_step)
         for grade in np.unique(grades):
-            ahead = self._stream.replace(ahead=np.expm1(grade * _HORIZON_STEP))
+            ahead = self._stream.replace(ahead=np.expm1(grade * self._stream.horizon_step))
             twin = Fitted(self).with_map(ahead)
             twin._time = None
             yield np.flatnonzero(grades == grade), twin
@@ -365,8 +360,8 @@ class OnlineCalibrator(TakesCovariates):
                 yield rows[among], block
 
     def _current_map(self, *, on_host: bool = False) -> Map:
-        mean = MeanOfFilters(self._stream, _DRAWS)
+        mean = MeanOfFilters(self._stream, self._stream.n_draws)
         return chain(mean, self._smoothing()) if self.smoothing else mean
 
     def _smoothing(self) -> Map:
-        return Smoothing(max(self.total_weight_, _LEAST_SMOOTHING_ROWS), len(self.classes_))
+        return Smoothing(max(self.total_weight_, self._stream.smoothing_rows), len(self.classes_))

@@ -41,6 +41,10 @@ class Stream(Posterior, name="online_stream", version=1):
     n_base_observations: float | None  # None if the base has no posterior
     n_observations: float
     ahead: float | None = None  # in ticks; by default, to the next batch
+    horizon_step: float = 0.05  # times ahead that differ by less than this share have one forecast
+    n_draws: int = 48
+    # The draws already allow for few rows, so the uniform mix only has to rule out certainty.
+    smoothing_rows: float = 1e6
 
     def draws(self, n_draws: int) -> Map:
         bank = self.forecast()

@@ -128,7 +128,7 @@ def test_late_labels_from_before_a_jump_do_not_undo_it(month):
 
 
 def test_late_labels_count_where_nothing_drifts():
-    calibrator = daily(2, start=10, n_rows=50)
+    calibrator = daily(12, n_rows=20)
     before = error(calibrator)
     assert error(calibrator.partial_fit(*rows(5000), time=date(9))) < 0.04 < before
 

@@ -99,6 +99,12 @@ def rare_in_places():
     return np.column_stack([X, np.arange(400) % 3]), y
 
 
+def dated():
+    X, y = rare_events()
+    days = np.datetime64("2025-01-01") + np.arange(400)[::-1] // 4
+    return np.column_stack([X.astype(str), days.astype(str)]), y
+
+
 def in_two_units():
     X, y = rare_events()
     version = np.arange(400) % 2
@@ -166,6 +172,7 @@ SMALL = {
         "cv": 2,
     },
     "BNNCalibrator": SMALL_BNN,
+    "OnlineCalibrator": {"calibrator": cb.TemperatureScaling(posterior="laplace")},
     "DenseCalibrator": {
         "calibrator": cb.TemperatureScaling(posterior="laplace"),
         "class_axis": 1,
@@ -189,6 +196,8 @@ VARIANTS = {
     "BNNCalibrator-last-layer-masked": (UNTRAINED, masked_often),
     "BNNCalibrator-last-layer-monotone": (UNTRAINED | {"monotone": True}, rare_events),
     "BNNCalibrator-last-layer-preserving": (UNTRAINED | {"preserve_accuracy": True}, logits),
+    "BNNCalibrator-dated": (UNTRAINED | {"covariates": [1]}, dated),
+    "OnlineCalibrator-wide": ({"classes": list(range(129))}, wide(129)),
     "BNNCalibrator-leaking": (UNTRAINED, leaking),
     "BNNCalibrator-rare": (UNTRAINED, rare_events),
     "BNNCalibrator-rare-covariates": (UNTRAINED | {"covariates": [1]}, rare_in_places),
