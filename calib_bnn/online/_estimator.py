@@ -16,22 +16,21 @@ from calib_bnn._core.fitted import Fitted
 from calib_bnn._core.folds import adopt
 from calib_bnn._core.maps import Map, Smoothing, chain
 from calib_bnn._core.parameter_docs import with_shared_docs
-from calib_bnn._core.reading import with_mask_rule
 from calib_bnn._covariates.estimator import TakesCovariates
+from calib_bnn._devices.threads import using_cores
 from calib_bnn._inputs.advice import already_judged
 from calib_bnn._inputs.arrays import Floats, Ints, preview
-from calib_bnn._inputs.labels import encode_labels, read_labels
-from calib_bnn._inputs.observations import Rows, find_observations
+from calib_bnn._inputs.labels import read_labels
 from calib_bnn._inputs.params import check_flag, check_number, draw_seed, is_auto
-from calib_bnn._inputs.weights import read_weights
 from calib_bnn._records.state import with_default_calibrator
 from calib_bnn.bnn import BNNCalibrator
 from calib_bnn.exceptions import WeakEvidenceWarning
 from calib_bnn.online._bank import Bank
+from calib_bnn.online._batch import Batch, read_batch
 from calib_bnn.online._clock import Clock
 from calib_bnn.online._counting import Counting
 from calib_bnn.online._layer import Features
-from calib_bnn.online._stream import Batch, MeanOfFilters, Stream
+from calib_bnn.online._stream import MeanOfFilters, Stream
 
 _GUARANTEES = ("preserve_accuracy", "monotone")
 
@@ -228,6 +227,11 @@ class OnlineCalibrator(TakesCovariates):
                 )
         if is_frozen:
             check_is_fitted(given)
+            if self.input_type not in ("auto", given.input_type_):
+                raise ValueError(
+                    f"input_type is {self.input_type!r}, but the frozen calibrator was fitted on "
+                    f"{given.input_type_}. Give it that kind of score, and leave input_type out."
+                )
             return copy.copy(given)
         settings = {
             "classes": classes,
@@ -265,45 +269,20 @@ class OnlineCalibrator(TakesCovariates):
             )
 
     def _read_batch(
-        self, X: Any, y: Any, given: Any, groups: Any, time: Any, clock: Clock, *, in_order: bool
+        self, X: Any, y: Any, weights: Any, groups: Any, time: Any, clock: Clock, *, in_order: bool
     ) -> Batch:
-        table, columns = self._read_scores(X, reset=False), self._table_columns()
-        labels = encode_labels(read_labels(y, len(table)), self.classes_)
-        inputs = np.vstack([block for _, block in columns.blocks(table, len(self.classes_))])
-        weight_type = (
-            self.calibrator_.weight_type if is_auto(self.weight_type) else self.weight_type
-        )
-        weights = read_weights(given, len(table))
-        times = None if time is None else clock.read(time, len(table))
-        if times is not None:
-            limit = None if self.max_delay is None else check_number("max_delay", self.max_delay)
-            clock.check_delay(times.values[weights > 0], limit)
-
-        logits, covariates = np.hsplit(inputs, [len(self.classes_)])
-        rows = Rows(logits, labels, [covariates] if covariates.size else [])
-        seen = find_observations(rows, weights, weight_type, groups)
-        if not isinstance(seen.rows, slice):
-            order = np.argsort(seen.rows, kind="stable")
-            groups = None if seen.groups is None else seen.groups[order]
-            seen = seen._replace(rows=seen.rows[order], weights=seen.weights[order], groups=groups)
-        # Counts have no order, and neither have rows that were sorted by their labels.
-        n_runs = 1 + np.count_nonzero(np.diff(labels))
-        in_order = in_order and bool(n_runs > len(np.unique(labels)))
-        in_order = in_order and bool(seen.is_sampled or seen.weights.max() <= 1)
-        return Batch(
-            inputs[seen.rows],
-            labels[seen.rows],
-            seen,
-            float(weights.sum()),
-            times and times._replace(values=times.values[seen.rows]),
-            in_order,
-            with_mask_rule(
-                self._reader.replace(rules_out=False), columns.scores_in(table), labels
-            ).rules_out,
-        )
+        stated = self.calibrator_.weight_type if is_auto(self.weight_type) else self.weight_type
+        limit = None if self.max_delay is None else check_number("max_delay", self.max_delay)
+        batch = read_batch(Fitted(self), X, y, weights, stated, groups, in_order=in_order)
+        if time is None:
+            return batch
+        times = clock.read(time, batch.n_given)
+        clock.check_delay(times.values, limit)
+        return batch._replace(times=times._replace(values=times.values[batch.seen.rows]))
 
     def _learn(self, batch: Batch) -> Self:
-        self._fitted_map = self._stream.given(batch)
+        with using_cores():  # BLAS's own threads would only slow these small products.
+            self._fitted_map = self._stream.given(batch)
         if self._reader.rules_out and not batch.masks_hold:
             self._reader = self._reader.replace(rules_out=False)
         self.total_weight_ = self.n_observations_ = self._stream.n_observations

@@ -1,7 +1,7 @@
 """All that an online calibrator knows: a fitted map, the filters above it, and the time."""
 
 from collections.abc import Callable, Iterable
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
@@ -9,26 +9,13 @@ from calib_bnn._core.maps import DRAW_ELEMENTS, Map, MeanOfDraws, Posterior
 from calib_bnn._core.numerics import by_column, softmax
 from calib_bnn._core.serving import remembered
 from calib_bnn._inputs.arrays import Array, Floats, Ints, Namespace, row_blocks
-from calib_bnn._inputs.observations import Observations
 from calib_bnn._inputs.sampling import systematic
-from calib_bnn._inputs.times import Times
 from calib_bnn.online._bank import Bank
+from calib_bnn.online._batch import Batch
 from calib_bnn.online._clock import TICK_ROWS, Clock, steps
 from calib_bnn.online._counting import Counting
 from calib_bnn.online._layer import Features
 from calib_bnn.online._loss import Labelled
-
-
-class Batch(NamedTuple):
-    """Checked rows, with one entry for each of those that are ``seen``."""
-
-    inputs: Floats  # [logits, covariates]
-    labels: Ints
-    seen: Observations
-    total_weight: float  # as the weights were given
-    times: Times | None
-    in_order: bool  # whether, without times, the later rows are the newer
-    masks_hold: bool  # whether no label lies under a mask
 
 
 class Stream(Posterior, name="online_stream", version=1):
