@@ -37,7 +37,10 @@ def read_times(time: Any, n_rows: int, usual_order: str = "") -> Times:
         else:
             values = encode(column, "time", kind, ())
     except ValueError as error:
-        raise ValueError(str(error).replace("The covariate 'time'", "time")) from None
+        raise ValueError(
+            str(error).replace("The covariate 'time'", "time").split("; or, if they")[0].rstrip(".")
+            + "."
+        ) from None
     if (is_missing := ~np.isfinite(values)).any():
         raise ValueError(
             f"time is missing, NaN or infinite in row {first_row(is_missing)}. Give every row the "

@@ -4,6 +4,7 @@ A calibrator holds the evidence as ``acceptance_``, which is true of its map as 
 """
 
 import math
+import re
 from argparse import Namespace
 from typing import Any
 
@@ -22,13 +23,17 @@ from calib_bnn._evaluation.selective import (
 from calib_bnn._inputs.advice import already_judged
 from calib_bnn._inputs.arrays import Floats, Ints
 from calib_bnn._inputs.observations import Observations
+from calib_bnn._inputs.quoting import listing, quote
 from calib_bnn._inputs.weights import are_counts, weights_already_judged
+from calib_bnn.cli._columns.label_column import as_label
 from calib_bnn.cli._columns.labelled import LabelledScores
 from calib_bnn.cli._console import Console
+from calib_bnn.cli._methods import outcome_names
 from calib_bnn.cli._tables.refusals import InputError
 from calib_bnn.exceptions import AmbiguousScoresWarning
 
 _CONFIDENCE = 0.95
+_CORRECTNESS = re.compile(r"(?<!in)(?<!not_)correct|is_?right|^right$", re.IGNORECASE)
 _MOST_THRESHOLDS, _DECIMALS = 1000, 9
 # These change the probabilities without a new fit.
 _LATE_SETTINGS = ("smoothing", "mc_samples")
@@ -45,6 +50,7 @@ def fit_and_test(calibrator: Any, data: LabelledScores, options: Namespace) -> N
             "it out, or fit each label alone."
         )
     whole, seen = read_without_fitting(calibrator, data.X, data.labels, data.weights, data.groups)
+    only = _accepted_class(whole.calibrator.classes_.tolist(), data, options)
     held_out = _held_out_weights(seen, options.seed)
 
     given = calibrator.weight_type
@@ -59,15 +65,34 @@ def fit_and_test(calibrator: Any, data: LabelledScores, options: Namespace) -> N
     test, fitted = _observed(data, seen, held_out), Fitted(calibrator)
     with already_judged():
         proba = fitted.predict_on_host(fitted.read(test.X))
-    answers, top = _answers(proba, calibrator.input_type_, data.winners and data.winners.record())
+    answers, top = _answers(proba, calibrator.input_type_, only)
     is_right = calibrator.classes_[answers] == test.labels
     curve = risk_curve(Events(top, is_right, held_out[held_out > 0], test.groups), _grid(top))
     calibrator.acceptance_ = {
         "max_error": options.max_error,
         "confidence": _CONFIDENCE,
+        "only": only,
         "curve": curve._asdict(),
         "settings": _late_settings(calibrator),
     }
+
+
+def _accepted_class(classes: list[Any], data: LabelledScores, options: Namespace) -> int | None:
+    """Its column, where rows are accepted as one class only."""
+    if options.accept == "any":
+        return None
+    if options.accept is not None:
+        if (wanted := as_label(options.accept)) not in (
+            known := [as_label(str(c)) for c in classes]
+        ):
+            raise InputError(
+                f"--accept {options.accept} is none of the classes {listing(map(quote, classes))}. "
+                "Name one of them, or any."
+            )
+        return known.index(wanted)
+    # An answer that is surely wrong must not be accepted as a sure prediction.
+    is_graded = classes == [0, 1] and _CORRECTNESS.search(options.label)
+    return 1 if is_graded or (data.winners and data.winners.record()["top_label"]) else None
 
 
 def _held_out_weights(seen: Observations, seed: int) -> Floats:
@@ -103,10 +128,10 @@ def _observed(data: LabelledScores, seen: Observations, weights: Floats) -> Labe
     )
 
 
-def _answers(proba: Floats, input_type: str, winners: dict[str, Any] | None) -> tuple[Ints, Floats]:
+def _answers(proba: Floats, input_type: str, only: int | None) -> tuple[Ints, Floats]:
     """The column of each row's answer, and its probability. "The model is wrong" is none."""
-    if winners and winners["top_label"]:
-        return np.ones(len(proba), np.intp), proba[:, 1]
+    if only is not None:
+        return np.full(len(proba), only), proba[:, only]
     listed = proba[:, :-1] if input_type == "top_k" else proba
     return listed.argmax(axis=1), listed.max(axis=1)
 
@@ -130,7 +155,10 @@ class Acceptance:
 
     def __init__(self, calibrator: Any, max_error: float | None = None) -> None:
         saved = calibrator.acceptance_
-        self._kind = calibrator.input_type_, getattr(calibrator, "winner_columns_", None)
+        self._kind = calibrator.input_type_, saved["only"]
+        self._judged = "top probability"
+        if saved["only"] is not None:
+            self._judged = f"probability of {quote(outcome_names(calibrator)[saved['only']])}"
         self._curve = RiskCurve(**saved["curve"])
         self.max_error: float = max_error or saved["max_error"]
         self.confidence: float = saved["confidence"]
@@ -151,7 +179,7 @@ class Acceptance:
         limit, sure = f"{100 * self.max_error:g}%", f"{100 * self.confidence:g}% confidence"
         if found.coverage:
             console.note(
-                f"Accepting rows whose top probability is at least {found.threshold}: "
+                f"Accepting rows whose {self._judged} is at least {found.threshold}: "
                 f"{found.coverage:.1%} of {size:,.0f} held-out observations. With {sure}, at most "
                 f"{limit} of such rows are wrong."
             )

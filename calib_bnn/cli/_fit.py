@@ -18,6 +18,8 @@ from calib_bnn.persistence import save
 def run(options: Namespace, console: Console) -> tuple[dict[str, Any], str]:
     if options.output == "-":
         raise InputError("A calibrator is saved to a file. Name one, as in -o model.calib.")
+    if options.accept and options.max_error is None:
+        raise InputError("--accept says which rows --max-error may accept. Give that limit too.")
     check_output(options.output, options.table, options.label)
     method = make_calibrator(options, verbose=console.shows_bars)
     data = read_dataset(options, console)

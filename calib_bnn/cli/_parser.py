@@ -55,6 +55,12 @@ def make_parser() -> argparse.ArgumentParser:
         help="such as 0.02 or 2%%: keep half of the rows out of the fit, and find from their "
         "labels which predictions apply may accept so that at most this share of them is wrong",
     )
+    fit.add_argument(
+        "--accept",
+        metavar="CLASS",
+        help="with --max-error, accept rows only as this class, or as 'any' (default: any; but "
+        "only 1 or true, where the label says whether an answer is correct)",
+    )
     fit.set_defaults(by=[])
     _add_labelled_options(fit)
 

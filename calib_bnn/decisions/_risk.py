@@ -1,5 +1,7 @@
 """The confidence above which predictions can be accepted, with a guarantee on their error."""
 
+from typing import Any
+
 from numpy.typing import ArrayLike
 
 from calib_bnn._evaluation.predictions import read_observations
@@ -18,6 +20,7 @@ def risk_threshold(
     max_error: float,
     *,
     confidence: float = 0.95,
+    pos_label: Any = None,
     labels: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
     weight_type: str = "auto",
@@ -38,6 +41,10 @@ def risk_threshold(
         The largest share of the accepted rows whose most probable class may be wrong.
     confidence : float, default=0.95
         The chance, over the draw of the labelled rows, that the limit holds.
+    pos_label : label, optional
+        Accept rows only as this class, by its probability. Where ``y_proba`` is the confidence in
+        an answer, pass the label that means "correct": otherwise a row that is surely wrong is a
+        sure prediction too.
 
     Examples
     --------
@@ -49,5 +56,5 @@ def risk_threshold(
     """
     check_guarantee(check_number("max_error", max_error), confidence)
     predictions = read_observations(y_true, y_proba, labels, sample_weight, weight_type, groups)
-    (events,) = predictions.events("top_label")
+    events = predictions.answer_events(pos_label)
     return safe_threshold(risk_curve(events.without_zero_weights()), max_error, confidence)

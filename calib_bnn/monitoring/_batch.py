@@ -30,6 +30,8 @@ class Batch(NamedTuple):
     segments: Ints  # places among the stream's segments, or -1
     times: Floats
     groups: tuple[list[str], Ints] | None  # the names, and each row's place among them
+    has_weights: bool
+    has_times: bool
 
 
 def read_first(y_true: Any, y_proba: Any, labels: Any, sample_weight: Any) -> Predictions:

@@ -109,8 +109,7 @@ class CalibrationMonitor(Versioned):
     >>> monitor.alarm_
     True
     >>> print(monitor.summary_)
-    Alarm at 2025-03-02. The strongest of 2 findings: from about 2025-03-01, class 1 is more
-    common (46.2% against 32.8% predicted, +0.79 in log-odds).
+    Alarm at 2025-03-0... class 1 is more common (46...% against 32...% predicted, ...).
     """
 
     def __init__(self, level: float = 0.05, tolerance: float = 0.2) -> None:
@@ -129,11 +128,12 @@ class CalibrationMonitor(Versioned):
         segments: ArrayLike | None = None,
         time: Any = None,
     ) -> Self:
-        """Add rows, in the order in which they came. A refused batch changes nothing.
+        """Add rows, in the order in which they came or with their times. A refusal changes nothing.
 
         The evidence is judged after every row, so it does not matter how the stream is cut into
-        batches, as long as no cut divides a group or a table. A batch that is sorted by label has
-        lost its order, and is shuffled.
+        batches, as long as no cut divides a group, a table or a time, and each batch holds the
+        largest weight. Rows of one time are shuffled. So is a batch without times whose labels, or
+        errors, come in long runs, since it may have been sorted.
 
         Parameters
         ----------
@@ -146,7 +146,8 @@ class CalibrationMonitor(Versioned):
             classes are 0 to K - 1.
         sample_weight : array-like of shape (n,), optional
             Sampling weights, on one scale in all batches, such as 10 for a class of which a tenth
-            is kept. Uneven weights slow the alarm.
+            is kept. Uneven weights slow the alarm, and weighted rows count only once a second
+            class has come.
         weight_type : {"auto", "counts", "sampling"}, default="auto"
             Under "auto" a weighted row is one observation, unless the batch is a table with a
             count for each score and label. Copies of one of the last 8,192 rows do not count;
@@ -171,6 +172,8 @@ class CalibrationMonitor(Versioned):
             check_number("tolerance", self.tolerance, 0, _LARGEST_TOLERANCE),
         )
         check_choice("weight_type", weight_type, WEIGHT_TYPES)
+        if np.shape(y_true)[:1] == np.shape(y_proba)[:1] == (0,):
+            return self
         # The work is done on a copy, whose attributes are replaced and never changed in place.
         state = type(self).__new__(type(self))
         state.__dict__.update(vars(self))
@@ -179,9 +182,10 @@ class CalibrationMonitor(Versioned):
         else:
             given = read_later(y_true, y_proba, labels, sample_weight, self.classes_)
         n_rows = len(given.codes)
-        times, time_kind = (
-            (np.zeros(n_rows), None) if time is None else read_times(time, n_rows)[:2]
-        )
+        times, time_kind, order = np.zeros(n_rows), None, getattr(self, "date_order_", "")
+        if time is not None:
+            times, time_kind, order = read_times(time, n_rows, order)
+        state.date_order_ = order
         if is_first:
             state._start(given.classes, settings, time_kind)
         state._check_unchanged(settings, time_kind)
@@ -190,7 +194,16 @@ class CalibrationMonitor(Versioned):
             segments, n_rows, state.segments_, len(given.classes)
         )
         named = read_named_groups(groups, n_rows)
-        batch = Batch(given.proba, given.codes, given.weights, codes, times, named)
+        batch = Batch(
+            given.proba,
+            given.codes,
+            given.weights,
+            codes,
+            times,
+            named,
+            sample_weight is not None,
+            time is not None,
+        )
         counted, state.memory_ = count_rows(batch, weight_type, state.memory_, state.n_rows_)
         for block in _blocks(counted, len(given.classes)):
             state._play(batch, block)

@@ -9,11 +9,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import gammaln
 
 from calib_bnn._inputs.advice import advise
 from calib_bnn._inputs.arrays import Flags, Floats, Ints, row_keys
 from calib_bnn._inputs.count_tables import is_count_table
+from calib_bnn._inputs.runs import come_in_runs
 from calib_bnn._inputs.weights import are_counts
 from calib_bnn._records.record import Record
 from calib_bnn.exceptions import WeakEvidenceWarning
@@ -49,6 +49,7 @@ class Memory(Record, name="monitor_memory", version=1):
     expected_disagreements: float
     groups: NDArray[np.uint64]
     log_largest_weight: float
+    first_labels: tuple[int, ...] = ()  # the first two distinct ones
 
     @classmethod
     def blank(cls) -> Self:
@@ -66,25 +67,34 @@ def count_rows(
     are_counted = weight_type == "counts" or (
         weight_type == "auto" and _is_table(batch, keys, rows)
     )
-    if are_counted and weights.max() > 1:
-        rows, weights = _shuffle(_unfold(weights, rng), batch.times, rng), np.ones(len(weights))
-    elif _is_sorted_by_label(batch, rows):
+    if is_unfolded := are_counted and weights.max() > 1:
+        rows, weights = _unfold(weights, rng), np.ones(len(weights))
+    if is_unfolded or _is_sorted_by_outcome(batch, keys, rows):
         rows = _shuffle(rows, batch.times, rng)
     if not are_counted:
+        rows, memory = _once_scale_is_known(batch, rows, memory)
+    if not are_counted and len(rows):
         counts, memory = _find_originals(batch, keys, rows, memory, n_earlier)
         rows = rows[counts]
+    if batch.has_times:  # Only now, since the copies of grades are known by being adjacent.
+        rows = _shuffle(rows, batch.times, rng)
     observations: Ints = np.arange(len(rows))
     if batch.groups is not None and len(rows):
         rows, observations, memory = _gather_groups(batch.groups, rows, memory, rng)
-    if not len(rows):
-        return Counted(rows, observations, weights[rows]), memory
-    fading = observations / _WEIGHT_MEMORY
-    logs = np.log(weights[rows])
-    largest = np.maximum.accumulate((logs + fading).clip(min=memory.log_largest_weight)) - fading
-    memory = memory.replace(log_largest_weight=largest[-1] - 1 / _WEIGHT_MEMORY)
-    # A group's rows share one scale, that of its last.
-    largest = largest[np.searchsorted(observations, observations, side="right") - 1]
-    return Counted(rows, observations, np.exp(logs - largest).clip(max=1)), memory
+    # Light rows must not count in full just because they came before a heavy one.
+    log_largest = max(memory.log_largest_weight, float(np.log(weights.max())))
+    n_new = len(np.unique(observations))
+    faded = max(log_largest - n_new / _WEIGHT_MEMORY, float(np.log(weights.max())))
+    scaled = (weights[rows] / np.exp(log_largest)).clip(max=1)
+    return Counted(rows, observations, scaled), memory.replace(log_largest_weight=faded)
+
+
+def _once_scale_is_known(batch: Batch, rows: Ints, memory: Memory) -> tuple[Ints, Memory]:
+    """While only one class has come, its sampling weight has nothing to be compared with."""
+    seen = tuple(dict.fromkeys([*memory.first_labels, *np.unique(batch.codes[rows]).tolist()]))[:2]
+    return rows[:0] if batch.has_weights and len(seen) < 2 else rows, memory.replace(
+        first_labels=seen
+    )
 
 
 def _is_table(batch: Batch, keys: NDArray[np.uint64], rows: Ints) -> bool:
@@ -109,24 +119,16 @@ def _shuffle(rows: Ints, times: Floats, rng: np.random.Generator) -> Ints:
     return rows[np.lexsort([rng.random(len(rows)), times[rows]])]
 
 
-def _is_sorted_by_label(batch: Batch, rows: Ints) -> bool:
-    """As a whole, or within each time or segment. Each class would seem to surge in its turn."""
+def _is_sorted_by_outcome(batch: Batch, keys: NDArray[np.uint64], rows: Ints) -> bool:
+    """Each class, or the errors, would seem to surge in turn. Copies and groups are no runs."""
     labels = batch.codes[rows]
-    for column in np.zeros(len(rows)), batch.times[rows], batch.segments[rows]:
-        parts = np.cumsum(np.r_[0, np.diff(column) != 0])
-        cells = parts * batch.proba.n_classes + labels
-        firsts = np.flatnonzero(np.r_[True, np.diff(cells) != 0])
-        if len(np.unique(cells[firsts])) == len(firsts):
-            orders = _log_orders(np.bincount(parts)) - _log_orders(
-                np.diff(firsts, append=len(rows))
-            )
-            if orders - _log_orders(np.bincount(parts[firsts])) > _PLAIN:
-                return True
-    return False
-
-
-def _log_orders(sizes: Ints) -> float:
-    return float(gammaln(sizes + 1).sum())
+    if np.count_nonzero(np.diff(labels)) < len(np.unique(labels)) and come_in_runs(labels):
+        return True
+    is_head = np.r_[True, (np.diff(keys[rows]) != 0) | (np.diff(labels) != 0)]
+    if batch.groups is not None:
+        is_head[1:] &= np.diff(batch.groups[1][rows]) != 0
+    outcomes = labels, labels == batch.proba.predicted[rows]
+    return any(come_in_runs(each[is_head]) for each in outcomes)
 
 
 def _find_originals(

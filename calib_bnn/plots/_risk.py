@@ -81,6 +81,7 @@ class RiskCoverageDisplay(FromClassifierMixin):
         *,
         max_error: float | None = None,
         confidence: float = 0.95,
+        pos_label: Any = None,
         labels: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
         weight_type: str = "auto",
@@ -95,7 +96,7 @@ class RiskCoverageDisplay(FromClassifierMixin):
         ----------
         y_true, y_proba, labels, sample_weight, weight_type, groups, name, ax, **line_style
             As in :meth:`ReliabilityDisplay.from_predictions`.
-        max_error, confidence
+        max_error, confidence, pos_label
             As in :func:`~calib_bnn.decisions.risk_threshold`, but ``max_error`` is optional.
         """
         curves = {}
@@ -103,7 +104,7 @@ class RiskCoverageDisplay(FromClassifierMixin):
             predictions = read_observations(
                 y_true, proba, labels, sample_weight, weight_type, groups
             )
-            (events,) = predictions.events("top_label")
+            events = predictions.answer_events(pos_label)
             curves[model] = risk_curve(events.without_zero_weights())
         return cls(curves, max_error=max_error, confidence=confidence).plot(ax, **line_style)
 
@@ -131,8 +132,9 @@ class RiskCoverageDisplay(FromClassifierMixin):
                 self.thresholds_[name] = found = safe_threshold(curve, limit, self.confidence)
                 draw_guide(ax, f"Limit of {100 * limit:g}%", [0, 1], [limit] * 2, linestyle="--")
                 dot = {"marker": "o", "markersize": 8, "linestyle": "", "markeredgecolor": "white"}
-                draw_guide(ax, "Safe to accept up to here", **dot)
-                ax.plot(found.coverage, found.error, color=color, zorder=4, clip_on=False, **dot)
+                if found.coverage:
+                    draw_guide(ax, "Safe to accept up to here", **dot)
+                    ax.plot(*found[1:3], color=color, zorder=4, clip_on=False, **dot)
         setattr(ax, _VIEW, top)
         finish(ax, "Share of rows accepted", "Error among the accepted", strip=True)
         free = 1 - legend_share(ax)

@@ -143,3 +143,22 @@ def test_a_guarantee_that_would_be_void_is_refused(shell):
 def test_a_limit_that_is_no_share_is_refused(shell, text):
     assert shell.run(*shell.fit_command("in.csv", "--max-error", text)) == 2
     assert "write 0.02 or 2%" in shell.err
+
+
+@pytest.mark.parametrize(
+    ("label", "options", "accepted"),
+    [
+        ("is_correct", [], {1}),
+        ("is_correct", ["--accept", "any"], {0, 1}),
+        ("label", [], {0, 1}),
+        ("label", ["--accept", "0"], {0}),
+    ],
+)
+def test_rows_may_be_accepted_as_one_class_only(shell, label, options, accepted):
+    y = np.arange(1500) % 2
+    table = pd.DataFrame({"score": expit((2 * y - 1) * np.linspace(1, 9, 1500)), label: y})
+    table.to_csv("t.csv", index=False)
+    shell.fit("t.csv", "--max-error", "0.02", *options, label=label)
+    shell.result("apply", "m.calib", "t.csv", "-o", "out.csv")
+    share = (pd.read_csv("out.csv")["decision"] == "accepted").groupby(y).mean()
+    assert set(share.index[share > 0.9]) == accepted == set(share.index[share > 0.1])

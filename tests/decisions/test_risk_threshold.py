@@ -142,3 +142,9 @@ def test_the_figures_are_of_the_rows_that_the_threshold_accepts(seed, n, decimal
     if len(is_wrong):
         assert found.error == is_wrong.mean() < found.error_bound <= limit
         assert binom.cdf(is_wrong.sum(), len(is_wrong), limit) <= 0.05
+
+
+def test_an_answer_that_is_surely_wrong_is_not_accepted_as_correct():
+    y, proba, counts = [0, 1, 1, 0], [0.001, 0.95, 0.6, 0.6], [500, 300, 120, 80]
+    assert risk_threshold(y, proba, 0.02, sample_weight=counts).coverage == 0.8
+    assert risk_threshold(y, proba, 0.02, sample_weight=counts, pos_label=1)[:2] == (0.95, 0.3)

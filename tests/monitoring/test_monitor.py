@@ -121,7 +121,7 @@ def test_cuts_between_batches_change_nothing(cuts, n_classes, decimals, seed):
     y, proba = stream(300, n_classes, shift=2.0, moved=slice(100, 220), seed=seed)
     proba = proba.round(decimals) / proba.round(decimals).sum(axis=1, keepdims=True)
     rng = np.random.default_rng(seed)
-    columns = {"segments": rng.integers(3, size=300), "sample_weight": rng.uniform(0.5, 1, 300)}
+    columns = {"segments": rng.integers(3, size=300), "time": np.arange(300)}
     assert_same(watch(y, proba, cuts, **columns), watch(y, proba, **columns))
 
 
@@ -174,6 +174,32 @@ def test_rows_sorted_by_label_raise_no_alarm(by):
     parts = np.arange(1000) // 200
     order = np.lexsort([y, parts if by else 0 * y])
     assert not watch(y[order], proba[order], **({by: parts} if by else {})).alarm_
+
+
+def test_rows_sorted_in_parts_or_by_their_errors_raise_no_alarm():
+    y, proba = stream(1000)
+    by_region = np.lexsort([y, np.arange(1000) % 5])
+    for order in by_region, np.roll(np.argsort(y), 1), np.argsort(y == proba.argmax(axis=1)):
+        assert not watch(y[order], proba[order]).alarm_
+    assert not CalibrationMonitor().update([1] * 3 + [0] * 197, np.linspace(0.01, 0.02, 200)).alarm_
+
+
+def test_times_order_a_batch_and_keep_their_spelling():
+    y, proba = stream(3000, shift=1.5, moved=slice(2000, None))
+    monitor = watch(y[::-1], proba[::-1], time=np.arange(3000)[::-1] // 100)
+    assert monitor.changes_[0].since == 20 == monitor.alarm_time_
+    daily = CalibrationMonitor().update([0], [0.5], time="31/01/2025").update([], [])
+    assert daily.update([1], [0.4], time="01/02/2025").n_rows_ == 2
+
+
+@pytest.mark.parametrize("cuts", [(), range(1, 40)])
+def test_light_rows_before_the_first_heavy_one_raise_no_alarm(cuts):
+    rng = np.random.default_rng(0)
+    proba = expit(rng.normal(-4, 1.5, 20_000))
+    y = 1 * (rng.random(20_000) < proba)
+    kept = (y == 1) | (np.arange(20_000) % 1000 == 999)
+    assert y[kept][:15].all()
+    assert not watch(y[kept], proba[kept], cuts, sample_weight=np.where(y[kept], 1, 1000)).alarm_
 
 
 def test_a_batch_of_counted_groups_draws_a_warning():
