@@ -18,6 +18,10 @@ _DECADES = 15
 # In two digits these could be years of birth, or of maturity.
 _TWO_CENTURIES = range(2045, 2069)
 
+OR_AS_CATEGORIES = (
+    "; or, if they are names, give the column a categorical type (--categorical in fit and report)"
+)
+
 _MONTHS = [
     "january",
     "february",
@@ -155,10 +159,21 @@ def find_order(texts: Iterable[str], usual: str = "") -> str:
         raise DateError(
             ambiguous,
             "could have the day or the month first, and no date of the column tells which. Write "
-            "the dates as in 2025-01-31; or, if they are names, give the column a categorical type "
-            "(--categorical in fit and report).",
+            f"the dates as in 2025-01-31{OR_AS_CATEGORIES}.",
         )
     return others[0]
+
+
+def settle_order(texts: list[str], found: str, earlier: str) -> str:
+    """The order that a stream's later dates must have. 01/01/2025 shows none."""
+    if earlier and found != earlier:
+        example = next(text for text in texts if (p := _split(text)) and not _moment(p, earlier))
+        raise DateError(
+            example,
+            "has the day and the month in another order than earlier dates. Write it so too.",
+        )
+    is_open = not earlier and found == "dmy" and find_order(texts, "mdy") == "mdy"
+    return "" if is_open else found
 
 
 def read_dates(texts: list[str], order: str, *, on_clock: bool = False) -> NDArray[Any]:

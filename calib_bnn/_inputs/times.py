@@ -6,6 +6,7 @@ import numpy as np
 
 from calib_bnn._inputs.arrays import Floats, first_row, unwrap
 from calib_bnn._inputs.covariates import date_order, encode, encode_dates, kind_of
+from calib_bnn._inputs.dates import OR_AS_CATEGORIES, settle_order
 from calib_bnn._inputs.quoting import quote
 
 
@@ -15,15 +16,16 @@ class Times(NamedTuple):
     date_order: str = ""  # where they were written as 31/01/2025 is
 
 
-def read_times(time: Any, n_rows: int, usual_order: str = "") -> Times:
-    """One time for all the rows, or one for each."""
+def read_times(time: Any, n_rows: int, usual_kind: str | None, usual_order: str) -> Times:
+    """One time for all the rows, or one for each. What is usual is that of earlier batches."""
     column = np.asarray(unwrap(time, "time"))
     if column.shape not in ((), (n_rows,), (n_rows, 1)):
         raise ValueError(
             f"time has shape {column.shape}, but there are {n_rows} rows. Pass one time for each "
             "row, or one for them all."
         )
-    is_scalar, column = not column.ndim, _spell_compact_dates(column.ravel())
+    is_scalar, column = not column.ndim, column.ravel()
+    column = column if usual_kind == "number" else _spell_compact_dates(column)
     kind, order = "category" if column.dtype.kind == "m" else kind_of(column), usual_order
     if kind == "category":
         raise ValueError(
@@ -34,13 +36,13 @@ def read_times(time: Any, n_rows: int, usual_order: str = "") -> Times:
         if kind == "date":
             order = date_order(column, "time", usual_order)
             values = encode_dates(column, "time", order)
+            if order and column.dtype.kind != "M":
+                order = settle_order(list(map(str, set(column.tolist()))), order, usual_order)
         else:
             values = encode(column, "time", kind, ())
     except ValueError as error:
-        raise ValueError(
-            str(error).replace("The covariate 'time'", "time").split("; or, if they")[0].rstrip(".")
-            + "."
-        ) from None
+        message = str(error).replace("The covariate 'time'", "time").replace(OR_AS_CATEGORIES, "")
+        raise ValueError(message) from None
     if (is_missing := ~np.isfinite(values)).any():
         raise ValueError(
             f"time is missing, NaN or infinite in row {first_row(is_missing)}. Give every row the "

@@ -11,17 +11,20 @@ from calib_bnn._core import Calibrator
 from calib_bnn._core.digest import Outcomes, RowDigest, digest_rows
 from calib_bnn._core.fitted import Fitted
 from calib_bnn._inputs.arrays import Floats, Ints, row_keys
+from calib_bnn._inputs.dates import OR_AS_CATEGORIES, settle_order
 from calib_bnn._inputs.labels import encode_labels
 from calib_bnn._inputs.times import read_times
-from calib_bnn.cli._columns.attributes import find_attribute
+from calib_bnn.cli._columns.attributes import distinct_texts, find_attribute
 from calib_bnn.cli._console import Console
 from calib_bnn.cli._new_rows import NewRows, read_new_rows
 from calib_bnn.cli._reading import load_calibrator, stamps_of
 from calib_bnn.cli._tables.refusals import InputError
 from calib_bnn.cli._tables.table import Table
+from calib_bnn.online import OnlineCalibrator
 from calib_bnn.persistence import save
 
 _MOST_KEYS, _MOST_DIGESTS = 10_000, 14
+_LASTING_OPTIONS = ("weight", "groups", "model")
 
 
 class Day(NamedTuple):
@@ -53,18 +56,30 @@ def read_day(
     """``date_order`` is that of earlier files, since one day's date seldom shows its own."""
     timed, times = time_column(table, options), None
     rows = read_new_rows(calibrator, table, options, console, timed)
+    if timed and (table.names[timed[0]] in rows.names or table.find(options.label) in timed):
+        raise InputError(
+            f"--time {options.time} is a score or the label. Name the column of times."
+        )
     if timed:
-        whole = table.gather(timed)
-        found = find_attribute(table, timed[0], whole, rows.mark).with_date_order(date_order)
-        times, date_order = found.read(whole), found.date_order
-        if found.kind == "category":
-            cause = "--time needs a column of dates, as in 2025-01-31, or of numbers."
-            raise table.cell_error(whole.rows[0], timed[0], cause)
-        if (is_missing := np.isnan(times)).any():
-            cause = "the time is missing. Fill it in or remove the row."
-            raise table.cell_error(whole.rows[is_missing.argmax()], timed[0], cause)
+        try:
+            times, date_order = _read_times(table, timed[0], rows.mark, date_order)
+        except ValueError as error:
+            raise InputError(str(error).replace(OR_AS_CATEGORIES, "")) from None
     weights = np.ones(len(rows.labels)) if rows.weights is None else rows.weights
     return Day(rows, encode_labels(rows.labels, calibrator.classes_), weights, times, date_order)
+
+
+def _read_times(table: Table, column: int, mark: str, date_order: str) -> tuple[NDArray[Any], str]:
+    whole = table.gather([column])
+    found = find_attribute(table, column, whole, mark).with_date_order(date_order)
+    if found.kind == "category":
+        cause = "--time needs a column of dates, as in 2025-01-31, or of numbers."
+        raise table.cell_error(whole.rows[0], column, cause)
+    if (is_missing := np.isnan(times := found.read(whole))).any():
+        cause = "the time is missing. Fill it in or remove the row."
+        raise table.cell_error(whole.rows[is_missing.argmax()], column, cause)
+    texts = distinct_texts(whole.columns[column])[0] if found.date_order else []
+    return times, settle_order(texts, found.date_order, date_order)
 
 
 class Ledger(NamedTuple):
@@ -73,29 +88,61 @@ class Ledger(NamedTuple):
     keys: tuple[str, ...] = ()
     # Of the latest files, which these also know when rounded, or with some rows more or fewer.
     digests: tuple[tuple[RowDigest, ...], ...] = ()
+    periods: tuple[tuple[float, float], ...] = ()  # of the same files
     date_order: str = ""
+    options: tuple[str, ...] = ()  # those of the last run that later ones must give too
 
     @classmethod
     def of(cls, state: Any) -> Self:
         return cls(**getattr(state, "files_", {}))
 
+    def check_options(self, options: Namespace, state: str) -> None:
+        if forgotten := [name for name in self.options if not getattr(options, name)]:
+            raise InputError(
+                f"The earlier files of {state} came with --{forgotten[0]}, and this one would be "
+                "counted otherwise. Give that option again."
+            )
+
     def has(self, day: Day, fitted: Fitted) -> bool:
         rows = Outcomes.of(day.rows.scores, fitted.in_columns(day.places), day.weights)
-        return _key(day) in self.keys or any(d.is_of(rows) for ds in self.digests for d in ds)
+        first, last = _period(day)
+        return _key(day) in self.keys or any(
+            digest.is_of(rows)
+            for digests, (start, end) in zip(self.digests, self.periods, strict=True)
+            if start <= last and first <= end
+            for digest in digests
+        )
 
-    def adding(self, day: Day, fitted: Fitted) -> Self:
+    def adding(self, day: Day, fitted: Fitted, options: Namespace) -> Self:
         digests = digest_rows(day.rows.scores, fitted.in_columns(day.places), day.weights)
         return type(self)(
             (*self.keys, _key(day))[-_MOST_KEYS:],
             (*self.digests, digests)[-_MOST_DIGESTS:],
+            (*self.periods, _period(day))[-_MOST_DIGESTS:],
             day.date_order,
+            tuple(name for name in _LASTING_OPTIONS if getattr(options, name)),
         )
+
+
+def has_learned(model: Any, day: Day) -> bool:
+    """In its fit, or in an update."""
+    first = model.calibrator_ if isinstance(model, OnlineCalibrator) else model
+    in_fit = Fitted(first).has_seen(day.rows.scores, day.places, day.weights)
+    return in_fit or Ledger.of(model).has(day, Fitted(model))
+
+
+def _times(day: Day) -> list[Floats]:
+    return [] if day.times is None else [read_times(day.times, len(day.times), None, "").values]
+
+
+def _period(day: Day) -> tuple[float, float]:
+    times = _times(day)
+    return (float(np.min(times)), float(np.max(times))) if times else (-np.inf, np.inf)
 
 
 def _key(day: Day) -> str:
     """The same for the same rows, in any order and any form of file."""
-    times = () if day.times is None else (read_times(day.times, len(day.times)).values,)
-    keys = row_keys(np.column_stack([day.rows.scores, day.places, day.weights, *times]))
+    keys = row_keys(np.column_stack([day.rows.scores, day.places, day.weights, *_times(day)]))
     return hashlib.sha256(np.sort(keys).astype("<u8").tobytes()).hexdigest()[:16]
 
 

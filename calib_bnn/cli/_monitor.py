@@ -17,6 +17,7 @@ from calib_bnn.cli._console import Console
 from calib_bnn.cli._daily import (
     Ledger,
     already_counted,
+    has_learned,
     load_for_one_class,
     read_day,
     replace_state,
@@ -38,6 +39,8 @@ from calib_bnn.scaling import IdentityCalibrator
 def run(options: Namespace, console: Console) -> tuple[dict[str, Any], str]:
     _check_options(options)
     stamps, monitor = stamps_of(options.state), _load_monitor(options)
+    if options.label:
+        Ledger.of(monitor).check_options(options, options.state)
     model = load_for_one_class(options.model, "monitor") if options.model else None
     model = model or getattr(monitor, "as_given_", None)
     if model is None and not options.label:
@@ -45,8 +48,8 @@ def run(options: Namespace, console: Console) -> tuple[dict[str, Any], str]:
             "Without --label, only a calibrator can tell which columns are the scores. Add "
             "--model; 'calib-bnn fit --method identity' makes one that changes nothing."
         )
-    result: dict[str, Any] = {"state": options.state, "alarm": False}
-    lines = []
+    result: dict[str, Any] = {"state": options.state, "alarm": getattr(monitor, "alarm_", False)}
+    lines = [monitor.summary_] if result["alarm"] and not options.label else []
     with open_new_rows(model, options, console) as table:
         if model is None:
             model = monitor.as_given_ = _read_as_given(table, options, console)
@@ -59,7 +62,7 @@ def run(options: Namespace, console: Console) -> tuple[dict[str, Any], str]:
             lines.append(line)
     replace_state(monitor, options.state, stamps)
     console.note(f"{'Updated' if stamps else 'Started a new monitor in'} {options.state}.")
-    if result.get("changes"):
+    if getattr(monitor, "alarm_", False):
         console.note(f"The alarm stays on. After recalibrating, delete {options.state}.")
     return result, "\n".join(lines)
 
@@ -104,7 +107,9 @@ def _read_as_given(table: Table, options: Namespace, console: Console) -> Any:
     spare = options.by + [table.names[column] for column in time_column(table, options)]
     settings = {"covariates": None, "multilabel": False, "by": spare, "categorical": spare}
     with closing(with_progress("Reading", table, console)) as batches:
-        data = read_labelled(table, batches, Namespace(**vars(options) | settings), console.note)
+        data = read_labelled(
+            table, batches, Namespace(**vars(options) | settings), Console(quiet=True).note
+        )
     if data.labels.ndim > 1:
         raise InputError("monitor is for one class a row. Give --label one column.")
     identity = suit_to_data(IdentityCalibrator(), data, options).fit(data.X, data.labels)
@@ -120,11 +125,7 @@ def _watch(
     day = read_day(model, table, options, console, ledger.date_order)
     if ledger.has(day, fitted):
         raise already_counted(options.table, options.state)
-    has_learned = not isinstance(model, IdentityCalibrator)
-    if has_learned and (
-        Ledger.of(model).has(day, fitted)
-        or fitted.has_seen(day.rows.scores, day.places, day.weights)
-    ):
+    if not isinstance(model, IdentityCalibrator) and has_learned(model, day):
         raise InputError(
             f"{options.model} has learned from the rows of {options.table}, so on them it looks "
             "right whatever it is worth. Give new rows, and run monitor before update."
@@ -140,7 +141,7 @@ def _watch(
         segments=next(iter(day.rows.by.values()), None),
         time=day.times,
     )
-    monitor.files_ = ledger.adding(day, fitted)._asdict()
+    monitor.files_ = ledger.adding(day, fitted, options)._asdict()
     return {
         "alarm": monitor.alarm_,
         "evidence": monitor.evidence_,

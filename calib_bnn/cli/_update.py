@@ -13,6 +13,7 @@ from calib_bnn.cli._daily import (
     Day,
     Ledger,
     already_counted,
+    has_learned,
     load_for_one_class,
     read_day,
     replace_state,
@@ -35,16 +36,17 @@ def run(options: Namespace, console: Console) -> tuple[dict[str, Any], str]:
             "other probabilities. Fit it again on recent rows; or, to follow drift, without that."
         )
     ledger, fitted = Ledger.of(model), Fitted(model)
+    ledger.check_options(options, options.model)
     categories = getattr(model, "unseen_categories", None)
     with open_new_rows(model, options, console) as table:
         day = read_day(model, table, options, console, ledger.date_order)
-    if ledger.has(day, fitted) or fitted.has_seen(day.rows.scores, day.places, day.weights):
+    if has_learned(model, day):
         raise already_counted(options.table, options.model)
 
     online = _updated(model, day, options)
     if options.unseen_categories and fitted.covariates:
         online.unseen_categories = categories  # The option is for this file alone.
-    ledger = ledger.adding(day, fitted)
+    ledger = ledger.adding(day, fitted, options)
     online.files_ = ledger._asdict()
     # So that report and monitor do not judge it on these rows.
     Fitted(online).digests = sum(ledger.digests, Fitted(online.calibrator_).digests)

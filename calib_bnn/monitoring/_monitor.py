@@ -184,7 +184,9 @@ class CalibrationMonitor(Versioned):
         n_rows = len(given.codes)
         times, time_kind, order = np.zeros(n_rows), None, getattr(self, "date_order_", "")
         if time is not None:
-            times, time_kind, order = read_times(time, n_rows, order)
+            times, time_kind, order = read_times(
+                time, n_rows, getattr(self, "time_kind_", None), order
+            )
         state.date_order_ = order
         if is_first:
             state._start(given.classes, settings, time_kind)

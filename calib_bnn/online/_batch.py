@@ -9,6 +9,7 @@ from calib_bnn._core.reading import with_mask_rule
 from calib_bnn._inputs.arrays import Floats, Ints
 from calib_bnn._inputs.labels import encode_labels, read_labels
 from calib_bnn._inputs.observations import Observations, Rows, find_observations
+from calib_bnn._inputs.runs import come_in_runs
 from calib_bnn._inputs.times import Times
 from calib_bnn._inputs.weights import read_weights
 
@@ -24,6 +25,7 @@ class Batch(NamedTuple):
     in_order: bool  # whether, without times, the later rows are the newer
     masks_hold: bool  # whether no label lies under a mask
     times: Times | None = None
+    is_in_sample: bool = False  # whether the calibrator was fitted to these rows
 
 
 def read_batch(
@@ -44,9 +46,10 @@ def read_batch(
     logits, covariates = np.hsplit(inputs, [len(classes)])
     rows = Rows(logits, labels, [covariates] if covariates.size else [])
     seen = _in_given_order(find_observations(rows, weights, weight_type, groups))
-    # Counts have no order, and neither have rows that were sorted by their labels.
+    # Counts have no order, and neither have rows that may have been sorted by their outcomes.
     are_single = seen.is_sampled or seen.weights.max() <= 1
-    are_sorted = np.count_nonzero(np.diff(labels)) < len(np.unique(labels))
+    outcomes = labels[seen.rows], (labels == logits.argmax(axis=1))[seen.rows]
+    are_sorted = any(map(come_in_runs, outcomes))
     unmasked = fitted.reader.replace(rules_out=False)
     return Batch(
         inputs[seen.rows],

@@ -12,7 +12,8 @@ from calib_bnn._inputs.times import Times, read_times, write_time
 TICK_ROWS = 100.0
 # Each step leaves this share of a batch's rows for the next, which are the latest.
 _LEFT_BY_A_STEP, _LEAST_STEP_ROWS = 0.25, 20
-_LATE_DAYS, _LATE_UNITS = 365.0, 90.0
+_LATE_DAYS, _LATE_UNITS, _LONGEST_GAP = 365.0, 90.0, 4000.0
+_MOST_SLIPS = 5
 
 
 class Clock(Record, name="online_clock", version=1):
@@ -41,8 +42,7 @@ class Clock(Record, name="online_clock", version=1):
         return duration * self.n_rows / (self.latest - self.first or 1.0) / TICK_ROWS
 
     def ticks_to_next_batch(self) -> float:
-        usual = (min(self.last_step, self.usual_batch) + self.usual_batch) / 2 / TICK_ROWS
-        return max(usual, self.ticks(self.now - self.position))
+        return (min(self.last_step, self.usual_batch) + self.usual_batch) / 2 / TICK_ROWS
 
     def timeliness(self, lag: float) -> float:
         """1 for rows that are no later than usual, and less for others."""
@@ -50,7 +50,7 @@ class Clock(Record, name="online_clock", version=1):
         return usual / max(lag, usual)
 
     def read(self, time: Any, n_rows: int) -> Times:
-        times = read_times(time, n_rows, self.date_order)
+        times = read_times(time, n_rows, self.kind, self.date_order)
         if self.kind not in ("rows", times.kind):
             raise ValueError(
                 f"time holds {times.kind}s, but the earlier times were {self.kind}s, up to "
@@ -58,9 +58,16 @@ class Clock(Record, name="online_clock", version=1):
             )
         return times
 
-    def check_delay(self, times: Floats, max_delay: float | None) -> None:
+    def check(self, given: Times, max_delay: float | None) -> None:
         if self.kind == "rows":
             return
+        times = given.values
+        if self.kind == "date" and times.max() > self.latest + max(_LONGEST_GAP, max_delay or 0):
+            raise ValueError(
+                f"time leaps ahead: row {times.argmax()} has {write_time(times.max(), 'date')}, "
+                f"but the stream has only reached {write_time(self.latest, 'date')}. Correct the "
+                "date; or, after so long a pause, fit afresh."
+            )
         if max_delay is None:
             length = self.latest - self.first
             max_delay = _LATE_DAYS if self.kind == "date" else max(length, _LATE_UNITS)
@@ -70,7 +77,8 @@ class Clock(Record, name="online_clock", version=1):
                 f"time runs backwards: row {row} has {write_time(times[row], self.kind)}, but the "
                 f"stream has reached {write_time(self.latest, self.kind)}, and a label may be "
                 f"{max_delay:g}{unit} late at most. Correct the time or drop the row; or, if "
-                "labels come so late, raise max_delay (--max-delay in the shell)."
+                "labels come so late, raise max_delay (--max-delay in the shell). If the "
+                "earlier time was the wrong one, go back to a copy from before it."
             )
 
     def count_off(self, weights: Floats, *, in_order: bool) -> Times:
@@ -78,12 +86,22 @@ class Clock(Record, name="online_clock", version=1):
         if self.kind != "rows":
             raise ValueError(
                 f"The earlier batches had times, up to {write_time(self.latest, self.kind)}, but "
-                "this one has none. Pass time=, with the time at which each row was scored."
+                "this one has none. Say when each row was scored, with time (--time in the shell)."
             )
         if in_order:
             return Times(self.latest + weights.cumsum() - weights / 2, "rows")
         moment = max(weights.sum() / 2, weights.sum() - self.usual_batch / 2)
         return Times(np.full(len(weights), self.latest + moment), "rows")
+
+    def without_slips(self, times: Times) -> Times:
+        """The clock cannot be turned back, so a few stray rows do not move its ends."""
+        if times.kind == "rows":
+            return times
+        values, n_stray = np.sort(times.values), min(len(times.values) // 4, _MOST_SLIPS)
+        low, high = values[n_stray], values[-1 - n_stray]
+        if self.kind != "rows":
+            low, high = -np.inf, max(high, self.latest)
+        return times._replace(values=times.values.clip(low, high))
 
     def started(self, times: Times) -> Self:
         """The first times that the user gives set the clock."""

@@ -29,7 +29,7 @@ class Counting(Record, name="online_counting", version=1):
         """
         masses = seen.weights * (total / seen.weights.sum())
         counts = np.ones(len(masses)) if seen.is_sampled else seen.weights
-        kept = np.exp(-counts.sum() / _MEMORY_ROWS)
+        kept = max(1 - counts.sum() / _MEMORY_ROWS, 0.0)
         mass, squares = kept * self.mass + total, kept * self.squares + masses @ (masses / counts)
         return self.replace(mass=mass, squares=squares), masses * (mass / squares)
 

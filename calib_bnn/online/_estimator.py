@@ -142,7 +142,7 @@ class OnlineCalibrator(TakesCovariates):
         """Calibrated probabilities of shape (n, K), in the order of ``classes_``.
 
         They are for the batch after the last labels or, where the labels had times, for ``time``:
-        one for all the rows, or one for each. The later that is, the less certain they are.
+        one for all the rows, or one for each. They change little with it, but the intervals widen.
         """
         return TakesCovariates.predict_proba(self._at(time), X)
 
@@ -181,7 +181,8 @@ class OnlineCalibrator(TakesCovariates):
         self.calibrator_.unseen_categories = value
 
     def _check_kind(self, scores: NDArray[Any]) -> None:
-        is_stated = (self.input_type, self.calibrator_.input_type) != ("auto", "auto")
+        inner = getattr(self, "calibrator_", self)
+        is_stated = (self.input_type, inner.input_type) != ("auto", "auto")
         self._reader.check_kind(scores, self.input_type_, is_stated)
 
     @property
@@ -205,7 +206,7 @@ class OnlineCalibrator(TakesCovariates):
             batch = draft._read_batch(X, y, weights, groups, time, Clock(), in_order=in_order)
         logits = batch.inputs[:, : len(draft.classes_)]
         draft._fitted_map = draft._fit(CalibrationSet(logits, batch.labels, batch.seen.weights))
-        draft._learn(batch)
+        draft._learn(batch._replace(is_in_sample=not isinstance(self.calibrator, FrozenEstimator)))
         self._forget_fit()
         self.__dict__.update(vars(draft))
         return self
@@ -262,10 +263,14 @@ class OnlineCalibrator(TakesCovariates):
         )
 
     def _check_classes(self, classes: Any) -> None:
-        if classes is not None and set(read_labels(classes, name="classes")) != set(self.classes_):
+        if classes is None:
+            return
+        columns, first = Fitted(self).column_classes, self.calibrator_.classes
+        given = read_labels(classes, name="classes").tolist()
+        if given not in (columns.tolist(), list(self.classes_ if first is None else first)):
             raise ValueError(
-                f"classes is {preview(classes)}, but the score columns are for "
-                f"{preview(self.classes_)}. A new class needs a new column, and so a new fit."
+                f"classes is {preview(classes)}, but the score columns are for {preview(columns)}. "
+                "Keep that order. A new class needs a new column, and so a new fit."
             )
 
     def _read_batch(
@@ -277,7 +282,7 @@ class OnlineCalibrator(TakesCovariates):
         if time is None:
             return batch
         times = clock.read(time, batch.n_given)
-        clock.check_delay(times.values, limit)
+        clock.check(times, limit)
         return batch._replace(times=times._replace(values=times.values[batch.seen.rows]))
 
     def _learn(self, batch: Batch) -> Self:

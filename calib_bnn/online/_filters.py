@@ -80,6 +80,10 @@ class Filter(Record, name="online_filter", version=1):
         covariance = self.covariance * np.outer(kept, kept) + _diagonal(added)
         return self.replace(mean=self.mean * kept, covariance=covariance)
 
+    def faded(self, ticks: float) -> Self:
+        """With the mean of so much later, and no more uncertain."""
+        return self.replace(mean=self.after(ticks, 1.0).mean) if ticks and self.swing else self
+
     def weights(self, lag: float = 0.0, age: float = 1.0) -> tuple[Floats, Floats, Floats]:
         """Their mean and covariance ``lag`` ticks ago, and their covariance with the state."""
         fade, size = self.persistence**lag, self.units.shape[1]

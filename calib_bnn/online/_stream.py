@@ -34,7 +34,7 @@ class Stream(Posterior, name="online_stream", version=1):
     smoothing_rows: float = 1e6
 
     def draws(self, n_draws: int) -> Map:
-        bank = self.forecast()
+        bank = self.bank.after(self.horizon())
         chosen = systematic(bank.shares * n_draws)
         weights = bank.draw(np.bincount(chosen, minlength=len(bank.shares)))
         if self.n_base_observations is None:
@@ -43,10 +43,11 @@ class Stream(Posterior, name="online_stream", version=1):
         spread = min(self.n_base_observations / self.n_observations, 1.0) ** 0.5
         return self.corrected(weights).replace(base_draws=self.base.draws(n_draws), spread=spread)
 
-    def forecast(self) -> Bank:
-        return self.bank.after(
-            self.clock.ticks_to_next_batch() if self.ahead is None else self.ahead
-        )
+    def horizon(self) -> float:
+        if self.ahead is not None:
+            return self.ahead
+        clock = self.clock
+        return max(clock.ticks_to_next_batch(), clock.ticks(clock.now - clock.position))
 
     def corrected(self, weights: Floats) -> Map:
         return _Corrected(self._served_base(), self.bank.features, weights)
@@ -59,6 +60,7 @@ class Stream(Posterior, name="online_stream", version=1):
             residuals = self._residuals(proba, batch)
             counting, weights = counting.grouped(residuals, weights, batch.seen.groups)
         times = batch.times or self.clock.count_off(weights, in_order=batch.in_order)
+        times = self.clock.without_slips(times)
         before = self.clock.started(times)
         clock = before.including(times.values, weights.sum())
         # A gap is measured at the pace of the rows before it.
@@ -114,6 +116,8 @@ class Stream(Posterior, name="online_stream", version=1):
 
     def _labelled(self, proba: Floats, batch: Batch, weights: Floats, rows: Ints) -> Labelled:
         design = self.bank.features.design(np, proba[rows], batch.inputs[rows, : proba.shape[1]])
+        if batch.is_in_sample:  # Its own rows would ask for more of whatever it has overfitted.
+            design.slopes[0] = 0
         return Labelled(design, batch.labels[rows], weights[rows])
 
     def _residuals(self, proba: Floats, batch: Batch) -> Floats:
@@ -135,7 +139,11 @@ class MeanOfFilters(MeanOfDraws):
     source: Stream
 
     def weighted_draws(self) -> tuple[Map, Floats]:
-        bank = self.source.forecast()
+        # Possible drift widens the intervals. In the mean it would only inflate rare classes.
+        horizon = self.source.horizon()
+        near = min(horizon, self.source.clock.ticks_to_next_batch())
+        bank = self.source.bank.after(near)
+        bank = bank.replace(filters=[each.faded(horizon - near) for each in bank.filters])
         counts = 2 * np.ceil(bank.shares * self.n_draws / 2).astype(int).clip(1)
         return self.source.corrected(bank.draw(counts)), np.repeat(bank.shares / counts, counts)
 

@@ -64,6 +64,22 @@ def test_equal_rows_of_another_day_are_new(fitted):
     assert "count them twice" in fitted.refusal(*UPDATE, "--time", "day")
 
 
+def test_a_panel_with_the_same_outcomes_on_another_day_is_new(fitted):
+    table = write(1)
+    fitted.result(*UPDATE, "--time", "day")
+    table.assign(day="2025-01-03").to_csv("day.csv", index=False)
+    fitted.result(*WATCH, "--time", "day")
+    fitted.result(*UPDATE, "--time", "day")
+
+
+def test_the_first_of_january_settles_no_order(fitted):
+    Path("day.csv").write_text("logit,label,day\n-2.5,no,01/01/2025\n")
+    fitted.result(*UPDATE, "--time", "day")
+    Path("day.csv").write_text("logit,label,day\n-2.5,no,01/02/2025\n")
+    assert "day or the month first" in fitted.refusal(*UPDATE, "--time", "day")
+    assert "a score or the label" in fitted.refusal(*UPDATE, "--time", "logit")
+
+
 @pytest.mark.parametrize(
     ("row", "message"),
     [
@@ -108,6 +124,8 @@ def test_monitor_exits_with_3_once_the_labels_have_moved(fitted):
     assert (strongest["label"], strongest["since"]) == ("yes", "2025-01-05")
     assert strongest["size"] == pytest.approx(1.5, abs=0.4)
     assert load("s.calib").alarm_
+    assert fitted.run(*MONITOR, "--model", "m.calib", "--reference", "day.csv") == 3
+    assert "came with --model" in fitted.refusal(*MONITOR, "--label", "label")
 
 
 def test_monitor_refuses_rows_that_the_model_has_learned(fitted):

@@ -8,7 +8,13 @@ import pandas as pd
 import pytest
 from scipy.special import expit, softmax
 
-from calib_bnn import BNNCalibrator, OnlineCalibrator, PlattScaling, TemperatureScaling
+from calib_bnn import (
+    BNNCalibrator,
+    OnlineCalibrator,
+    PlattScaling,
+    TemperatureScaling,
+    VectorScaling,
+)
 from tests.common import events, loss_over_truth, overconfident
 from tests.online.common import GRID, daily, date, error, frozen, online, rows, width
 
@@ -54,11 +60,24 @@ def test_a_jump_inside_one_large_batch_is_followed(has_times):
     assert error(calibrator, 1.5) < 0.08
 
 
-def test_a_batch_sorted_by_label_is_no_run_of_one_class():
+@pytest.mark.parametrize("key", ["label", "label in halves", "error"])
+def test_a_sorted_batch_is_no_run_of_one_outcome(key):
     margins, labels = rows(2000, seed=1)
-    order = np.argsort(labels)
+    outcomes = labels == (margins > 0) if key == "error" else labels
+    order = np.lexsort([outcomes, (np.arange(2000) > 999) * ("halves" in key)])
     calibrator = online().fit(*rows(500)).partial_fit(margins[order], labels[order])
     assert error(calibrator) < 0.04
+
+
+def test_the_first_rows_do_not_magnify_what_the_calibrator_has_overfitted():
+    logits, labels, truth = overconfident(3000, 30, temperature=1.0)
+    calibrator = OnlineCalibrator(VectorScaling(penalty=None), random_state=0)
+    calibrator.partial_fit(logits[:1000], labels[:1000])
+    ours, its = (
+        -np.sum(truth[1000:] * np.log(each.predict_proba(logits[1000:])))
+        for each in (calibrator, calibrator.calibrator_)
+    )
+    assert ours < 1.005 * its
 
 
 def test_one_row_at_a_time_from_cold():
@@ -98,12 +117,27 @@ def test_rare_events_keep_their_rate():
     assert calibrator.predict_proba(log_odds)[:, 1].sum() == pytest.approx(labels.sum(), rel=0.15)
 
 
+def test_a_rare_rate_is_not_inflated_by_the_time_ahead():
+    log_odds, labels = events(5000, level=-5)
+    calibrator = online().fit(log_odds, labels, time=np.arange(5000))
+    found = calibrator.predict_proba(log_odds, time=1e6)[:, 1].sum()
+    assert found == pytest.approx(labels.sum(), rel=0.1)
+
+
+def test_one_mistyped_date_does_not_move_the_clock(month):
+    times = np.full(200, date(30))
+    right = copy.copy(month).partial_fit(*rows(200), time=times)
+    times[7] = date(3000)
+    month.partial_fit(*rows(200), time=times)
+    np.testing.assert_array_equal(month.predict_proba(GRID), right.predict_proba(GRID))
+
+
 def test_intervals_widen_while_no_labels_come(month):
     widths = [width(month, time=date(day)) for day in (30, 60, 400, 4000)]
     assert widths == sorted(widths)
     assert widths[0] == pytest.approx(width(month), rel=0.05)
     assert widths[2] > 2 * widths[0]
-    assert error(month, time=date(40_000)) < 0.2
+    assert error(month, time=date(40_000)) < 0.04
     assert width(month.partial_fit([], [], time=date(400))) == pytest.approx(widths[2], rel=0.05)
 
 

@@ -11,6 +11,7 @@ from sklearn.linear_model import LogisticRegression
 
 from calib_bnn import BNNCalibrator, OnlineCalibrator, PlattScaling, load, save
 from calib_bnn.monitoring import CalibrationMonitor
+from calib_bnn.report import calibration_report
 from tests.common import assert_is_distribution
 from tests.online.common import GRID, daily, date, frozen, online, rows
 
@@ -32,6 +33,8 @@ def reopened(estimator):
         ({"groups": [1, np.nan]}, "missing value"),
         ({"time": [date(3), date(-400)]}, "row 1 has 2023-11-28.*reached 2025-01-02.*max_delay"),
         ({"time": [date(3), np.datetime64("NaT")]}, "missing.* row 1"),
+        ({"time": [date(3), date(9000)]}, "leaps ahead: row 1"),
+        ({"classes": [1, 0]}, "Keep that order"),
         ({"time": 3}, "numbers, but the earlier times were dates"),
         ({"time": "soon"}, "'soon'"),
         ({"time": [date(3)] * 3}, "there are 2 rows"),
@@ -51,6 +54,25 @@ def test_max_delay_is_the_limit():
     calibrator.partial_fit(*rows(5), time=date(-6))
     with pytest.raises(ValueError, match="7 days late at most"):
         calibrator.partial_fit(*rows(5), time=date(-7))
+
+
+def test_the_order_of_day_and_month_is_never_guessed():
+    calibrator = online().partial_fit(*rows(9), time="01/01/2025")
+    with pytest.raises(ValueError, match=r"day or the month first.* 2025-01-31\.$"):
+        calibrator.partial_fit(*rows(9), time="01/02/2025")
+    calibrator.partial_fit(*rows(9), time="01/13/2025")
+    with pytest.raises(ValueError, match="another order than earlier dates"):
+        calibrator.partial_fit(*rows(9), time="14/01/2025")
+
+
+def test_a_count_may_pass_through_what_looks_like_a_date():
+    calibrator = online().partial_fit(*rows(9), time=20000100).partial_fit(*rows(9), time=20000101)
+    assert calibrator.n_observations_ == 18
+
+
+def test_a_report_cross_validates_it():
+    report = calibration_report(*rows(400), online(), compare=False, random_state=0)
+    assert "OnlineCalibrator" in str(report)
 
 
 def test_a_refused_first_batch_leaves_it_cold():
