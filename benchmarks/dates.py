@@ -19,6 +19,9 @@ SHIFTS: dict[str, Callable[[np.random.Generator], np.ndarray]] = {
     "no drift": lambda rng: np.zeros(len(DAYS)),
     "walk": lambda rng: rng.normal(0, 0.5 / np.sqrt(365), len(DAYS)).cumsum(),
     "late jump": lambda rng: 1.5 * (DAYS >= HISTORY - 7),
+    "daily noise": lambda rng: rng.normal(0, 0.5, len(DAYS)),
+    "odd last day": lambda rng: 1.5 * (DAYS == HISTORY - 1),
+    "odd days": lambda rng: 1.5 * ((DAYS - HISTORY + 1) % 28 == 0),
 }
 
 
@@ -66,10 +69,11 @@ def main() -> None:
     parser.add_argument("--data", type=Path, help="a folder of streams, in place of the generators")
     parser.add_argument("--classes", type=int, default=2)
     parser.add_argument("--runs", type=int, default=40)
+    parser.add_argument("--generators", nargs="+", choices=SHIFTS, default=list(SHIFTS))
     args = parser.parse_args()
     if args.data is None:
         print(f"generator, then coverage, width and log loss over the truth's at days {AHEAD}")
-        for name in SHIFTS:
+        for name in args.generators:
             runs = [simulate(name, args.classes, seed) for seed in range(args.runs)]
             print(name, *np.mean(runs, axis=0).round(3), flush=True)
         return

@@ -1,22 +1,24 @@
 """The posterior of a block of weights that moves with a date.
 
 The block stays, takes a random walk, or wanders about its mean as an Ornstein-Uhlenbeck process
-does. It may also jump. Under a quadratic likelihood each of these cases is Gaussian, so the average
-over them is exact. It is far from Gaussian itself, and is therefore kept as sampled paths.
+does. It may also jump, for good or for one day. Under a quadratic likelihood each of these cases is
+Gaussian, so the average over them is exact. It is far from Gaussian itself, and is therefore kept
+as sampled paths.
 """
 
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, hstack
 from scipy.special import softmax
 
 from calib_bnn._core.draws import INTERVAL_DRAWS
-from calib_bnn._covariates.effects import Paths, Rounded, Smooth
+from calib_bnn._covariates.effects import Days, Effects, Paths, Rounded, Smooth
 from calib_bnn._inputs.arrays import Floats, Ints
 
 _PIECES = 64
+_RECENT_DAYS = 8  # An odd one among so many last days could be taken for a jump.
 _YEAR = 365.0
 # The days in which a departure fades, as a share of the history, and each one's prior probability.
 _MEMORIES = {np.inf: 1 / 2, 1 / 8: 1 / 6, 1 / 32: 1 / 6, 1 / 128: 1 / 6}
@@ -46,6 +48,10 @@ class Timeline:
         entries = np.append(1 - part, part), (np.tile(rows, 2), places)
         self.design = csr_array(entries, shape=(len(self.dates), count))
         self.shares: Floats = self.row_shares @ self.design
+        self.days, places = np.unique(_days(self.dates[rows]), return_inverse=True)
+        entries = np.ones(len(rows)), (rows, places)
+        self.by_day = csr_array(entries, shape=(len(self.dates), len(self.days)))
+        self.by_knot_and_day = hstack([self.design, self.by_day], format="csr")
 
     @classmethod
     def of(cls, column: int, dates: Floats, shares: Floats) -> Self:
@@ -61,6 +67,9 @@ class Timeline:
             # They close up towards the end, from which all later dates are predicted.
             levels = 1 - np.linspace(0, 1, _PIECES + 1) ** 2
             knots = np.union1d(knots[[0, -1]], _quantiles(dates[known], shares[known], levels))
+            # A path can leave its course for any one of the last days.
+            edges = np.flatnonzero(np.diff(_days(distinct)))[-_RECENT_DAYS:]
+            knots = np.union1d(knots, distinct[[edges, edges + 1]])
         # A long gap, as before a mistyped year, is as unknown as the future.
         for gap in np.argsort(np.diff(distinct), kind="stable")[-2:]:
             start, stop = distinct[gap : gap + 2]
@@ -88,9 +97,14 @@ class Timeline:
         return matrices
 
     def steps(self) -> Floats:
-        """Columns that rise by 1 at each knot, and leave the mean to the common curve."""
-        steps = np.tri(len(self.knots))
-        return steps - self.shares @ steps
+        """Columns that rise by 1 at each knot for good, and then on each recent day alone.
+
+        The rows are the past, each knot and the future. The mean is left to the common curve.
+        """
+        lasting = np.pad(np.tri(len(self.knots)), [(1, 1), (0, 0)], mode="edge")
+        passing = _days(self.knots)[:, None] == self.days[-_RECENT_DAYS:]
+        steps = np.hstack([lasting, np.pad(passing, [(1, 1), (0, 0)])])
+        return steps - self.shares @ steps[1:-1]
 
     def sizes(self) -> tuple[Floats, Floats]:
         """The root mean squares that a movement may have, and their prior probabilities."""
@@ -133,6 +147,14 @@ class Timeline:
             Rounded(term) if self.is_rounded else term, mean, deviation, noise.astype(np.float32)
         )
 
+    def daily_effects(self, mean: Floats, variance: Floats) -> Effects:
+        return Effects(Rounded(Days(self.column, self.days)), mean, np.sqrt(variance))
+
+
+def _days(dates: Floats) -> Floats:
+    """An export in float32 puts a time near midnight on the same day."""
+    return np.floor(dates.astype(np.float32)).astype(np.float64)
+
 
 def _quantiles(dates: Floats, shares: Floats, levels: Floats) -> Floats:
     return np.quantile(dates, levels, weights=shares, method="inverted_cdf")
@@ -142,9 +164,15 @@ class _Cases:
     """Under one memory: every size of movement, with every jump or none."""
 
     def __init__(
-        self, timeline: Timeline, memory: float, curvature: Floats, pull: Floats, free_share: float
+        self,
+        timeline: Timeline,
+        memory: float,
+        curvature: Floats,
+        pull: Floats,
+        free_share: float,
+        odd_share: float,
     ) -> None:
-        self.memory, self.steps = memory, timeline.steps()
+        self.memory, self.steps = memory, timeline.steps()[1:-1]
         # On these axes the prior and the likelihood are both diagonal.
         root = timeline.root(memory)
         curvatures, self.rotation = np.linalg.eigh(root.T @ curvature @ root)
@@ -158,7 +186,7 @@ class _Cases:
         evidence = np.sum(self.spreads * self.pulls**2 - free_share * np.log1p(ratios), axis=(0, 2))
 
         # What the movement leaves for a jump to explain: (K, sizes, jumps).
-        self.places, variances, chances = _jumps(len(root))
+        self.places, variances, chances = _jumps(len(root), self.steps.shape[1], odd_share)
         left = (pull @ self.steps)[:, None] - (self.spreads * self.pulls) @ self.overlaps
         whole = np.sum(self.steps * (curvature @ self.steps), axis=1, keepdims=True)
         ratios = variances * (whole - self.spreads @ self.overlaps**2).clip(0)[..., self.places]
@@ -170,7 +198,7 @@ class _Cases:
 
     def total(self, weights: Floats) -> Floats:
         """The weighted sum of the cases' means: (knots, K)."""
-        jumps = (self.jumps * weights) @ np.eye(len(self.steps))[self.places]
+        jumps = (self.jumps * weights) @ np.eye(self.steps.shape[1])[self.places]
         pulls = self.pulls * weights.sum(axis=1)[:, None] - jumps @ self.overlaps.mT
         moved = np.einsum("kfa,ka->fk", self.axes, np.sum(self.spreads * pulls, axis=1))
         return moved + self.steps @ jumps.sum(axis=1).T
@@ -191,17 +219,20 @@ def _both_ways(noise: Floats) -> Floats:
     return np.array([noise, -noise])
 
 
-def _jumps(n_knots: int) -> tuple[Ints, Floats, Floats]:
-    """The knots, variances and prior probabilities of no jump, and then of each one."""
-    places = np.repeat(np.arange(1, n_knots), len(_JUMP_SIZES))
-    chances = np.append(1 - _JUMP_CHANCE, np.full(len(places), _JUMP_CHANCE) / len(places))
-    return np.append(0, places), np.append(0, np.tile(_JUMP_SIZES**2, n_knots - 1)), chances
+def _jumps(n_knots: int, n_steps: int, odd_share: float) -> tuple[Ints, Floats, Floats]:
+    """The steps, variances and prior odds of no jump, and then of each one."""
+    places = np.repeat(np.arange(1, n_steps), len(_JUMP_SIZES))
+    # A jump is as likely to pass as to last, until the history shows odd days.
+    odds = _JUMP_CHANCE / (1 - _JUMP_CHANCE) / max(1, n_knots - 1) + odd_share * (places >= n_knots)
+    variances = np.tile(_JUMP_SIZES**2, n_steps - 1)
+    return np.append(0, places), np.append(0, variances), np.append(1, odds / len(_JUMP_SIZES))
 
 
 class Drift:
     """``curvature`` (K, knots, knots) and ``pull`` (K, knots) give the likelihood about 0.
 
-    A case has one jump, besides those at the knots ``breaks``, whose heights are integrated out.
+    A case has one jump, besides the steps ``breaks``, whose heights are integrated out.
+    ``daily_variance`` is that of the days' own departures, which the likelihood allows for.
     """
 
     def __init__(
@@ -211,22 +242,31 @@ class Drift:
         curvature: Floats,
         pull: Floats,
         free_share: float,
+        daily_variance: float,
     ) -> None:
-        self.timeline, self.steps = timeline, timeline.steps()
-        self.breaks = self.steps[:, breaks]
+        self.timeline, self.steps, self.sure = timeline, timeline.steps(), breaks
+        self.lasts = np.arange(self.steps.shape[1]) < len(timeline.knots)
+        self.breaks = self.steps[1:-1, breaks]
         overlaps = self.breaks.T @ curvature
         covariance = np.linalg.inv(overlaps @ self.breaks + np.eye(len(breaks)) / _LARGEST**2)
         self.heights = np.einsum("kab,kb->ka", covariance, pull @ self.breaks)
         self.regression, self.root = covariance @ overlaps, np.linalg.cholesky(covariance)
         curvature = curvature - overlaps.mT @ self.regression
         pull = pull - np.einsum("kaf,ka->kf", overlaps, self.heights)
-        self.cases = [_Cases(timeline, one, curvature, pull, free_share) for one in _MEMORIES]
+        # The days' variance may all come from a few odd ones.
+        odd_share = daily_variance / np.mean(_JUMP_SIZES**2)
+        odd_share += np.sum(~self.lasts[breaks]) / len(timeline.days)
+        self.cases = [
+            _Cases(timeline, one, curvature, pull, free_share, odd_share) for one in _MEMORIES
+        ]
         self.weights = softmax([cases.log_weights for cases in self.cases])
 
     def sure_jump(self) -> int | None:
-        """The likeliest knot of a jump that is beyond doubt."""
+        """The likeliest step of a jump that is beyond doubt, as is whether it lasts."""
         chances = np.bincount(self.cases[0].places, self.weights.sum(axis=(0, 1)))
-        return int(chances.argmax()) if chances[0] < _DOUBT else None
+        step = int(chances[1:].argmax()) + 1
+        alike = self.lasts == self.lasts[step]
+        return step if chances[1:] @ alike[1:] > 1 - _DOUBT else None
 
     def mean(self) -> Floats:
         pairs = zip(self.cases, self.weights, strict=True)
@@ -247,14 +287,15 @@ class Drift:
 
     def _pair(self, cases: _Cases, size: int, jump: int, rng: np.random.RandomState) -> Floats:
         moved, height = cases.pair(size, jump, rng)
-        jumped = self.steps[:, cases.places[jump], None] * height[:, None]
+        jumped = self.steps[:, (step := cases.places[jump]), None] * height[:, None]
         noise = np.einsum("kab,kb->ak", self.root, rng.normal(size=self.heights.shape))
-        heights = self._heights_beside(moved + jumped) + _both_ways(noise)
-        jumped = jumped + self.breaks @ heights
+        heights = self._heights_beside(moved + jumped[:, 1:-1]) + _both_ways(noise)
+        jumped = jumped + self.steps[:, self.sure] @ heights
 
-        # What has moved in any way may move as far again, and stay there.
+        # What has moved for more than a day may move as far again, and stay there.
         line, days = self.timeline, self.timeline.horizons()
-        squares = cases.variances[size] + np.mean(height**2 + np.sum(heights**2, axis=1))
+        lasting = self.lasts[step] * height**2 + self.lasts[self.sure] @ heights**2
+        squares = cases.variances[size] + np.mean(lasting)
         rate = (squares + _LEAST_DRIFT**2) / max(line.span, _YEAR)
         gained = cases.variances[size] * line.gained(days, cases.memory) + rate * days
         gained = -(_LARGEST**2) * np.expm1(-gained / _LARGEST**2)
@@ -265,4 +306,4 @@ class Drift:
             walk = np.cumsum(deviations * rng.normal(size=(len(days), height.shape[1])), axis=0)
             return moved[:, [end]] * kept + jumped[:, [end]] + _both_ways(walk)
 
-        return np.concatenate([beyond(0)[:, ::-1], moved + jumped, beyond(-1)], axis=1)
+        return np.concatenate([beyond(0)[:, ::-1], moved + jumped[:, 1:-1], beyond(-1)], axis=1)

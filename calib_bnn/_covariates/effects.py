@@ -34,6 +34,13 @@ class Levels(Record, name="levels", version=1):
         return xp.take(weights, self.index(xp, covariates), axis=1)
 
 
+class Days(Levels, name="days", version=1):
+    """Levels that are the days of a column of dates."""
+
+    def index(self, xp: Namespace, covariates: Array) -> Array:
+        return super().index(xp, xp.floor(covariates))
+
+
 class Smooth(Record, name="smooth", version=1):
     """Curves that are linear between the knots, flat beyond them, and 0 for a missing value."""
 
@@ -54,7 +61,7 @@ class Smooth(Record, name="smooth", version=1):
 class Rounded(Record, name="rounded", version=1):
     """A term that reads its column to float32's precision, so that an export loses nothing."""
 
-    term: Smooth
+    term: Smooth | Days
 
     @property
     def column(self) -> int:

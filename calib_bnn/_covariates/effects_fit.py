@@ -19,7 +19,8 @@ from scipy.special import softmax
 from calib_bnn._core import CalibrationSet
 from calib_bnn._core.draws import draw_stream
 from calib_bnn._core.maps import MeanOfDraws
-from calib_bnn._covariates.drift import Drift, Timeline
+from calib_bnn._covariates.daily import DatedPosterior
+from calib_bnn._covariates.drift import Timeline
 from calib_bnn._covariates.effects import Effects, Levels, Segmented, Smooth, Tilts, logarithm
 from calib_bnn._inputs.arrays import Floats, row_blocks
 from calib_bnn._inputs.memory import check_memory
@@ -48,8 +49,8 @@ class _Block:
 class _DatedBlock:
     timeline: Timeline
     direction: Floats | None
-    mean: Floats  # at each knot
-    breaks: list[int] = field(default_factory=list)  # the knots at which it surely jumps
+    mean: Floats  # at each knot, and then each day's own
+    breaks: list[int] = field(default_factory=list)  # the timeline's steps that it surely takes
 
 
 def fit_segments(
@@ -85,7 +86,8 @@ def fit_segments(
         return [_Block(design, one, *np.zeros((2, design.shape[1], size))) for one, size in moves]
 
     def dated_blocks_of(line: Timeline) -> list[_DatedBlock]:
-        return [_DatedBlock(line, one, np.zeros((len(line.knots), size))) for one, size in moves]
+        count = len(line.knots) + len(line.days)
+        return [_DatedBlock(line, one, np.zeros((count, size))) for one, size in moves]
 
     # The common curve is first refitted alone, and only its further change is kept. So covariates
     # that say nothing leave it as the network's prior has shaped it.
@@ -114,9 +116,11 @@ def fit_segments(
             mean = mean - np.outer(sizes > 0, middle)
         effects.append(Effects(term, mean, np.sqrt(np.hstack([b.variance for b in blocks]))))
     for index, walks in enumerate(dated):
-        rng = draw_stream(seed, index)
-        paths = np.concatenate([state.drift(walk)[0].paths(rng) for walk in walks], axis=2)
-        effects.append(walks[0].timeline.effects(paths))
+        rng, line = draw_stream(seed, index), walks[0].timeline
+        posteriors = [state.dated(walk)[0] for walk in walks]
+        paths = np.concatenate([one.drift.paths(rng) for one in posteriors], axis=2)
+        daily = np.concatenate([one.departures() for one in posteriors], axis=2)
+        effects += [line.effects(paths), line.daily_effects(*daily)]
     return curve.replace(
         source=Segmented(curve.source, n_classes, tilts, offset, tuple(effects), seed)
     )
@@ -124,14 +128,17 @@ def fit_segments(
 
 def _finer_at_jumps(blocks: list[_DatedBlock]) -> list[_DatedBlock]:
     """The same paths on a finer timeline, where their jumps are to be found again."""
-    if not (breaks := [knot for block in blocks for knot in block.breaks]):
-        return blocks
     line = blocks[0].timeline
+    count = len(line.knots)
+    if not (breaks := [knot for block in blocks for knot in block.breaks if knot < count]):
+        return blocks
     finer = line.finer_at(breaks)
-    means = (make_interp_spline(line.knots, block.mean, k=1)(finer.knots) for block in blocks)
-    return [
-        _DatedBlock(finer, one.direction, mean) for one, mean in zip(blocks, means, strict=True)
-    ]
+
+    def refined(block: _DatedBlock) -> _DatedBlock:
+        path = make_interp_spline(line.knots, block.mean[:count], k=1)(finer.knots)
+        return _DatedBlock(finer, block.direction, np.vstack([path, block.mean[count:]]))
+
+    return [refined(block) for block in blocks]
 
 
 class _State:
@@ -190,21 +197,22 @@ class _State:
         step = np.clip(spread * pull - block.mean, -_LONGEST_STEP, _LONGEST_STEP)
         return self._move(block, block.design, step, float(np.sum(curvature * step**2)))
 
-    def drift(self, block: _DatedBlock) -> tuple[Drift, Floats]:
-        """The block's posterior while all others stay, and the curvature at its knots."""
+    def dated(self, block: _DatedBlock) -> tuple[DatedPosterior, Floats]:
+        """The block's posterior while all others stay, and the rows' curvatures."""
         residuals, curvatures, free_share = self._derivatives(block.direction)
-        curvature = block.timeline.curvature(curvatures)
-        pull = residuals @ block.timeline.design + np.einsum("kfg,gk->kf", curvature, block.mean)
-        return Drift(block.timeline, block.breaks, curvature, pull, free_share), curvature
+        posterior = DatedPosterior(
+            block.timeline, block.breaks, block.mean, residuals, curvatures, free_share
+        )
+        return posterior, curvatures
 
     def _update_dated(self, block: _DatedBlock) -> float:
-        drift, curvature = self.drift(block)
-        step = np.clip(drift.mean() - block.mean, -_LONGEST_STEP, _LONGEST_STEP)
-        size = float(np.einsum("fk,kfg,gk->", step, curvature, step))
-        moved = self._move(block, block.timeline.design, step, size)
-        if (knot := drift.sure_jump()) is None or knot in block.breaks:
+        posterior, curvatures = self.dated(block)
+        step = np.clip(posterior.mean - block.mean, -_LONGEST_STEP, _LONGEST_STEP)
+        design = block.timeline.by_knot_and_day
+        moved = self._move(block, design, step, float(np.sum(curvatures.T * (design @ step) ** 2)))
+        if (jump := posterior.drift.sure_jump()) is None or jump in block.breaks:
             return moved
-        block.breaks.append(knot)  # The next sweep looks for another.
+        block.breaks.append(jump)  # The next sweep looks for another.
         return np.inf
 
     def _move(self, block: _Block | _DatedBlock, design: Any, step: Floats, size: float) -> float:

@@ -1,4 +1,7 @@
-"""A date as a covariate, against generators that stay, walk and jump."""
+"""A date as a covariate, against generators that stay, walk, jump and have odd days."""
+
+from itertools import islice
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -6,11 +9,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.special import logit, softmax
-from scipy.stats import multivariate_normal
+from scipy.special import expit, logit, softmax
+from scipy.stats import norm
 
 import calib_bnn as cb
-from calib_bnn._covariates import drift
+from calib_bnn._covariates import daily, drift
+from calib_bnn.bnn._members import CrossFit
 from tests.common import assert_is_distribution, make
 from tests.export.common import EXPORTS
 
@@ -25,14 +29,19 @@ def table(days, logits):
 
 
 def fit(days, shift=0.0, slope=1.0, n_classes=2, **params):
-    """``shift`` moves the last class's true logit, and ``slope`` scales them all."""
+    """``shift`` moves the last class's true logit, and ``slope`` scales them all.
+
+    To save time, the common curve's candidates end with the first last layer.
+    """
     rng = np.random.default_rng(0)
     logits = rng.normal(size=(len(days), n_classes))
     truth = logits * np.reshape(slope, (-1, 1))
     truth[:, -1] += shift
     y = (truth + rng.gumbel(size=truth.shape)).argmax(axis=1)
     model = make(cb.BNNCalibrator, covariates=["date"], device="cpu", **params)
-    return model.fit(table(days, logits), y)
+    candidates = CrossFit.candidates
+    with patch.object(CrossFit, "candidates", lambda self: islice(candidates(self), 3)):
+        return model.fit(table(days, logits), y)
 
 
 def answers(model, days, lead=0.0):
@@ -72,6 +81,33 @@ def test_a_jump_of_last_week_is_followed_after_an_older_one(jumped):
     truth = softmax(np.outer([-1, 0, 1.5, 1.5, 1.5], [0, 1]), axis=1)[:, 1]
     assert_allclose(proba, truth, atol=0.07)
     assert np.all((lower < truth) & (truth < upper) & (upper - lower < 0.25))
+
+
+def test_an_odd_last_day_may_last_or_pass():
+    days = np.linspace(-19, 0.99, 3000)
+    lower, proba, upper = answers(fit(days, 1.5 * (days >= 0)), [0.5, 3])
+    assert proba[0] > 0.7
+    assert lower[1] < 0.5 < 0.75 < upper[1]
+
+
+def test_an_odd_day_before_an_ordinary_one_is_over():
+    days = np.repeat(np.arange(-19, 1), 150)
+    lower, proba, upper = answers(fit(days, 1.5 * (days == -1)), [-1, 3])
+    assert_allclose(proba, expit([1.5, 0]), atol=0.06)
+    assert upper[1] - lower[1] < 0.15
+
+
+def test_an_odd_last_day_passes_where_the_earlier_ones_did():
+    days = np.repeat(np.arange(-179, 1), 50)
+    assert answers(fit(days, 1.5 * (days % 15 == 0)), [3])[1] == pytest.approx(0.5, abs=0.08)
+
+
+def test_intervals_allow_for_the_noise_of_each_day_in_a_long_history():
+    days, noise = np.repeat(np.arange(-299, 1), 25), np.random.default_rng(1).normal(0, 0.5, 300)
+    lower, _, upper = answers(fit(days, noise[days]), np.arange(-299, 2))
+    truth = expit(noise[np.arange(-299, 1)])
+    assert np.mean((lower[:-1] < truth) & (truth < upper[:-1])) > 0.8
+    assert_allclose(logit([lower[-1], upper[-1]]), norm.interval(0.9, scale=0.5), rtol=0.3)
 
 
 def test_one_class_of_several_can_jump():
@@ -121,7 +157,7 @@ def test_any_date_gets_a_distribution_that_is_neither_sure_nor_turned_round(jump
 
 
 def test_float32_exports_and_files_agree_on_the_slope_of_a_jump(jumped, tmp_path):
-    days = np.r_[np.linspace(-9, -5, 30), -5000, 0, 4000, np.nan]
+    days = np.r_[np.linspace(-9, -5, 30), -3 - 1e-4, -5000, 0, 4000, np.nan]
     X = table(days, np.zeros((len(days), 2)))
     rows = X.assign(date=(X["date"] - pd.Timestamp(0)) / pd.Timedelta(days=1)).to_numpy(np.float32)
     cb.save(jumped, tmp_path / "model.calib")
@@ -131,30 +167,39 @@ def test_float32_exports_and_files_agree_on_the_slope_of_a_jump(jumped, tmp_path
         assert_allclose(export(loaded)(np.ascontiguousarray(rows)), expected, atol=2e-6)
 
 
-@pytest.mark.parametrize("breaks", [[], [2]])
+@pytest.mark.parametrize("breaks", [[], [2], [8]], ids=["none", "lasting", "passing"])
 def test_the_posterior_is_the_average_of_gaussian_processes(breaks):
     days, seen, noise = np.array([0.0, 2, 5, 9, 12]), np.array([0.3, 0.1, -0.6, -0.4, 0.9]), 0.04
     line = drift.Timeline(0, days, np.full(5, 0.2), knots=days, span=100.0, is_rounded=False)
-    posterior = drift.Drift(line, breaks, np.eye(5)[None] / noise, seen[None] / noise, 1.0)
+    rows = seen[None] / noise, np.full((1, 5), 1 / noise)
+    posterior = daily.DatedPosterior(line, breaks, np.zeros((10, 1)), *rows, 1.0)
+    own = posterior.variance
+    assert own > noise / 4  # so that it tells below
 
-    centring, since = np.eye(5) - 1 / 5, days[:, None] >= days
-    jumps = [(1 - drift._JUMP_CHANCE, np.zeros(5))]
-    jumps += [(drift._JUMP_CHANCE / 16, s * at) for at in since.T[1:] for s in drift._JUMP_SIZES]
-    sure = drift._LARGEST**2 * since[:, breaks] @ since[:, breaks].T
-    weights, means, squares = [], [], []
+    centring, steps = np.eye(5) - 1 / 5, np.vstack([days[:, None] <= days, np.eye(5)])
+    odd = own / np.mean(drift._JUMP_SIZES**2) + (breaks == [8]) / 5
+    odds = np.r_[0, [1 / 12] * 4, [1 / 12 + odd] * 5]
+    jumps = np.vstack([np.zeros(5), np.kron(steps, drift._JUMP_SIZES[:, None])])
+    jump_odds = np.append(1, np.repeat(odds / 4, 4))
+    of_jumps = (
+        jumps[:, None] * jumps[..., None] + drift._LARGEST**2 * steps[breaks].T @ steps[breaks]
+    )
+    weights, kernels = [], []
     for memory, share in drift._MEMORIES.items():
         shape = np.exp(-np.abs(days[:, None] - days) / (memory * line.span))
         shape = 6 * np.minimum.outer(days, days) / line.span if np.isinf(memory) else shape
-        for size, odds in zip(*line.sizes(), strict=True):
-            for chance, step in jumps:
-                kernel = centring @ (size**2 * shape + np.outer(step, step) + sure) @ centring
-                gain = kernel @ np.linalg.inv(whole := kernel + noise * np.eye(5))
-                weights.append(share * odds * chance * multivariate_normal.pdf(seen, cov=whole))
-                means.append(gain @ seen)
-                squares.append(means[-1] ** 2 + noise * np.diag(gain))
-    mean, square = (np.average(x, axis=0, weights=weights) for x in (means, squares))
-    assert_allclose(posterior.mean()[:, 0], mean, atol=1e-9)
-    paths = np.concatenate([posterior.paths(np.random.RandomState(seed)) for seed in range(5)])
+        for size, chance in zip(*line.sizes(), strict=True):
+            kernels.extend(centring @ (size**2 * shape + of_jumps) @ centring)
+            weights.extend(share * chance * jump_odds)
+    inverses = np.linalg.inv(kernels + (noise + own) * np.eye(5))
+    weights *= np.sqrt(np.linalg.det(inverses)) * np.exp(-inverses @ seen @ seen / 2)
+    gains = kernels @ inverses
+    squares = (gains @ seen) ** 2 + (noise + own) * np.diagonal(gains, axis1=1, axis2=2)
+    mean, square, departures = (
+        np.average(x, axis=0, weights=weights) for x in (gains @ seen, squares, inverses @ seen)
+    )
+    assert_allclose(posterior.mean[:, 0], np.r_[mean, own * departures], atol=1e-9)
+    paths = np.concatenate([posterior.drift.paths(np.random.RandomState(i)) for i in range(4)])
     at_knots = paths[:, len(line.horizons()) :][:, :5, 0]
     assert_allclose(at_knots.mean(axis=0), mean, atol=0.02)
     assert_allclose(at_knots.std(axis=0), np.sqrt(square - mean**2), rtol=0.12)
