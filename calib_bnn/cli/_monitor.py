@@ -178,7 +178,8 @@ def _compare(
         return found, f"No alarm that the scores have moved {evidence}."
     line = f"Alarm: the scores have moved {evidence}."
     if shift.expected_accuracy is None:
-        return found, f"{line} New class rates do not explain it; only labels can show the cost."
+        verb = "do not" if shift.label_shift_pvalue < monitor.level else "may"
+        return found, f"{line} New class rates {verb} explain it; only labels can show the cost."
     top = int(np.abs(shift.priors - shift.reference_priors).argmax())
     return found, (
         f"{line} New class rates explain it: {found['classes'][top]!r} has gone from "

@@ -19,6 +19,7 @@ from calib_bnn.monitoring._origin import Pool, label_shift_pvalue, no_shift_pval
 _MOST_SCORES, _MOST_ROWS, _LEAST_ROWS = 2_000_000, 100_000, 5000
 # Fewer distinct scores than this could be a forest's vote shares, which have all moved.
 _MANY_TIES = 150
+_MOST_ACCURACY_ERROR = 0.05
 
 
 class Shift(NamedTuple):
@@ -74,8 +75,8 @@ def check_shift(
     -----
     The p-values hold for one look: a daily check at 0.05 fails about 18 times a year. A change in
     the labels that leaves the probabilities as they were cannot be seen, and a small sample rules
-    little out. Scores that say little about the class leave ``priors`` and the accuracy vague,
-    which draws a ``WeakEvidenceWarning``.
+    little out. Scores that say little about the class leave ``priors`` vague, which draws a
+    ``WeakEvidenceWarning``. The accuracy is withheld if its standard error is over 5 points.
 
     Both are score tests in a regression of each row's sample on its probabilities, so they allow
     for the noise of both samples. The second also allows for the estimated rates, and for errors of
@@ -113,12 +114,26 @@ def check_shift(
         priors = new_rows.mean(axis=0)
     else:
         if explained >= level:
-            adjusted = new_rows * (priors / floored)
-            of_top = adjusted[np.arange(len(new_rows)), new_rows.argmax(axis=1)]
-            accuracy = float(np.mean(of_top / adjusted.sum(axis=1)))
+            accuracy = _foretell_accuracy(new_rows, floored, priors, *map(len, independent))
     return Shift(
         pvalue, priors, explained, accuracy, old_priors, float(old_rows.max(axis=1).mean())
     )
+
+
+def _foretell_accuracy(
+    proba: Floats, old_priors: Floats, priors: Floats, n_reference: int, n_new: int
+) -> float | None:
+    """None where the doubt about the rates leaves it too vague, by the delta method."""
+    ratios = proba / old_priors
+    ratios /= (ratios @ priors)[:, None]
+    is_top = proba.argmax(axis=1)[:, None] == np.arange(len(priors))
+    of_top = (ratios * priors)[is_top]
+    slopes = np.mean(ratios * (is_top - of_top[:, None]), axis=0)
+    information = (ratios - 1).T @ (ratios - 1) / len(proba)
+    # No rate can be off by more than about a half, whatever the rows say.
+    precision = information / (1 / n_reference + 1 / n_new) + 4 * np.eye(len(priors))
+    variance = slopes @ np.linalg.solve(precision, slopes)
+    return float(of_top.mean()) if variance <= _MOST_ACCURACY_ERROR**2 else None
 
 
 def read_samples(reference: ArrayLike, new: ArrayLike) -> tuple[Probabilities, Probabilities]:

@@ -136,3 +136,11 @@ def test_refusals():
     ):
         with pytest.raises(ValueError, match=message):
             check_shift(old, new)
+
+
+@pytest.mark.filterwarnings("ignore:These .* rows leave a prior", "ignore:estimate_priors stopped")
+def test_scores_that_say_next_to_nothing_foretell_no_accuracy():
+    rng = np.random.default_rng(0)
+    shift = check_shift(*rng.normal(0.7, 0.005, (2, 2000)))
+    assert shift.label_shift_pvalue > 0.05
+    assert shift.expected_accuracy is None
