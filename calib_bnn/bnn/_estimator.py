@@ -287,7 +287,9 @@ learning_rate_
     def _current_map(self, *, on_host: bool = False) -> Map:
         current = self._smoothed(self._fitted_map.replace(n_draws=self.mc_samples_))
         networks = [posterior.network for posterior in parts_of(current, NetworkPosterior)]
-        if all(getattr(network, "class_widths", ()) is None for network in networks):
+        keeps_order = all(getattr(network, "class_widths", ()) is None for network in networks)
+        # Without a network, covariates and class factors may still change the top class.
+        if keeps_order and (networks or not self._traits().has_bias):
             current = KeepTop(current)
         return current if on_host else network_on_device(current, self.device, len(self.classes_))
 
