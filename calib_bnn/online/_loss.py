@@ -21,9 +21,7 @@ class Labelled(NamedTuple):
     design: Design
     labels: Ints
     weights: Floats
-
-    def take(self, rows: Ints | slice) -> "Labelled":
-        return Labelled(self.design.take(rows), self.labels[rows], self.weights[rows])
+    is_in_sample: bool = False  # whether the offsets were fitted to these labels
 
     def sum_back(self, terms: Floats, size: int) -> Floats:
         """From a derivative in each logit to those in the first ``size`` weights."""
@@ -123,6 +121,11 @@ def posterior(
     probabilities fit the labels, as they do in variational inference.
     """
     mode, covariance = _laplace(rows, mean, precision, mean)
+    if rows.is_in_sample:
+        # A slope along the offsets would magnify whatever they have overfitted.
+        design = rows.design._replace(slopes=rows.design.slopes * np.array([0, 1])[:, None, None])
+        blind = rows._replace(design=design, is_in_sample=False)
+        return posterior(blind, mean, precision, noise)[0], covariance
     at_mode, drawn = rows.mean_proba(mode[None]), rows.mean_proba(draw(mode, covariance, noise))
     pull = rows.sum_back(at_mode - drawn, len(mode))
     step = (covariance @ pull.reshape(len(covariance), -1, 1)).ravel()

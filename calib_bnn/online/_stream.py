@@ -116,9 +116,7 @@ class Stream(Posterior, name="online_stream", version=1):
 
     def _labelled(self, proba: Floats, batch: Batch, weights: Floats, rows: Ints) -> Labelled:
         design = self.bank.features.design(np, proba[rows], batch.inputs[rows, : proba.shape[1]])
-        if batch.is_in_sample:  # Its own rows would ask for more of whatever it has overfitted.
-            design.slopes[0] = 0
-        return Labelled(design, batch.labels[rows], weights[rows])
+        return Labelled(design, batch.labels[rows], weights[rows], batch.is_in_sample)
 
     def _residuals(self, proba: Floats, batch: Batch) -> Floats:
         """Under the leading filter, so that drift which has been followed is no correlation."""
