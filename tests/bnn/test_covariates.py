@@ -249,7 +249,7 @@ def test_a_segment_changes_the_top_class_of_a_fit_without_networks():
     rng = np.random.default_rng(0)
     margins, region = rng.normal(0, 2, 2000), np.arange(2000) % 2
     labels = rng.logistic(size=2000) < margins + 2 * region - 1
-    calibrator = BNNCalibrator(covariates=[1], random_state=0)
+    calibrator = cb.BNNCalibrator(covariates=[1], random_state=0)
     # One group cannot be split, so only the simplest members remain.
     calibrator.fit(np.column_stack([margins, region]), labels, groups=np.zeros(2000))
     assert calibrator.predict_proba([[-0.3, 1]])[0, 1] == pytest.approx(0.67, abs=0.06)
