@@ -182,7 +182,8 @@ class CalibrationMonitor(Versioned):
         else:
             given = read_later(y_true, y_proba, labels, sample_weight, self.classes_)
         n_rows = len(given.codes)
-        times, time_kind, order = np.zeros(n_rows), None, getattr(self, "date_order_", "")
+        times: Floats = np.zeros(n_rows)
+        time_kind, order = None, getattr(self, "date_order_", "")
         if time is not None:
             times, time_kind, order = read_times(
                 time, n_rows, getattr(self, "time_kind_", None), order

@@ -181,7 +181,7 @@ class OnlineCalibrator(TakesCovariates):
         self.calibrator_.unseen_categories = value
 
     def _check_kind(self, scores: NDArray[Any]) -> None:
-        inner = getattr(self, "calibrator_", self)
+        inner: Any = getattr(self, "calibrator_", self)
         is_stated = (self.input_type, inner.input_type) != ("auto", "auto")
         self._reader.check_kind(scores, self.input_type_, is_stated)
 
