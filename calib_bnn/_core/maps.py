@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from calib_bnn._core.numerics import expit, in_row_blocks, softmax
-from calib_bnn._inputs.arrays import Array, Floats, Namespace
+from calib_bnn._inputs.arrays import Array, Floats, Ints, Namespace
 from calib_bnn._records.record import Record
 
 # The most numbers that the draws for a block of rows should hold.
@@ -103,6 +103,11 @@ class MeanOfDraws(Deferred, name="mean_of_draws", version=1):
 
     def averaged_draws(self) -> int:
         return self.n_draws
+
+
+def share_out_draws(shares: Floats, n_draws: int) -> Ints:
+    """Whole antithetic pairs for each part of a mixture, and one at least."""
+    return 2 * np.ceil(shares * n_draws / 2).astype(int).clip(1)
 
 
 class _Sum(Map):

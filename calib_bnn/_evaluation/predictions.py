@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from calib_bnn._inputs.arrays import Floats, Ints, as_numbers, first_row, row_blocks
-from calib_bnn._inputs.labels import describe_matrix, encode_labels, name_columns, read_labels
+from calib_bnn._inputs.labels import class_column, describe_matrix, name_columns, read_labels
 from calib_bnn._inputs.multilabel import is_label_matrix
 from calib_bnn._inputs.named_columns import match_columns
 from calib_bnn._inputs.observations import Observations, Rows, find_observations
@@ -167,7 +167,7 @@ class Predictions(NamedTuple):
         """Whether each row's answer is right: its likeliest class, or else ``pos_label``."""
         if pos_label is None:
             return next(self.events("top_label"))
-        return self.class_events(encode_labels(np.array([pos_label]), self.classes, "pos_label")[0])
+        return self.class_events(class_column(self.classes, pos_label, "pos_label"))
 
     def positive_events(self) -> Events:
         return self.class_events(self.proba.positive_column())

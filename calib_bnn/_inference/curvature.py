@@ -36,6 +36,19 @@ class FullGaussian(Record, name="full_gaussian", version=1):
         return self.root @ rng.standard_normal(self.root.shape[1])
 
 
+class DiagonalGaussian(Record, name="diagonal_gaussian", version=1):
+    variance: Floats
+
+    def solve(self, vector: Floats) -> Floats:
+        return self.variance * vector
+
+    def variances(self) -> Floats:
+        return self.variance
+
+    def draw(self, rng: np.random.RandomState) -> Floats:
+        return np.sqrt(self.variance) * rng.standard_normal(len(self.variance))
+
+
 class Curvature(ABC):
     """A Hessian, in whatever form its structure makes cheap."""
 

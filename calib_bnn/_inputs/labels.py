@@ -236,3 +236,8 @@ def encode_labels(labels: NDArray[Any], classes: NDArray[Any], name: str = "y") 
             else "Check its spelling and type."
         )
     )
+
+
+def class_column(classes: NDArray[Any], label: Any, name: str = "class_label") -> int:
+    """The position of the one class that the argument ``name`` gives."""
+    return int(encode_labels(read_labels([label], name=name), classes, name)[0])

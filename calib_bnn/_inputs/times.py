@@ -9,6 +9,8 @@ from calib_bnn._inputs.covariates import date_order, encode, encode_dates, kind_
 from calib_bnn._inputs.dates import OR_AS_CATEGORIES, settle_order
 from calib_bnn._inputs.quoting import quote
 
+_SECONDS_A_DAY = 86_400
+
 
 class Times(NamedTuple):
     values: Floats  # dates are in days since 1970
@@ -51,10 +53,15 @@ def read_times(time: Any, n_rows: int, usual_kind: str | None, usual_order: str)
     return Times(values.repeat(n_rows) if is_scalar else values, kind, order)
 
 
-def write_time(value: float, kind: str) -> str:
+def as_time(time: float, kind: str | None) -> Any:
     if kind != "date":
-        return f"{value:.15g}"
-    return str(np.datetime64(round(value * 86400), "s")).removesuffix("T00:00:00")
+        return None if kind is None else float(time)
+    days, seconds = divmod(round(time * _SECONDS_A_DAY), _SECONDS_A_DAY)
+    return np.datetime64(days, "D") + np.timedelta64(seconds, "s" if seconds else "D")
+
+
+def write_time(time: float, kind: str) -> str:
+    return str(as_time(time, kind)) if kind == "date" else f"{time:.15g}"
 
 
 def _spell_compact_dates(column: Any) -> Any:

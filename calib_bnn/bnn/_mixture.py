@@ -4,7 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from calib_bnn._core.maps import Map, MeanOfDraws, Posterior, Scale, chain
+from calib_bnn._core.maps import Map, MeanOfDraws, Posterior, Scale, chain, share_out_draws
 from calib_bnn._inputs.arrays import Array, Floats, Ints, Namespace
 from calib_bnn._records.record import parts_of, transform
 
@@ -47,7 +47,7 @@ class MeanOfMixture(MeanOfDraws, name="mean_of_mixture", version=1):
 
     def weighted_draws(self) -> tuple[Map, Floats]:
         [mixture] = parts_of(self.source, Mixture)
-        counts = 2 * np.ceil(mixture.draw_shares * self.n_draws / 2).astype(int).clip(1)
+        counts = share_out_draws(mixture.draw_shares, self.n_draws)
         source: Any = transform(self.source, Mixture, lambda _: mixture.joined(counts))
         return source.draws(int(counts.sum())), np.repeat(mixture.weights / counts, counts)
 

@@ -6,18 +6,15 @@ from typing import Any
 import numpy as np
 
 from calib_bnn._core import Calibrator
-from calib_bnn._core.fitted import Fitted
-from calib_bnn._inputs.advice import already_judged
 from calib_bnn._inputs.quoting import listing, quote
 from calib_bnn.cli._acceptance import acceptance_to_apply
 from calib_bnn.cli._console import Console
 from calib_bnn.cli._methods import outcome_names
-from calib_bnn.cli._model import ModelColumns, expected_names
+from calib_bnn.cli._model import ModelColumns, expected_names, predict_matched
 from calib_bnn.cli._output import OutputBatches, PassedColumns, keeps_other_columns, write_table
 from calib_bnn.cli._reading import check_output, load_calibrator, open_input, with_progress
 from calib_bnn.cli._tables.refusals import InputError
 from calib_bnn.cli._tables.totals import check_last_row
-from calib_bnn.exceptions import AmbiguousScoresWarning
 from calib_bnn.meta import MultilabelCalibrator
 
 
@@ -52,9 +49,7 @@ def run(options: Namespace, console: Console) -> tuple[dict[str, Any], str]:
             for batch in with_progress("Calibrating", table, console):
                 scores, covariates = model.read(batch)
                 X = model.joined(scores, covariates)
-                with already_judged(AmbiguousScoresWarning, "categories"):
-                    X = Fitted(calibrator).read(X) if covariates else X
-                yield passed.of(batch), Fitted(calibrator).predict_on_host(X)
+                yield passed.of(batch), predict_matched(calibrator, X)
                 n_rows += len(scores)
                 sums += np.einsum("ij->j", scores)  # Quicker than sum on few columns.
             check_last_row(table, batch, columns, scores, sums, n_rows)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from calib_bnn._core import Calibrator
 from calib_bnn._core.fitted import Fitted
+from calib_bnn._inputs.advice import already_judged
 from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.categories import check_categories, check_spellings
 from calib_bnn._inputs.covariates import NamedColumns
@@ -23,6 +24,7 @@ from calib_bnn.cli._methods import outcome_names
 from calib_bnn.cli._tables.cells import NumberReader
 from calib_bnn.cli._tables.refusals import InputError, Note
 from calib_bnn.cli._tables.table import RowBatch, Table
+from calib_bnn.exceptions import AmbiguousScoresWarning
 from calib_bnn.meta import MultilabelCalibrator
 
 
@@ -126,6 +128,14 @@ class ModelColumns:
         numbered = [f"x{place}" for place in range(len(columns))]
         names = getattr(self._calibrator, "feature_names_in_", numbered)
         return NamedColumns(dict(zip(names, columns, strict=True)))
+
+
+def predict_matched(calibrator: Any, X: Any) -> Floats:
+    """For what ``ModelColumns`` has read, whose kind and categories it has judged already."""
+    fitted = Fitted(calibrator)
+    with already_judged(AmbiguousScoresWarning, "categories"):
+        table = fitted.read(X) if fitted.covariates else X
+    return fitted.predict_on_host(table)
 
 
 def _match_winners(

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from calib_bnn._core.fitted import Fitted
-from calib_bnn._inputs.advice import already_judged
 from calib_bnn._inputs.arrays import Floats
 from calib_bnn.cli._columns.groups import groups_column, read_group_codes, read_group_names
 from calib_bnn.cli._columns.labelled import read_labelled
@@ -25,12 +24,11 @@ from calib_bnn.cli._daily import (
 )
 from calib_bnn.cli._fit import expect_table
 from calib_bnn.cli._methods import outcome_names, suit_to_data
-from calib_bnn.cli._model import ModelColumns
+from calib_bnn.cli._model import ModelColumns, predict_matched
 from calib_bnn.cli._new_rows import open_new_rows, read_scores
 from calib_bnn.cli._reading import check_output, stamps_of, with_progress
 from calib_bnn.cli._tables.refusals import InputError
 from calib_bnn.cli._tables.table import Table
-from calib_bnn.exceptions import AmbiguousScoresWarning
 from calib_bnn.monitoring import CalibrationMonitor, check_shift
 from calib_bnn.persistence import load
 from calib_bnn.scaling import IdentityCalibrator
@@ -133,7 +131,7 @@ def _watch(
     groups = read_group_names(table, groups_column(table, options.groups, []))
     monitor.update(
         day.rows.labels,
-        _predict(model, day.rows.X),
+        predict_matched(model, day.rows.X),
         labels=model.classes_,
         sample_weight=day.rows.weights,
         weight_type=options.weight_type or "auto",
@@ -159,7 +157,7 @@ def _compare(
         spare = [column for name in names if (column := table.find(name)) is not None]
         columns = ModelColumns(model, table, options, console.note, (), spare)
         groups = read_group_codes(table, groups_column(table, options.groups, []))
-        return _predict(model, read_scores(columns, table, console)[1]), groups
+        return predict_matched(model, read_scores(columns, table, console)[1]), groups
 
     new, new_groups = read(table)
     as_reference = Namespace(**vars(options) | {"table": options.reference, "label": None})
@@ -186,12 +184,6 @@ def _compare(
         f"{shift.reference_priors[top]:.1%} to {shift.priors[top]:.1%}. The expected accuracy is "
         f"{shift.expected_accuracy:.1%}."
     )
-
-
-def _predict(model: Any, X: Any) -> Floats:
-    fitted = Fitted(model)
-    with already_judged(AmbiguousScoresWarning, "categories"):
-        return fitted.predict_on_host(fitted.read(X) if fitted.covariates else X)
 
 
 def _plain(value: Any) -> Any:

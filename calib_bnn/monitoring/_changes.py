@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from calib_bnn._inputs.quoting import quote
+from calib_bnn._inputs.times import as_time
 from calib_bnn.monitoring._bets import SIGNS, USUAL_MARGIN, Bets, watched_columns
 
 _LARGEST_EVIDENCE = 1e300
-_SECONDS_A_DAY = 86_400
 
 
 class Change(NamedTuple):
@@ -37,13 +37,6 @@ class Change(NamedTuple):
 
 def as_evidence(log_evidence: float) -> float:
     return math.exp(min(log_evidence, math.log(_LARGEST_EVIDENCE)))
-
-
-def as_time(time: float, kind: str | None) -> Any:
-    if kind != "date":
-        return None if kind is None else float(time)
-    days, seconds = divmod(round(time * _SECONDS_A_DAY), _SECONDS_A_DAY)
-    return np.datetime64(days, "D") + np.timedelta64(seconds, "s" if seconds else "D")
 
 
 def list_changes(

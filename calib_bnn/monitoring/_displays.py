@@ -18,7 +18,8 @@ from calib_bnn._drawing.style import (
 )
 from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.params import check_count
-from calib_bnn.monitoring._changes import as_evidence, as_time
+from calib_bnn._inputs.times import as_time
+from calib_bnn.monitoring._changes import as_evidence
 from calib_bnn.monitoring._monitor import CalibrationMonitor
 from calib_bnn.monitoring._shift import Shift, check_shift, read_samples, thin
 

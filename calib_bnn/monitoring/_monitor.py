@@ -1,5 +1,6 @@
 """An alarm for drift, which may be consulted after every row."""
 
+import copy
 import math
 from collections.abc import Iterator
 from typing import Any, Self
@@ -10,7 +11,7 @@ from sklearn.exceptions import NotFittedError
 
 from calib_bnn._inputs.arrays import CACHE_ELEMENTS, Floats, first_row
 from calib_bnn._inputs.params import check_choice, check_number
-from calib_bnn._inputs.times import read_times
+from calib_bnn._inputs.times import as_time, read_times
 from calib_bnn._inputs.weights import WEIGHT_TYPES
 from calib_bnn._records.state import Versioned
 from calib_bnn.monitoring._batch import (
@@ -25,7 +26,6 @@ from calib_bnn.monitoring._bets import EXCESSES, SIGNS, Bets, Events, Round, fun
 from calib_bnn.monitoring._changes import (
     Change,
     as_evidence,
-    as_time,
     describe_changes,
     describe_place,
     list_changes,
@@ -175,8 +175,7 @@ class CalibrationMonitor(Versioned):
         if np.shape(y_true)[:1] == np.shape(y_proba)[:1] == (0,):
             return self
         # The work is done on a copy, whose attributes are replaced and never changed in place.
-        state = type(self).__new__(type(self))
-        state.__dict__.update(vars(self))
+        state = copy.copy(self)
         if is_first := not hasattr(self, "classes_"):
             given = read_first(y_true, y_proba, labels, sample_weight)
         else:

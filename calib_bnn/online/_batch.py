@@ -48,8 +48,9 @@ def read_batch(
     seen = _in_given_order(find_observations(rows, weights, weight_type, groups))
     # Counts have no order, and neither have rows that may have been sorted by their outcomes.
     are_single = seen.is_sampled or seen.weights.max() <= 1
-    outcomes = labels[seen.rows], (labels == logits.argmax(axis=1))[seen.rows]
-    are_sorted = any(map(come_in_runs, outcomes))
+    if in_order := bool(in_order and are_single):
+        outcomes = labels, labels == logits.argmax(axis=1)
+        in_order = not any(come_in_runs(each[seen.rows]) for each in outcomes)
     unmasked = fitted.reader.replace(rules_out=False)
     return Batch(
         inputs[seen.rows],
@@ -57,7 +58,7 @@ def read_batch(
         seen,
         len(table),
         float(weights.sum()),
-        in_order=bool(in_order and are_single and not are_sorted),
+        in_order=in_order,
         masks_hold=with_mask_rule(unmasked, columns.scores_in(table), labels).rules_out,
     )
 

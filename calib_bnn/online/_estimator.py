@@ -278,6 +278,7 @@ class OnlineCalibrator(TakesCovariates):
     ) -> Batch:
         stated = self.calibrator_.weight_type if is_auto(self.weight_type) else self.weight_type
         limit = None if self.max_delay is None else check_number("max_delay", self.max_delay)
+        in_order = in_order and time is None
         batch = read_batch(Fitted(self), X, y, weights, stated, groups, in_order=in_order)
         if time is None:
             return batch

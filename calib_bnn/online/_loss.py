@@ -7,7 +7,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 
 from calib_bnn._core.maps import DRAW_ELEMENTS
 from calib_bnn._core.numerics import by_column, softmax
-from calib_bnn._inference.curvature import Curvature, DenseCurvature
+from calib_bnn._inference.curvature import Curvature, DenseCurvature, DiagonalGaussian
 from calib_bnn._inference.laplace import find_posterior
 from calib_bnn._inference.newton import Newton, Point, Prior
 from calib_bnn._inputs.arrays import Flags, Floats, Ints, row_blocks
@@ -71,16 +71,6 @@ class Labelled(NamedTuple):
         return np.arange(len(self.labels)), self.labels
 
 
-class _Variances(NamedTuple):
-    values: Floats
-
-    def solve(self, vector: Floats) -> Floats:
-        return self.values * vector
-
-    def variances(self) -> Floats:
-        return self.values
-
-
 class _WideCurvature(Curvature):
     """Of the slopes and biases of so many classes that only the diagonal is written out."""
 
@@ -89,10 +79,12 @@ class _WideCurvature(Curvature):
     def __init__(self, rows: Labelled, proba: Floats) -> None:
         self._rows, self._proba = rows, proba
 
-    def inverse(self, precision: Floats, free: Flags) -> _Variances:
+    def inverse(self, precision: Floats, free: Flags) -> DiagonalGaussian:
         proba, weights = self._proba, self._rows.weights
         slopes = np.einsum("snk,nk->sn", self._rows.centred_slopes(proba) ** 2, proba) @ weights
-        return _Variances(1 / (np.append(slopes, weights @ (proba * (1 - proba))) + precision))
+        return DiagonalGaussian(
+            1 / (np.append(slopes, weights @ (proba * (1 - proba))) + precision)
+        )
 
     def solve(self, vector: Floats, precision: Floats, free: Flags, decrement: float) -> Floats:
         def product(direction: Floats) -> Floats:

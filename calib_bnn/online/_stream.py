@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from calib_bnn._core.maps import DRAW_ELEMENTS, Map, MeanOfDraws, Posterior
+from calib_bnn._core.maps import DRAW_ELEMENTS, Map, MeanOfDraws, Posterior, share_out_draws
 from calib_bnn._core.numerics import by_column, softmax
 from calib_bnn._core.serving import remembered
 from calib_bnn._inputs.arrays import Array, Floats, Ints, Namespace, row_blocks
@@ -14,7 +14,7 @@ from calib_bnn.online._bank import Bank
 from calib_bnn.online._batch import Batch
 from calib_bnn.online._clock import TICK_ROWS, Clock, steps
 from calib_bnn.online._counting import Counting
-from calib_bnn.online._layer import Features
+from calib_bnn.online._layer import Design, Features
 from calib_bnn.online._loss import Labelled
 
 
@@ -114,8 +114,11 @@ class Stream(Posterior, name="online_stream", version=1):
             proba[rows] = base.apply(np, by_column(np, inputs[rows]))
         return proba
 
+    def _design(self, proba: Floats, batch: Batch, rows: Ints | slice) -> Design:
+        return self.bank.features.design(np, proba[rows], batch.inputs[rows, : proba.shape[1]])
+
     def _labelled(self, proba: Floats, batch: Batch, weights: Floats, rows: Ints) -> Labelled:
-        design = self.bank.features.design(np, proba[rows], batch.inputs[rows, : proba.shape[1]])
+        design = self._design(proba, batch, rows)
         return Labelled(design, batch.labels[rows], weights[rows], batch.is_in_sample)
 
     def _residuals(self, proba: Floats, batch: Batch) -> Floats:
@@ -123,10 +126,7 @@ class Stream(Posterior, name="online_stream", version=1):
         leader = self.bank.filters[int(self.bank.shares.argmax())].weights()[0].reshape(1, -1)
         residuals = np.empty_like(proba)
         for rows in row_blocks(*proba.shape):
-            design = self.bank.features.design(
-                np, proba[rows], batch.inputs[rows, : proba.shape[1]]
-            )
-            residuals[rows] = softmax(np, design.logits(np, leader)[0])
+            residuals[rows] = softmax(np, self._design(proba, batch, rows).logits(np, leader)[0])
         residuals[np.arange(len(proba)), batch.labels] -= 1
         return residuals
 
@@ -142,7 +142,7 @@ class MeanOfFilters(MeanOfDraws):
         near = min(horizon, self.source.clock.ticks_to_next_batch())
         bank = self.source.bank.after(near)
         bank = bank.replace(filters=[each.faded(horizon - near) for each in bank.filters])
-        counts = 2 * np.ceil(bank.shares * self.n_draws / 2).astype(int).clip(1)
+        counts = share_out_draws(bank.shares, self.n_draws)
         return self.source.corrected(bank.draw(counts)), np.repeat(bank.shares / counts, counts)
 
 

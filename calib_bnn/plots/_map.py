@@ -11,6 +11,7 @@ from calib_bnn._drawing.style import Axes, draw_band, draw_guide, draw_series, f
 from calib_bnn._evaluation.predictions import Probabilities
 from calib_bnn._inputs.arrays import Floats, as_numbers
 from calib_bnn._inputs.binning import assign_bins, equal_width_edges, pool_ties
+from calib_bnn._inputs.labels import class_column
 from calib_bnn.plots import _subjects
 
 _AVERAGED_BINS = 25
@@ -146,7 +147,7 @@ class CalibrationMapDisplay:
         if class_label is None and len(classes) > 2:
             columns, subject = first.predicted, "Confidence"
         else:
-            column = 1 if class_label is None else _subjects.class_column(classes, class_label)
+            column = 1 if class_label is None else class_column(classes, class_label)
             columns = np.full(len(first), column)
             subject = f"Probability of class {classes[column]}"
         band = None

@@ -26,6 +26,7 @@ from calib_bnn._evaluation.predictions import (
 )
 from calib_bnn._inputs.arrays import Seed
 from calib_bnn._inputs.binning import BIN_STRATEGIES, equal_width_edges
+from calib_bnn._inputs.labels import class_column
 from calib_bnn._inputs.params import check_choice, check_count, check_number
 from calib_bnn.plots._curves import (
     ReliabilityCurve,
@@ -35,7 +36,7 @@ from calib_bnn.plots._curves import (
     spline_curve,
 )
 from calib_bnn.plots._logit_axes import draw_on_logit_axes, has_logit_axes
-from calib_bnn.plots._subjects import FromClassifierMixin, class_column
+from calib_bnn.plots._subjects import FromClassifierMixin
 
 _SCALES = ("linear", "logit")
 _HISTOGRAM_LABEL = "calib_bnn histogram"

@@ -12,7 +12,7 @@ from calib_bnn._core.fitted import Fitted
 from calib_bnn._drawing.models import named_estimators
 from calib_bnn._evaluation.predictions import Events, Predictions, Probabilities, read_probabilities
 from calib_bnn._inputs.arrays import Floats
-from calib_bnn._inputs.labels import encode_labels, read_labels
+from calib_bnn._inputs.labels import class_column
 
 
 class FromClassifierMixin:
@@ -34,11 +34,6 @@ class FromClassifierMixin:
         if not all(np.array_equal(other, classes) for other in others):
             raise ValueError("The estimators have different classes_. Plot them in separate calls.")
         return cls.from_predictions(y, probas, labels=classes, **options)
-
-
-def class_column(classes: NDArray[Any], class_label: Any) -> int:
-    label = read_labels([class_label], name="class_label")
-    return int(encode_labels(label, classes, "class_label")[0])
 
 
 def decision_events(predictions: Predictions, class_label: Any, plot: str) -> Events:

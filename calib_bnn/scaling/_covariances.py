@@ -9,21 +9,8 @@ from typing import TypeAlias
 import numpy as np
 
 from calib_bnn._core import Record
-from calib_bnn._inference.curvature import FullGaussian
+from calib_bnn._inference.curvature import DiagonalGaussian, FullGaussian
 from calib_bnn._inputs.arrays import Floats
-
-
-class DiagonalGaussian(Record, name="diagonal_gaussian", version=1):
-    variance: Floats
-
-    def solve(self, vector: Floats) -> Floats:
-        return self.variance * vector
-
-    def variances(self) -> Floats:
-        return self.variance
-
-    def draw(self, rng: np.random.RandomState) -> Floats:
-        return np.sqrt(self.variance) * rng.standard_normal(len(self.variance))
 
 
 class ClasswiseGaussian(Record, name="classwise_gaussian", version=1):

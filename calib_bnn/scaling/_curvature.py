@@ -5,9 +5,9 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, cg
 
-from calib_bnn._inference.curvature import LEAST_CURVATURE, Curvature
+from calib_bnn._inference.curvature import LEAST_CURVATURE, Curvature, DiagonalGaussian
 from calib_bnn._inputs.arrays import Flags, Floats
-from calib_bnn.scaling._covariances import ClasswiseGaussian, DiagonalGaussian, Gaussian
+from calib_bnn.scaling._covariances import ClasswiseGaussian, Gaussian
 from calib_bnn.scaling._designs import MatrixDesign
 from calib_bnn.scaling._loss import LogLoss
 
