@@ -14,7 +14,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from calib_bnn._core import Record
-from calib_bnn._core.draws import antithetic_noise
+from calib_bnn._core.draws import draw_stream
 from calib_bnn._inference.curvature import Curvature
 from calib_bnn._inference.laplace import EmpiricalBayes, Group, Laplace, group_variances
 from calib_bnn._inference.logistic import logistic_terms
@@ -42,12 +42,16 @@ class LabelWeights(Record, name="label_weights", version=1):
     own_roots: Floats  # (L, P, P), of each label's covariance given that mean
     own_precisions: Floats
 
-    def sample(self, n_draws: int, seed: int) -> Floats:
-        """Of shape (draws, L, P)."""
-        noise = antithetic_noise(n_draws, (len(self.mode) + 1, self.mode.shape[1]), seed)
+    def deviations(self, count: int, seed: int) -> Floats:
+        """Draws less the mode, of shape (L, count, P). They take the place of their noise."""
+        n_labels, size = self.mode.shape
+        noise = draw_stream(seed).standard_normal((count, n_labels + 1, size))
         pull = noise[:, 0] @ self.common_root.T * self.own_precisions
-        steps = pull @ self.own_roots + noise[:, 1:].swapaxes(0, 1)
-        return self.mode + (steps @ self.own_roots.mT).swapaxes(0, 1)
+        drawn = noise[:, 1:].swapaxes(0, 1)
+        for labels in row_blocks(n_labels, (count + size) * size):
+            roots = self.own_roots[labels]
+            drawn[labels] = (pull @ roots + drawn[labels]) @ roots.mT
+        return drawn
 
 
 def fit_hierarchy(

@@ -43,7 +43,7 @@ from calib_bnn._inputs.multilabel import (
     without_unlabelled,
 )
 from calib_bnn._inputs.observations import Observations, find_observations, label_rows
-from calib_bnn._inputs.params import check_choice, draw_seed
+from calib_bnn._inputs.params import check_choice, check_count, draw_seed
 from calib_bnn._inputs.sampling import probe_rows
 from calib_bnn._inputs.scores import SCORE_TYPES, check_values
 from calib_bnn._inputs.significance import PLAIN, rise
@@ -204,7 +204,10 @@ class MultilabelCalibrator(Predictor):
         scores, count = self._read_scores(X), INTERVAL_DRAWS if n_draws is None else n_draws
         if self.calibrators_:
             return self._ask_each("sample_proba", scores, n_draws=count)
-        return np.concatenate([block for _, block in self._draw_blocks(scores, count)], axis=1)
+        draws = np.empty((check_count("n_draws", count), *scores.shape))
+        for rows, block in self._draw_blocks(scores, count):
+            draws[:, rows] = block
+        return draws
 
     @available_if(offers("predict_interval"))
     def predict_interval(
@@ -219,8 +222,9 @@ class MultilabelCalibrator(Predictor):
         if self.calibrators_:
             ends = self._ask_each("predict_interval", scores, **given)
         else:
-            blocks = self._draw_blocks(scores, given.get("n_draws", INTERVAL_DRAWS))
-            ends = np.hstack([central_interval(b, given.get("level", 0.9)) for _, b in blocks])
+            ends = np.empty((2, *scores.shape))
+            for rows, block in self._draw_blocks(scores, given.get("n_draws", INTERVAL_DRAWS)):
+                ends[:, rows] = central_interval(block, given.get("level", 0.9))
         return ends[0], ends[1]
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -288,11 +292,12 @@ class MultilabelCalibrator(Predictor):
     def _ask_each(self, method: str, scores: NDArray[Any], **options: Any) -> Floats:
         scores = self._reader.by_label(np, scores)
         with already_judged(AmbiguousScoresWarning):
-            answers = [
-                np.asarray(getattr(member, method)(scores[:, label, None], **options))[..., 1]
-                for label, member in enumerate(self.calibrators_)
-            ]
-        return np.stack(answers, axis=-1)
+            for label, member in enumerate(self.calibrators_):
+                own = np.asarray(getattr(member, method)(scores[:, label, None], **options))[..., 1]
+                if label == 0:
+                    answers = np.empty((*own.shape, len(self.calibrators_)), own.dtype)
+                answers[..., label] = own
+        return answers
 
 
 def _warn_if_constant(outcomes: Flags, cells: Floats, where: str) -> Flags:

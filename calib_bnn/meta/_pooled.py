@@ -92,18 +92,44 @@ class Pooled(Deferred, name="pooled", version=1):
         return _Weighed(self.own, self.row, np.ascontiguousarray(self.weights.mode.T))
 
     def draws(self, n_draws: int) -> Map:
-        drawn = self.weights.sample(n_draws, self.seed).transpose(2, 0, 1)
-        return _Weighed(self.own, self.row, np.ascontiguousarray(drawn[:, :, None]))
+        deviations = self.weights.deviations((n_draws + 1) // 2, self.seed)
+        return _Drawn(self.own, self.row, self.weights.mode, deviations, n_draws)
 
 
 class _Weighed(Map):
     own: OwnTerms
     row: RowTerms
-    weights: Floats  # (P, L), or (P, draws, 1, L)
+    weights: Floats  # (P, L)
 
     def apply(self, xp: Namespace, margins: Array) -> Array:
         terms = self.own.of(xp, margins)
         return expit(xp, _weigh(terms + self.row.of(xp, terms), self.weights))
+
+
+class _Drawn(Map):
+    """Draws in opposite pairs. The log-odds are linear in the weights, so one of a pair is kept."""
+
+    own: OwnTerms
+    row: RowTerms
+    mode: Floats  # (L, P)
+    deviations: Floats  # (L, pairs, P)
+    n_draws: int
+
+    def apply(self, xp: Namespace, margins: Array) -> Array:
+        design = _design(xp, self.own, self.row, margins)
+        centre, shifts = (
+            xp.permute_dims(xp.matmul(weights, design), (1, 2, 0))
+            for weights in (self.mode[:, None, :], self.deviations)
+        )
+        pairs = xp.stack([centre + shifts, centre - shifts], axis=1)
+        return expit(xp, xp.reshape(pairs, (-1, *margins.shape))[: self.n_draws, ...])
+
+
+def _design(xp: Namespace, own: OwnTerms, row: RowTerms | None, margins: Array) -> Array:
+    """Every term, of shape (L, P, n)."""
+    terms = own.of(xp, margins)
+    terms += row.of(xp, terms) if row else []
+    return xp.stack(xp.broadcast_arrays(*(term.T for term in terms)), axis=1)
 
 
 def fit_pooled(margins: Floats, outcomes: Flags, weights: Floats, seed: int) -> Pooled:
@@ -118,9 +144,7 @@ def fit_pooled(margins: Floats, outcomes: Flags, weights: Floats, seed: int) -> 
 
     def fit(row: RowTerms | None, start: Floats) -> LabelWeights:
         def design(rows: slice) -> Floats:
-            terms = own.of(np, margins[rows])
-            terms += row.of(np, terms) if row else []
-            return np.stack(np.broadcast_arrays(*(term.T for term in terms)), axis=1)
+            return _design(np, own, row, margins[rows])
 
         size = sum(kind[0] for kind in kinds)
         centre, start = (np.pad(x, [(0, 0), (0, size - x.shape[1])]) for x in (guess, start))

@@ -1,5 +1,7 @@
 """The pooled map against a known generator, and a calibrator for each label against one alone."""
 
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -63,6 +65,37 @@ def test_intervals_cover_the_truth_and_widen_for_an_unknown_label():
     widths = (upper - lower).mean(axis=0)
     assert widths[0] > widths[1:].max()
     assert widths[1:].max() < 0.1
+
+
+def peak_bytes(work, *arguments):
+    tracemalloc.start()
+    try:
+        work(*arguments)
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_draws_for_a_row_of_many_labels_take_less_memory_than_the_fit():
+    X, y, _ = tagged(40, 1000)
+    calibrator = pooled()
+    fit = peak_bytes(calibrator.fit, X, y)
+    assert peak_bytes(calibrator.predict_interval, X[:1]) < fit
+    assert peak_bytes(calibrator.sample_proba, X[:1]) < fit
+
+
+@pytest.mark.parametrize("calibrator", [None, cb.HistogramBinning()])
+def test_draws_for_many_rows_are_held_once(calibrator, monkeypatch):
+    monkeypatch.setattr("calib_bnn._core.predictor.DRAW_ELEMENTS", 1 << 15)
+    X, y, _ = tagged(500, 20)
+    fitted = pooled(calibrator=calibrator).fit(X, y)
+    assert peak_bytes(fitted.sample_proba, X, 200) < 1.5 * 200 * X.nbytes
+
+
+def test_an_odd_number_of_draws_begins_the_even_number():
+    X, y, _ = tagged()
+    fitted = pooled().fit(X, y)
+    assert_allclose(fitted.sample_proba(X, 5), fitted.sample_proba(X, 8)[:5], rtol=1e-12)
 
 
 @settings(max_examples=8)
