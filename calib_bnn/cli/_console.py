@@ -12,7 +12,7 @@ class Console:
     def __init__(self, quiet: bool = False) -> None:
         self.quiet = quiet
         self.shows_bars = not quiet and sys.stderr.isatty()
-        self._warned: set[str] = set()
+        self.warned: set[str] = set()
 
     def note(self, message: str) -> None:
         if not self.quiet:
@@ -20,8 +20,8 @@ class Console:
 
     def warn(self, message: Any, *_: Any) -> None:
         """Also stands in for ``warnings.showwarning``."""
-        if str(message) not in self._warned:
-            self._warned.add(str(message))
+        if str(message) not in self.warned:
+            self.warned.add(str(message))
             tqdm.write(f"warning: {message}", file=sys.stderr)
 
     def row_bar(self, action: str, total: int) -> tqdm:

@@ -8,10 +8,11 @@ import sys
 import threading
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from calib_bnn._inputs.extras import require_extra
+from calib_bnn.cli._cache import keeping_programs
 from calib_bnn.cli._console import Console
 from calib_bnn.cli._parser import make_parser
 
@@ -22,11 +23,15 @@ _MISCALIBRATED_EXIT = 3
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run ``calib-bnn`` with these arguments, or those of the process; return its exit code."""
+    """Run ``calib-bnn`` with these arguments, or those of the process; return its exit code.
+
+    Only the process's own command turns on JAX's cache, which is a global setting.
+    """
     options = make_parser().parse_args(argv)
     console = Console(options.quiet)
+    cache = keeping_programs(console) if argv is None else nullcontext()
     try:
-        with warnings.catch_warnings(), _cleaning_up_when_terminated():
+        with cache, warnings.catch_warnings(), _cleaning_up_when_terminated():
             warnings.simplefilter("always", UserWarning)
             warnings.showwarning = console.warn  # type: ignore[assignment]
             if options.command not in ("demo", "export"):

@@ -34,7 +34,8 @@ def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="calib-bnn",
         description="Turn a classifier's scores into probabilities that can be trusted.",
-        epilog=f"Run 'calib-bnn COMMAND --help' for a command's options. {_EXIT_CODES}",
+        epilog=f"Run 'calib-bnn COMMAND --help' for a command's options. {_EXIT_CODES} Compiled "
+        "programs are kept in your cache folder, unless JAX_ENABLE_COMPILATION_CACHE=false.",
     )
     parser.add_argument("--version", action="version", version=f"calib-bnn {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
