@@ -2,34 +2,43 @@
 
 import sys
 from collections.abc import Callable, Sequence
-from functools import cache
 from typing import Any
 
 import numpy as np
 
-from calib_bnn._core.maps import Deferred, Map, MeanOfDraws
+from calib_bnn._core.maps import Around, Deferred, Map, MeanOfDraws
 from calib_bnn._core.numerics import in_row_blocks
-from calib_bnn._devices.finding import check_device, find_devices, is_accelerator
+from calib_bnn._devices.finding import check_device, find_devices, has_float64, is_accelerator
 from calib_bnn._inputs.arrays import Array, Floats, Namespace
 from calib_bnn._records.record import transform
 
-# The most activations that one call should hold: on an accelerator, and in a CPU's cache.
-_DEVICE_ELEMENTS, _CPU_ELEMENTS = 1 << 24, 1 << 18
-_LEAST_PADDED_ROWS = 64
-# For a block of fewer scores, NumPy is done long before JAX has compiled.
-_BULK_SCORES = 1 << 15
+# For fewer scores, NumPy is done long before JAX has compiled.
+BULK_SCORES = 1 << 15
+# The most activations that a block of rows should hold, and the blocks in one call. On a CPU a
+# block stays in the cache, and the calls are shared among the cores.
+_DEVICE_ELEMENTS, _DEVICE_BLOCKS = 1 << 24, 32
+_CPU_ELEMENTS, _CPU_BLOCKS = 1 << 20, 4
+_VECTOR_ROWS, _MOST_CPU_ROWS = 16, 1000
 
 
-def on_device(fitted: Map, device: str, width: int, *, jit_bulk: bool = False) -> Map:
-    """A map as it runs under a ``device`` parameter. Only its mean over draws leaves the host.
+def on_device(
+    fitted: Map,
+    device: str,
+    width: int,
+    *,
+    jit_bulk: bool = False,
+    adapt: Callable[[Map], Map] | None = None,
+) -> Map:
+    """A map as it runs under a ``device`` parameter. JAX gets the map that ``adapt`` makes of it.
 
     With ``jit_bulk``, ``"auto"`` gives large batches to JAX even without an accelerator.
     """
-    if devices := _predicting_devices(device):
-        return transform(fitted, MeanOfDraws, lambda mean: OnDevice(mean, tuple(devices), width))
-    if jit_bulk and device == "auto":
-        return transform(fitted, MeanOfDraws, lambda mean: JittedInBulk(mean, width))
-    return fitted
+    if not (devices := tuple(_predicting_devices(device))):
+        return JittedInBulk(fitted, width, adapt) if jit_bulk and device == "auto" else fitted
+    if has_float64(devices[0]):
+        return OnDevice(fitted, devices, width, adapt)
+    # The steps around the mean keep ties and orders, for which float32 is too coarse.
+    return transform(fitted, MeanOfDraws, lambda mean: OnDevice(mean, devices, width, adapt))
 
 
 def _predicting_devices(device: str) -> Sequence[Any]:
@@ -45,71 +54,72 @@ def _predicting_devices(device: str) -> Sequence[Any]:
 
 
 class OnDevice(Deferred):
-    """A map that takes and gives NumPy arrays, and runs in JAX."""
+    """A map that gives NumPy arrays, and runs in JAX."""
 
     fitted: Map
     devices: tuple[Any, ...]
     width: int  # about how many numbers one draw holds for a row
+    adapt: Callable[[Map], Map] | None
 
-    def prepared(self) -> Map:
-        return self._send(self.fitted.prepared(), self.averaged_draws() or 1)
+    def prepared(self) -> "Resident":
+        n_blocks = _DEVICE_BLOCKS if is_accelerator(self.devices[0]) else _CPU_BLOCKS
+        return self._send(self._adapted().prepared(), self.averaged_draws() or 1, n_blocks)
 
     def draws(self, n_draws: int) -> Map:
-        return self._send(self.fitted.draws(n_draws), n_draws)
+        return self._send(self._adapted().draws(n_draws), n_draws, 1)
 
     def averaged_draws(self) -> int | None:
         return self.fitted.averaged_draws()
 
-    def _send(self, prepared: Map, n_draws: int) -> Map:
+    def _adapted(self) -> Map:
+        return self.adapt(self.fitted) if self.adapt else self.fitted
+
+    def _send(self, prepared: Map, n_draws: int, n_blocks: int) -> "Resident":
         from calib_bnn._core.jax_maps import on_devices
 
-        elements = _DEVICE_ELEMENTS if is_accelerator(self.devices[0]) else _CPU_ELEMENTS
-        block_rows = 1 << (elements // (n_draws * self.width)).bit_length()
-        # On a CPU every call gets the one shape.
-        least_rows = (
-            min(_LEAST_PADDED_ROWS, block_rows) if is_accelerator(self.devices[0]) else block_rows
-        )
-        return _Resident(on_devices(prepared, self.devices, least_rows), block_rows)
+        if is_accelerator(self.devices[0]):
+            block_rows = 1 << (_DEVICE_ELEMENTS // (n_draws * self.width)).bit_length()
+        else:
+            block_rows = min(_CPU_ELEMENTS // (n_draws * self.width), _MOST_CPU_ROWS) or 1
+            if block_rows > _VECTOR_ROWS:
+                # At a power of two, the columns of a block would evict each other from the cache.
+                block_rows = (block_rows // _VECTOR_ROWS | 1) * _VECTOR_ROWS
+        run = on_devices(prepared, self.devices, block_rows, n_blocks)
+        return Resident(run, block_rows * n_blocks * len(self.devices))
 
 
-class _Resident(Map):
-    run: Callable[[Floats], Floats]
-    block_rows: int
+class Resident(Map):
+    """A map whose numbers are on the devices. It takes NumPy's arrays or JAX's."""
+
+    run: Callable[[Array], Floats]
+    call_rows: int
 
     def apply(self, xp: Namespace, rows: Array) -> Array:
-        return in_row_blocks(np, self.run, rows, 1, self.block_rows)
+        return in_row_blocks(np, self.run, rows, 1, self.call_rows)
 
 
-class JittedInBulk(Deferred):
-    """A map that JAX runs on large batches, if JAX is there. NumPy runs it on the rest."""
+class JittedInBulk(Around):
+    """Around a map that NumPy runs, unless ``in_bulk`` gives it to JAX."""
 
-    fitted: Map
     width: int
+    adapt: Callable[[Map], Map] | None
 
-    def prepared(self) -> Map:
-        on_host = self.fitted.prepared()
-
-        @cache
-        def jitted() -> Map:
-            try:
-                devices = tuple(find_devices("auto"))
-            except (ImportError, ValueError):  # A loaded model needs no JAX, nor a working device.
-                return on_host
-            return OnDevice(self.fitted, devices, self.width).prepared()
-
-        return _BySize(on_host, jitted)
-
-    def draws(self, n_draws: int) -> Map:
-        # Draws come in smaller blocks, and are seldom worth a program of their own.
-        return self.fitted.draws(n_draws)
-
-    def averaged_draws(self) -> int | None:
-        return self.fitted.averaged_draws()
+    def apply(self, xp: Namespace, x: Array) -> Array:
+        return self.inner.apply(xp, x)
 
 
-class _BySize(Map):
-    small: Map
-    large: Callable[[], Map]
+def in_bulk(current: Map) -> Map:
+    """The map for a large batch."""
 
-    def apply(self, xp: Namespace, rows: Array) -> Array:
-        return (self.small if rows.size < _BULK_SCORES else self.large()).apply(np, rows)
+    def jitted(part: JittedInBulk) -> Map:
+        try:
+            devices = tuple(find_devices("auto"))
+        except (ImportError, ValueError):  # A loaded model needs no JAX, nor a working device.
+            return part
+        return (
+            OnDevice(part.inner, devices, part.width, part.adapt)
+            if has_float64(devices[0])
+            else part
+        )
+
+    return transform(current, JittedInBulk, jitted)

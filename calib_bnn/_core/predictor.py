@@ -11,10 +11,11 @@ from sklearn.base import ClassifierMixin
 
 from calib_bnn._core.columns import Columns
 from calib_bnn._core.maps import DRAW_ELEMENTS, Map, Opaque
+from calib_bnn._core.on_device import BULK_SCORES, JittedInBulk, OnDevice, in_bulk
 from calib_bnn._core.reading import ScoreReader
 from calib_bnn._core.serving import remembered
 from calib_bnn._devices.threads import for_blocks, using_cores
-from calib_bnn._inputs.arrays import CACHE_ELEMENTS, Floats, row_blocks
+from calib_bnn._inputs.arrays import Floats, row_blocks
 from calib_bnn._inputs.params import check_count
 from calib_bnn._records.record import holds
 from calib_bnn._records.state import Versioned
@@ -57,19 +58,36 @@ class Predictor(ClassifierMixin, Versioned, ABC):
             return Columns(self._reader, np.arange(self.n_features_in_), np.arange(0))
         return Columns(self._reader, *self._layout.positions())
 
-    def _predict_rows(self, table: NDArray[Any], *, on_host: bool = False) -> Floats:
-        columns, current = self._table_columns(), self._current_map(on_host=on_host)
-        served = remembered(self._fitted_map, (self._reader, current), lambda: self._serve(current))
-        proba = np.empty((len(table), len(self.classes_)))
+    def _jits_bulk(self, current: Map) -> bool:
+        return holds(current, JittedInBulk)
+
+    def _predict_rows(
+        self, table: NDArray[Any], *, on_host: bool = False, given: Any = None
+    ) -> Floats:
+        """``given`` is what the table was read from, which a device may hold already."""
+        columns, proba = self._table_columns(), np.empty((len(table), len(self.classes_)))
+        current, use = self._current_map(on_host=on_host), ""
+        if proba.size >= BULK_SCORES and self._jits_bulk(current):
+            current, use = in_bulk(current), "bulk"
+        key = self._reader, current
+        if isinstance(current, OnDevice):  # One program, from the scores as they were given.
+            whole = current.replace(fitted=columns.before(current.fitted))
+            served = remembered(self._fitted_map, key, whole.prepared, use=use)
+            blocks = columns.checked_blocks(table, served.call_rows, given)
+        else:
+            served = remembered(self._fitted_map, key, lambda: self._serve(current), use=use)
+            blocks = columns.blocks(table, len(self.classes_))
 
         def predict(block: tuple[slice, Floats]) -> None:
-            rows, logits = block
-            proba[rows] = columns.with_masks(table[rows], served.apply(np, logits))
+            rows, inputs = block
+            found = served.apply(np, inputs)
+            is_whole = isinstance(current, OnDevice)
+            proba[rows] = found if is_whole else columns.with_masks(table[rows], found)
 
         # A user's estimator may not be safe in threads.
-        is_shared = proba.size > CACHE_ELEMENTS and not holds(served, Opaque)
+        is_shared = proba.size >= BULK_SCORES and not holds(served, Opaque)
         with using_cores() if is_shared else nullcontext():
-            for_blocks(predict, columns.blocks(table, len(self.classes_)))
+            for_blocks(predict, blocks)
         return proba
 
     def _draw_blocks(self, table: NDArray[Any], n_draws: Any) -> Iterator[tuple[slice, Floats]]:

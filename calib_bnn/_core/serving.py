@@ -9,12 +9,12 @@ from calib_bnn._core.maps import Map
 from calib_bnn._records.record import Record
 
 
-def remembered(fitted: Map, key: Any, prepare: Callable[[], Map]) -> Map:
-    """``prepare()``, which stays with the fitted map for as long as the key is the same."""
-    kept = getattr(fitted, "_served", None)
-    if kept is None or not _is_same(kept[0], key):
-        object.__setattr__(fitted, "_served", kept := (key, prepare()))
-    return kept[1]
+def remembered(fitted: Map, key: Any, prepare: Callable[[], Map], *, use: str = "") -> Any:
+    """``prepare()``, which stays with the fitted map for as long as that use's key is the same."""
+    kept = getattr(fitted, "_served", {})
+    if use not in kept or not _is_same(kept[use][0], key):
+        object.__setattr__(fitted, "_served", kept := kept | {use: (key, prepare())})
+    return kept[use][1]
 
 
 def _is_same(one: Any, other: Any) -> bool:

@@ -23,6 +23,10 @@ def is_accelerator(device: Any) -> bool:
     return device.platform != "cpu"
 
 
+def has_float64(device: Any) -> bool:
+    return device.platform != "tpu"
+
+
 def find_devices(device: str) -> Sequence[Any]:
     import jax
 

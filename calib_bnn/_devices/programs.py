@@ -1,13 +1,15 @@
 """Compiled programs. JAX would keep one for every model and shape until the process ends."""
 
 from collections.abc import Callable, Hashable
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import jax
 
 # Each takes about 10 MB. A search over widths and folds needs a handful at a time.
 KEPT_PROGRAMS = 24
+# XLA's CPU backend would also hand sums to YNNPACK, which takes several times as long over them.
+_PRODUCTS_ONLY = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
 
 
 def run_compiled(function: Callable[..., Any], fixed: Hashable, *arrays: Any) -> Any:
@@ -19,4 +21,13 @@ def run_compiled(function: Callable[..., Any], fixed: Hashable, *arrays: Any) ->
 @lru_cache(KEPT_PROGRAMS)
 def _program(function: Callable[..., Any], fixed: Hashable, shapes: Hashable) -> Any:
     # JAX holds its caches by weak references to this object, so they go when it does.
-    return jax.jit(partial(function, fixed))
+    return jax.jit(partial(function, fixed), compiler_options=_compiler_options())
+
+
+@cache
+def _compiler_options() -> dict[str, Any]:
+    try:
+        jax.jit(lambda: 0, compiler_options=_PRODUCTS_ONLY).lower().compile()
+    except jax.errors.JaxRuntimeError:  # The option is known only to the versions that need it.
+        return {}
+    return _PRODUCTS_ONLY

@@ -239,7 +239,9 @@ def segment_lengths(xp: Namespace, gaps: Array, starts: tuple[float, ...]) -> Ar
 def _sum_segments(xp: Namespace, slopes: Array, lengths: Array) -> Array:
     """Sum ``slopes`` (..., rows, segments) times ``lengths`` (rows, segments, K) over segments."""
     if slopes.ndim == 2:  # One draw, under JAX, which fuses the loop. A stack of them needs BLAS.
-        return xp.sum(slopes[:, :, None] * lengths, axis=1)
+        if slopes.shape[0] == 1:
+            return xp.matmul(slopes, lengths)[:, 0, :]
+        return sum(slopes[:, at, None] * lengths[:, at] for at in range(slopes.shape[1]))
     return xp.permute_dims(xp.matmul(xp.permute_dims(slopes, (1, 0, 2)), lengths), (1, 0, 2))
 
 

@@ -39,8 +39,8 @@ class Discriminant(Map, name="clouds", version=1):
         if self.span is not None:
             log_odds = xp.clip(gaps[:, :1] - gaps[:, 1:], *self.span)
             gaps = xp.maximum(xp.concat([log_odds, -log_odds], axis=1), 0.0)
-        offsets = xp.reshape(xp.matmul(gaps, whitening) - centres, (-1, k))
-        squares = xp.reshape(xp.matmul(offsets * offsets, xp.ones_like(log_heights)), (-1, k))
+        offsets = xp.reshape(xp.matmul(gaps, whitening) - centres, (-1, k, k))
+        squares = xp.matmul(offsets * offsets, xp.ones_like(log_heights))
         log_densities = log_heights - self.power * xp.log(1 + squares)
         own_gaps = xp.max(log_densities, axis=1, keepdims=True) - log_densities
         return gaps - self.softness * xp.log(1 + own_gaps / self.softness)

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from calib_bnn._core import CalibrationSet, Traits, with_parameters
 from calib_bnn._core.estimator import check_fit_memory
 from calib_bnn._core.maps import KeepTop, Map, MeanOfDraws, ScoreLine, Smoothing, chain
-from calib_bnn._core.on_device import JittedInBulk, OnDevice
+from calib_bnn._core.on_device import OnDevice
 from calib_bnn._core.parameter_docs import with_shared_docs
 from calib_bnn._core.reading import ScoreReader
 from calib_bnn._covariates.estimator import TakesCovariates
@@ -25,7 +25,8 @@ from calib_bnn.bnn._inspection import describe_posterior
 from calib_bnn.bnn._mixture import Mixture
 from calib_bnn.bnn._monotone import Rising
 from calib_bnn.bnn._parameters import check_parameters, is_symmetric, traits_for
-from calib_bnn.bnn._posterior import NetworkPosterior, network_on_device
+from calib_bnn.bnn._placing import network_on_device
+from calib_bnn.bnn._posterior import NetworkPosterior
 from calib_bnn.bnn._symmetric import OnOffer, keeping_masks
 from calib_bnn.bnn._table import logits_by_margin, tabulate
 from calib_bnn.exceptions import NoEffectWarning
@@ -293,13 +294,19 @@ learning_rate_
             current = KeepTop(current)
         return current if on_host else network_on_device(current, self.device, len(self.classes_))
 
-    def _serve(self, current: Map) -> Map:
+    def _is_curve(self, current: Map) -> bool:
+        """Whether the prediction depends on one number, and so can be read from a table."""
         on_one_score = self.n_features_in_ == 1 or self._reader.input_type == "probabilities"
-        reads_margin = holds(current, Rising)
-        is_curve = len(self.classes_) == 2 and self._layout is None
-        if not (is_curve and (on_one_score or reads_margin)) or holds(current, OnDevice):
+        has_two = len(self.classes_) == 2 and self._layout is None
+        return has_two and (on_one_score or holds(current, Rising)) and not holds(current, OnDevice)
+
+    def _jits_bulk(self, current: Map) -> bool:
+        return super()._jits_bulk(current) and not self._is_curve(current)
+
+    def _serve(self, current: Map) -> Map:
+        if not self._is_curve(current):
             return super()._serve(current)
-        current = transform(current, JittedInBulk, lambda bulk: bulk.fitted)
+        reads_margin = holds(current, Rising)
         path = logits_by_margin(None if reads_margin else self._reader)
         mean = next(parts_of(current, MeanOfDraws))
         tells_zeros = self.n_features_in_ == 2 and not reads_margin

@@ -9,7 +9,7 @@ from calib_bnn._core.draws import ScalePosterior
 from calib_bnn._core.maps import Map
 from calib_bnn._inference.variational.weights import unflatten
 from calib_bnn._inputs.arrays import Floats
-from calib_bnn._records.record import parts_of
+from calib_bnn._records.record import holds, parts_of
 from calib_bnn.bnn._architectures import LastLayerNetwork, LearnedNetwork
 from calib_bnn.bnn._mixture import Mixture
 from calib_bnn.bnn._posterior import NetworkPosterior
@@ -31,7 +31,9 @@ def describe_posterior(fitted: Map) -> dict[str, Blocks]:
 def _components(fitted: Map) -> Iterator[tuple[str, Map]]:
     for part in parts_of(fitted, Mixture | NetworkPosterior):
         if isinstance(part, Mixture):
-            yield from zip(part.members, part.components, strict=True)
+            for member, component in zip(part.members, part.components, strict=True):
+                is_nested = holds(component, Mixture)
+                yield from _components(component) if is_nested else [(member, component)]
         else:  # One network, which in format 2 may be a last layer alone.
             yield "last_layer" if isinstance(part.network, LastLayerNetwork) else "network", part
 

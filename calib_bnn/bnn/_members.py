@@ -44,7 +44,7 @@ class Candidate(NamedTuple):
 
     member: str
     likelihoods: Floats  # of each row's label, under the fit without its fold
-    sources: Sequence[Map]  # what a prediction draws from, in equal parts
+    sources: Sequence[Map]  # what a prediction draws from, in equal parts: a network lacks features
     pseudo_count: float  # in the Dirichlet prior on the members' weights
     elbo_curve: Floats = np.zeros(0)
     settings: Settings = UNTRAINED
@@ -67,11 +67,11 @@ class CrossFit(NamedTuple):
     params: dict[str, Any]
     seed: int
 
-    def candidates(self) -> Iterator[Candidate]:
+    def candidates(self, whole: TrainingRows) -> Iterator[Candidate]:
         splits = list(self._splits())
         yield self._identity(len(splits) - 1)
         yield self._temperature(splits)
-        rows = [prepare_rows(split.dealt, self.design) for split in splits]
+        rows = [whole, *(prepare_rows(split.dealt, self.design) for split in splits[1:])]
         if not (prior := self.design.prior):
             for recipe in (_DEFAULT, _COLD):
                 yield self._networks(splits, rows, [None] * len(rows), recipe, self.design)
@@ -149,10 +149,9 @@ class CrossFit(NamedTuple):
         posterior, *held_out = (
             last_layer_posterior(fit, self.design, self.seed) for fit in (final, *fits)
         )
-        source = rows[0].source(posterior, self.design)
         curve = np.array(final.log_evidences) / (self.all_rows or self.dealt.data).total_weight
         likelihoods = self._held_out_by_networks(splits, rows, held_out)
-        return Candidate("last_layer", likelihoods, [source], pseudo_count, curve)
+        return Candidate("last_layer", likelihoods, [posterior], pseudo_count, curve)
 
     def _networks(
         self,
@@ -169,12 +168,10 @@ class CrossFit(NamedTuple):
             start = fit and fit._replace(mean=0 * fit.mean)
             jobs.append(Job(own, start, settings, (self.seed + 1 + fold) % 2**32))
         networks, curves = zip(*train_networks(jobs, design, self.params), strict=True)
-        sources = [
-            chain(split.line, own.source(network, design))
-            for split, own, network in zip(splits[1:], rows[1:], networks, strict=True)
-        ]
         likelihoods = self._held_out_by_networks(splits, rows, networks)
-        return Candidate("network", likelihoods, sources, 1.0, np.mean(curves, 0), jobs[0].settings)
+        return Candidate(
+            "network", likelihoods, networks, 1.0, np.mean(curves, 0), jobs[0].settings
+        )
 
     def _with_softmax(self, logits: Map) -> Map:
         """From a posterior of logits to one of probabilities, on the rows that were dealt."""

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -9,12 +11,9 @@ import numpy as np
 from calib_bnn._core.draws import draw_stream
 from calib_bnn._core.maps import Map, Posterior
 from calib_bnn._core.numerics import by_column, in_row_blocks, softmax
-from calib_bnn._core.on_device import on_device
 from calib_bnn._inference.variational.weights import GaussianWeights, WeightDraw, unflatten
 from calib_bnn._inputs.arrays import Array, Floats, Namespace, row_blocks
-from calib_bnn._records.record import holds, parts_of
 from calib_bnn.bnn._architectures import LastLayer, LearnedNetwork, Network
-from calib_bnn.bnn._symmetric import Shortlist
 
 # Sizes in numbers, none of which affects a result. Weights beyond the first are not kept, but drawn
 # again for each block of rows.
@@ -42,36 +41,37 @@ class NetworkPosterior(Posterior, name="network_posterior", version=1):
         return blocks
 
     def draws(self, n_draws: int) -> Map:
-        groups = _Groups(self, n_draws)
-        is_small = n_draws * len(self.weights.mean) <= _KEPT_WEIGHTS
-        names = tuple(self.named(self.weights.mean[None]))
-        return _DrawnNetwork(self.network, names, tuple(groups) if is_small else groups)
+        return draw_networks([(self, n_draws)])
 
 
-def network_on_device(fitted: Map, device: str, n_classes: int) -> Map:
-    """The map as it runs under a ``device`` parameter."""
-    networks = [posterior.network for posterior in parts_of(fitted, NetworkPosterior)]
-    widths = [block.shape[1] for one in networks for block in one.blocks() if block.name != "last"]
-    # A symmetric network sorts each row, and on a CPU it is three times slower in JAX.
-    jit_bulk = not holds(fitted, Shortlist)
-    return on_device(fitted, device, max([n_classes, *widths]), jit_bulk=jit_bulk)
+def draw_networks(counted: Sequence[tuple[NetworkPosterior, int]]) -> Map:
+    """So many draws of each posterior in turn. They differ only in their weights."""
+    first, groups = counted[0][0], _Groups(counted)
+    is_small = sum(count for _, count in counted) * len(first.weights.mean) <= _KEPT_WEIGHTS
+    names = tuple(first.named(first.weights.mean[None]))
+    return _DrawnNetwork(first.network, names, tuple(groups) if is_small else groups)
 
 
 class _Groups(Sequence[Any]):
     """The draws, a few at a time. A group has an array for each block, and is made on demand."""
 
-    def __init__(self, posterior: NetworkPosterior, n_draws: int) -> None:
-        self._posterior = posterior
-        self._spans = list(row_blocks(n_draws, len(posterior.weights.mean), _GROUP_WEIGHTS))
+    def __init__(self, counted: Sequence[tuple[NetworkPosterior, int]]) -> None:
+        self._posteriors, counts = zip(*counted, strict=True)
+        self._draws = [(at, draw) for at, count in enumerate(counts) for draw in range(count)]
+        size = len(self._posteriors[0].weights.mean)
+        self._spans = list(row_blocks(len(self._draws), size, _GROUP_WEIGHTS))
 
     def __len__(self) -> int:
         return len(self._spans)
 
     def __getitem__(self, index: Any) -> tuple[Floats, ...]:
-        posterior, span = self._posterior, self._spans[index]
-        flat = _draw_weights(posterior.weights, posterior.seed, range(span.start, span.stop))
-        blocks = posterior.named(flat).values()
-        return tuple(block.astype(posterior.dtype, copy=False) for block in blocks)
+        parts = []
+        for at, pairs in groupby(self._draws[self._spans[index]], itemgetter(0)):
+            posterior = self._posteriors[at]
+            flat = _draw_weights(posterior.weights, posterior.seed, [draw for _, draw in pairs])
+            parts.append(posterior.named(flat).values())
+        blocks = zip(*parts, strict=True)
+        return tuple(np.concatenate(each, dtype=posterior.dtype) for each in blocks)
 
 
 class _DrawnNetwork(Map):
@@ -102,7 +102,7 @@ class _DrawnNetwork(Map):
         return softmax(xp, by_column(xp, drawn), overwrite=True)
 
 
-def _draw_weights(posterior: GaussianWeights, seed: int, draws: range) -> Floats:
+def _draw_weights(posterior: GaussianWeights, seed: int, draws: Sequence[int]) -> Floats:
     """Flat float64 weights for these draws. Draws 2i and 2i + 1 mirror each other."""
     noise = np.empty((len(draws), size := len(posterior.mean)))
     for row, index in enumerate(draws):

@@ -21,7 +21,7 @@ from calib_bnn._records.state import with_default_calibrator
 from calib_bnn.bnn._draw_count import log_loss_by_draws
 from calib_bnn.bnn._estimator import BNNCalibrator
 from calib_bnn.bnn._parameters import check_widths, is_symmetric, traits_for
-from calib_bnn.bnn._posterior import network_on_device
+from calib_bnn.bnn._placing import network_on_device
 from calib_bnn.bnn._symmetric import keeping_masks
 
 

@@ -10,14 +10,14 @@ from calib_bnn._core.folds import deal_folds
 from calib_bnn._core.maps import Map, chain
 from calib_bnn._core.temperature import fit_temperature
 from calib_bnn._inputs.arrays import Floats, Ints, row_blocks, row_keys
-from calib_bnn._records.record import parts_of
+from calib_bnn._records.record import parts_of, transform
+from calib_bnn.bnn._architectures import StructuredNetwork
 from calib_bnn.bnn._features import MATRIX_CLASSES, RowSummary, counted, counts_of, learn_features
 from calib_bnn.bnn._learned import LastLayerPrior, last_layer_prior
 from calib_bnn.bnn._learned_inputs import add_learned_inputs
 from calib_bnn.bnn._level import add_level
 from calib_bnn.bnn._monotone import centred, project_to_rising
 from calib_bnn.bnn._parameters import is_symmetric
-from calib_bnn.bnn._posterior import NetworkPosterior
 from calib_bnn.bnn._range import WithinRange, fitted_range
 from calib_bnn.bnn._subsample import subsample
 from calib_bnn.bnn._symmetric import Shortlist, WholeRow, shorten
@@ -60,13 +60,13 @@ class TrainingRows(NamedTuple):
     data_share: float  # beside the prior: from 0, with too few errors to learn from, to 1
     fitted_range: WithinRange | None = None
 
-    def source(self, posterior: NetworkPosterior, design: Design) -> Map:
-        """From logits to the draws of a network that was fitted to these rows."""
+    def source(self, posterior: Map, design: Design) -> Map:
+        """From logits to the draws of a network on these features, or of a mixture of such."""
         features = self.features
         if design.shortlist is not None:
             features = WholeRow(design.shortlist, next(parts_of(features, RowSummary)), features)
-            network = posterior.network.replace(n_classes=design.shortlist.edges[-1])
-            posterior = posterior.replace(network=network)
+            whole = {"n_classes": design.shortlist.edges[-1]}
+            posterior = transform(posterior, StructuredNetwork, lambda net: net.replace(**whole))
         source: Map = chain(features, posterior)
         if self.fitted_range:
             source = self.fitted_range.replace(inner=source)
