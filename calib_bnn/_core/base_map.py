@@ -10,16 +10,18 @@ from scipy.optimize import minimize
 from sklearn.exceptions import ConvergenceWarning
 
 from calib_bnn._core.rows import CalibrationSet
-from calib_bnn._core.temperature import MASK_GAP, fit_temperature, row_maxima
+from calib_bnn._core.temperature import MASK_GAP, TemperatureFit, fit_temperature, row_maxima
 from calib_bnn._inputs.arrays import Floats, row_blocks
 
 # It is enough to come within a fraction of a standard error.
 _GRADIENT_TOLERANCE = 0.05
 
 
-def fit_base_map(data: CalibrationSet, *, with_bias: bool) -> tuple[float, Floats]:
+def fit_base_map(
+    data: CalibrationSet, *, with_bias: bool, temperature: TemperatureFit | None = None
+) -> tuple[float, Floats]:
     """Fit ``softmax(scale * logits + bias)``, with the prior N(0, 1/K) on each bias."""
-    temperature = fit_temperature(data)
+    temperature = temperature or fit_temperature(data)
     scale, n_classes = temperature.inverse_temperature, data.n_classes
     if not with_bias:
         return scale, np.zeros(n_classes)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from functools import cache, lru_cache, partial
+from threading import Lock
 from typing import Any
 
 import jax
@@ -9,25 +10,34 @@ import jax
 # Each takes about 10 MB. A search over widths and folds needs a handful at a time.
 KEPT_PROGRAMS = 24
 # XLA's CPU backend would also hand sums to YNNPACK, which takes several times as long over them.
-_PRODUCTS_ONLY = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
+_PREDICTING = (("xla_cpu_experimental_ynn_fusion_type", "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"),)
+# Its older code generator is the quicker, and on derivatives so is its code.
+_FITTING = (*_PREDICTING, ("xla_cpu_use_fusion_emitters", False))
+# Threads that missed the cache together would each compile a program.
+_FINDING = Lock()
 
 
-def run_compiled(function: Callable[..., Any], fixed: Hashable, *arrays: Any) -> Any:
+def run_compiled(
+    function: Callable[..., Any], fixed: Hashable, *arrays: Any, is_fit: bool = True
+) -> Any:
     """``function(fixed, *arrays)``, compiled unless it is among the programs used last."""
     shapes = tuple(leaf.shape for leaf in jax.tree.leaves(arrays))
-    return _program(function, fixed, shapes)(*arrays)
+    with _FINDING:
+        program = _program(function, fixed, shapes, _FITTING if is_fit else _PREDICTING)
+    return program(*arrays)
 
 
 @lru_cache(KEPT_PROGRAMS)
-def _program(function: Callable[..., Any], fixed: Hashable, shapes: Hashable) -> Any:
+def _program(function: Callable[..., Any], fixed: Hashable, shapes: Hashable, options: Any) -> Any:
     # JAX holds its caches by weak references to this object, so they go when it does.
-    return jax.jit(partial(function, fixed), compiler_options=_compiler_options())
+    return jax.jit(partial(function, fixed), compiler_options=dict(filter(_is_known, options)))
 
 
 @cache
-def _compiler_options() -> dict[str, Any]:
+def _is_known(option: tuple[str, Any]) -> bool:
+    """XLA's options come and go with its versions, and it refuses one that it does not know."""
     try:
-        jax.jit(lambda: 0, compiler_options=_PRODUCTS_ONLY).lower().compile()
-    except jax.errors.JaxRuntimeError:  # The option is known only to the versions that need it.
-        return {}
-    return _PRODUCTS_ONLY
+        jax.jit(lambda: (), compiler_options=dict([option])).lower().compile()
+    except jax.errors.JaxRuntimeError:
+        return False
+    return True

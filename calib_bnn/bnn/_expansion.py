@@ -1,106 +1,105 @@
 """The last layer's log loss with its gradient and curvature, by automatic differentiation.
 
-One compiled program takes a chunk of rows of every fold, so the number of rows never compiles.
+One compiled program takes a chunk of rows, so neither their number nor the fold ever compiles.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from calib_bnn._core.jax_maps import precision
-from calib_bnn._devices.finding import is_accelerator
+from calib_bnn._core.jax_maps import WIDE, precision
+from calib_bnn._core.rows_last import RowsLast, WithRowsLast
+from calib_bnn._devices.finding import has_float64, is_accelerator
 from calib_bnn._devices.programs import run_compiled
 from calib_bnn._inference.variational.weights import WeightDraw, unflatten
-from calib_bnn._inputs.arrays import Floats, Ints
+from calib_bnn._inputs.arrays import Floats, Ints, row_blocks
 from calib_bnn.bnn._architectures import LastLayerNetwork
 from calib_bnn.bnn._laplace import Expansion
 from calib_bnn.bnn._learned import LastLayerPrior
 
 # A block should stay in a CPU's cache, but keep an accelerator busy.
-_BLOCK_ROWS, _ACCELERATOR_BLOCK_ROWS = 128, 1024
-# One call loops over so many of a fold's features, which outweigh its overhead.
-CHUNK_FEATURES = 1 << 18
+_BLOCK_ROWS, _ACCELERATOR_BLOCK_ROWS = 240, 1024
+# One call loops over so many features, which outweigh its overhead.
+CHUNK_FEATURES = 1 << 19
 # On heavier rows, float32's rounding would rival the prior.
 _SINGLE_WEIGHT = 1e3
 
 
-class Rows(NamedTuple):
-    table: Floats
-    labels: Ints
-    weights: Floats
-
-
 class Chunk(NamedTuple):
-    blocks: Rows  # (folds, blocks, rows, ...), filled up with rows of no weight
+    """Arrays of shape (blocks, ..., rows), filled up with rows of no weight."""
+
+    table: Any
+    labels: Any
+    weights: Any
     n_blocks: Any  # that hold any rows
 
 
 class _Sums(NamedTuple):
     loss: Any
-    gradient: Any
-    squares: Any  # for each class, of the derivatives of its logit
+    gradient: Any  # for each class, along the weights that its logit depends on
+    squares: Any  # likewise, of the derivatives of that logit
     squared_means: Any  # of those derivatives' means over the classes
 
 
-class Objective(NamedTuple):
-    """The log loss of a network that has only its last layer, on several folds at once."""
+class Objective:
+    """The log loss of a network that has only its last layer. Both priors share it."""
 
-    network: LastLayerNetwork
-    prior: LastLayerPrior
-    device: Any
-    heaviest_row: float
-
-    def in_chunks(self, folds: Sequence[Rows]) -> Iterator[Chunk]:
-        """The rows of all the folds, on the device."""
-        block_rows = _ACCELERATOR_BLOCK_ROWS if is_accelerator(self.device) else _BLOCK_ROWS
-        size = block_rows * -(-CHUNK_FEATURES // (block_rows * folds[0].table.shape[1]))
-        n_rows = max(len(fold.labels) for fold in folds)
-        for start in range(0, n_rows, size):
-            parts = []
-            for columns in zip(*folds, strict=True):
-                row_shape = columns[0].shape[1:]
-                lanes = np.zeros((len(folds), size, *row_shape), columns[0].dtype)
-                for lane, column in zip(lanes, columns, strict=True):
-                    rows = column[start : start + size]
-                    lane[: len(rows)] = rows
-                parts.append(lanes.reshape(len(folds), -1, block_rows, *row_shape))
-            n_blocks = np.int32(-(-min(size, n_rows - start) // block_rows))
-            with self._precision():
-                chunk = jax.device_put(Chunk(Rows(*parts), n_blocks), self.device)
-            yield chunk
-
-    def expand(self, chunks: Iterable[Chunk], weights: Floats) -> list[Expansion]:
-        """At each fold's row of ``weights``, summed over the chunks."""
-        network, prior, (n_folds, size) = self.network, self.prior, weights.shape
-        layer, places = prior.layer(network.last_blocks()), prior.places(network.n_classes)
-        dtype = np.float32 if self.heaviest_row <= _SINGLE_WEIGHT else np.float64
-        flat = layer.expand(weights).astype(dtype)
+    def __init__(
+        self, network: LastLayerNetwork, prior: LastLayerPrior, device: Any, heaviest_row: float
+    ) -> None:
+        self._device, self._layer = device, prior.layer(network.last_blocks())
+        self._places = prior.places(network.n_classes)
+        self._fixed = network, tuple((term.block, term.by_class) for term in prior.terms)
+        self._dtype = np.float32 if heaviest_row <= _SINGLE_WEIGHT else np.float64
         # A logit depends on one class's weight only, so a single tangent serves all the classes.
         tangents = [
-            (term.directions.sum(0, keepdims=True) if term.by_class else term.directions).astype(
-                dtype
-            )
+            term.directions.sum(0, keepdims=True) if term.by_class else term.directions
             for term in prior.terms
         ]
-        terms = tuple((term.block, term.by_class) for term in prior.terms)
-        shapes = (), flat.shape[1:], (*places.shape, places.shape[1]), (size, size)
-        with self._precision():
-            zeros = _Sums(*(np.zeros((n_folds, *shape)) for shape in shapes))
-            sums, *fixed = jax.device_put((zeros, flat, tangents), self.device)
-            for chunk in chunks:
-                sums = run_compiled(_add_chunk, (network, terms), sums, chunk, *fixed)
-        found = []
-        for loss, gradient, squares, squared_means in zip(*jax.device_get(sums), strict=True):
-            curvature = -squared_means.astype(np.float64)
-            np.add.at(curvature, (places[:, :, None], places[:, None]), squares)
-            found.append(Expansion(float(loss), layer.directions @ gradient, curvature))
-        return found
+        places = self._places.shape
+        shapes = (), places, (*places, places[1]), (prior.size, prior.size)
+        self._tangents = self._place([each.astype(self._dtype) for each in tangents])
+        self._zeros = self._place(_Sums(*map(np.zeros, shapes)))
 
-    def _precision(self) -> Any:
-        return precision(is_wide=self.device.platform != "tpu")
+    def in_chunks(self, table: Floats, labels: Ints, weights: Floats) -> Iterator[Chunk]:
+        """The rows, on the device."""
+        block_rows = _ACCELERATOR_BLOCK_ROWS if is_accelerator(self._device) else _BLOCK_ROWS
+        n_blocks = -(-CHUNK_FEATURES // (block_rows * table.shape[1]))
+        for rows in row_blocks(len(table), 1, n_blocks * block_rows):
+            parts, n_rows = [], rows.stop - rows.start
+            for column in table, labels.astype(np.int32), weights.astype(self._dtype):
+                padded = np.zeros((n_blocks * block_rows, *column.shape[1:]), column.dtype)
+                padded[:n_rows] = column[rows]
+                blocks = padded.reshape(n_blocks, block_rows, *column.shape[1:])
+                parts.append(np.ascontiguousarray(blocks.swapaxes(1, -1)))
+            yield self._place(Chunk(*parts, np.int32(-(-n_rows // block_rows))))
+
+    def expand(self, chunks: Iterable[Chunk], weights: Floats) -> list[Expansion]:
+        """At each row of ``weights``, in one pass over the chunks."""
+        flats = self._place(list(self._layer.expand(weights).astype(self._dtype)))
+        totals = [self._zeros] * len(flats)
+        for chunk in chunks:
+            with precision(has_float64(self._device)):
+                totals = [
+                    run_compiled(_add_chunk, self._fixed, sums, chunk, flat, self._tangents)
+                    for sums, flat in zip(totals, flats, strict=True)
+                ]
+        return [self._assemble(sums) for sums in jax.device_get(totals)]
+
+    def _assemble(self, sums: _Sums) -> Expansion:
+        places, size = self._places, len(sums.squared_means)
+        cells = (places[:, :, None] * size + places[:, None]).ravel()
+        curvature = np.bincount(cells, sums.squares.ravel(), size * size).reshape(size, size)
+        gradient = np.bincount(places.ravel(), sums.gradient.ravel(), size)
+        return Expansion(float(sums.loss), gradient, curvature - sums.squared_means)
+
+    def _place(self, arrays: Any) -> Any:
+        with precision(has_float64(self._device)):
+            return jax.device_put(arrays, self._device)
 
 
 def _add_chunk(
@@ -110,38 +109,40 @@ def _add_chunk(
     weights: jax.Array,
     tangents: list[jax.Array],
 ) -> _Sums:
-    network, terms = fixed
+    (network, terms), xp = fixed, WithRowsLast(WIDE)
+    named = unflatten(jnp, network.last_blocks(), weights)
 
-    def of_fold(rows: Rows, flat: jax.Array) -> _Sums:
-        table, counts = rows.table.astype(flat.dtype), rows.weights.astype(flat.dtype)
-        targets = jax.nn.one_hot(rows.labels, network.n_classes, dtype=flat.dtype)
-        named = unflatten(jnp, network.last_blocks(), flat)
+    def of_block(table: jax.Array, labels: jax.Array, counts: jax.Array) -> _Sums:
+        """Its arrays have the classes first, and the rows last."""
+        features = RowsLast(table.astype(weights.dtype))
 
-        def loss(flat: jax.Array) -> tuple[jax.Array, jax.Array]:
-            draw = WeightDraw(unflatten(jnp, network.last_blocks(), flat))
-            log_proba = jax.nn.log_softmax(network.logits(jnp, draw, table))
-            return -counts @ jnp.sum(targets * log_proba, axis=1), log_proba
+        def logits_with(name: str, part: jax.Array) -> jax.Array:
+            return network.logits(xp, WeightDraw(named | {name: part}), features).stored
 
         def derivatives(name: str, directions: jax.Array) -> jax.Array:
-            """Of the logits: (K, directions, rows)."""
-            _, linear = jax.linearize(
-                lambda part: network.logits(jnp, WeightDraw(named | {name: part}), table).T,
-                named[name],
-            )
-            return jax.vmap(linear, out_axes=1)(directions.reshape(-1, *named[name].shape))
+            def along(direction: jax.Array) -> jax.Array:
+                return jax.jvp(partial(logits_with, name), [named[name]], [direction])[1]
 
-        (value, log_proba), gradient = jax.value_and_grad(loss, has_aux=True)(flat)
+            return jax.vmap(along, out_axes=1)(directions.reshape(-1, *named[name].shape))
+
+        log_proba = jax.nn.log_softmax(network.logits(xp, WeightDraw(named), features).stored, 0)
+        is_label, proba = labels == jnp.arange(network.n_classes)[:, None], jnp.exp(log_proba)
+        pairs = list(zip(terms, tangents, strict=True))
+        each = jnp.concat([derivatives(name, along) for (name, _), along in pairs], axis=1)
+        n_shared = sum(len(along) for (_, by_class), along in pairs if not by_class)
         # Gauss-Newton: each row adds the covariance over classes of its logits' derivatives.
-        roots = jnp.exp(log_proba.T / 2)[:, None]
-        scaled, means = [], []
-        for (name, by_class), directions in zip(terms, tangents, strict=True):
-            scaled.append(derivatives(name, directions) * (roots * jnp.sqrt(counts)))
-            means.append(jnp.sum(scaled[-1] * roots, axis=int(by_class)))
-        each, mean = jnp.concat(scaled, axis=1), jnp.concat(means)
-        return _Sums(value, gradient, each @ each.mT, mean @ mean.T)
+        roots = jnp.sqrt(counts * proba)[:, None]
+        scaled, weighted = each * roots, each * (proba * jnp.sqrt(counts))[:, None]
+        own = weighted[:, n_shared:].swapaxes(0, 1).reshape(-1, len(counts))
+        mean = jnp.concat([weighted[:, :n_shared].sum(axis=0), own])
+        return _Sums(
+            -jnp.sum(jnp.where(is_label, log_proba, 0) * counts),
+            jnp.einsum("kdr,kr->kd", each, (proba - is_label) * counts),
+            scaled @ scaled.mT,
+            mean @ mean.T,
+        )
 
     def add_block(index: jax.Array, sums: _Sums) -> _Sums:
-        block = jax.tree.map(lambda column: column[:, index], chunk.blocks)
-        return jax.tree.map(jnp.add, sums, jax.vmap(of_fold)(block, weights))
+        return jax.tree.map(jnp.add, sums, of_block(*(column[index] for column in chunk[:3])))
 
     return jax.lax.fori_loop(np.int32(0), chunk.n_blocks, add_block, sums)

@@ -84,7 +84,7 @@ def fit_each_beta(
     """One network on all the rows for each of ``givens``: settings that differ in β alone."""
     design, dealt, _ = deal_rows(data, params, seed)
     rows = prepare_rows(dealt, design)
-    start = fit_last_layers([rows], design)[0] if design.prior else None
+    start = fit_last_layers(rows, design)[0] if design.prior else None
     defaults = default_settings(rows, design)
     jobs = [Job(rows, start, defaults._replace(**given), seed) for given in givens]
     weights = {name: float(name == "network") for name in _MEMBERS}

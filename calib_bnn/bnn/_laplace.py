@@ -1,4 +1,4 @@
-"""Laplace posteriors of several last layers, whose Newton steps share each pass over the rows.
+"""Laplace posteriors of the last layer, by Newton's method.
 
 The networks start from these, and their training turns a change in the last digit here into up to
 0.6% of log loss. So compare any new arithmetic over several seeds.
@@ -65,10 +65,11 @@ def fit_laplace(
     """A posterior for each prior and row of ``starts``. They share the calls of ``expand``."""
     fits = list(map(_advance, starts, expand(starts), priors))
     for _ in range(_MAX_PASSES - 1):
-        if all(fit.is_settled for fit in fits):
+        if not (moving := [at for at, fit in enumerate(fits) if not fit.is_settled]):
             break
-        trials = np.array([fit.step.trial() for fit in fits])
-        fits = list(map(_advance, trials, expand(trials), priors, fits))
+        trials = np.array([fits[at].step.trial() for at in moving])
+        for at, trial, here in zip(moving, trials, expand(trials), strict=True):
+            fits[at] = _advance(trial, here, priors[at], fits[at])
     return [fit if fit.is_settled else fit._replace(mean=fit.step.start.theta) for fit in fits]
 
 
@@ -77,8 +78,6 @@ def _advance(
 ) -> LastLayerFit:
     """``here`` is the expansion at ``weights``: the start, or the trial of the fit's step."""
     point = Point(weights, here.loss, here.gradient, DenseCurvature(here.curvature))
-    if fit and fit.is_settled:
-        return fit
     if fit and not fit.step.gain(point) >= 0:
         return fit._replace(step=fit.step._replace(length=_BACKTRACK * fit.step.length))
     rule = group_variances(groups)

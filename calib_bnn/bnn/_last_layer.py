@@ -1,55 +1,59 @@
-"""Fitting the last layer alone: to several folds together, or to a set too large for one table."""
+"""Fitting the last layer alone: to a table of features, or to a set too large for one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from calib_bnn._core import CalibrationSet
 from calib_bnn._devices.finding import find_devices
+from calib_bnn._devices.threads import map_blocks
 from calib_bnn._inference.variational.weights import GaussianWeights
 from calib_bnn._inputs.arrays import Floats, row_blocks
 from calib_bnn.bnn._architectures import SEGMENT_STARTS, LastLayer, LastLayerNetwork
 from calib_bnn.bnn._features import N_ROW_FEATURES
-from calib_bnn.bnn._laplace import LastLayerFit, fit_laplace
+from calib_bnn.bnn._laplace import Expansion, LastLayerFit, fit_laplace
+from calib_bnn.bnn._placing import in_single
 from calib_bnn.bnn._posterior import NetworkPosterior
 from calib_bnn.bnn._prior import GREATEST_LOG_SLOPE
 from calib_bnn.bnn._training_rows import Design, TrainingRows
 
 
 def fit_last_layers(
-    folds: Sequence[TrainingRows], design: Design, starts: Sequence[LastLayerFit] = ()
+    rows: TrainingRows, design: Design, starts: Sequence[LastLayerFit] = ()
 ) -> list[LastLayerFit]:
-    from calib_bnn.bnn._expansion import Rows
-
-    objective = _objective(design, max(fold.data.weights.max() for fold in folds))
-    chunks = list(
-        objective.in_chunks([Rows(f.table, f.data.labels, f.data.weights) for f in folds])
-    )
-    means = [start.mean for start in starts] or np.zeros((len(folds), objective.prior.size))
-    priors = [objective.prior.groups] * len(folds)
-    return fit_laplace(lambda weights: objective.expand(chunks, weights), priors, np.array(means))
+    """Under the tight prior, and then the loose one. ``starts`` are such fits to similar rows."""
+    assert design.prior
+    objective = _objective(design, rows.data.weights.max())
+    chunks = list(objective.in_chunks(rows.table, rows.data.labels, rows.data.weights))
+    expand, priors = partial(objective.expand, chunks), design.prior.both_groups
+    if starts:
+        return fit_laplace(expand, priors, np.array([start.mean for start in starts]))
+    [tight] = fit_laplace(expand, priors[:1], np.zeros((1, design.prior.size)))
+    return [tight, *fit_laplace(expand, priors[1:], tight.mean[None])]
 
 
 def refit_last_layers(
-    data: CalibrationSet, subsample: TrainingRows, designs: Sequence[Design], starts: Floats
+    data: CalibrationSet, subsample: TrainingRows, design: Design, starts: Sequence[LastLayerFit]
 ) -> list[LastLayerFit]:
-    """Under each design's prior, on all of ``data``, with the features of its subsample.
+    """The same on all of ``data``, with the features of its subsample. No table of it is kept."""
+    from calib_bnn.bnn._expansion import CHUNK_FEATURES
 
-    No table of all the rows is kept.
-    """
-    from calib_bnn.bnn._expansion import CHUNK_FEATURES, Chunk, Rows
+    assert design.prior
+    objective, features = _objective(design, data.weights.max()), in_single(subsample.features)
 
-    objective = _objective(designs[0], data.weights.max())
+    def chunks_of(rows: slice) -> list[Any]:
+        logits, labels, weights, *_ = data.take(rows)
+        table = features.apply(np, logits.astype(np.float64)).astype(np.float32)
+        return list(objective.in_chunks(table, labels, weights))
 
-    def chunks() -> Iterator[Chunk]:
-        for rows in row_blocks(len(data.labels), subsample.table.shape[1], CHUNK_FEATURES):
-            logits, labels, weights, *_ = data.take(rows)
-            table = subsample.features.apply(np, logits.astype(np.float64)).astype(np.float32)
-            yield from objective.in_chunks([Rows(table, labels, weights)] * len(designs))
+    def expand(weights: Floats) -> list[Expansion]:
+        blocks = row_blocks(len(data.labels), subsample.table.shape[1], CHUNK_FEATURES)
+        return objective.expand(chain.from_iterable(map_blocks(chunks_of, blocks)), weights)
 
-    priors = [design.prior.groups for design in designs if design.prior]
-    return fit_laplace(lambda weights: objective.expand(chunks(), weights), priors, starts)
+    return fit_laplace(expand, design.prior.both_groups, np.array([each.mean for each in starts]))
 
 
 def along_axes(fit: LastLayerFit, design: Design) -> tuple[LastLayer, GaussianWeights]:

@@ -61,8 +61,9 @@ class LastLayerPrior(NamedTuple):
     def size(self) -> int:
         return self.shape.n_weights
 
-    def loosened(self) -> "LastLayerPrior":
-        return self._replace(groups=self.loose_groups)
+    @property
+    def both_groups(self) -> tuple[tuple[Group, ...], ...]:
+        return self.groups, self.loose_groups
 
     def without_discriminant(self) -> "LastLayerPrior":
         """Its weight stays at 0, so that the same table of features serves."""

@@ -1,27 +1,31 @@
 """The default fit: nested members, each cross-validated on the same folds."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from operator import call
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from calib_bnn._core import CalibrationSet
 from calib_bnn._core.draws import ScalePosterior
-from calib_bnn._core.maps import Map, MeanOfDraws, ScoreLine, Softmax, chain
+from calib_bnn._core.maps import Map, ScoreLine, Softmax, chain
 from calib_bnn._core.margins import platt_line
 from calib_bnn._core.temperature import fit_temperature
-from calib_bnn._inputs.arrays import Floats
+from calib_bnn._devices.threads import map_blocks
+from calib_bnn._inputs.arrays import Floats, row_blocks
 from calib_bnn.bnn._laplace import LastLayerFit
 from calib_bnn.bnn._last_layer import fit_last_layers, last_layer_posterior, refit_last_layers
-from calib_bnn.bnn._mixture import Unchanged
+from calib_bnn.bnn._mixture import Allotted, Unchanged
 from calib_bnn.bnn._parameters import UNTRAINED, Settings
+from calib_bnn.bnn._placing import in_single
 from calib_bnn.bnn._posterior import NetworkPosterior
 from calib_bnn.bnn._residuals import leaves_a_pattern
 from calib_bnn.bnn._symmetric import OnShortLists
 from calib_bnn.bnn._training import Job, default_settings, train_networks
 from calib_bnn.bnn._training_rows import DealtRows, Design, TrainingRows, prepare_rows
 
-_HELD_OUT_DRAWS = 16
+_HELD_OUT_DRAWS, _HELD_OUT_SCORES = 16, 1 << 15
 # For a member that may be hopeless: next to nothing, but enough to keep its weight above 0.
 _LEAST_COUNT = 0.01
 
@@ -44,22 +48,21 @@ class Candidate(NamedTuple):
 
     member: str
     likelihoods: Floats  # of each row's label, under the fit without its fold
-    sources: Sequence[Map]  # what a prediction draws from, in equal parts: a network lacks features
+    sources: Sequence[Map]  # what a prediction draws from, in equal parts: networks lack features
     pseudo_count: float  # in the Dirichlet prior on the members' weights
     elbo_curve: Floats = np.zeros(0)
     settings: Settings = UNTRAINED
 
 
-class _Split(NamedTuple):
-    """The rows of one fit, and Platt's line if it has been applied to their logits."""
+class _Fold(NamedTuple):
+    """The rows that are held out, and what the others have taught."""
 
-    line: Map
-    dealt: DealtRows
+    held_out: CalibrationSet
+    line: Map  # Platt's, if it has been applied to the logits of the others
+    others: TrainingRows
 
 
 class CrossFit(NamedTuple):
-    """Lists over splits have all the rows first, and then those without each fold."""
-
     design: Design
     dealt: DealtRows
     all_rows: CalibrationSet | None  # all the rows, if those that were dealt are only a subsample
@@ -68,45 +71,46 @@ class CrossFit(NamedTuple):
     seed: int
 
     def candidates(self, whole: TrainingRows) -> Iterator[Candidate]:
-        splits = list(self._splits())
-        yield self._identity(len(splits) - 1)
-        yield self._temperature(splits)
-        rows = [whole, *(prepare_rows(split.dealt, self.design) for split in splits[1:])]
-        if not (prior := self.design.prior):
+        """``whole`` is prepared from all the rows that were dealt."""
+        design, prior = self.design, self.design.prior
+        steps = [partial(self._fold, fold) for fold in range(self.dealt.folds.max() + 1)]
+        fitting = partial(fit_last_layers, whole, design) if prior else list
+        finals, *folds = map_blocks(call, [fitting, *steps])
+        yield self._identity(folds)
+        yield self._temperature(folds)
+        if not prior:
             for recipe in (_DEFAULT, _COLD):
-                yield self._networks(splits, rows, [None] * len(rows), recipe, self.design)
+                yield self._networks(whole, folds, [None] * len(folds), recipe, design)
             return
-        designs = self.design, self.design._replace(prior=prior.loosened())
-        tight = fit_last_layers(rows, self.design)
-        both = tight, fit_last_layers(rows, designs[1], tight)
-        finals = [fits[0] for fits in both]
+
+        steps = [partial(self._judge_last_layers, fold, finals) for fold in folds]
+        *judged, has_pattern = map_blocks(call, [*steps, partial(self._test, whole, finals[0])])
+        tight, likelihoods = zip(*judged, strict=True)
         if self.all_rows:
-            starts = np.array([final.mean for final in finals])
-            finals = refit_last_layers(self.all_rows, rows[0], designs, starts)
+            finals = refit_last_layers(self.all_rows, whole, design, finals)
         # On rows with few errors the loose prior's draws stray, which held-out rows hardly show.
         # A free curve wins a nat or two by chance, so two classes get larger pseudo-counts.
         tight_count, loose_count = (3.0, 2.25) if prior.shape.is_curve else (1.0, 1.5)
-        counts = tight_count, _LEAST_COUNT + loose_count * rows[0].data_share
-        for fits, final, count in zip(both, finals, counts, strict=True):
-            yield self._last_layer(splits, rows, fits[1:], final, count)
+        counts = tight_count, _LEAST_COUNT + loose_count * whole.data_share
+        for final, of_label, count in zip(finals, self._joined(likelihoods), counts, strict=True):
+            curve = np.array(final.log_evidences) / (self.all_rows or self.dealt.data).total_weight
+            posterior = last_layer_posterior(final, design, self.seed)
+            yield Candidate("last_layer", of_label, [posterior], count, curve)
 
-        fitted = last_layer_posterior(tight[0], self.design, self.seed)
-        has_pattern = leaves_a_pattern(rows[0], fitted, by_class=not self.design.keeps_order)
-        is_by_class = self.design.n_columns > 2 and not self.design.keeps_order
+        is_by_class = design.n_columns > 2 and not design.keeps_order
         # With very many classes, their own terms are not in the last layer.
         if is_by_class and (has_pattern or not prior.shape.has_class_terms):
             # The discriminant costs no KL, so it would crowd out a better matrix.
-            design = self.design._replace(prior=prior.without_discriminant())
-            yield self._networks(splits, rows, tight, _LINEAR, design)
+            linear = design._replace(prior=prior.without_discriminant())
+            yield self._networks(whole, folds, tight, _LINEAR, linear)
         if has_pattern:
-            yield self._networks(splits, rows, tight, _COLD, self.design)
+            yield self._networks(whole, folds, tight, _COLD, design)
 
-    def _splits(self) -> Iterator[_Split]:
-        yield _Split(chain(), self.dealt)
-        for fold in range(self.dealt.folds.max() + 1):
-            others = self.dealt.take(self.dealt.folds != fold)
-            line, data = self._with_own_line(others.data)
-            yield _Split(line, others._replace(data=data))
+    def _fold(self, fold: int) -> _Fold:
+        others = self.dealt.take(self.dealt.folds != fold)
+        line, data = self._with_own_line(others.data)
+        held_out = self.dealt.data.take(self.dealt.folds == fold)
+        return _Fold(held_out, line, prepare_rows(others._replace(data=data), self.design))
 
     def _with_own_line(self, data: CalibrationSet) -> tuple[Map, CalibrationSet]:
         """A line that moved the scores has seen all the labels, so each fit finds its own."""
@@ -116,59 +120,63 @@ class CrossFit(NamedTuple):
             return chain(), data
         return line, data._replace(logits=line.apply(np, data.logits))
 
-    def _identity(self, n_folds: int) -> Candidate:
+    def _identity(self, folds: Sequence[_Fold]) -> Candidate:
         logits = chain(self.to_given or chain(), Unchanged())
-        likelihoods = self._held_out([self._with_softmax(logits)] * n_folds, n_draws=1)
-        return Candidate("identity", likelihoods, [chain(logits, Softmax())], _LEAST_COUNT)
+        found = [self._held_out(fold, self._with_softmax(logits).draws(1)) for fold in folds]
+        return Candidate(
+            "identity", self._joined(found)[0], [chain(logits, Softmax())], _LEAST_COUNT
+        )
 
     def temperature_alone(self) -> Candidate:
         line, data = self._with_own_line(self.all_rows or self.dealt.data)
-        final = chain(line, self._fit_temperature(data), Softmax())
-        return Candidate("temperature", np.zeros(0), [final], _LEAST_COUNT)
-
-    def _temperature(self, splits: Sequence[_Split]) -> Candidate:
-        scales = (chain(line, self._fit_temperature(dealt.data)) for line, dealt in splits[1:])
-        likelihoods = self._held_out([self._with_softmax(scale) for scale in scales])
-        return self.temperature_alone()._replace(likelihoods=likelihoods)
-
-    def _fit_temperature(self, data: CalibrationSet) -> Map:
         counts = None
         if self.design.shortlist is not None:
             values, counts = np.hsplit(data.logits, 2)
             data = data._replace(logits=values)
-        return ScalePosterior.of(fit_temperature(data, counts=counts), self.seed)
+        scale = ScalePosterior.of(fit_temperature(data, counts=counts), self.seed)
+        return Candidate("temperature", np.zeros(0), [chain(line, scale, Softmax())], _LEAST_COUNT)
 
-    def _last_layer(
-        self,
-        splits: Sequence[_Split],
-        rows: Sequence[TrainingRows],
-        fits: Sequence[LastLayerFit],
-        final: LastLayerFit,
-        pseudo_count: float,
-    ) -> Candidate:
-        posterior, *held_out = (
-            last_layer_posterior(fit, self.design, self.seed) for fit in (final, *fits)
-        )
-        curve = np.array(final.log_evidences) / (self.all_rows or self.dealt.data).total_weight
-        likelihoods = self._held_out_by_networks(splits, rows, held_out)
-        return Candidate("last_layer", likelihoods, [posterior], pseudo_count, curve)
+    def _temperature(self, folds: Sequence[_Fold]) -> Candidate:
+        def judge(fold: _Fold) -> Floats:
+            assert fold.others.temperature
+            scale = chain(fold.line, ScalePosterior.of(fold.others.temperature, self.seed))
+            return self._held_out(fold, self._with_softmax(scale).draws(_HELD_OUT_DRAWS))
+
+        [likelihoods] = self._joined(map_blocks(judge, folds))
+        return self.temperature_alone()._replace(likelihoods=likelihoods)
+
+    def _judge_last_layers(
+        self, fold: _Fold, starts: Sequence[LastLayerFit]
+    ) -> tuple[LastLayerFit, Floats]:
+        """The fold's fit under the tight prior, and the held-out likelihoods under each."""
+        fits = fit_last_layers(fold.others, self.design, starts)
+        posteriors = [last_layer_posterior(fit, self.design, self.seed) for fit in fits]
+        return fits[0], self._held_out_by_networks(fold, posteriors)
+
+    def _test(self, whole: TrainingRows, fit: LastLayerFit) -> bool:
+        fitted = last_layer_posterior(fit, self.design, self.seed)
+        return leaves_a_pattern(whole, fitted, by_class=not self.design.keeps_order)
 
     def _networks(
         self,
-        splits: Sequence[_Split],
-        rows: Sequence[TrainingRows],
+        whole: TrainingRows,
+        folds: Sequence[_Fold],
         fits: Sequence[LastLayerFit | None],
         recipe: _Recipe,
         design: Design,
     ) -> Candidate:
-        max_iter, jobs = recipe.steps * default_settings(rows[0], design).max_iter, []
-        for fold, (own, fit) in enumerate(zip(rows[1:], fits[1:], strict=True)):
+        max_iter, jobs = recipe.steps * default_settings(whole, design).max_iter, []
+        for index, ((_, _, own), fit) in enumerate(zip(folds, fits, strict=True)):
             settings = default_settings(own, design)._replace(max_iter=max_iter, **recipe.settings)
             # Started at its optimum, the last layer would keep what the other parts learn better.
             start = fit and fit._replace(mean=0 * fit.mean)
-            jobs.append(Job(own, start, settings, (self.seed + 1 + fold) % 2**32))
+            jobs.append(Job(own, start, settings, (self.seed + 1 + index) % 2**32))
         networks, curves = zip(*train_networks(jobs, design, self.params), strict=True)
-        likelihoods = self._held_out_by_networks(splits, rows, networks)
+        steps = [
+            partial(self._held_out_by_networks, fold, [network])
+            for fold, network in zip(folds, networks, strict=True)
+        ]
+        [likelihoods] = self._joined(map_blocks(call, steps))
         return Candidate(
             "network", likelihoods, networks, 1.0, np.mean(curves, 0), jobs[0].settings
         )
@@ -177,27 +185,27 @@ class CrossFit(NamedTuple):
         """From a posterior of logits to one of probabilities, on the rows that were dealt."""
         return chain(logits, Softmax()) if self.design.shortlist is None else OnShortLists(logits)
 
-    def _held_out_by_networks(
-        self,
-        splits: Sequence[_Split],
-        rows: Sequence[TrainingRows],
-        networks: Sequence[NetworkPosterior],
-    ) -> Floats:
-        sources = [
-            chain(split.line, own.source(network, self.design))
-            if self.design.shortlist is None
-            else chain(own.features, network)
-            for split, own, network in zip(splits[1:], rows[1:], networks, strict=True)
-        ]
-        return self._held_out(sources)
+    def _held_out_by_networks(self, fold: _Fold, networks: Sequence[NetworkPosterior]) -> Floats:
+        each = Allotted(tuple(networks), (_HELD_OUT_DRAWS,) * len(networks))
+        if self.design.shortlist is None:
+            source = chain(fold.line, fold.others.source(each, self.design))
+        else:
+            source = chain(fold.others.features, each)
+        return self._held_out(fold, in_single(source).draws(sum(each.counts)), len(networks))
 
-    def _held_out(self, sources: Sequence[Map], n_draws: int = _HELD_OUT_DRAWS) -> Floats:
-        """The held-out likelihoods, from ``sources`` that were fitted without each fold in turn."""
-        likelihoods = np.empty(len(self.dealt.folds))
-        for fold, source in enumerate(sources):
-            logits, labels, *_ = self.dealt.data.take(is_held := self.dealt.folds == fold)
-            proba = MeanOfDraws(source, n_draws).apply(np, logits.astype(np.float64))
+    def _held_out(self, fold: _Fold, drawn: Map, n_fits: int = 1) -> Floats:
+        """The likelihoods, of shape (fits, rows), from the draws of each fit in turn."""
+        found = []
+        for rows in row_blocks(*fold.held_out.logits.shape, _HELD_OUT_SCORES):
+            logits, labels, *_ = fold.held_out.take(rows)
+            at_label = np.arange(len(labels)), labels
+            proba = drawn.apply(np, logits.astype(np.float64))[:, *at_label]
             if self.design.shortlist is not None:  # The classes of a bin share its probability.
-                proba /= logits[:, self.design.n_columns :].clip(1)
-            likelihoods[is_held] = proba[np.arange(len(labels)), labels]
-        return likelihoods
+                proba /= logits[:, self.design.n_columns :][at_label].clip(1)
+            found.append(proba.reshape(n_fits, -1, len(labels)).mean(axis=1, dtype=np.float64))
+        return np.hstack(found)
+
+    def _joined(self, by_fold: Iterable[Floats]) -> Floats:
+        """Each fold's likelihoods, in the order of the rows."""
+        order = np.argsort(self.dealt.folds, kind="stable")
+        return np.hstack(list(by_fold))[:, np.argsort(order)]

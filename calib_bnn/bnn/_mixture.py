@@ -35,7 +35,7 @@ class Mixture(Posterior, name="mixture", version=1):
         points = (0.5 + self.stride * np.arange(n_draws)) % 1
         chosen = np.searchsorted(np.cumsum(self.weights)[:-1], points)
         counts = np.bincount(chosen, minlength=len(self.components)).tolist()
-        joined = _Allotted(self.components, counts).draws(n_draws)
+        joined = Allotted(self.components, counts).draws(n_draws)
         return chain(joined, _Reorder(np.argsort(np.argsort(chosen, kind="stable"))))
 
     def with_draws_by_weight(self) -> Self:
@@ -58,12 +58,12 @@ def _allot(source: Map, n_draws: int) -> tuple[Map, Floats]:
         return source, np.full(n_draws, 1 / n_draws)
     counts = share_out_draws(mixture.draw_shares, n_draws).tolist()
     components, weights = zip(*map(_allot, mixture.components, counts), strict=True)
-    allotted = _Allotted(components, tuple(map(len, weights)))
+    allotted = Allotted(components, tuple(map(len, weights)))
     weighted = np.concatenate(list(map(np.multiply, mixture.weights, weights)))
     return transform(source, Mixture, lambda _: allotted), weighted
 
 
-class _Allotted(Posterior):
+class Allotted(Posterior):
     """So many draws of each component in turn. Networks of one shape run as one."""
 
     components: tuple[Any, ...]

@@ -8,7 +8,7 @@ from calib_bnn._core import CalibrationSet
 from calib_bnn._core.base_map import fit_base_map
 from calib_bnn._core.folds import deal_folds
 from calib_bnn._core.maps import Map, chain
-from calib_bnn._core.temperature import fit_temperature
+from calib_bnn._core.temperature import TemperatureFit, fit_temperature
 from calib_bnn._inputs.arrays import Floats, Ints, row_blocks, row_keys
 from calib_bnn._records.record import parts_of, transform
 from calib_bnn.bnn._architectures import StructuredNetwork
@@ -59,6 +59,7 @@ class TrainingRows(NamedTuple):
     importance: Floats  # how often training draws each row, beside its weight
     data_share: float  # beside the prior: from 0, with too few errors to learn from, to 1
     fitted_range: WithinRange | None = None
+    temperature: TemperatureFit | None = None  # from which the base map started
 
     def source(self, posterior: Map, design: Design) -> Map:
         """From logits to the draws of a network on these features, or of a mixture of such."""
@@ -124,12 +125,12 @@ def prepare_rows(dealt: DealtRows, design: Design) -> TrainingRows:
     if design.architecture == "mlp":
         table = data.logits.astype(np.float32)
         return TrainingRows(data, chain(), table, np.ones(len(table)), 1.0)
-    if design.shortlist is None:
-        scale, bias = fit_base_map(data, with_bias=not design.keeps_order)
-    else:
+    if design.shortlist is not None:
         values, counts = np.hsplit(data.logits, 2)
         data = data._replace(logits=values)
-        scale, bias = fit_temperature(data, counts=counts).inverse_temperature, np.zeros(1)
+    temperature = fit_temperature(data, counts=counts)
+    scale, bias = fit_base_map(data, with_bias=not design.keeps_order, temperature=temperature)
+    bias = bias if counts is None else np.zeros(1)  # It must suit whole rows too.
     inputs, table = learn_features(data, scale, bias, counts)
     features: Map = inputs
     if design.prior:
@@ -151,4 +152,4 @@ def prepare_rows(dealt: DealtRows, design: Design) -> TrainingRows:
     seen = fitted_range(inputs.summary, table[:, : data.n_classes], data.labels)
     if design.shortlist is not None:
         seen = seen.replace(mask_gap=design.shortlist.mask_gap)
-    return TrainingRows(data, features, table, importance, data_share, seen)
+    return TrainingRows(data, features, table, importance, data_share, seen, temperature)
