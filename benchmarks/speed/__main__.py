@@ -10,7 +10,9 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 import benchmarks.speed
+from benchmarks.score_sets import read_score_sets
 from benchmarks.speed.harness import Comparison, Timing, time_contender
+from benchmarks.speed.real_scores import report
 
 
 def find_comparisons() -> list[tuple[str, Comparison]]:
@@ -53,9 +55,16 @@ def run(module: str, comparison: Comparison) -> bool:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=["*"], help="patterns of comparison names")
+    parser.add_argument("names", nargs="*", default=["*"], help="patterns of comparisons or sets")
     parser.add_argument("--list", action="store_true", help="only list the comparisons")
+    parser.add_argument(
+        "--data", type=Path, help="time the BNN on this folder's score sets instead"
+    )
     options = parser.parse_args()
+    if options.data:
+        sets = read_score_sets(options.data)
+        report(each for each in sets if any(fnmatch(each.name, name) for name in options.names))
+        return
     chosen = [
         (module, comparison)
         for module, comparison in find_comparisons()

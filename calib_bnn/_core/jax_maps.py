@@ -101,9 +101,7 @@ def on_devices(
             padded = rows.__array_namespace__().pad(rows, filler)
             blocks = padded.reshape(shape[0], len(devices) * shape[1], -1)
             placed = jax.device_put(blocks, sharding(devices, split_axis=1))
-            result = run_compiled(
-                _apply, (skeleton, is_wide), numbers, n_used, placed, is_fit=False
-            )
+            result = run_compiled(_apply, (skeleton, is_wide), numbers, n_used, placed)
         found = jax.device_get(result)
         return found.reshape(*found.shape[:-3], -1, found.shape[-1])[..., : len(rows), :]
 

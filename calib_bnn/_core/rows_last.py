@@ -152,11 +152,14 @@ def _stack(arrays: Sequence[Array], axis: int = 0) -> Array:
 
 
 def _matmul(left: Array, right: Array) -> Array:
-    if isinstance(left, RowsLast) and left.axis < -1 and right.ndim == 1:
-        return _reduce(jnp.sum, left * right, -1)
-    if isinstance(left, RowsLast) and left.axis == -2 and not isinstance(right, RowsLast):
-        return RowsLast(jnp.matmul(right.mT, left.stored))
-    if isinstance(right, RowsLast) and right.axis == -right.ndim == -3 and left.ndim == 2:
+    """Quick where one side holds the rows and the other weights."""
+    if isinstance(left, RowsLast) and not isinstance(right, RowsLast):
+        if right.ndim == 1:
+            return _reduce(jnp.sum, left * right, -1)
+        if left.axis == -2:
+            return RowsLast(jnp.matmul(right.mT, left.stored))
+    is_stack = isinstance(right, RowsLast) and (right.ndim, right.axis) == (3, -3)
+    if is_stack and not isinstance(left, RowsLast) and left.ndim == 2:
         return RowsLast(jnp.tensordot(left, right.stored, 1), -3)
     return _plain(jnp.matmul, left, right)
 

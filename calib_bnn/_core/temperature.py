@@ -64,7 +64,7 @@ class _ScaleLoss:
         # A pseudo-count of a half goes to the nearest wrong class. That bounds the scale on
         # separated rows, and unlike a uniform target it is not swayed by hugely negative logits.
         share = 0.5 / (data.total_weight + 1) if smoothing else 0.0
-        margins = own - rival
+        margins = np.subtract(own, rival, out=rival)
         median = _median_size(margins, data.weights)
         margins[margins > _MASK_RATIO * median] = median
         # Smoothing gives a masked label the same probability at any scale, so it has no say.
@@ -99,9 +99,10 @@ def row_maxima(values: Floats) -> Floats:
 def _median_size(margins: Floats, weights: Floats) -> float:
     """The weighted median of the sizes that are not 0."""
     order = np.argsort(np.abs(margins))
-    sizes = np.abs(margins[order])
-    totals = np.cumsum(weights[order] * (sizes > 0))
-    return float(sizes[np.searchsorted(totals, totals[-1] / 2)])
+    totals = weights[order].astype(np.float64, copy=False)
+    totals[: np.count_nonzero(margins == 0)] = 0
+    np.cumsum(totals, out=totals)
+    return abs(float(margins[order[np.searchsorted(totals, totals[-1] / 2)]]))
 
 
 def fit_temperature(

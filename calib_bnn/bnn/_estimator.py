@@ -25,8 +25,7 @@ from calib_bnn.bnn._inspection import describe_posterior
 from calib_bnn.bnn._mixture import Mixture
 from calib_bnn.bnn._monotone import Rising
 from calib_bnn.bnn._parameters import check_parameters, is_symmetric, traits_for
-from calib_bnn.bnn._placing import network_on_device
-from calib_bnn.bnn._posterior import NetworkPosterior
+from calib_bnn.bnn._placing import build_of
 from calib_bnn.bnn._symmetric import OnOffer, keeping_masks
 from calib_bnn.bnn._table import logits_by_margin, tabulate
 from calib_bnn.exceptions import NoEffectWarning
@@ -287,12 +286,11 @@ learning_rate_
 
     def _current_map(self, *, on_host: bool = False) -> Map:
         current = self._smoothed(self._fitted_map.replace(n_draws=self.mc_samples_))
-        networks = [posterior.network for posterior in parts_of(current, NetworkPosterior)]
-        keeps_order = all(getattr(network, "class_widths", ()) is None for network in networks)
+        build = build_of(self._fitted_map)
         # Without a network, covariates and class factors may still change the top class.
-        if keeps_order and (networks or not self._traits().has_bias):
+        if build.keeps_order and (build.has_networks or not self._traits().has_bias):
             current = KeepTop(current)
-        return current if on_host else network_on_device(current, self.device, len(self.classes_))
+        return current if on_host else build.on_device(current, self.device, len(self.classes_))
 
     def _is_curve(self, current: Map) -> bool:
         """Whether the prediction depends on one number, and so can be read from a table."""

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from calib_bnn._core import CalibrationSet
+from calib_bnn._core.on_device import OnDevice
 from calib_bnn._devices.finding import find_devices
 from calib_bnn._devices.threads import map_blocks
 from calib_bnn._inference.variational.weights import GaussianWeights
@@ -36,13 +37,15 @@ def fit_last_layers(
 
 
 def refit_last_layers(
-    data: CalibrationSet, subsample: TrainingRows, design: Design, starts: Sequence[LastLayerFit]
+    data: CalibrationSet, subsample: TrainingRows, design: Design, tight: LastLayerFit
 ) -> list[LastLayerFit]:
     """The same on all of ``data``, with the features of its subsample. No table of it is kept."""
     from calib_bnn.bnn._expansion import CHUNK_FEATURES
 
     assert design.prior
-    objective, features = _objective(design, data.weights.max()), in_single(subsample.features)
+    objective, width = _objective(design, data.weights.max()), subsample.table.shape[1]
+    devices = tuple(find_devices(design.device)[:1])
+    features = OnDevice(subsample.features, devices, width, in_single).prepared()
 
     def chunks_of(rows: slice) -> list[Any]:
         logits, labels, weights, *_ = data.take(rows)
@@ -50,10 +53,11 @@ def refit_last_layers(
         return list(objective.in_chunks(table, labels, weights))
 
     def expand(weights: Floats) -> list[Expansion]:
-        blocks = row_blocks(len(data.labels), subsample.table.shape[1], CHUNK_FEATURES)
+        blocks = row_blocks(len(data.labels), width, CHUNK_FEATURES)
         return objective.expand(chain.from_iterable(map_blocks(chunks_of, blocks)), weights)
 
-    return fit_laplace(expand, design.prior.both_groups, np.array([each.mean for each in starts]))
+    # The subsample's loose fit strays where it has few rows, and would be slow to come back.
+    return fit_laplace(expand, design.prior.both_groups, np.array([tight.mean] * 2))
 
 
 def along_axes(fit: LastLayerFit, design: Design) -> tuple[LastLayer, GaussianWeights]:

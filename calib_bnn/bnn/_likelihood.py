@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from calib_bnn._core.jax_maps import WIDE
+from calib_bnn._core.rows_last import RowsLast, WithRowsLast, in_usual_order
 from calib_bnn._inference.variational.weights import Draw, JoinedDraw, WeightDraw, unflatten
 from calib_bnn.bnn._architectures import LastLayer, LearnedNetwork, Network
 
@@ -22,14 +24,15 @@ class ClassificationLoss(NamedTuple):
             # Its weights are drawn once for all rows, even where the others are drawn for each.
             flat = LastLayer(*last_layer).expand(draw.vector("last")[0])
             draw = JoinedDraw(draw, WeightDraw(unflatten(jnp, self.network.last_blocks(), flat)))
-        log_proba = jax.nn.log_softmax(self.network.logits(jnp, draw, features))
-        targets = jax.nn.one_hot(labels, log_proba.shape[1], dtype=log_proba.dtype)
+        logits = self.network.logits(WithRowsLast(WIDE), draw, RowsLast(features.T))
+        log_proba = jax.nn.log_softmax(in_usual_order(logits).T, axis=0)
+        targets = jax.nn.one_hot(labels, len(log_proba), dtype=log_proba.dtype, axis=0)
         terms = (
             (jnp.exp(log_proba) - targets) ** 2 if self.loss == "brier" else -targets * log_proba
         )
-        total = jnp.sum(terms * shares[:, None])
+        total = jnp.sum(terms * shares)
         if self.has_mmce:
-            total += mmce_weight * batch_mmce(jnp.exp(log_proba), labels, shares)
+            total += mmce_weight * batch_mmce(jnp.exp(log_proba).T, labels, shares)
         return total
 
 

@@ -60,6 +60,7 @@ class _Fold(NamedTuple):
     held_out: CalibrationSet
     line: Map  # Platt's, if it has been applied to the logits of the others
     others: TrainingRows
+    tight: LastLayerFit | None = None
 
 
 class CrossFit(NamedTuple):
@@ -72,45 +73,56 @@ class CrossFit(NamedTuple):
 
     def candidates(self, whole: TrainingRows) -> Iterator[Candidate]:
         """``whole`` is prepared from all the rows that were dealt."""
-        design, prior = self.design, self.design.prior
-        steps = [partial(self._fold, fold) for fold in range(self.dealt.folds.max() + 1)]
-        fitting = partial(fit_last_layers, whole, design) if prior else list
-        finals, *folds = map_blocks(call, [fitting, *steps])
-        yield self._identity(folds)
-        yield self._temperature(folds)
-        if not prior:
-            for recipe in (_DEFAULT, _COLD):
-                yield self._networks(whole, folds, [None] * len(folds), recipe, design)
-            return
+        # First all that needs every row, so that its memory is free again for the folds.
+        temperature = self.temperature_alone()
+        fits = finals = fit_last_layers(whole, self.design) if self.design.prior else []
+        if fits and self.all_rows:
+            finals = refit_last_layers(self.all_rows, whole, self.design, fits[0])
 
-        steps = [partial(self._judge_last_layers, fold, finals) for fold in folds]
-        *judged, has_pattern = map_blocks(call, [*steps, partial(self._test, whole, finals[0])])
-        tight, likelihoods = zip(*judged, strict=True)
-        if self.all_rows:
-            finals = refit_last_layers(self.all_rows, whole, design, finals)
-        # On rows with few errors the loose prior's draws stray, which held-out rows hardly show.
-        # A free curve wins a nat or two by chance, so two classes get larger pseudo-counts.
-        tight_count, loose_count = (3.0, 2.25) if prior.shape.is_curve else (1.0, 1.5)
-        counts = tight_count, _LEAST_COUNT + loose_count * whole.data_share
-        for final, of_label, count in zip(finals, self._joined(likelihoods), counts, strict=True):
-            curve = np.array(final.log_evidences) / (self.all_rows or self.dealt.data).total_weight
-            posterior = last_layer_posterior(final, design, self.seed)
-            yield Candidate("last_layer", of_label, [posterior], count, curve)
+        steps = [partial(self._judge, fold, fits) for fold in range(self.dealt.folds.max() + 1)]
+        results = map_blocks(call, [partial(self._recipes, whole, fits), *steps])
+        recipes, folds, by_fold = next(results), [], []
+        for fold, likelihoods in results:
+            folds += [fold] if recipes else []  # Its table is large.
+            by_fold.append(likelihoods)
+        of_identity, of_temperature, *of_last_layers = self._joined(by_fold)
 
+        yield Candidate("identity", of_identity, [chain(self._unchanged, Softmax())], _LEAST_COUNT)
+        yield temperature._replace(likelihoods=of_temperature)
+        yield from self._last_layers(whole, finals, of_last_layers)
+        for recipe in recipes:
+            yield self._networks(whole, folds, recipe)
+
+    def _recipes(self, whole: TrainingRows, fits: Sequence[LastLayerFit]) -> list[_Recipe]:
+        """The networks that are worth their time."""
+        design = self.design
+        if not design.prior:
+            return [_DEFAULT, _COLD]
+        tight = last_layer_posterior(fits[0], design, self.seed)
+        has_pattern = leaves_a_pattern(whole, tight, by_class=not design.keeps_order)
         is_by_class = design.n_columns > 2 and not design.keeps_order
         # With very many classes, their own terms are not in the last layer.
-        if is_by_class and (has_pattern or not prior.shape.has_class_terms):
-            # The discriminant costs no KL, so it would crowd out a better matrix.
-            linear = design._replace(prior=prior.without_discriminant())
-            yield self._networks(whole, folds, tight, _LINEAR, linear)
-        if has_pattern:
-            yield self._networks(whole, folds, tight, _COLD, design)
+        needs_linear = is_by_class and (has_pattern or not design.prior.shape.has_class_terms)
+        return [_LINEAR] * needs_linear + [_COLD] * has_pattern
 
-    def _fold(self, fold: int) -> _Fold:
-        others = self.dealt.take(self.dealt.folds != fold)
+    def _judge(self, index: int, starts: Sequence[LastLayerFit]) -> tuple[_Fold, Floats]:
+        """One fold, and its likelihoods under the identity, a temperature and each last layer."""
+        others = self.dealt.take(self.dealt.folds != index)
         line, data = self._with_own_line(others.data)
-        held_out = self.dealt.data.take(self.dealt.folds == fold)
-        return _Fold(held_out, line, prepare_rows(others._replace(data=data), self.design))
+        rows = prepare_rows(others._replace(data=data), self.design)
+        fold = _Fold(self.dealt.data.take(self.dealt.folds == index), line, rows)
+        assert rows.temperature
+        scale = chain(line, ScalePosterior.of(rows.temperature, self.seed))
+        found = [
+            self._held_out(fold, self._with_softmax(self._unchanged).draws(1)),
+            self._held_out(fold, self._with_softmax(scale).draws(_HELD_OUT_DRAWS)),
+        ]
+        if starts:
+            fits = fit_last_layers(rows, self.design, starts)
+            posteriors = [last_layer_posterior(fit, self.design, self.seed) for fit in fits]
+            found.append(self._held_out_by_networks(fold, posteriors))
+            fold = fold._replace(tight=fits[0])
+        return fold, np.vstack(found)
 
     def _with_own_line(self, data: CalibrationSet) -> tuple[Map, CalibrationSet]:
         """A line that moved the scores has seen all the labels, so each fit finds its own."""
@@ -120,12 +132,9 @@ class CrossFit(NamedTuple):
             return chain(), data
         return line, data._replace(logits=line.apply(np, data.logits))
 
-    def _identity(self, folds: Sequence[_Fold]) -> Candidate:
-        logits = chain(self.to_given or chain(), Unchanged())
-        found = [self._held_out(fold, self._with_softmax(logits).draws(1)) for fold in folds]
-        return Candidate(
-            "identity", self._joined(found)[0], [chain(logits, Softmax())], _LEAST_COUNT
-        )
+    @property
+    def _unchanged(self) -> Map:
+        return chain(self.to_given or chain(), Unchanged())
 
     def temperature_alone(self) -> Candidate:
         line, data = self._with_own_line(self.all_rows or self.dealt.data)
@@ -136,37 +145,27 @@ class CrossFit(NamedTuple):
         scale = ScalePosterior.of(fit_temperature(data, counts=counts), self.seed)
         return Candidate("temperature", np.zeros(0), [chain(line, scale, Softmax())], _LEAST_COUNT)
 
-    def _temperature(self, folds: Sequence[_Fold]) -> Candidate:
-        def judge(fold: _Fold) -> Floats:
-            assert fold.others.temperature
-            scale = chain(fold.line, ScalePosterior.of(fold.others.temperature, self.seed))
-            return self._held_out(fold, self._with_softmax(scale).draws(_HELD_OUT_DRAWS))
+    def _last_layers(
+        self, whole: TrainingRows, fits: Sequence[LastLayerFit], likelihoods: Sequence[Floats]
+    ) -> Iterator[Candidate]:
+        if not self.design.prior:
+            return
+        # On rows with few errors the loose prior's draws stray, which held-out rows hardly show.
+        # A free curve wins a nat or two by chance, so two classes get larger pseudo-counts.
+        tight_count, loose_count = (3.0, 2.25) if self.design.prior.shape.is_curve else (1.0, 1.5)
+        counts = tight_count, _LEAST_COUNT + loose_count * whole.data_share
+        for fit, of_label, count in zip(fits, likelihoods, counts, strict=True):
+            curve = np.array(fit.log_evidences) / (self.all_rows or self.dealt.data).total_weight
+            posterior = last_layer_posterior(fit, self.design, self.seed)
+            yield Candidate("last_layer", of_label, [posterior], count, curve)
 
-        [likelihoods] = self._joined(map_blocks(judge, folds))
-        return self.temperature_alone()._replace(likelihoods=likelihoods)
-
-    def _judge_last_layers(
-        self, fold: _Fold, starts: Sequence[LastLayerFit]
-    ) -> tuple[LastLayerFit, Floats]:
-        """The fold's fit under the tight prior, and the held-out likelihoods under each."""
-        fits = fit_last_layers(fold.others, self.design, starts)
-        posteriors = [last_layer_posterior(fit, self.design, self.seed) for fit in fits]
-        return fits[0], self._held_out_by_networks(fold, posteriors)
-
-    def _test(self, whole: TrainingRows, fit: LastLayerFit) -> bool:
-        fitted = last_layer_posterior(fit, self.design, self.seed)
-        return leaves_a_pattern(whole, fitted, by_class=not self.design.keeps_order)
-
-    def _networks(
-        self,
-        whole: TrainingRows,
-        folds: Sequence[_Fold],
-        fits: Sequence[LastLayerFit | None],
-        recipe: _Recipe,
-        design: Design,
-    ) -> Candidate:
+    def _networks(self, whole: TrainingRows, folds: Sequence[_Fold], recipe: _Recipe) -> Candidate:
+        design = self.design
+        if design.prior and recipe is _LINEAR:
+            # The discriminant costs no KL, so it would crowd out a better matrix.
+            design = design._replace(prior=design.prior.without_discriminant())
         max_iter, jobs = recipe.steps * default_settings(whole, design).max_iter, []
-        for index, ((_, _, own), fit) in enumerate(zip(folds, fits, strict=True)):
+        for index, (_, _, own, fit) in enumerate(folds):
             settings = default_settings(own, design)._replace(max_iter=max_iter, **recipe.settings)
             # Started at its optimum, the last layer would keep what the other parts learn better.
             start = fit and fit._replace(mean=0 * fit.mean)

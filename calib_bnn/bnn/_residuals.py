@@ -4,13 +4,14 @@ Random ReLU units stand in for each hidden part. A ridge fit to the residuals of
 proposes a step for each row's logits, and a score test says what those steps would gain.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg.lapack import dtrtri
 
 from calib_bnn._core.draws import draw_stream
-from calib_bnn._core.numerics import softmax
+from calib_bnn._core.numerics import by_column, in_row_blocks, softmax
 from calib_bnn._inference.variational.weights import WeightDraw
 from calib_bnn._inputs.arrays import Floats, Ints, row_blocks
 from calib_bnn.bnn._architectures import SEGMENT_STARTS, segment_lengths
@@ -21,7 +22,7 @@ from calib_bnn.bnn._training_rows import TrainingRows
 # Enough to show a gain of a few parts in a thousand.
 _TESTED_SCORES, _MOST_TESTED_ROWS = 1 << 21, 1 << 16
 _SLOPE_UNITS, _CLASS_UNITS = 32, 128
-_BLOCK_UNITS = 1 << 20
+_BLOCK_UNITS, _BLOCK_SCORES = 1 << 20, 1 << 14
 _RIDGE = 0.01
 # Products of two probabilities stay clear of float32's slow denormals.
 _LEAST_EXPONENT = -35.0
@@ -88,9 +89,11 @@ def _residuals(
     fitted: TrainingRows, last_layer: NetworkPosterior, rows: Ints | slice
 ) -> _Residuals:
     _, labels, weights, *_ = fitted.data.take(rows)
-    draw = WeightDraw(last_layer.named(last_layer.weights.mean[None]))
-    [logits] = last_layer.network.logits(np, draw, fitted.table[rows])
-    proba = softmax(np, logits.astype(np.float32), overwrite=True, least=_LEAST_EXPONENT).T.copy()
+    network, means = last_layer.network, last_layer.named(last_layer.weights.mean[None])
+    draw = WeightDraw({name: block.astype(np.float32) for name, block in means.items()})
+    logits_of = partial(network.logits, np, draw)
+    [logits] = in_row_blocks(np, logits_of, fitted.table[rows], network.n_classes, _BLOCK_SCORES)
+    proba = softmax(np, by_column(np, logits), overwrite=True, least=_LEAST_EXPONENT).T.copy()
     at_label = labels, np.arange(len(labels))
     errors = -proba
     errors[at_label] += 1

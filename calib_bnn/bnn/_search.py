@@ -21,7 +21,7 @@ from calib_bnn._records.state import with_default_calibrator
 from calib_bnn.bnn._draw_count import log_loss_by_draws
 from calib_bnn.bnn._estimator import BNNCalibrator
 from calib_bnn.bnn._parameters import check_widths, is_symmetric, traits_for
-from calib_bnn.bnn._placing import network_on_device
+from calib_bnn.bnn._placing import build_of
 from calib_bnn.bnn._symmetric import keeping_masks
 
 
@@ -124,7 +124,7 @@ class BNNCalibratorCV(SearchCalibrator, PosteriorCalibrator):
 
     def _current_map(self, *, on_host: bool = False) -> Map:
         device = "cpu" if on_host else getattr(self.calibrator, "device", "auto")
-        return network_on_device(self._fitted_map, device, len(self.classes_))
+        return build_of(self._fitted_map).on_device(self._fitted_map, device, len(self.classes_))
 
 
 def _check_grid(name: str, values: Any, check: Callable[[str, Any], Any]) -> list[Any]:

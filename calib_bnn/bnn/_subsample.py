@@ -8,17 +8,19 @@ from calib_bnn._core.temperature import usable_scale
 from calib_bnn._inputs.arrays import Floats, Ints, row_blocks
 from calib_bnn._inputs.sampling import systematic
 
-_MOST_ROWS, _MOST_ROWS_A_CLASS = 1 << 17, 1 << 12
+_MOST_ROWS, _MOST_ROWS_A_CLASS = 1 << 16, 1 << 11
+# Up to so many times the sample's size, all the rows are used.
+_SLACK = 4
 _SCALE_ROWS, _HEAVY_PART = 1 << 13, 8
 
 
 def subsample(data: CalibrationSet) -> CalibrationSet:
     """The same rows or, where they are too many, a weighted sample that estimates their loss."""
     most = max(_MOST_ROWS, _MOST_ROWS_A_CLASS * data.n_classes)
-    if len(data.labels) <= 2 * most:
+    if len(data.labels) <= _SLACK * most:
         return data
     places, weights = data.distinct()
-    if len(places) <= 2 * most:
+    if len(places) <= _SLACK * most:
         return data
     # The heaviest rows are kept outright, or a few ties could take all the sample's chances.
     cap = np.partition(weights, -most // _HEAVY_PART)[-most // _HEAVY_PART]

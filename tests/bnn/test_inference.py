@@ -367,7 +367,10 @@ def test_no_held_out_label_reaches_the_fit_that_it_judges(n_classes, shift, no_n
     def likelihoods(labels):
         rows = dealt._replace(data=dealt.data._replace(labels=labels))
         cross_fit = CrossFit(design, rows, None, model._to_given(), model.get_params(), 0)
-        return [candidate.likelihoods[held_out[0]] for candidate in cross_fit.candidates(prepare_rows(rows, design))]
+        return [
+            candidate.likelihoods[held_out[0]]
+            for candidate in cross_fit.candidates(prepare_rows(rows, design))
+        ]
 
     np.testing.assert_allclose(likelihoods(changed), likelihoods(dealt.data.labels), rtol=1e-9)
 
