@@ -10,7 +10,7 @@ from sklearn.base import clone
 from threadpoolctl import ThreadpoolController, threadpool_limits
 
 import calib_bnn as cb
-from calib_bnn._core import jax_maps
+from calib_bnn._core import jax_maps, on_device
 from calib_bnn._devices import programs, threads
 from calib_bnn.regression import GPBetaCalibrator
 from tests.bnn.common import run_python, unoptimised
@@ -50,8 +50,8 @@ def test_float32_changes_no_class_that_must_be_kept(kind, monkeypatch):
     close = X.copy()
     close[:, 2] = X[:, :2].max(axis=1) + 1e-12
     assert np.all(through_torch(model)(close).astype(np.float32).argmax(axis=1) == 2)
-    wide = jax_maps.precision
-    monkeypatch.setattr(jax_maps, "precision", lambda _: wide(False))  # As on a TPU.
+    for module in jax_maps, on_device:
+        monkeypatch.setattr(module, "has_float64", lambda _: False)  # As on a TPU.
     assert np.all(model.set_params(**{f"{prefix}device": "cpu:0"}).predict(close) == 2)
 
 
@@ -66,12 +66,12 @@ def test_float32_changes_no_class_that_must_be_kept(kind, monkeypatch):
 )
 @unoptimised()
 def test_other_calibrators_take_a_device(model, tmp_path):
-    on_device = model.set_params(device="cpu:0").fit(X, Y).predict_proba(X)
+    expected = model.set_params(device="cpu:0").fit(X, Y).predict_proba(X)
     cb.save(model.set_params(device="tpu"), tmp_path / "m.calib")
     model = cb.load(tmp_path / "m.calib")
     with pytest.raises(ValueError, match="no TPU"):
         model.predict_proba(X)
-    np.testing.assert_allclose(model.set_params(device="auto").predict_proba(X), on_device)
+    np.testing.assert_allclose(model.set_params(device="auto").predict_proba(X), expected)
 
 
 def test_a_broken_plug_in_is_reported_in_jax_s_words(monkeypatch):

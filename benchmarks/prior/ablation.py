@@ -46,7 +46,7 @@ TOYS = {
 def without_each(measure: Callable[[str], float]) -> Iterator[tuple[str, float]]:
     """``measure`` makes one fit of the method that it is given."""
     method, found, fit_all = "BNNCalibrator:device='cpu'", [], CrossFit.candidates
-    with patch.object(CrossFit, "candidates", lambda fit: found.extend(fit_all(fit)) or found):
+    with patch.object(CrossFit, "candidates", lambda *fit: found.extend(fit_all(*fit)) or found):
         yield "nothing", measure(method)
     for part, choose in WITHOUT_MEMBERS.items():  # The others need only be weighed again.
         with patch.object(CrossFit, "candidates", return_value=choose(found)):

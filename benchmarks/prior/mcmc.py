@@ -41,8 +41,8 @@ def main() -> None:
     data = CalibrationSet(scores, y, np.ones(len(y)))
     plan, dealt, _ = deal_rows(data, BNNCalibrator().get_params(), seed=0)
     rows = prepare_rows(dealt, plan)
-    for name, prior in ("tight", plan.prior), ("loose", plan.prior.loosened()):
-        [laplace] = fit_last_layers([rows], plan._replace(prior=prior))
+    prior = plan.prior
+    for name, laplace in zip(("tight", "loose"), fit_last_layers(rows, plan), strict=True):
         fitted = last_layer_posterior(laplace, plan, seed=0)
         # The log-odds are linear in the last layer, so its zero and unit vectors give the design.
         draw = WeightDraw(fitted.named(np.eye(prior.size + 1, prior.size, k=-1)))

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from calib_bnn._core.on_device import BULK_SCORES, JittedInBulk, OnDevice, in_bu
 from calib_bnn._core.reading import ScoreReader
 from calib_bnn._core.serving import remembered
 from calib_bnn._devices.threads import for_blocks, using_cores
-from calib_bnn._inputs.arrays import Floats, row_blocks
+from calib_bnn._inputs.arrays import CACHE_ELEMENTS, Floats, row_blocks
 from calib_bnn._inputs.params import check_count
 from calib_bnn._records.record import holds
 from calib_bnn._records.state import Versioned
@@ -69,23 +70,22 @@ class Predictor(ClassifierMixin, Versioned, ABC):
         current, use = self._current_map(on_host=on_host), ""
         if proba.size >= BULK_SCORES and self._jits_bulk(current):
             current, use = in_bulk(current), "bulk"
-        key = self._reader, current
+        remember = partial(remembered, self._fitted_map, (self._reader, current), use=use)
         if isinstance(current, OnDevice):  # One program, from the scores as they were given.
-            whole = current.replace(fitted=columns.before(current.fitted))
-            served = remembered(self._fitted_map, key, whole.prepared, use=use)
+            served = remember(current.replace(fitted=columns.before(current.fitted)).prepared)
             blocks = columns.checked_blocks(table, served.call_rows, given)
+            is_shared = len(table) > served.call_rows
         else:
-            served = remembered(self._fitted_map, key, lambda: self._serve(current), use=use)
+            served = remember(partial(self._serve, current))
             blocks = columns.blocks(table, len(self.classes_))
+            # A user's estimator may not be safe in threads.
+            is_shared = proba.size > CACHE_ELEMENTS and not holds(served, Opaque)
 
         def predict(block: tuple[slice, Floats]) -> None:
-            rows, inputs = block
-            found = served.apply(np, inputs)
+            rows, found = block[0], served.apply(np, block[1])
             is_whole = isinstance(current, OnDevice)
             proba[rows] = found if is_whole else columns.with_masks(table[rows], found)
 
-        # A user's estimator may not be safe in threads.
-        is_shared = proba.size >= BULK_SCORES and not holds(served, Opaque)
         with using_cores() if is_shared else nullcontext():
             for_blocks(predict, blocks)
         return proba

@@ -9,7 +9,7 @@ from calib_bnn._core.maps import Map
 from calib_bnn._records.record import Record
 
 
-def remembered(fitted: Map, key: Any, prepare: Callable[[], Map], *, use: str = "") -> Any:
+def remembered(fitted: Map, key: Any, prepare: Callable[[], Any], *, use: str = "") -> Any:
     """``prepare()``, which stays with the fitted map for as long as that use's key is the same."""
     kept = getattr(fitted, "_served", {})
     if use not in kept or not _is_same(kept[use][0], key):

@@ -24,17 +24,14 @@ from calib_bnn.bnn._learned import LastLayerPrior
 # A block should stay in a CPU's cache, but keep an accelerator busy.
 _BLOCK_ROWS, _ACCELERATOR_BLOCK_ROWS = 240, 1024
 # One call loops over so many features, which outweigh its overhead.
-CHUNK_FEATURES = 1 << 19
+CHUNK_FEATURES = 1 << 18
 # On heavier rows, float32's rounding would rival the prior.
 _SINGLE_WEIGHT = 1e3
 
 
 class Chunk(NamedTuple):
-    """Arrays of shape (blocks, ..., rows), filled up with rows of no weight."""
-
-    table: Any
-    labels: Any
-    weights: Any
+    # The table, labels and weights, as (blocks, ..., rows), filled up with rows of no weight.
+    columns: tuple[Any, ...]
     n_blocks: Any  # that hold any rows
 
 
@@ -76,7 +73,7 @@ class Objective:
                 padded[:n_rows] = column[rows]
                 blocks = padded.reshape(n_blocks, block_rows, *column.shape[1:])
                 parts.append(np.ascontiguousarray(blocks.swapaxes(1, -1)))
-            yield self._place(Chunk(*parts, np.int32(-(-n_rows // block_rows))))
+            yield self._place(Chunk(tuple(parts), np.int32(-(-n_rows // block_rows))))
 
     def expand(self, chunks: Iterable[Chunk], weights: Floats) -> list[Expansion]:
         """At each row of ``weights``, in one pass over the chunks."""
@@ -96,7 +93,7 @@ class Objective:
         places, size = self._places, len(sums.squared_means)
         cells = (places[:, :, None] * size + places[:, None]).ravel()
         curvature = np.bincount(cells, sums.squares.ravel(), size * size).reshape(size, size)
-        gradient = np.bincount(places.ravel(), sums.gradient.ravel(), size)
+        gradient: Any = np.bincount(places.ravel(), sums.gradient.ravel(), size)
         return Expansion(float(sums.loss), gradient, curvature - sums.squared_means)
 
     def _place(self, arrays: Any) -> Any:
@@ -145,6 +142,6 @@ def _add_chunk(
         )
 
     def add_block(index: jax.Array, sums: _Sums) -> _Sums:
-        return jax.tree.map(jnp.add, sums, of_block(*(column[index] for column in chunk[:3])))
+        return jax.tree.map(jnp.add, sums, of_block(*(column[index] for column in chunk.columns)))
 
     return jax.lax.fori_loop(np.int32(0), chunk.n_blocks, add_block, sums)

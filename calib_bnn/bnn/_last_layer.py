@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from calib_bnn._core import CalibrationSet
-from calib_bnn._core.on_device import OnDevice
 from calib_bnn._devices.finding import find_devices
 from calib_bnn._devices.threads import map_blocks
 from calib_bnn._inference.variational.weights import GaussianWeights
@@ -43,9 +42,7 @@ def refit_last_layers(
     from calib_bnn.bnn._expansion import CHUNK_FEATURES
 
     assert design.prior
-    objective, width = _objective(design, data.weights.max()), subsample.table.shape[1]
-    devices = tuple(find_devices(design.device)[:1])
-    features = OnDevice(subsample.features, devices, width, in_single).prepared()
+    objective, features = _objective(design, data.weights.max()), in_single(subsample.features)
 
     def chunks_of(rows: slice) -> list[Any]:
         logits, labels, weights, *_ = data.take(rows)
@@ -53,7 +50,7 @@ def refit_last_layers(
         return list(objective.in_chunks(table, labels, weights))
 
     def expand(weights: Floats) -> list[Expansion]:
-        blocks = row_blocks(len(data.labels), width, CHUNK_FEATURES)
+        blocks = row_blocks(len(data.labels), subsample.table.shape[1], CHUNK_FEATURES)
         return objective.expand(chain.from_iterable(map_blocks(chunks_of, blocks)), weights)
 
     # The subsample's loose fit strays where it has few rows, and would be slow to come back.

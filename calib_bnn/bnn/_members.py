@@ -79,8 +79,11 @@ class CrossFit(NamedTuple):
         if fits and self.all_rows:
             finals = refit_last_layers(self.all_rows, whole, self.design, fits[0])
 
-        steps = [partial(self._judge, fold, fits) for fold in range(self.dealt.folds.max() + 1)]
-        results = map_blocks(call, [partial(self._recipes, whole, fits), *steps])
+        steps: list[Any] = [
+            partial(self._judge, fold, fits) for fold in range(self.dealt.folds.max() + 1)
+        ]
+        steps.insert(0, partial(self._recipes, whole, fits))
+        results: Any = map_blocks(call, steps)
         recipes, folds, by_fold = next(results), [], []
         for fold, likelihoods in results:
             folds += [fold] if recipes else []  # Its table is large.
@@ -195,7 +198,7 @@ class CrossFit(NamedTuple):
     def _held_out(self, fold: _Fold, drawn: Map, n_fits: int = 1) -> Floats:
         """The likelihoods, of shape (fits, rows), from the draws of each fit in turn."""
         found = []
-        for rows in row_blocks(*fold.held_out.logits.shape, _HELD_OUT_SCORES):
+        for rows in row_blocks(len(fold.held_out.labels), self.design.n_columns, _HELD_OUT_SCORES):
             logits, labels, *_ = fold.held_out.take(rows)
             at_label = np.arange(len(labels)), labels
             proba = drawn.apply(np, logits.astype(np.float64))[:, *at_label]

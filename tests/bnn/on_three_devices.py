@@ -4,12 +4,18 @@ import jax
 import numpy as np
 import pytest
 
+from calib_bnn._core import jax_maps, on_device
 from calib_bnn._devices.finding import find_devices
 from calib_bnn._inference.variational import training
 from tests.bnn.common import bnn
 from tests.common import overconfident
 
 X, Y, _ = overconfident(1000)
+
+
+def pretend_accelerators(monkeypatch):
+    for module in on_device, jax_maps:
+        monkeypatch.setattr(module, "is_accelerator", lambda device: device.id > 0)
 
 
 def test_auto_follows_the_default_device():
@@ -46,7 +52,7 @@ def test_training_visits_the_host_once_for_many_steps(monkeypatch):
 def test_auto_predicts_on_an_accelerator_whatever_the_batch(
     n_classes, params, monkeypatch, jax_calls, no_networks
 ):
-    monkeypatch.setattr("calib_bnn._core.on_device.is_accelerator", lambda device: device.id > 0)
+    pretend_accelerators(monkeypatch)
     X, y, _ = overconfident(300, n_classes)
     model = bnn(**params).fit(X, y)
     expected = model.predict_proba(X)
@@ -56,7 +62,24 @@ def test_auto_predicts_on_an_accelerator_whatever_the_batch(
             proba = model.predict_proba(X[:n_rows])
         np.testing.assert_allclose(proba, expected[:n_rows], atol=1e-5)
         _, mean = jax_calls.pop()  # Only the mean over draws comes back.
-        assert (mean.devices(), mean.shape[1:], jax_calls) == ({device}, (n_classes,), [])
+        assert (mean.devices(), mean.shape[2:], jax_calls) == ({device}, (n_classes,), [])
     with jax.default_device(device):
         model.set_params(device="cpu").predict_proba(X)
     assert not jax_calls
+
+
+def test_an_accelerator_takes_its_own_array_and_many_blocks_in_one_call(
+    monkeypatch, jax_calls, no_networks
+):
+    pretend_accelerators(monkeypatch)
+    monkeypatch.setattr(on_device, "_DEVICE_ELEMENTS", 1 << 12)
+    model, scores, device = bnn().fit(X, Y), X.astype(np.float32), jax.devices("cpu")[2]
+    expected, there = model.predict_proba(scores), jax.device_put(scores, device)
+    sent, send = [], jax.device_put
+    monkeypatch.setattr(jax, "device_put", lambda x, device: sent.append(x) or send(x, device))
+    proba = model.set_params(device="cpu:2").predict_proba(there)
+    np.testing.assert_allclose(proba, expected, atol=1e-6)
+    [(blocks, _)] = jax_calls
+    assert len(blocks) > 4
+    assert sent[-1].shape == blocks.shape
+    assert sent[-1].devices() == {device}  # They were there already.

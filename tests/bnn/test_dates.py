@@ -40,7 +40,7 @@ def fit(days, shift=0.0, slope=1.0, n_classes=2, **params):
     y = (truth + rng.gumbel(size=truth.shape)).argmax(axis=1)
     model = make(cb.BNNCalibrator, covariates=["date"], device="cpu", **params)
     candidates = CrossFit.candidates
-    with patch.object(CrossFit, "candidates", lambda self: islice(candidates(self), 3)):
+    with patch.object(CrossFit, "candidates", lambda *fit: islice(candidates(*fit), 3)):
         return model.fit(table(days, logits), y)
 
 

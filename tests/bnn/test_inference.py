@@ -27,7 +27,6 @@ from calib_bnn.bnn import _last_layer
 from calib_bnn.bnn._architectures import PlainNetwork
 from calib_bnn.bnn._discriminant import learn_discriminant
 from calib_bnn.bnn._draw_count import draws_by_validation
-from calib_bnn.bnn._expansion import Rows
 from calib_bnn.bnn._laplace import Expansion, fit_laplace
 from calib_bnn.bnn._likelihood import ClassificationLoss, batch_mmce
 from calib_bnn.bnn._members import CrossFit
@@ -268,10 +267,10 @@ def test_the_sums_over_blocks_match_the_whole_jacobian(n_classes, params):
     rng = np.random.default_rng(0)
     design, dealt = deal(*overconfident(300, n_classes)[:2], rng.integers(1, 3, 300), **params)
     rows, objective = prepare_rows(dealt, design), _last_layer._objective(design, 1)
-    (_, labels, counts, *_), network = rows.data, objective.network
+    (_, labels, counts, *_), network = rows.data, _last_layer._network(design)
     weights = rng.normal(0, 0.1, design.prior.size)
-    chunks = objective.in_chunks([Rows(rows.table, labels, counts)] * 6)
-    found = objective.expand(chunks, np.tile(weights, (6, 1)))[-1]
+    chunks = objective.in_chunks(rows.table, labels, counts)
+    found = objective.expand(chunks, np.array([0 * weights, weights]))[-1]
 
     def logits_of(weights):
         flat = design.prior.layer(network.last_blocks()).expand(weights)
@@ -364,15 +363,30 @@ def test_no_held_out_label_reaches_the_fit_that_it_judges(n_classes, shift, no_n
     changed = dealt.data.labels.copy()
     changed[held_out[1:]] = (changed[held_out[1:]] + 1) % n_classes
 
+    starts = _last_layer.fit_last_layers(prepare_rows(dealt, design), design)
+
     def likelihoods(labels):
         rows = dealt._replace(data=dealt.data._replace(labels=labels))
         cross_fit = CrossFit(design, rows, None, model._to_given(), model.get_params(), 0)
-        return [
-            candidate.likelihoods[held_out[0]]
-            for candidate in cross_fit.candidates(prepare_rows(rows, design))
-        ]
+        return cross_fit._judge(0, starts)[1][:, 0]
 
     np.testing.assert_allclose(likelihoods(changed), likelihoods(dealt.data.labels), rtol=1e-9)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("kind", ["noisy", "errors in the fold alone"])
+def test_a_fold_forgets_the_whole_fit_from_which_it_starts(n_classes, kind):
+    logits, labels, _ = overconfident(200, n_classes)
+    design, dealt = deal(logits, labels)
+    if kind != "noisy":
+        labels = np.where(dealt.folds == 0, dealt.data.labels, dealt.data.logits.argmax(axis=1))
+        dealt = dealt._replace(data=dealt.data._replace(labels=labels))
+    cross_fit = CrossFit(design, dealt, None, None, bnn().get_params(), 0)
+    losses = []
+    for seen in dealt, dealt.take(dealt.folds != 0):
+        starts = _last_layer.fit_last_layers(prepare_rows(seen, design), design)
+        losses.append(-np.log(cross_fit._judge(0, starts)[1][2:]).sum(axis=1))
+    np.testing.assert_allclose(*losses, rtol=0.01)
 
 
 def test_groups_and_copies_share_a_fold():

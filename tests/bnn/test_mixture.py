@@ -9,6 +9,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
 import calib_bnn as cb
+from calib_bnn._records.record import parts_of
+from calib_bnn.bnn._discriminant import Discriminant
+from calib_bnn.bnn._posterior import NetworkPosterior
 from tests.bnn.common import bnn, compilations, fitted
 from tests.common import overconfident
 from tests.export.common import assert_exports_agree, through_torch
@@ -83,6 +86,15 @@ def test_the_networks_are_saved_and_exported_without_a_calibration_row(with_netw
     np.testing.assert_array_equal(loaded.predict_proba(logits), model.predict_proba(logits))
     np.testing.assert_equal(loaded.posterior_, model.posterior_)
     assert_exports_agree(loaded.set_params(mc_samples=4), logits[:20], exports=[through_torch])
+
+
+def test_all_networks_share_their_features_and_about_mc_samples_draws(with_networks):
+    mean = with_networks._fitted_map
+    assert len(list(parts_of(mean, NetworkPosterior))) >= 7
+    assert len(list(parts_of(mean, Discriminant))) == 1
+    _, weights = mean.replace(n_draws=1000).weighted_draws()
+    assert 1000 <= len(weights) < 1030
+    assert weights.sum() == pytest.approx(1)
 
 
 def test_beyond_the_classes_that_have_a_matrix():

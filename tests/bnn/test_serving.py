@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.special import expit
+from scipy.special import expit, softmax
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from calib_bnn import TemperatureScaling, save
@@ -39,7 +39,10 @@ def test_a_curve_s_table_is_within_a_millionth_everywhere(form, params):
     error = np.abs(model.predict_proba(X) - by_definition(model, X)).max()
     assert error < 1e-6
     has_table = form != "two logits" or "monotone" in params  # Otherwise the level counts too.
-    assert (error > 1e-11) == has_table
+    some = np.abs(
+        model.predict_proba(X[:9000]) - by_definition(model, X[:9000])
+    )  # Too few for JAX.
+    assert (some.max() > 1e-11) == has_table
 
 
 @pytest.mark.parametrize("params", [{}, {"max_iter": 100}], ids=str)
@@ -52,6 +55,50 @@ def test_jax_predicts_large_batches_as_numpy_does(n_classes, params, jax_calls):
     with unoptimised():
         np.testing.assert_allclose(model.predict_proba(X), by_definition(model, X), atol=1e-6)
     assert jax_calls
+
+
+def awkward(form, n_rows, seed):
+    logits, labels, _ = overconfident(n_rows, seed=seed)
+    is_low = logits < logits.max(axis=1, keepdims=True) - 6
+    is_low[np.arange(n_rows), labels] = False
+    if form == "masks":
+        return np.where(is_low, -np.inf, logits), labels
+    if form == "far from zero":
+        return logits + 1e7, labels
+    if form == "ties and zeros":
+        return np.rint(softmax(logits, axis=1) * 10).astype(np.int8), labels
+    if form == "denormal":
+        return softmax(12 * logits, axis=1).astype(np.float32), labels
+    return np.c_[logits, np.arange(n_rows) % 3], labels
+
+
+@pytest.mark.parametrize(
+    ("form", "params"),
+    [
+        ("masks", {"classes": [2, 0, 1]}),
+        ("far from zero", {}),
+        ("ties and zeros", {"input_type": "logits"}),
+        ("denormal", {"smoothing": False}),
+        ("covariate", {"covariates": [3]}),
+    ],
+)
+def test_one_program_reads_awkward_scores_as_numpy_does(form, params, jax_calls, no_networks):
+    X, labels = awkward(form, 500, 0)
+    model = bnn(mc_samples=4, **params).fit(X, np.take(params.get("classes", range(3)), labels))
+    X = awkward(form, 11_000, 1)[0]
+    with unoptimised():
+        proba = model.predict_proba(X)
+    assert {blocks.shape[2] for blocks, _ in jax_calls} == {X.shape[1]}
+    expected = model.set_params(device="cpu").predict_proba(X)
+    np.testing.assert_allclose(proba, expected, atol=2e-6)
+    np.testing.assert_array_equal(proba == 0, expected == 0)
+
+
+def test_a_bad_row_of_a_large_batch_is_refused_by_its_number():
+    X = overconfident(33_000 // 3, seed=1)[0]
+    X[10_500, 1] = np.nan
+    with unoptimised(), pytest.raises(ValueError, match="NaN, first in row 10500"):
+        fitted().predict_proba(X)
 
 
 def test_serving_needs_neither_jax_nor_the_shipped_prior(tmp_path):
