@@ -47,6 +47,11 @@ def _searchsorted(edges: Array, x: Array) -> Array:
     return jnp.searchsorted(edges, x, method="compare_all" if len(edges) <= _FEW_EDGES else "scan")
 
 
+def _in_memory(x: jax.Array) -> jax.Array:
+    """XLA fuses nothing through an update in place, as on a CPU it does through a barrier."""
+    return jax.lax.dynamic_update_slice(x, x[(slice(1),) * x.ndim], (0,) * x.ndim)
+
+
 def _astype(x: jax.Array, dtype: Any, copy: bool = False) -> jax.Array:
     """XLA would flush the least float32 numbers to 0, and naive Bayes gives such probabilities."""
     if (x.dtype, dtype) != (np.float32, np.float64):
@@ -64,6 +69,7 @@ WIDE = Patched(
     searchsorted=_searchsorted,
     take=partial(jnp.take, mode="clip"),
     over_draws=jax.vmap,
+    in_memory=_in_memory,
 )
 NARROW = Patched(WIDE, float64=jnp.float32, int64=jnp.int32)
 EXACT = Patched(WIDE, astype=_astype)  # It has no gradient.

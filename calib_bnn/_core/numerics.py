@@ -62,6 +62,11 @@ def by_column(xp: Namespace, values: Array) -> Array:
     return first.transpose(*range(1, values.ndim), 0)
 
 
+def in_memory(xp: Namespace, values: Array) -> Array:
+    """The same values. JAX's compiler would work them out again for every draw that reads them."""
+    return xp.in_memory(values) if hasattr(xp, "in_memory") else values
+
+
 def in_row_blocks(
     xp: Namespace, function: Callable[[Array], Array], x: Array, row_size: int, elements: int
 ) -> Array:

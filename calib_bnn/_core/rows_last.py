@@ -17,7 +17,19 @@ import jax.numpy as jnp
 from calib_bnn._inputs.arrays import Array, Namespace
 
 _ELEMENTWISE = {
-    *("abs", "asinh", "astype", "clip", "exp", "expm1", "log", "log1p", "maximum", "minimum"),
+    *(
+        "abs",
+        "asinh",
+        "astype",
+        "clip",
+        "exp",
+        "expm1",
+        "in_memory",
+        "log",
+        "log1p",
+        "maximum",
+        "minimum",
+    ),
     *("ones_like", "round", "sqrt", "tanh", "where"),
 }
 _REDUCTIONS = {"any", "argmax", "max", "mean", "min", "sum"}

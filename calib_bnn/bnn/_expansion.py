@@ -14,7 +14,7 @@ import numpy as np
 from calib_bnn._core.jax_maps import WIDE, precision
 from calib_bnn._core.rows_last import RowsLast, WithRowsLast
 from calib_bnn._devices.finding import has_float64, is_accelerator
-from calib_bnn._devices.programs import OLDER_EMITTERS, run_compiled
+from calib_bnn._devices.programs import run_compiled
 from calib_bnn._inference.variational.weights import WeightDraw, unflatten
 from calib_bnn._inputs.arrays import Floats, Ints, row_blocks
 from calib_bnn.bnn._architectures import LastLayerNetwork
@@ -79,12 +79,10 @@ class Objective:
         """At each row of ``weights``, in one pass over the chunks."""
         flats = self._place(list(self._layer.expand(weights).astype(self._dtype)))
         totals = [self._zeros] * len(flats)
-        # These compile it sooner, and it then runs faster too.
-        add_chunk = partial(run_compiled, _add_chunk, self._fixed, options=OLDER_EMITTERS)
         for chunk in chunks:
             with precision(has_float64(self._device)):
                 totals = [
-                    add_chunk(sums, chunk, flat, self._tangents)
+                    run_compiled(_add_chunk, self._fixed, sums, chunk, flat, self._tangents)
                     for sums, flat in zip(totals, flats, strict=True)
                 ]
         return [self._assemble(sums) for sums in jax.device_get(totals)]
@@ -113,7 +111,7 @@ def _add_chunk(
 
     def of_block(table: jax.Array, labels: jax.Array, counts: jax.Array) -> _Sums:
         """Its arrays have the classes first, and the rows last."""
-        features = RowsLast(table.astype(weights.dtype))
+        features = RowsLast(WIDE.in_memory(table.astype(weights.dtype)))
 
         def logits_with(name: str, part: jax.Array) -> jax.Array:
             return network.logits(xp, WeightDraw(named | {name: part}), features).stored

@@ -10,7 +10,7 @@ import numpy as np
 
 from calib_bnn._core.draws import draw_stream
 from calib_bnn._core.maps import Map, Posterior
-from calib_bnn._core.numerics import by_column, in_row_blocks, softmax
+from calib_bnn._core.numerics import by_column, in_memory, in_row_blocks, softmax
 from calib_bnn._inference.variational.weights import GaussianWeights, WeightDraw, unflatten
 from calib_bnn._inputs.arrays import Array, Floats, Namespace, row_blocks
 from calib_bnn.bnn._architectures import LastLayer, LearnedNetwork, Network
@@ -91,7 +91,7 @@ class _DrawnNetwork(Map):
         return max(_ACTIVATIONS // row_size, _PRODUCT_ROWS)
 
     def _proba(self, xp: Namespace, group: tuple[Array, ...], features: Array) -> Array:
-        features = xp.astype(features, group[0].dtype, copy=False)
+        features = in_memory(xp, xp.astype(features, group[0].dtype, copy=False))
 
         def logits(blocks: tuple[Array, ...]) -> Array:
             draw = WeightDraw(dict(zip(self.names, blocks, strict=True)), xp.matmul)
