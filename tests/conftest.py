@@ -25,7 +25,7 @@ settings.load_profile("seeded")
 @pytest.fixture
 def no_networks(monkeypatch):
     """For many fits to sets without a pattern, where a false alarm would only cost time."""
-    monkeypatch.setattr("calib_bnn.bnn._members.leaves_a_pattern", lambda *_, **__: False)
+    monkeypatch.setattr("calib_bnn.bnn._members.find_pattern", lambda *_, **__: None)
 
 
 @pytest.fixture(autouse=True)

@@ -14,13 +14,14 @@ from calib_bnn._core.margins import platt_line
 from calib_bnn._core.temperature import fit_temperature
 from calib_bnn._devices.threads import map_blocks
 from calib_bnn._inputs.arrays import Floats, row_blocks
+from calib_bnn.bnn._features import MATRIX_CLASSES
 from calib_bnn.bnn._laplace import LastLayerFit
 from calib_bnn.bnn._last_layer import fit_last_layers, last_layer_posterior, refit_last_layers
 from calib_bnn.bnn._mixture import Allotted, Unchanged
 from calib_bnn.bnn._parameters import UNTRAINED, Settings
 from calib_bnn.bnn._placing import in_single
 from calib_bnn.bnn._posterior import NetworkPosterior
-from calib_bnn.bnn._residuals import leaves_a_pattern
+from calib_bnn.bnn._residuals import find_pattern
 from calib_bnn.bnn._symmetric import OnShortLists
 from calib_bnn.bnn._training import Job, default_settings, train_networks
 from calib_bnn.bnn._training_rows import DealtRows, Design, TrainingRows, prepare_rows
@@ -102,11 +103,11 @@ class CrossFit(NamedTuple):
         if not design.prior:
             return [_DEFAULT, _COLD]
         tight = last_layer_posterior(fits[0], design, self.seed)
-        has_pattern = leaves_a_pattern(whole, tight, by_class=not design.keeps_order)
-        is_by_class = design.n_columns > 2 and not design.keeps_order
+        pattern = find_pattern(whole, tight, by_class=not design.keeps_order)
         # With very many classes, their own terms are not in the last layer.
-        needs_linear = is_by_class and (has_pattern or not design.prior.shape.has_class_terms)
-        return [_LINEAR] * needs_linear + [_COLD] * has_pattern
+        lacks_terms = design.n_columns > MATRIX_CLASSES and not design.keeps_order
+        is_linear = lacks_terms or (pattern == "matrix" and design.n_columns > 2)
+        return [_LINEAR] * is_linear + [_COLD] * (pattern is not None)
 
     def _judge(self, index: int, starts: Sequence[LastLayerFit]) -> tuple[_Fold, Floats]:
         """One fold, and its likelihoods under the identity, a temperature and each last layer."""

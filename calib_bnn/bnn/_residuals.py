@@ -5,7 +5,7 @@ proposes a step for each row's logits, and a score test says what those steps wo
 """
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from scipy.linalg.lapack import dtrtri
@@ -58,31 +58,34 @@ class _Residuals(NamedTuple):
             units[:, rows] = whitening @ units[:, rows]
         return (targets @ units.T) @ units - np.einsum("ur,ur->r", units, units) * targets
 
-    def would_gain(self, steps: Floats) -> bool:
-        """The score test of moving the logits along ``steps``."""
+    def gain(self, steps: Floats) -> float:
+        """In nats, by the score test of moving the logits along ``steps``."""
         steps -= np.einsum("kr,kr->r", steps, self.proba)
         slope = float(np.einsum("kr,kr->r", steps, self.errors).sum(dtype=np.float64))
         curvature = np.einsum("kr,kr,kr->r", steps, steps, self.proba) @ self.weights.astype(float)
         # The slope counts each pair of rows twice, so its variance is twice the curvature, and the
         # square of its score is also the gain in nats.
-        least = max(_LEAST_SCORE**2, _LEAST_GAIN * self.loss)
-        return bool(slope > np.sqrt(2 * curvature * least))
+        return slope**2 / (2 * curvature) if min(slope, curvature) > 0 else 0.0
 
 
-def leaves_a_pattern(fitted: TrainingRows, last_layer: NetworkPosterior, *, by_class: bool) -> bool:
+def find_pattern(
+    fitted: TrainingRows, last_layer: NetworkPosterior, *, by_class: bool
+) -> Literal["matrix", "classes", "slopes"] | None:
+    """The part of a network that would gain the most, unless none would gain enough."""
     k = fitted.data.n_classes
     rows = fitted.data.sample_rows(min(_TESTED_SCORES // k, _MOST_TESTED_ROWS))
     residuals = _residuals(fitted, last_layer, rows)
     columns = np.ascontiguousarray(fitted.table[rows, : 2 * k + N_ROW_FEATURES].T)
     gaps, white_gaps, row_features = np.split(columns, [k, 2 * k])
-    for n_units in (0, _CLASS_UNITS) if by_class else ():  # The matrix, and the class network.
-        if residuals.would_gain(residuals.steps(white_gaps, n_units, residuals.errors)):
-            return True
+    gains: dict[Any, float] = {None: max(_LEAST_SCORE**2, _LEAST_GAIN * residuals.loss)}
+    for part, n_units in (("matrix", 0), ("classes", _CLASS_UNITS)) if by_class else ():
+        gains[part] = residuals.gain(residuals.steps(white_gaps, n_units, residuals.errors))
     lengths = segment_lengths(np, gaps, SEGMENT_STARTS).swapaxes(0, 1)
     by_slope = residuals.steps(
         row_features, _SLOPE_UNITS, np.einsum("skr,kr->sr", lengths, residuals.errors)
     )
-    return residuals.would_gain(np.einsum("sr,skr->kr", by_slope, lengths))
+    gains["slopes"] = residuals.gain(np.einsum("sr,skr->kr", by_slope, lengths))
+    return max(gains, key=gains.__getitem__)
 
 
 def _residuals(

@@ -375,10 +375,12 @@ def test_no_held_out_label_reaches_the_fit_that_it_judges(n_classes, shift, no_n
 
 @pytest.mark.parametrize("n_classes", [2, 3])
 @pytest.mark.parametrize("kind", ["noisy", "errors in the fold alone"])
-def test_a_fold_forgets_the_whole_fit_from_which_it_starts(n_classes, kind):
+def test_a_fold_forgets_the_whole_fit_from_which_it_starts(n_classes, kind, monkeypatch):
     logits, labels, _ = overconfident(200, n_classes)
     design, dealt = deal(logits, labels)
     if kind != "noisy":
+        # So flat a loss leaves the posterior's width unsettled by a tenth, from any start.
+        monkeypatch.setattr("calib_bnn.bnn._laplace._SETTLED", 1e-4)
         labels = np.where(dealt.folds == 0, dealt.data.labels, dealt.data.logits.argmax(axis=1))
         dealt = dealt._replace(data=dealt.data._replace(labels=labels))
     cross_fit = CrossFit(design, dealt, None, None, bnn().get_params(), 0)
