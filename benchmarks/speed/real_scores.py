@@ -61,6 +61,7 @@ def report(sets: Iterable[ScoreSet]) -> None:
     from calib_bnn.exceptions import WeakEvidenceWarning
 
     warnings.simplefilter("ignore", WeakEvidenceWarning)
+    warnings.filterwarnings("ignore", "'penalty' was deprecated")  # SMS passes it, in every fit.
     print(f"{'set':<26}classes  networks   fit, s  over SMS  softmaxes  log loss")
     found = list(map(measure, sets))
     several = [each for each in found if 3 <= each.n_classes <= 100]

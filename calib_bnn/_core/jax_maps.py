@@ -52,6 +52,14 @@ def _in_memory(x: jax.Array) -> jax.Array:
     return jax.lax.dynamic_update_slice(x, x[(slice(1),) * x.ndim], (0,) * x.ndim)
 
 
+def _argmax(x: jax.Array, axis: int, keepdims: bool = False) -> jax.Array:
+    """Two plain reductions fill the vector units, and one of pairs does not."""
+    x = _in_memory(x)  # Worked out twice, an entry could be rounded in two ways.
+    places = jax.lax.broadcasted_iota(np.int32, x.shape, axis % x.ndim)
+    is_largest = x == x.max(axis, keepdims=True)
+    return jnp.where(is_largest, places, x.shape[axis]).min(axis, keepdims=keepdims)
+
+
 def _astype(x: jax.Array, dtype: Any, copy: bool = False) -> jax.Array:
     """XLA would flush the least float32 numbers to 0, and naive Bayes gives such probabilities."""
     if (x.dtype, dtype) != (np.float32, np.float64):
@@ -72,7 +80,7 @@ WIDE = Patched(
     in_memory=_in_memory,
 )
 NARROW = Patched(WIDE, float64=jnp.float32, int64=jnp.int32)
-EXACT = Patched(WIDE, astype=_astype)  # It has no gradient.
+EXACT = Patched(WIDE, astype=_astype, argmax=_argmax)  # It has no gradient.
 
 
 def precision(is_wide: bool) -> ExitStack:

@@ -17,8 +17,8 @@ BULK_SCORES = 1 << 15
 # The most activations that a block of rows should hold, and the blocks in one call. On a CPU a
 # block stays in the cache, and the calls are shared among the cores.
 _DEVICE_ELEMENTS, _DEVICE_BLOCKS = 1 << 24, 32
-_CPU_ELEMENTS, _CPU_BLOCKS = 1 << 20, 4
-_VECTOR_ROWS, _MOST_CPU_ROWS = 16, 1000
+_CPU_ELEMENTS, _CPU_BLOCKS = 1 << 18, 8
+_VECTOR_ROWS, _MOST_CPU_ROWS = 16, 500
 
 
 def on_device(

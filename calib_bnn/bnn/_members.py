@@ -42,6 +42,8 @@ _DEFAULT = _Recipe({})
 _LINEAR = _Recipe({"hidden_layer_sizes": (), "beta": 1.0})
 # The factorised posterior overstates the KL term of a network that is in full use.
 _COLD = _Recipe({"beta": 0.15}, steps=3)
+# Below this share of the loss, the longer training finds nothing more.
+_FAINT_GAIN = 0.01
 
 
 class Candidate(NamedTuple):
@@ -106,8 +108,11 @@ class CrossFit(NamedTuple):
         pattern = find_pattern(whole, tight, by_class=not design.keeps_order)
         # With very many classes, their own terms are not in the last layer.
         lacks_terms = design.n_columns > MATRIX_CLASSES and not design.keeps_order
-        is_linear = lacks_terms or (pattern == "matrix" and design.n_columns > 2)
-        return [_LINEAR] * is_linear + [_COLD] * (pattern is not None)
+        is_linear = pattern is not None and pattern.is_linear and design.n_columns > 2
+        recipes = [_LINEAR] if lacks_terms or is_linear else []
+        if pattern:
+            recipes.append(_COLD if pattern.gain > _FAINT_GAIN else _COLD._replace(steps=1))
+        return recipes
 
     def _judge(self, index: int, starts: Sequence[LastLayerFit]) -> tuple[_Fold, Floats]:
         """One fold, and its likelihoods under the identity, a temperature and each last layer."""

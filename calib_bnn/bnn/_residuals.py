@@ -5,7 +5,7 @@ proposes a step for each row's logits, and a score test says what those steps wo
 """
 
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg.lapack import dtrtri
@@ -30,6 +30,11 @@ _LEAST_EXPONENT = -35.0
 _MOST_WEIGHT = 1e9
 # In standard errors, and as a share of the loss. A false alarm costs only time, so the bar is low.
 _LEAST_SCORE, _LEAST_GAIN = 1.5, 2e-4
+
+
+class Pattern(NamedTuple):
+    gain: float  # as a share of the loss
+    is_linear: bool  # whether a matrix explains it best
 
 
 class _Residuals(NamedTuple):
@@ -70,14 +75,14 @@ class _Residuals(NamedTuple):
 
 def find_pattern(
     fitted: TrainingRows, last_layer: NetworkPosterior, *, by_class: bool
-) -> Literal["matrix", "classes", "slopes"] | None:
-    """The part of a network that would gain the most, unless none would gain enough."""
+) -> Pattern | None:
+    """What the best part of a network would gain, unless that is too little."""
     k = fitted.data.n_classes
     rows = fitted.data.sample_rows(min(_TESTED_SCORES // k, _MOST_TESTED_ROWS))
     residuals = _residuals(fitted, last_layer, rows)
     columns = np.ascontiguousarray(fitted.table[rows, : 2 * k + N_ROW_FEATURES].T)
     gaps, white_gaps, row_features = np.split(columns, [k, 2 * k])
-    gains: dict[Any, float] = {None: max(_LEAST_SCORE**2, _LEAST_GAIN * residuals.loss)}
+    gains = {}
     for part, n_units in (("matrix", 0), ("classes", _CLASS_UNITS)) if by_class else ():
         gains[part] = residuals.gain(residuals.steps(white_gaps, n_units, residuals.errors))
     lengths = segment_lengths(np, gaps, SEGMENT_STARTS).swapaxes(0, 1)
@@ -85,7 +90,9 @@ def find_pattern(
         row_features, _SLOPE_UNITS, np.einsum("skr,kr->sr", lengths, residuals.errors)
     )
     gains["slopes"] = residuals.gain(np.einsum("sr,skr->kr", by_slope, lengths))
-    return max(gains, key=gains.__getitem__)
+    if (best := max(gains.values())) <= max(_LEAST_SCORE**2, _LEAST_GAIN * residuals.loss):
+        return None
+    return Pattern(best / residuals.loss, is_linear=gains.get("matrix") == best)
 
 
 def _residuals(
