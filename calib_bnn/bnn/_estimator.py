@@ -61,7 +61,7 @@ class BNNCalibrator(TakesCovariates):
     kl_warmup : float or "auto", default="auto"
         Share of the steps over which ``beta`` rises from 0.
     mc_samples : int or "auto", default=32
-        Weight draws that a prediction averages for each member. It can be changed after ``fit``.
+        About how many weight draws a prediction averages. It can be changed after ``fit``.
         ``"auto"`` takes the least number beyond which the log loss on ``X_val`` stops improving or,
         without validation rows, the least whose Monte Carlo error adds under 0.1% to the log loss.
     mc_samples_train : int or "auto", default="auto"

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from calib_bnn._core import CalibrationSet
-from calib_bnn._devices.finding import find_devices
 from calib_bnn._devices.threads import map_blocks
 from calib_bnn._inference.variational.weights import GaussianWeights
 from calib_bnn._inputs.arrays import Floats, row_blocks
@@ -86,4 +85,4 @@ def _objective(design: Design, heaviest_row: float) -> Any:
     from calib_bnn.bnn._expansion import Objective
 
     assert design.prior
-    return Objective(_network(design), design.prior, find_devices(design.device)[0], heaviest_row)
+    return Objective(_network(design), design.prior, design.device, heaviest_row)

@@ -103,7 +103,7 @@ def train_networks(
             Run(table, rows.data.weights, schedule, seed, constants, rows.importance, start)
         )
         last_layers.append(last_layer)
-    trained = train(model, runs, device=design.device, verbose=bool(params["verbose"]))
+    trained = train(model, runs, device=params["device"], verbose=bool(params["verbose"]))
     return [
         (NetworkPosterior(network, weights, job.seed, design.dtype, last_layer), curve)
         for job, last_layer, (weights, curve) in zip(jobs, last_layers, trained, strict=True)

@@ -9,6 +9,7 @@ from calib_bnn._core.base_map import fit_base_map
 from calib_bnn._core.folds import deal_folds
 from calib_bnn._core.maps import Map, chain
 from calib_bnn._core.temperature import TemperatureFit, fit_temperature
+from calib_bnn._devices.finding import find_devices
 from calib_bnn._inputs.arrays import Floats, Ints, row_blocks, row_keys
 from calib_bnn._records.record import parts_of, transform
 from calib_bnn.bnn._architectures import StructuredNetwork
@@ -37,7 +38,8 @@ class Design(NamedTuple):
     shortlist: Shortlist | None  # where the rows are short lists, with bins for labels
     prior: LastLayerPrior | None
     dtype: str  # in which the networks predict
-    device: str
+    # The last layer's. The folds' threads could not find it, not seeing ``jax.default_device``.
+    device: Any
 
 
 class DealtRows(NamedTuple):
@@ -103,7 +105,7 @@ def deal_rows(
         shortlist,
         prior,
         "float32" if is_single else "float64",
-        params["device"],
+        find_devices(params["device"])[0],
     )
     return design, _in_folds(data, seed), None if data is all_rows else all_rows
 

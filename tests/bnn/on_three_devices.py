@@ -3,10 +3,12 @@
 import jax
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_limits
 
 from calib_bnn._core import jax_maps, on_device
 from calib_bnn._devices.finding import find_devices
 from calib_bnn._inference.variational import training
+from calib_bnn.bnn import _expansion
 from tests.bnn.common import bnn
 from tests.common import overconfident
 
@@ -24,6 +26,19 @@ def test_auto_follows_the_default_device():
         assert (find_devices("auto"), find_devices("cpu")) == ([second], [first])
     with jax.default_device("cpu"):
         assert find_devices("auto") == [first]
+
+
+def test_the_folds_threads_fit_on_the_default_device(monkeypatch, no_networks):
+    used, run = set(), _expansion.run_compiled
+
+    def watched(*parts):
+        used.update((sums := run(*parts)).loss.devices())
+        return sums
+
+    monkeypatch.setattr(_expansion, "run_compiled", watched)
+    with threadpool_limits(2), jax.default_device(device := jax.devices("cpu")[1]):
+        bnn().fit(X, Y)
+    assert used == {device}
 
 
 def test_three_devices_match_one():
