@@ -7,11 +7,13 @@ from functools import partial
 from typing import Any
 
 import jax
+import numpy as np
 
 from benchmarks.figures import log_loss
 from benchmarks.speed.tasks import make_task
 from calib_bnn import BNNCalibrator
 
+BULK_SCORES = 5_000_000
 PUBLISHED_SIZE = {
     "architecture": "mlp",
     "hidden_layer_sizes": (512, 512),
@@ -38,7 +40,7 @@ def cold_and_warm(call: Any, repeats: int) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--devices", nargs="+", default=["gpu", "cpu"])
+    parser.add_argument("--devices", nargs="+", default=["gpu", "cpu:0"])
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--work", nargs="+", type=int, default=range(len(WORK)), help="row numbers")
     options = parser.parse_args()
@@ -47,10 +49,11 @@ def main() -> None:
     for index in options.work:
         name, (n_rows, n_classes, params) = list(WORK.items())[index]
         task = make_task(n_rows, n_classes)
+        bulk = task.test_logits.take(np.arange(BULK_SCORES // n_classes), axis=0, mode="wrap")
         for device in options.devices:
             model = BNNCalibrator(device=device, random_state=0, **params)
             fit = cold_and_warm(partial(model.fit, task.logits, task.labels), options.repeats)
-            predict = cold_and_warm(partial(model.predict_proba, task.test_logits), options.repeats)
+            predict = cold_and_warm(partial(model.predict_proba, bulk), options.repeats)
             loss = log_loss(task.test_labels, model.predict_proba(task.test_logits))
             print(f"{name:<24}{device:<8}{fit}{predict}{loss:10.4f}", flush=True)
 

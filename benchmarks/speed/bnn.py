@@ -1,5 +1,6 @@
 """The default BNN beside the peers: fitting, serving one row, scaling up and searching."""
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -30,6 +31,7 @@ NEW_PROCESS = """if True:
     X, y, _ = make_scores(200, n_classes=10, random_state=0)
     print(calib_bnn.{}().fit(X, y).predict_proba(X)[range(200), y].mean())
 """
+GROWTH = (5000, 50_000, 500_000, 5_000_000)
 GRID = {
     "beta": [0.25, 0.5, 1.0],
     "hidden_layer_sizes": [(16,), (64,)],
@@ -129,8 +131,20 @@ def predictions(n_rows: int, n_classes: int) -> Comparison:
     )
 
 
-def in_a_new_process(name: str, _: None) -> float:
-    return float(subprocess.check_output([sys.executable, "-c", NEW_PROCESS.format(name)]))
+def in_a_new_process(name: str, has_cache: bool, _: None) -> float:
+    """With a cache, the first call fills it."""
+    settings = {
+        "JAX_ENABLE_COMPILATION_CACHE": str(has_cache),
+        "JAX_COMPILATION_CACHE_DIR": cache_folder().name,
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+    }
+    command = [sys.executable, "-c", NEW_PROCESS.format(name)]
+    return float(subprocess.check_output(command, env=os.environ | settings))
+
+
+@cache
+def cache_folder() -> tempfile.TemporaryDirectory:
+    return tempfile.TemporaryDirectory()
 
 
 @cache
@@ -183,7 +197,11 @@ COMPARISONS = [
     Comparison(
         "bnn-new-process",
         lambda: None,
-        {name: partial(in_a_new_process, name) for name in ("TemperatureScaling", "BNNCalibrator")},
+        {
+            "TemperatureScaling": partial(in_a_new_process, "TemperatureScaling", False),
+            "BNNCalibrator": partial(in_a_new_process, "BNNCalibrator", False),
+            "BNNCalibrator, with JAX's cache": partial(in_a_new_process, "BNNCalibrator", True),
+        },
         lambda result, _: result,
         "mean probability of the label",
     ),
@@ -211,14 +229,14 @@ COMPARISONS = [
     ),
     fits(
         "bnn-ten-times-the-rows-fit",
-        1_000_000,
+        GROWTH[-1],
         10,
-        {f"{n_rows:,} rows": partial(fit_only, n_rows=n_rows) for n_rows in (100_000, 1_000_000)},
+        {f"{n_rows:,} rows": partial(fit_only, n_rows=n_rows) for n_rows in GROWTH},
     ),
     Comparison(
         "bnn-ten-times-the-rows-predict",
-        partial(rows_to_predict, 1_000_000, 10),
-        {f"{n_rows:,} rows": partial(predict_first, n_rows) for n_rows in (100_000, 1_000_000)},
+        partial(rows_to_predict, GROWTH[-1], 10),
+        {f"{n_rows:,} rows": partial(predict_first, n_rows) for n_rows in GROWTH},
         lambda proba, data: log_loss(data["labels"][: len(proba)], proba),
     ),
     fits(
