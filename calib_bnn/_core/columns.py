@@ -9,15 +9,7 @@ from numpy.typing import NDArray
 from calib_bnn._core.maps import Map, chain
 from calib_bnn._core.numerics import by_column
 from calib_bnn._core.reading import RuleOut, ScoreReader
-from calib_bnn._inputs.arrays import (
-    Array,
-    Floats,
-    Ints,
-    Namespace,
-    as_floats,
-    is_jax_array,
-    row_blocks,
-)
+from calib_bnn._inputs.arrays import CACHE_ELEMENTS, Array, Floats, Ints, Namespace, row_blocks
 from calib_bnn._records.record import Record
 
 
@@ -31,25 +23,16 @@ class Columns(Record):
     def scores_in(self, table: NDArray[Any]) -> NDArray[Any]:
         return table[:, self.scores] if len(self.covariates) else table
 
-    def blocks(self, table: NDArray[Any], n_outputs: int) -> Iterator[tuple[slice, Floats]]:
+    def blocks(
+        self, table: NDArray[Any], n_outputs: int, elements: int = CACHE_ELEMENTS
+    ) -> Iterator[tuple[slice, Floats]]:
         """What the map takes, a block of checked rows at a time."""
-        for rows in row_blocks(len(table), n_outputs):
+        for rows in row_blocks(len(table), n_outputs, elements):
             logits = self.reader.logits(self.scores_in(table[rows]), rows.start)
             logits = by_column(np, np.ascontiguousarray(logits, dtype=np.float64))
             if len(self.covariates):
                 logits = np.hstack([logits, table[rows, self.covariates]])
             yield rows, logits
-
-    def checked_blocks(
-        self, table: NDArray[Any], n_rows: int, given: Any
-    ) -> Iterator[tuple[slice, Array]]:
-        """What the result of ``before`` takes. A JAX array of the same rows stays on its device."""
-        is_there = is_jax_array(given) and given.dtype == table.dtype and not len(self.covariates)
-        is_there = is_there and table.dtype in (np.float32, np.float64)
-        source = given.reshape(table.shape) if is_there else table
-        for rows in row_blocks(len(table), 1, n_rows):
-            self.reader.check_rows(self.scores_in(table[rows]), rows.start)
-            yield rows, source[rows] if is_there else as_floats(table[rows])
 
     def with_masks(self, table: NDArray[Any], proba: Floats) -> Floats:
         """The map's result for these rows, with 0 for each masked class."""

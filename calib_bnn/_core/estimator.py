@@ -111,7 +111,7 @@ class Calibrator(Predictor):
         if is_dask_array(X):
             # A copy, which a later fit or a change of parameters cannot reach.
             return predict_lazily(copy.deepcopy(self).predict_proba, X, len(self.classes_))
-        return self._predict_rows(self._read_scores(X, reset=False), given=X)
+        return self._predict_rows(self._read_scores(X, reset=False))
 
     def predict(self, X: ArrayLike) -> NDArray[Any]:
         """The most probable class of each row after calibration."""

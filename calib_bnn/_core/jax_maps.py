@@ -47,27 +47,6 @@ def _searchsorted(edges: Array, x: Array) -> Array:
     return jnp.searchsorted(edges, x, method="compare_all" if len(edges) <= _FEW_EDGES else "scan")
 
 
-def _in_memory(x: jax.Array) -> jax.Array:
-    """XLA fuses nothing through an update in place, as on a CPU it does through a barrier."""
-    return jax.lax.dynamic_update_slice(x, x[(slice(1),) * x.ndim], (0,) * x.ndim)
-
-
-def _argmax(x: jax.Array, axis: int, keepdims: bool = False) -> jax.Array:
-    """Two plain reductions fill the vector units, and one of pairs does not."""
-    x = _in_memory(x)  # Worked out twice, an entry could be rounded in two ways.
-    places = jax.lax.broadcasted_iota(np.int32, x.shape, axis % x.ndim)
-    is_largest = x == x.max(axis, keepdims=True)
-    return jnp.where(is_largest, places, x.shape[axis]).min(axis, keepdims=keepdims)
-
-
-def _astype(x: jax.Array, dtype: Any, copy: bool = False) -> jax.Array:
-    """XLA would flush the least float32 numbers to 0, and naive Bayes gives such probabilities."""
-    if (x.dtype, dtype) != (np.float32, np.float64):
-        return x.astype(dtype)
-    bits = jax.lax.bitcast_convert_type(x, np.uint32)
-    return jnp.where(bits < 1 << 23, bits.astype(dtype) * 2.0**-149, x.astype(dtype))
-
-
 WIDE = Patched(
     jnp,
     round=_round,
@@ -77,10 +56,8 @@ WIDE = Patched(
     searchsorted=_searchsorted,
     take=partial(jnp.take, mode="clip"),
     over_draws=jax.vmap,
-    in_memory=_in_memory,
 )
 NARROW = Patched(WIDE, float64=jnp.float32, int64=jnp.int32)
-EXACT = Patched(WIDE, astype=_astype, argmax=_argmax)  # It has no gradient.
 
 
 def precision(is_wide: bool) -> ExitStack:
@@ -94,7 +71,7 @@ def precision(is_wide: bool) -> ExitStack:
 
 def on_devices(
     prepared: Map, devices: Sequence[Any], block_rows: int, n_blocks: int
-) -> Callable[[Array], Floats]:
+) -> Callable[[Floats], Floats]:
     """Move the map's numbers to the devices once.
 
     The result shares its rows among them. Each takes up to ``n_blocks`` blocks, in one call.
@@ -104,18 +81,17 @@ def on_devices(
         place = partial(jax.device_put, device=sharding(devices))
         skeleton, numbers = take_out(prepared, np.ndarray | float, place)
 
-    def apply(rows: Array) -> Floats:
+    def apply(rows: Floats) -> Floats:
         rows_each, shape = -(-len(rows) // len(devices)), (n_blocks, block_rows)
         if is_accelerator(devices[0]):  # Its blocks are vast, so it gets a few smaller shapes too.
             padded_rows = 1 << (max(rows_each, _LEAST_PADDED_ROWS) - 1).bit_length()
             shape = max(padded_rows // block_rows, 1), min(padded_rows, block_rows)
         n_used = np.int32(-(-rows_each // shape[1]))
         filler = [(0, len(devices) * math.prod(shape) - len(rows)), (0, 0)]
+        blocks = np.pad(rows, filler).reshape(shape[0], len(devices) * shape[1], -1)
         with precision(is_wide):
-            padded = rows.__array_namespace__().pad(rows, filler)
-            blocks = padded.reshape(shape[0], len(devices) * shape[1], -1)
             placed = jax.device_put(blocks, sharding(devices, split_axis=1))
-            result = run_compiled(_apply, (skeleton, is_wide), numbers, n_used, placed)
+            result = run_compiled(_apply, skeleton, numbers, n_used, placed)
         found = jax.device_get(result)
         return found.reshape(*found.shape[:-3], -1, found.shape[-1])[..., : len(rows), :]
 
@@ -123,11 +99,11 @@ def on_devices(
 
 
 def _apply(
-    fixed: tuple[Map, bool], numbers: list[jax.Array], n_used: jax.Array, blocks: jax.Array
+    skeleton: Map, numbers: list[jax.Array], n_used: jax.Array, blocks: jax.Array
 ) -> jax.Array:
     """From (blocks, rows, columns) to (..., blocks, rows, K). Unused blocks cost nothing."""
-    skeleton, is_wide = fixed
-    fitted, xp = put_back(skeleton, numbers), WithRowsLast(EXACT if is_wide else NARROW)
+    is_wide = blocks.dtype == np.float64
+    fitted, xp = put_back(skeleton, numbers), WithRowsLast(WIDE if is_wide else NARROW)
 
     @jax.jit  # So that it is traced once.
     def of_block(rows: jax.Array) -> jax.Array:

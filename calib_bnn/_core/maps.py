@@ -11,6 +11,7 @@ from calib_bnn._records.record import Record
 
 # The most numbers that the draws for a block of rows should hold.
 DRAW_ELEMENTS = 1 << 21
+_LEAST_SINGLE = 1e-37
 
 
 class Map(Record, ABC):
@@ -126,6 +127,8 @@ class _Normalise(Map):
     """A network may run in float32, but rows of probabilities sum to 1 in float64."""
 
     def apply(self, xp: Namespace, x: Array) -> Array:
+        if x.dtype == xp.float32:  # Its underflow would rule a class out.
+            x = xp.maximum(x, _LEAST_SINGLE)
         x = xp.astype(x, xp.float64, copy=False)
         return x / xp.sum(x, axis=-1, keepdims=True)
 

@@ -35,10 +35,7 @@ def on_device(
     """
     if not (devices := tuple(_predicting_devices(device))):
         return JittedInBulk(fitted, width, adapt) if jit_bulk and device == "auto" else fitted
-    if has_float64(devices[0]):
-        return OnDevice(fitted, devices, width, adapt)
-    # The steps around the mean keep ties and orders, for which float32 is too coarse.
-    return transform(fitted, MeanOfDraws, lambda mean: OnDevice(mean, devices, width, adapt))
+    return OnDevice(fitted, devices, width, adapt).as_far_as_exact()
 
 
 def _predicting_devices(device: str) -> Sequence[Any]:
@@ -54,7 +51,7 @@ def _predicting_devices(device: str) -> Sequence[Any]:
 
 
 class OnDevice(Deferred):
-    """A map that gives NumPy arrays, and runs in JAX."""
+    """A map that takes and gives NumPy arrays, and runs in JAX."""
 
     fitted: Map
     devices: tuple[Any, ...]
@@ -70,6 +67,12 @@ class OnDevice(Deferred):
 
     def averaged_draws(self) -> int | None:
         return self.fitted.averaged_draws()
+
+    def as_far_as_exact(self) -> Map:
+        """The steps around the mean keep ties and orders, so they need float64 or the host."""
+        if has_float64(self.devices[0]):
+            return self
+        return transform(self.fitted, MeanOfDraws, lambda mean: self.replace(fitted=mean))
 
     def _adapted(self) -> Map:
         return self.adapt(self.fitted) if self.adapt else self.fitted
@@ -89,9 +92,9 @@ class OnDevice(Deferred):
 
 
 class Resident(Map):
-    """A map whose numbers are on the devices. It takes NumPy's arrays or JAX's."""
+    """A map whose numbers are on the devices."""
 
-    run: Callable[[Array], Floats]
+    run: Callable[[Floats], Floats]
     call_rows: int
 
     def apply(self, xp: Namespace, rows: Array) -> Array:
@@ -116,10 +119,6 @@ def in_bulk(current: Map) -> Map:
             devices = tuple(find_devices("auto"))
         except (ImportError, ValueError):  # A loaded model needs no JAX, nor a working device.
             return part
-        return (
-            OnDevice(part.inner, devices, part.width, part.adapt)
-            if has_float64(devices[0])
-            else part
-        )
+        return OnDevice(part.inner, devices, part.width, part.adapt).as_far_as_exact()
 
     return transform(current, JittedInBulk, jitted)

@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import nullcontext
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from sklearn.base import ClassifierMixin
 
 from calib_bnn._core.columns import Columns
 from calib_bnn._core.maps import DRAW_ELEMENTS, Map, Opaque
-from calib_bnn._core.on_device import BULK_SCORES, JittedInBulk, OnDevice, in_bulk
+from calib_bnn._core.on_device import BULK_SCORES, JittedInBulk, Resident, in_bulk
 from calib_bnn._core.reading import ScoreReader
 from calib_bnn._core.serving import remembered
 from calib_bnn._devices.threads import for_blocks, using_cores
@@ -62,32 +61,24 @@ class Predictor(ClassifierMixin, Versioned, ABC):
     def _jits_bulk(self, current: Map) -> bool:
         return holds(current, JittedInBulk)
 
-    def _predict_rows(
-        self, table: NDArray[Any], *, on_host: bool = False, given: Any = None
-    ) -> Floats:
-        """``given`` is what the table was read from, which a device may hold already."""
+    def _predict_rows(self, table: NDArray[Any], *, on_host: bool = False) -> Floats:
         columns, proba = self._table_columns(), np.empty((len(table), len(self.classes_)))
         current, use = self._current_map(on_host=on_host), ""
         if proba.size >= BULK_SCORES and self._jits_bulk(current):
             current, use = in_bulk(current), "bulk"
-        remember = partial(remembered, self._fitted_map, (self._reader, current), use=use)
-        if isinstance(current, OnDevice):  # One program, from the scores as they were given.
-            served = remember(current.replace(fitted=columns.before(current.fitted)).prepared)
-            blocks = columns.checked_blocks(table, served.call_rows, given)
-            is_shared = len(table) > served.call_rows
-        else:
-            served = remember(partial(self._serve, current))
-            blocks = columns.blocks(table, len(self.classes_))
-            # A user's estimator may not be safe in threads.
-            is_shared = proba.size > CACHE_ELEMENTS and not holds(served, Opaque)
+        key = self._reader, current
+        served = remembered(self._fitted_map, key, lambda: self._serve(current), use=use)
 
         def predict(block: tuple[slice, Floats]) -> None:
-            rows, found = block[0], served.apply(np, block[1])
-            is_whole = isinstance(current, OnDevice)
-            proba[rows] = found if is_whole else columns.with_masks(table[rows], found)
+            rows, logits = block
+            proba[rows] = columns.with_masks(table[rows], served.apply(np, logits))
 
+        n_classes = len(self.classes_)
+        size = served.call_rows * n_classes if isinstance(served, Resident) else CACHE_ELEMENTS
+        # A user's estimator may not be safe in threads.
+        is_shared = proba.size > size and not holds(served, Opaque)
         with using_cores() if is_shared else nullcontext():
-            for_blocks(predict, blocks)
+            for_blocks(predict, columns.blocks(table, n_classes, size))
         return proba
 
     def _draw_blocks(self, table: NDArray[Any], n_draws: Any) -> Iterator[tuple[slice, Floats]]:

@@ -8,15 +8,7 @@ from numpy.typing import NDArray
 
 from calib_bnn._core.maps import Around, Map
 from calib_bnn._core.numerics import possibly
-from calib_bnn._inputs.arrays import (
-    CACHE_ELEMENTS,
-    Array,
-    Floats,
-    Ints,
-    Namespace,
-    as_floats,
-    row_blocks,
-)
+from calib_bnn._inputs.arrays import CACHE_ELEMENTS, Array, Floats, Ints, Namespace, row_blocks
 from calib_bnn._inputs.other_kinds import Fitted, check_kind, share_like_probabilities
 from calib_bnn._inputs.scores import (
     HUGE,
@@ -72,7 +64,7 @@ class ScoreReader(Map, name="reader", version=1):
                 logits = xp.concat([-0.5 * logits, 0.5 * logits], axis=1)
         if self.column_order is not None:
             logits = xp.take(logits, self.column_order, axis=1)
-        if xp is not np or self.slope != 1:  # A traced program cannot look.
+        if self.slope != 1:
             logits = logits * self.slope
         return logits if self.offsets is None else logits + self.offsets
 
@@ -108,20 +100,16 @@ class ScoreReader(Map, name="reader", version=1):
             check_probability_range(scores, low, high, self.certainty, first_index)
         return low
 
-    def check_rows(self, scores: NDArray[Any], first_index: int) -> float:
-        """As ``check``, and refuse a row that rules out every class."""
-        if (low := self.check(scores, first_index)) < self.mask_below:
-            check_some_class_is_left(scores, self.mask_below, first_index)
-        return low
-
     def check_kind(self, scores: NDArray[Any], input_type: str, is_stated: bool) -> None:
         """For a batch of new scores. ``is_stated``: the user said that they are ``input_type``."""
         check_kind(scores, Fitted(input_type, is_stated, *self.fitted_range, self.unit_share))
 
     def logits(self, scores: NDArray[Any], first_index: int = 0) -> Floats:
         """Check the scores and read them. Plain logits keep their memory, and stay float32."""
-        low = self.check_rows(scores, first_index)
-        scores = as_floats(scores)
+        low = self.check(scores, first_index)
+        if low < self.mask_below:
+            check_some_class_is_left(scores, self.mask_below, first_index)
+        scores = scores if scores.dtype == np.float32 else scores.astype(np.float64, copy=False)
         is_plain = self.input_type == "logits" and self.slope == 1 and self.offsets is None
         if is_plain and low >= self.mask_below and scores.shape[1] > 1:
             return scores if self.column_order is None else scores[:, self.column_order]
@@ -137,9 +125,8 @@ class ScoreReader(Map, name="reader", version=1):
         proba = xp.maximum(proba, (proba + self.least_probability) / 2)
         if not possibly(xp, is_lost := proba <= 0):
             return xp.log(proba)
-        # JAX flushes the least numbers to 0. On a device, the reader's own numbers are traced.
-        log = math.log if isinstance(self.least_probability, float) else xp.log
-        floor = log(self.least_probability) - math.log(2)
+        # JAX flushes the least numbers to 0.
+        floor = math.log(self.least_probability / 2)
         return xp.where(is_lost, floor, xp.log(xp.where(is_lost, 1.0, proba)))
 
     def _without_masks(self, xp: Namespace, scores: Array) -> Array:

@@ -13,26 +13,15 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from calib_bnn._inputs.arrays import Array, Namespace
 
 _ELEMENTWISE = {
-    *(
-        "abs",
-        "asinh",
-        "astype",
-        "clip",
-        "exp",
-        "expm1",
-        "in_memory",
-        "log",
-        "log1p",
-        "maximum",
-        "minimum",
-    ),
+    *("abs", "asinh", "astype", "clip", "exp", "expm1", "log", "log1p", "maximum", "minimum"),
     *("ones_like", "round", "sqrt", "tanh", "where"),
 }
-_REDUCTIONS = {"any", "argmax", "max", "mean", "min", "sum"}
+_REDUCTIONS = {"any", "mean", "sum"}
 _ARITHMETIC = ("add", "and", "floordiv", "mul", "or", "pow", "sub", "truediv")
 
 
@@ -99,12 +88,20 @@ def in_usual_order(x: Any) -> Any:
     return jnp.moveaxis(x.stored, -1, x.axis) if isinstance(x, RowsLast) else x
 
 
+def in_memory(x: jax.Array) -> jax.Array:
+    """The same values, worked out once. On a CPU, XLA fuses through a barrier, but not this."""
+    return jax.lax.dynamic_update_slice(x, x[(slice(1),) * x.ndim], (0,) * x.ndim)
+
+
 class WithRowsLast:
     """``library``, for arrays of which some are ``RowsLast``."""
 
     def __init__(self, library: Namespace) -> None:
         self._library = library
         self.concat, self.matmul, self.reshape, self.stack = _concat, _matmul, _reshape, _stack
+        self.in_memory = partial(_elementwise, in_memory)
+        self.max, self.min = partial(_extreme, jnp.max), partial(_extreme, jnp.min)
+        self.argmax = partial(_extreme, _argmax)
         self.take = partial(_take, library.take)
 
     def __getattr__(self, name: str) -> Any:
@@ -148,6 +145,21 @@ def _reduce(function: Callable[..., Array], x: Array, axis: int, keepdims: bool 
     at = x._stored_axis(axis)
     is_lost = at >= x.axis and not keepdims
     return RowsLast(function(x.stored, axis=at, keepdims=keepdims), x.axis + is_lost)
+
+
+def _extreme(function: Callable[..., Array], x: Array, axis: int, keepdims: bool = False) -> Array:
+    if isinstance(x, RowsLast):
+        # For every later use too: worked out again, the largest could round to above itself.
+        x.stored = in_memory(x.stored)
+    return _reduce(function, x, axis, keepdims)
+
+
+def _argmax(x: jax.Array, axis: int, keepdims: bool) -> jax.Array:
+    """Two plain reductions fill the vector units, and one of pairs does not."""
+    x = in_memory(x)
+    places = jax.lax.broadcasted_iota(np.int32, x.shape, axis % x.ndim)
+    is_largest = x == x.max(axis, keepdims=True)
+    return jnp.where(is_largest, places, x.shape[axis]).min(axis, keepdims=keepdims)
 
 
 def _concat(arrays: Sequence[Array], axis: int = 0) -> Array:

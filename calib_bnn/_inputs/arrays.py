@@ -1,7 +1,6 @@
 """Arrays: their types, reading any container as one, and going through their rows."""
 
 import re
-import sys
 from collections.abc import Iterator
 from functools import cache
 from typing import Any, TypeAlias
@@ -116,15 +115,6 @@ def as_numbers(data: Any, name: str) -> NDArray[Any]:
             f"{name} has 0 feature(s) (shape={array.shape}) while a minimum of 1 is required."
         )
     return array
-
-
-def as_floats(numbers: Array) -> Array:
-    """float32 stays as it is, and all else becomes float64."""
-    return numbers if numbers.dtype == np.float32 else numbers.astype(np.float64, copy=False)
-
-
-def is_jax_array(data: Any) -> bool:
-    return (jax := sys.modules.get("jax")) is not None and isinstance(data, jax.Array)
 
 
 def check_length(name: str, length: int, n_rows: int) -> None:

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from calib_bnn._core.jax_maps import WIDE, precision
-from calib_bnn._core.rows_last import RowsLast, WithRowsLast
+from calib_bnn._core.rows_last import RowsLast, WithRowsLast, in_memory
 from calib_bnn._devices.finding import has_float64, is_accelerator
 from calib_bnn._devices.programs import run_compiled
 from calib_bnn._inference.variational.weights import WeightDraw, unflatten
@@ -111,7 +111,7 @@ def _add_chunk(
 
     def of_block(table: jax.Array, labels: jax.Array, counts: jax.Array) -> _Sums:
         """Its arrays have the classes first, and the rows last."""
-        features = RowsLast(WIDE.in_memory(table.astype(weights.dtype)))
+        features = RowsLast(in_memory(table.astype(weights.dtype)))
 
         def logits_with(name: str, part: jax.Array) -> jax.Array:
             return network.logits(xp, WeightDraw(named | {name: part}), features).stored

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from calib_bnn._core.jax_maps import WIDE
-from calib_bnn._core.rows_last import RowsLast, WithRowsLast, in_usual_order
+from calib_bnn._core.rows_last import RowsLast, WithRowsLast, in_memory, in_usual_order
 from calib_bnn._inference.variational.weights import Draw, JoinedDraw, WeightDraw, unflatten
 from calib_bnn.bnn._architectures import LastLayer, LearnedNetwork, Network
 
@@ -24,7 +24,7 @@ class ClassificationLoss(NamedTuple):
             # Its weights are drawn once for all rows, even where the others are drawn for each.
             flat = LastLayer(*last_layer).expand(draw.vector("last")[0])
             draw = JoinedDraw(draw, WeightDraw(unflatten(jnp, self.network.last_blocks(), flat)))
-        logits = self.network.logits(WithRowsLast(WIDE), draw, RowsLast(WIDE.in_memory(features.T)))
+        logits = self.network.logits(WithRowsLast(WIDE), draw, RowsLast(in_memory(features.T)))
         log_proba = jax.nn.log_softmax(in_usual_order(logits).T, axis=0)
         targets = jax.nn.one_hot(labels, len(log_proba), dtype=log_proba.dtype, axis=0)
         terms = (

@@ -64,7 +64,7 @@ def _allot(source: Map, n_draws: int) -> tuple[Map, Floats]:
 
 
 class Allotted(Posterior):
-    """So many draws of each component in turn. Networks of one shape run as one."""
+    """So many draws of each component in turn; ask for their sum. Like networks run as one."""
 
     components: tuple[Any, ...]
     counts: tuple[int, ...]

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.custom_batching import custom_vmap
 
-from calib_bnn._core.jax_maps import EXACT, NARROW, WIDE, precision
+from calib_bnn._core.jax_maps import NARROW, WIDE, precision
 from calib_bnn._core.maps import Map
 from calib_bnn._core.numerics import Patched
 from calib_bnn._records.record import put_back, take_out
@@ -23,6 +23,14 @@ from calib_bnn.export._portable import Layout, on_rows
 from calib_bnn.export._precision import refuse_float32
 
 _PLATFORMS_WITH_FLOAT64 = ("cpu", "cuda", "rocm")
+
+
+def _astype(x: jax.Array, dtype: Any, copy: bool = False) -> jax.Array:
+    """XLA would flush the least float32 numbers to 0, and naive Bayes gives such probabilities."""
+    if (x.dtype, dtype) != (np.float32, np.float64):
+        return x.astype(dtype)
+    bits = jax.lax.bitcast_convert_type(x, np.uint32)
+    return jnp.where(bits < 1 << 23, bits.astype(dtype) * 2.0**-149, x.astype(dtype))
 
 
 def _select(
@@ -55,7 +63,7 @@ def build_function(portable: Map, layout: Layout) -> Callable[[Any], jax.Array]:
 
     @lru_cache(maxsize=32)
     def lowered(shape: tuple[int, ...]) -> Callable[[jax.Array], jax.Array]:
-        program = jax.jit(partial(run, EXACT))
+        program = jax.jit(partial(run, Patched(WIDE, astype=_astype)))
         with precision(is_wide=True):
             lower = jax.export.export(program, platforms=_PLATFORMS_WITH_FLOAT64)
             return lower(jax.ShapeDtypeStruct(shape, np.float32)).call

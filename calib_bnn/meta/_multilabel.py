@@ -281,9 +281,7 @@ class MultilabelCalibrator(Predictor):
         self._check_kind(scores.reshape(-1, 1))
         return scores
 
-    def _predict_rows(
-        self, table: NDArray[Any], *, on_host: bool = False, given: Any = None
-    ) -> Floats:
+    def _predict_rows(self, table: NDArray[Any], *, on_host: bool = False) -> Floats:
         if not self.calibrators_:
             return super()._predict_rows(table)
         if not on_host:

@@ -328,9 +328,7 @@ class OnlineCalibrator(TakesCovariates):
             twin._time = None
             yield np.flatnonzero(grades == grade), twin
 
-    def _predict_rows(
-        self, table: NDArray[Any], *, on_host: bool = False, given: Any = None
-    ) -> Floats:
+    def _predict_rows(self, table: NDArray[Any], *, on_host: bool = False) -> Floats:
         if self._time is None:
             return super()._predict_rows(table)
         proba = np.empty((len(table), len(self.classes_)))

@@ -83,18 +83,15 @@ def test_auto_predicts_on_an_accelerator_whatever_the_batch(
     assert not jax_calls
 
 
-def test_an_accelerator_takes_its_own_array_and_many_blocks_in_one_call(
+def test_an_accelerator_takes_a_sharded_array_and_many_blocks_in_one_call(
     monkeypatch, jax_calls, no_networks
 ):
     pretend_accelerators(monkeypatch)
     monkeypatch.setattr(on_device, "_DEVICE_ELEMENTS", 1 << 12)
-    model, scores, device = bnn().fit(X, Y), X.astype(np.float32), jax.devices("cpu")[2]
-    expected, there = model.predict_proba(scores), jax.device_put(scores, device)
-    sent, send = [], jax.device_put
-    monkeypatch.setattr(jax, "device_put", lambda x, device: sent.append(x) or send(x, device))
-    proba = model.set_params(device="cpu:2").predict_proba(there)
+    model, scores = bnn().fit(X, Y), X[:999].astype(np.float32)
+    expected = model.predict_proba(scores)
+    by_rows = jax.NamedSharding(jax.make_mesh((3,), ("rows",)), jax.sharding.PartitionSpec("rows"))
+    proba = model.set_params(device="cpu:2").predict_proba(jax.device_put(scores, by_rows))
     np.testing.assert_allclose(proba, expected, atol=1e-6)
     [(blocks, _)] = jax_calls
-    assert len(blocks) > 4
-    assert sent[-1].shape == blocks.shape
-    assert sent[-1].devices() == {device}  # They were there already.
+    assert len(blocks) > 8

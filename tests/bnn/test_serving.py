@@ -65,6 +65,8 @@ def awkward(form, n_rows, seed):
         return np.where(is_low, -np.inf, logits), labels
     if form == "far from zero":
         return logits + 1e7, labels
+    if form == "huge":
+        return logits * 10.0 ** (seed * (np.arange(n_rows)[:, None] % 25)), labels
     if form == "ties and zeros":
         return np.rint(softmax(logits, axis=1) * 10).astype(np.int8), labels
     if form == "denormal":
@@ -77,21 +79,22 @@ def awkward(form, n_rows, seed):
     [
         ("masks", {"classes": [2, 0, 1]}),
         ("far from zero", {}),
+        ("huge", {"smoothing": False}),
         ("ties and zeros", {"input_type": "logits"}),
         ("denormal", {"smoothing": False}),
         ("covariate", {"covariates": [3]}),
     ],
 )
-def test_one_program_reads_awkward_scores_as_numpy_does(form, params, jax_calls, no_networks):
+def test_jax_predicts_awkward_scores_as_numpy_does(form, params, jax_calls, no_networks):
     X, labels = awkward(form, 500, 0)
     model = bnn(mc_samples=4, **params).fit(X, np.take(params.get("classes", range(3)), labels))
     X = awkward(form, 11_000, 1)[0]
-    with unoptimised():
-        proba = model.predict_proba(X)
-    assert {blocks.shape[2] for blocks, _ in jax_calls} == {X.shape[1]}
+    proba = model.predict_proba(X)  # Optimised, since that changes how it rounds.
+    assert jax_calls
     expected = model.set_params(device="cpu").predict_proba(X)
     np.testing.assert_allclose(proba, expected, atol=2e-6)
-    np.testing.assert_array_equal(proba == 0, expected == 0)
+    is_masked = np.isneginf(X[:, np.argsort(params.get("classes", range(3)))])
+    np.testing.assert_array_equal(proba == 0, is_masked)
 
 
 def test_a_bad_row_of_a_large_batch_is_refused_by_its_number():
