@@ -9,16 +9,15 @@ import numpy as np
 from calib_bnn._core.maps import Around, Deferred, Map, MeanOfDraws
 from calib_bnn._core.numerics import in_row_blocks
 from calib_bnn._devices.finding import check_device, find_devices, has_float64, is_accelerator
-from calib_bnn._inputs.arrays import Array, Floats, Namespace
+from calib_bnn._inputs.arrays import CACHE_ELEMENTS, Array, Floats, Namespace
 from calib_bnn._records.record import transform
 
 # For fewer scores, NumPy is done long before JAX has compiled.
 BULK_SCORES = 1 << 15
-# The most activations that a block of rows should hold, and the blocks in one call. On a CPU a
-# block stays in the cache, and the calls are shared among the cores.
+# The most activations that a block of rows should hold, and the blocks in one call.
 _DEVICE_ELEMENTS, _DEVICE_BLOCKS = 1 << 24, 32
-_CPU_ELEMENTS, _CPU_BLOCKS = 1 << 18, 8
-_VECTOR_ROWS, _MOST_CPU_ROWS = 16, 500
+# On a CPU a block stays in the cache. At a power of two its columns would evict each other.
+_CPU_ELEMENTS, _CPU_ROWS = 1 << 22, 240
 
 
 def on_device(
@@ -59,11 +58,10 @@ class OnDevice(Deferred):
     adapt: Callable[[Map], Map] | None
 
     def prepared(self) -> "Resident":
-        n_blocks = _DEVICE_BLOCKS if is_accelerator(self.devices[0]) else _CPU_BLOCKS
-        return self._send(self._adapted().prepared(), self.averaged_draws() or 1, n_blocks)
+        return self._send(self._adapted().prepared(), self.averaged_draws() or 1, is_mean=True)
 
     def draws(self, n_draws: int) -> Map:
-        return self._send(self._adapted().draws(n_draws), n_draws, 1)
+        return self._send(self._adapted().draws(n_draws), n_draws, is_mean=False)
 
     def averaged_draws(self) -> int | None:
         return self.fitted.averaged_draws()
@@ -77,16 +75,16 @@ class OnDevice(Deferred):
     def _adapted(self) -> Map:
         return self.adapt(self.fitted) if self.adapt else self.fitted
 
-    def _send(self, prepared: Map, n_draws: int, n_blocks: int) -> "Resident":
+    def _send(self, prepared: Map, n_draws: int, *, is_mean: bool) -> "Resident":
         from calib_bnn._core.jax_maps import on_devices
 
         if is_accelerator(self.devices[0]):
             block_rows = 1 << (_DEVICE_ELEMENTS // (n_draws * self.width)).bit_length()
-        else:
-            block_rows = min(_CPU_ELEMENTS // (n_draws * self.width), _MOST_CPU_ROWS) or 1
-            if block_rows > _VECTOR_ROWS:
-                # At a power of two, the columns of a block would evict each other from the cache.
-                block_rows = (block_rows // _VECTOR_ROWS | 1) * _VECTOR_ROWS
+            n_blocks = _DEVICE_BLOCKS
+        else:  # The calls are shared among the cores.
+            block_rows = min(_CPU_ELEMENTS // (n_draws * self.width), _CPU_ROWS) or 1
+            n_blocks = -(-CACHE_ELEMENTS // (block_rows * self.width))
+        n_blocks = n_blocks if is_mean else 1  # Draws come back whole.
         run = on_devices(prepared, self.devices, block_rows, n_blocks)
         return Resident(run, block_rows * n_blocks * len(self.devices))
 

@@ -21,7 +21,7 @@ _ELEMENTWISE = {
     *("abs", "asinh", "astype", "clip", "exp", "expm1", "log", "log1p", "maximum", "minimum"),
     *("ones_like", "round", "sqrt", "tanh", "where"),
 }
-_REDUCTIONS = {"any", "mean", "sum"}
+_REDUCTIONS = {"any", "max", "mean", "min", "sum"}
 _ARITHMETIC = ("add", "and", "floordiv", "mul", "or", "pow", "sub", "truediv")
 
 
@@ -77,8 +77,17 @@ class RowsLast:
         return axis - (axis > self.axis)
 
 
+def _multiply(left: Array, right: Array) -> Array:
+    """In float64 it is rounded, as NumPy's is, and never fused with a sum.
+
+    Fused in one place and not in another, a row's largest logit could differ from itself.
+    """
+    product = left * right
+    return jnp.where(product == 0, 0, product) if product.dtype == np.float64 else product
+
+
 for _name in (*_ARITHMETIC, "eq", "ge", "gt", "invert", "le", "lt", "ne", "neg"):
-    _function = getattr(operator, f"__{_name}__")
+    _function = _multiply if _name == "mul" else getattr(operator, f"__{_name}__")
     setattr(RowsLast, f"__{_name}__", partialmethod(RowsLast._operate, _function))
     if _name in _ARITHMETIC:
         setattr(RowsLast, f"__r{_name}__", partialmethod(RowsLast._reflect, _function))
@@ -89,7 +98,7 @@ def in_usual_order(x: Any) -> Any:
 
 
 def in_memory(x: jax.Array) -> jax.Array:
-    """The same values, worked out once. On a CPU, XLA fuses through a barrier, but not this."""
+    """The same values, which XLA then works out once. On a CPU it ignores a barrier."""
     return jax.lax.dynamic_update_slice(x, x[(slice(1),) * x.ndim], (0,) * x.ndim)
 
 
@@ -100,8 +109,7 @@ class WithRowsLast:
         self._library = library
         self.concat, self.matmul, self.reshape, self.stack = _concat, _matmul, _reshape, _stack
         self.in_memory = partial(_elementwise, in_memory)
-        self.max, self.min = partial(_extreme, jnp.max), partial(_extreme, jnp.min)
-        self.argmax = partial(_extreme, _argmax)
+        self.argmax = partial(_reduce, _argmax)
         self.take = partial(_take, library.take)
 
     def __getattr__(self, name: str) -> Any:
@@ -147,16 +155,8 @@ def _reduce(function: Callable[..., Array], x: Array, axis: int, keepdims: bool 
     return RowsLast(function(x.stored, axis=at, keepdims=keepdims), x.axis + is_lost)
 
 
-def _extreme(function: Callable[..., Array], x: Array, axis: int, keepdims: bool = False) -> Array:
-    if isinstance(x, RowsLast):
-        # For every later use too: worked out again, the largest could round to above itself.
-        x.stored = in_memory(x.stored)
-    return _reduce(function, x, axis, keepdims)
-
-
 def _argmax(x: jax.Array, axis: int, keepdims: bool) -> jax.Array:
     """Two plain reductions fill the vector units, and one of pairs does not."""
-    x = in_memory(x)
     places = jax.lax.broadcasted_iota(np.int32, x.shape, axis % x.ndim)
     is_largest = x == x.max(axis, keepdims=True)
     return jnp.where(is_largest, places, x.shape[axis]).min(axis, keepdims=keepdims)

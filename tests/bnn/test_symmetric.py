@@ -33,7 +33,8 @@ def test_a_row_of_a_vocabulary_is_not_padded_to_many(jax_calls):
     logits, labels, _ = overconfident(40, 40_000)
     model = make(cb.BNNCalibrator, max_iter=5).fit(logits, labels)
     model.set_params(device="cpu:0").predict_proba(logits[:2])
-    assert [blocks.shape[1:] for blocks, _ in jax_calls] == [(1, 40_000)]
+    [(blocks, _)] = jax_calls
+    assert blocks.size <= 4 * 40_000
 
 
 def test_only_options_on_offer_get_probability(fitted):
