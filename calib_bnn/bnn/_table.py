@@ -9,7 +9,7 @@ from calib_bnn._core.curves import Lines
 from calib_bnn._core.maps import Map
 from calib_bnn._core.numerics import by_column
 from calib_bnn._core.reading import ScoreReader
-from calib_bnn._inputs.arrays import Array, Floats, Namespace
+from calib_bnn._inputs.arrays import Array, Floats, Namespace, row_keys
 from calib_bnn._records.record import parts_of
 
 # A piece is tried at its quarters, which then become knots too, so the error left is far smaller.
@@ -36,7 +36,10 @@ class _Table(Map):
         first = 1 / (1 + odds)
         proba = np.array([first, first * odds]).T
         if (is_missing := np.isnan(first)).any():
-            proba[is_missing] = self.exact.apply(np, logits[is_missing])
+            # Most are copies of a few rows, such as a probability of 0.
+            missing = logits[is_missing]
+            _, firsts, places = np.unique(row_keys(missing), return_index=True, return_inverse=True)
+            proba[is_missing] = self.exact.apply(np, missing[firsts])[places]
         return proba
 
 
