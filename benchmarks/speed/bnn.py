@@ -147,17 +147,15 @@ def cache_folder() -> tempfile.TemporaryDirectory:
     return tempfile.TemporaryDirectory()
 
 
-@cache
-def megabytes_before(name: str) -> float:
-    FITS[name](make_task(1000, 10))  # Libraries take their room whatever the input is.
-    return peak_megabytes()
+FIRST_MEMORY: dict[str, float] = {}
 
 
 def memory_of(name: str, task: Task) -> float:
-    """The input and what a fit adds to it, over the input."""
-    before = megabytes_before(name)
+    """The input and what the first such fit adds to it, over the input."""
+    FITS[name](make_task(1000, 10))  # Libraries take their room whatever the input is.
+    before = peak_megabytes()
     FITS[name](task)
-    return 1 + (peak_megabytes() - before) * 1e6 / task.logits.nbytes
+    return FIRST_MEMORY.setdefault(name, 1 + (peak_megabytes() - before) * 1e6 / task.logits.nbytes)
 
 
 def search_quickly(task: Task) -> Predict:

@@ -9,8 +9,11 @@ The plain network reads the logits. The others read these columns, as far as the
 
 import math
 from dataclasses import field
+from functools import cache
 from itertools import pairwise
 from typing import TypeAlias
+
+import numpy as np
 
 from calib_bnn._core import Record
 from calib_bnn._inference.variational.weights import Draw, WeightBlock, relu_blocks, relu_layers
@@ -102,7 +105,7 @@ class StructuredNetwork(Record, name="structured_network", version=1):
             logits += features[:, k : 2 * k]
         if self.class_widths is None:
             return logits
-        centred = xp.mean(gaps, axis=1, keepdims=True) - gaps
+        centred = xp.sum(gaps, axis=1, keepdims=True) / k - gaps
         if self.has_class_terms:
             logits += draw.vector("class_scale") * centred
         if self.has_level:
@@ -231,9 +234,13 @@ def _narrower(block: WeightBlock) -> WeightBlock:
 
 def segment_lengths(xp: Namespace, gaps: Array, starts: tuple[float, ...]) -> Array:
     """How much of each gap lies in each segment, of shape (rows, segments, K)."""
-    segments = [(low, high - low) for low, high in pairwise((*starts, math.inf))]
-    table = xp.asarray(segments, dtype=gaps.dtype, device=getattr(gaps, "device", None))
+    table = xp.asarray(_segments(starts), dtype=gaps.dtype, device=getattr(gaps, "device", None))
     return xp.minimum(xp.maximum(gaps[:, None, :] - table[:, :1], 0), table[:, 1:])
+
+
+@cache
+def _segments(starts: tuple[float, ...]) -> Floats:
+    return np.array([(low, high - low) for low, high in pairwise((*starts, math.inf))])
 
 
 def _sum_segments(xp: Namespace, slopes: Array, lengths: Array) -> Array:

@@ -41,7 +41,7 @@ def counts_of(counts: Floats | None, rows: Ints | slice) -> Floats | None:
 
 def row_means(xp: Namespace, values: Array, counts: Array) -> Array:
     if counts is None:
-        return xp.mean(values, axis=1)
+        return xp.sum(values, axis=1) / values.shape[1]  # On one row, NumPy's mean is slower.
     return xp.sum(values * counts, axis=1) / xp.sum(counts, axis=1)
 
 
