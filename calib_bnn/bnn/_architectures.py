@@ -8,12 +8,9 @@ The plain network reads the logits. The others read these columns, as far as the
 """
 
 import math
+import operator
 from dataclasses import field
-from functools import cache
-from itertools import pairwise
 from typing import TypeAlias
-
-import numpy as np
 
 from calib_bnn._core import Record
 from calib_bnn._inference.variational.weights import Draw, WeightBlock, relu_blocks, relu_layers
@@ -234,13 +231,9 @@ def _narrower(block: WeightBlock) -> WeightBlock:
 
 def segment_lengths(xp: Namespace, gaps: Array, starts: tuple[float, ...]) -> Array:
     """How much of each gap lies in each segment, of shape (rows, segments, K)."""
-    table = xp.asarray(_segments(starts), dtype=gaps.dtype, device=getattr(gaps, "device", None))
-    return xp.minimum(xp.maximum(gaps[:, None, :] - table[:, :1], 0), table[:, 1:])
-
-
-@cache
-def _segments(starts: tuple[float, ...]) -> Floats:
-    return np.array([(low, high - low) for low, high in pairwise((*starts, math.inf))])
+    segments = [starts, tuple(map(operator.sub, (*starts[1:], math.inf), starts))]
+    table = xp.asarray(segments, dtype=gaps.dtype, device=getattr(gaps, "device", None))
+    return xp.minimum(xp.maximum(gaps[:, None, :] - table[0, :, None], 0), table[1, :, None])
 
 
 def _sum_segments(xp: Namespace, slopes: Array, lengths: Array) -> Array:
