@@ -43,8 +43,9 @@ def _clip(x: Array, min: Any = None, max: Any = None) -> Array:
     return x if max is None else _minimum(x, max)
 
 
-def _searchsorted(edges: Array, x: Array) -> Array:
-    return jnp.searchsorted(edges, x, method="compare_all" if len(edges) <= _FEW_EDGES else "scan")
+def _searchsorted(edges: Array, x: Array, **options: Any) -> Array:
+    method = "compare_all" if len(edges) <= _FEW_EDGES else "scan"
+    return jnp.searchsorted(edges, x, method=method, **options)
 
 
 WIDE = Patched(

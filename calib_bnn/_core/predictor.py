@@ -17,7 +17,7 @@ from calib_bnn._core.serving import remembered
 from calib_bnn._devices.threads import for_blocks, using_cores
 from calib_bnn._inputs.arrays import CACHE_ELEMENTS, Floats, row_blocks
 from calib_bnn._inputs.params import check_count
-from calib_bnn._records.record import holds
+from calib_bnn._records.record import holds, parts_of
 from calib_bnn._records.state import Versioned
 
 
@@ -73,8 +73,9 @@ class Predictor(ClassifierMixin, Versioned, ABC):
             rows, logits = block
             proba[rows] = columns.with_masks(table[rows], served.apply(np, logits))
 
-        n_classes = len(self.classes_)
-        size = served.call_rows * n_classes if isinstance(served, Resident) else CACHE_ELEMENTS
+        n_classes, size = len(self.classes_), CACHE_ELEMENTS
+        if proba.size >= BULK_SCORES and (resident := next(parts_of(served, Resident), None)):
+            size = resident.call_rows * n_classes
         # A user's estimator may not be safe in threads.
         is_shared = proba.size > size and not holds(served, Opaque)
         with using_cores() if is_shared else nullcontext():

@@ -12,11 +12,12 @@ from numpy.typing import NDArray
 from calib_bnn._core import CalibrationSet, PosteriorCalibrator, Traits, with_parameters
 from calib_bnn._core.estimator import whole_map
 from calib_bnn._core.folds import Folds, adopt, fit_clone
-from calib_bnn._core.maps import Map
+from calib_bnn._core.maps import Map, MeanOfDraws
 from calib_bnn._core.reading import ScoreReader
 from calib_bnn._core.search import SearchCalibrator
 from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.params import check_count, check_number
+from calib_bnn._records.record import transform
 from calib_bnn._records.state import with_default_calibrator
 from calib_bnn.bnn._draw_count import log_loss_by_draws
 from calib_bnn.bnn._estimator import BNNCalibrator
@@ -124,7 +125,11 @@ class BNNCalibratorCV(SearchCalibrator, PosteriorCalibrator):
 
     def _current_map(self, *, on_host: bool = False) -> Map:
         device = "cpu" if on_host else getattr(self.calibrator, "device", "auto")
-        return build_of(self._fitted_map).on_device(self._fitted_map, device, len(self.classes_))
+        place = partial(
+            build_of(self._fitted_map).on_device, device=device, n_classes=len(self.classes_)
+        )
+        # The map starts with the chosen calibrator's reader, which stays on the host.
+        return transform(self._fitted_map, MeanOfDraws, place)
 
 
 def _check_grid(name: str, values: Any, check: Callable[[str, Any], Any]) -> list[Any]:
