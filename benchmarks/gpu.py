@@ -1,15 +1,13 @@
 """The BNN on a GPU beside the same machine's CPU, on generated scores."""
 
 import argparse
-import statistics
-import time
 from functools import partial
-from typing import Any
 
 import jax
 import numpy as np
 
 from benchmarks.figures import log_loss
+from benchmarks.speed.harness import cold_and_warm
 from benchmarks.speed.tasks import make_task
 from calib_bnn import BNNCalibrator
 
@@ -29,15 +27,6 @@ WORK = {
 }
 
 
-def cold_and_warm(call: Any, repeats: int) -> str:
-    seconds = []
-    for _ in range(1 + repeats):
-        start = time.perf_counter()
-        call()
-        seconds.append(time.perf_counter() - start)
-    return f"{seconds[0]:9.2f}{statistics.median(seconds[1:]):9.2f}"
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--devices", nargs="+", default=["gpu", "cpu:0"])
@@ -55,7 +44,8 @@ def main() -> None:
             fit = cold_and_warm(partial(model.fit, task.logits, task.labels), options.repeats)
             predict = cold_and_warm(partial(model.predict_proba, bulk), options.repeats)
             loss = log_loss(task.test_labels, model.predict_proba(task.test_logits))
-            print(f"{name:<24}{device:<8}{fit}{predict}{loss:10.4f}", flush=True)
+            times = "".join(f"{seconds:9.2f}" for seconds in (*fit, *predict))
+            print(f"{name:<24}{device:<8}{times}{loss:10.4f}", flush=True)
 
 
 if __name__ == "__main__":

@@ -150,10 +150,15 @@ def cache_folder() -> tempfile.TemporaryDirectory:
 FIRST_MEMORY: dict[str, float] = {}
 
 
+@cache
+def megabytes_before(name: str) -> float:
+    FITS[name](make_task(1000, 10))  # Libraries take their room whatever the input is.
+    return peak_megabytes()
+
+
 def memory_of(name: str, task: Task) -> float:
     """The input and what the first such fit adds to it, over the input."""
-    FITS[name](make_task(1000, 10))  # Libraries take their room whatever the input is.
-    before = peak_megabytes()
+    before = megabytes_before(name)
     FITS[name](task)
     return FIRST_MEMORY.setdefault(name, 1 + (peak_megabytes() - before) * 1e6 / task.logits.nbytes)
 

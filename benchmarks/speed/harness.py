@@ -51,6 +51,16 @@ def time_contender(module: str, comparison: str, contender: str, data_file: Path
     return Timing(*map(statistics.median, zip(*runs, strict=True)))
 
 
+def cold_and_warm(call: Callable[[], Any], repeats: int) -> tuple[float, float]:
+    """In this process: the seconds of the first call, and the median of so many more."""
+    seconds = []
+    for _ in range(1 + repeats):
+        start = time.perf_counter()
+        call()
+        seconds.append(time.perf_counter() - start)
+    return seconds[0], statistics.median(seconds[1:])
+
+
 def peak_megabytes() -> float:
     status = Path("/proc/self/status")
     if status.exists():  # On Linux, ru_maxrss can be the parent's.

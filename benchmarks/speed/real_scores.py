@@ -1,7 +1,6 @@
 """The default BNN on real score sets: its fit beside SMS's, and its prediction beside a softmax."""
 
 import statistics
-import time
 import warnings
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -13,6 +12,7 @@ from scipy.special import softmax
 from benchmarks.figures import log_loss
 from benchmarks.peers import PEERS, as_logits
 from benchmarks.score_sets import ScoreSet
+from benchmarks.speed.harness import cold_and_warm
 
 # The test rows are repeated to this many scores.
 _BULK_SCORES = 2_000_000
@@ -29,12 +29,7 @@ class Ratios(NamedTuple):
 
 
 def warm_seconds(call: Callable[[], Any]) -> float:
-    seconds = []
-    for _ in range(1 + _REPEATS):
-        start = time.perf_counter()
-        call()
-        seconds.append(time.perf_counter() - start)
-    return statistics.median(seconds[1:])
+    return cold_and_warm(call, _REPEATS)[1]
 
 
 def measure(scores: ScoreSet) -> Ratios:

@@ -66,9 +66,10 @@ class Objective:
         """The rows, on the device."""
         block_rows = _ACCELERATOR_BLOCK_ROWS if is_accelerator(self._device) else _BLOCK_ROWS
         n_blocks = -(-CHUNK_FEATURES // (block_rows * table.shape[1]))
+        columns = table, labels.astype(np.int32), weights.astype(self._dtype)
         for rows in row_blocks(len(table), 1, n_blocks * block_rows):
             parts, n_rows = [], rows.stop - rows.start
-            for column in table, labels.astype(np.int32), weights.astype(self._dtype):
+            for column in columns:
                 padded = np.zeros((n_blocks * block_rows, *column.shape[1:]), column.dtype)
                 padded[:n_rows] = column[rows]
                 blocks = padded.reshape(n_blocks, block_rows, *column.shape[1:])

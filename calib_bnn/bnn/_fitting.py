@@ -8,12 +8,12 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from calib_bnn._core import CalibrationSet
-from calib_bnn._core.maps import Map, MeanOfDraws, ScoreLine
+from calib_bnn._core.maps import Map, MeanOfDraws, ScoreLine, chain
 from calib_bnn._devices.threads import using_cores
 from calib_bnn._inference.stacking import stacking_weights
 from calib_bnn._inputs.arrays import Floats
 from calib_bnn._inputs.scores import LEAST_SCORED
-from calib_bnn.bnn._last_layer import fit_last_layers
+from calib_bnn.bnn._last_layer import fit_tight_layer
 from calib_bnn.bnn._members import Candidate, CrossFit
 from calib_bnn.bnn._mixture import MeanOfMixture, Mixture
 from calib_bnn.bnn._parameters import Settings, names_one_network
@@ -54,10 +54,9 @@ def fit_posterior(
     if given or names_one_network(params):
         return fit_each_beta(data, params, [given], seed)[0]
     cross_fit = CrossFit(*deal_rows(data, params, seed), to_given, params, seed)
-    whole = prepare_rows(cross_fit.dealt, cross_fit.design)
-    on_features = partial(whole.source, design=cross_fit.design)
     if not cross_fit.dealt.folds.any():  # One row or one group leaves nothing to judge on.
-        return _report([cross_fit.temperature_alone()], np.ones(1), {}, on_features)
+        return _report([cross_fit.temperature_alone()], np.ones(1), {})
+    whole = prepare_rows(cross_fit.dealt, cross_fit.design)
     bar = tqdm(cross_fit.candidates(whole), "Judging", disable=not params["verbose"], unit="member")
     candidates, weights = list(bar), cross_fit.dealt.data.weights
     likelihoods = np.array([candidate.likelihoods for candidate in candidates])
@@ -72,6 +71,7 @@ def fit_posterior(
         )
         losses[member] = -float(np.average(np.log(mixed), weights=weights))
     shares[(members == "network") & (shares < _LEAST_NETWORK_WEIGHT)] = 0
+    on_features = partial(whole.source, design=cross_fit.design)
     return _report(candidates, shares / shares.sum(), losses, on_features)
 
 
@@ -84,7 +84,7 @@ def fit_each_beta(
     """One network on all the rows for each of ``givens``: settings that differ in β alone."""
     design, dealt, _ = deal_rows(data, params, seed)
     rows = prepare_rows(dealt, design)
-    start = fit_last_layers(rows, design)[0] if design.prior else None
+    start = fit_tight_layer(rows, design) if design.prior else None
     defaults = default_settings(rows, design)
     jobs = [Job(rows, start, defaults._replace(**given), seed) for given in givens]
     weights = {name: float(name == "network") for name in _MEMBERS}
@@ -107,7 +107,7 @@ def _report(
     candidates: Sequence[Candidate],
     shares: Floats,
     losses: dict[str, float],
-    on_features: Callable[[Map], Map],
+    on_features: Callable[[Map], Map] = chain,
 ) -> Fit:
     kept = [(share, one) for share, one in zip(shares.tolist(), candidates, strict=True) if share]
     totals = {name: sum((s for s, one in kept if one.member == name), 0.0) for name in _MEMBERS}

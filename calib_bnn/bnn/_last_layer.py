@@ -1,6 +1,6 @@
 """Fitting the last layer alone: to a table of features, or to a set too large for one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -20,18 +20,31 @@ from calib_bnn.bnn._prior import GREATEST_LOG_SLOPE
 from calib_bnn.bnn._training_rows import Design, TrainingRows
 
 
+def fit_tight_layer(rows: TrainingRows, design: Design) -> LastLayerFit:
+    return _fit_tight(_expanding(rows, design), design)
+
+
 def fit_last_layers(
     rows: TrainingRows, design: Design, starts: Sequence[LastLayerFit] = ()
 ) -> list[LastLayerFit]:
     """Under the tight prior, and then the loose one. ``starts`` are such fits to similar rows."""
     assert design.prior
-    objective = _objective(design, rows.data.weights.max())
-    chunks = list(objective.in_chunks(rows.table, rows.data.labels, rows.data.weights))
-    expand, priors = partial(objective.expand, chunks), design.prior.both_groups
+    expand, priors = _expanding(rows, design), design.prior.both_groups
     if starts:
         return fit_laplace(expand, priors, np.array([start.mean for start in starts]))
-    [tight] = fit_laplace(expand, priors[:1], np.zeros((1, design.prior.size)))
+    tight = _fit_tight(expand, design)
     return [tight, *fit_laplace(expand, priors[1:], tight.mean[None])]
+
+
+def _fit_tight(expand: Callable[[Floats], list[Expansion]], design: Design) -> LastLayerFit:
+    assert design.prior
+    return fit_laplace(expand, [design.prior.groups], np.zeros((1, design.prior.size)))[0]
+
+
+def _expanding(rows: TrainingRows, design: Design) -> Callable[[Floats], list[Expansion]]:
+    objective = _objective(design, rows.data.weights.max())
+    chunks = list(objective.in_chunks(rows.table, rows.data.labels, rows.data.weights))
+    return partial(objective.expand, chunks)
 
 
 def refit_last_layers(
